@@ -17,9 +17,9 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/api/policyfile"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/meter"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 var must = labtest.Must
@@ -62,7 +62,7 @@ func BenchmarkThousandSlots(b *testing.B) {
 	must(b, syscall.Kill(pids[0], syscall.SIGKILL))
 	after := c.await(slots, names[0])
 	timing, _ := api.NamedTiming(api.TimingDefault)
-	hold := lease.Timing{Term: time.Duration(timing.Term), Grace: time.Duration(timing.Grace), Margin: time.Duration(timing.Margin)}.Hold()
+	hold := cluster.LeaseTiming(timing).Hold()
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(worst.CPU, "voter-cpu-%")
 	b.ReportMetric(worst.MiB, "voter-MiB")

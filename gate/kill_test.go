@@ -13,6 +13,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
@@ -130,7 +131,7 @@ func testKillsAlone(t *testing.T, policy string, wrapper ...string) {
 func testKillsOnAnIdleHost(t *testing.T) {
 	f := opened(t, open(t), "idle")
 	named, _ := api.NamedTiming(api.TimingDefault)
-	usual := lease.Timing{Term: time.Duration(named.Term), Margin: time.Duration(named.Margin)}
+	usual := cluster.LeaseTiming(named)
 	for range 10 {
 		must(t, f.Arm(after(time.Hour)))
 		must(t, f.Open(t.Context()))

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/image"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Incumbent runs the workload as a policy. The lab must be formed, and the group
@@ -71,8 +71,6 @@ func (i Incumbent) Ready(ctx context.Context) (string, error) {
 
 // Traits waits out the hold for which a voter that has just started refuses everyone else.
 func (i Incumbent) Traits() Traits {
-	hold := lease.Timing{
-		Term: time.Duration(i.Timing.Term), Grace: time.Duration(i.Timing.Grace), Margin: time.Duration(i.Timing.Margin),
-	}.Hold()
+	hold := cluster.LeaseTiming(i.Timing).Hold()
 	return Traits{Heartbeat: time.Duration(i.Timing.Renew), Settle: hold, Daemons: []string{"incumbentd"}, Helpers: []string{"incumbent-watchdog"}}
 }
