@@ -46,8 +46,8 @@ func TestHostsAreTheirOwn(t *testing.T) {
 		t.Errorf("a has a way out: %s", routes)
 	}
 
-	if pids := a.PIDs("incumbent-lab-init"); len(pids) != 1 || slices.Equal(pids, b.PIDs("incumbent-lab-init")) || a.RSS("incumbent-lab-init") == 0 {
-		t.Errorf("a's pid 1 is %v, with %d bytes", pids, a.RSS("incumbent-lab-init"))
+	if pids := a.PIDs("incumbent-lab-init"); len(pids) != 1 || slices.Equal(pids, b.PIDs("incumbent-lab-init")) {
+		t.Errorf("a's pid 1 is %v", pids)
 	}
 
 	sh(t, a, "for dir in /etc /etc/incumbent /var/lib /run /lab; do touch $dir/lab-test-mark; done")

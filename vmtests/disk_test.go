@@ -132,7 +132,7 @@ func (d *diskLab) wakeStaleHolder(volume string, lines ...string) {
 	d.apply(append(lines, job, "candidates: [n1, n2]", "witness: edge",
 		"volume: {"+volume+", path: /data, deviceTimeout: 1m, check: {interval: 1m}}")...)
 	d.incumbent("start", "web")
-	old := d.awaitRun("a copy", func(trace.Run) bool { return true })
+	old := d.AwaitRun("a copy", func(trace.Run) bool { return true })
 	saved := d.awaitJob(old).Saved
 	d.awaitStatus("its standby", func(s api.PolicyStatus) bool { return s.State == api.StateServing && s.Settled })
 	g, host := d.guests[old.Node], d.host(old.Node)
@@ -140,7 +140,7 @@ func (d *diskLab) wakeStaleHolder(volume string, lines ...string) {
 	g.QMP("stop", nil)
 	d.must(host.Isolate())
 	d.excused = append(d.excused, old.Instance)
-	next := d.awaitTakeover(old)
+	next := d.AwaitTakeover(old)
 	if resumed := d.awaitJob(next).Resumed; resumed < saved {
 		d.t.Errorf("the job had saved item %d, and resumed from %d", saved, resumed)
 	}
@@ -149,7 +149,7 @@ func (d *diskLab) wakeStaleHolder(volume string, lines ...string) {
 	before, woken := d.sum(), time.Now()
 
 	g.QMP("cont", nil)
-	lived := d.awaitGone(old).Last.Sub(woken)
+	lived := d.AwaitGone(old).Last.Sub(woken)
 	d.awaitUnmounted(old.Node)
 	d.t.Logf("the woken copy ran for %v, and its host had unmounted after %v", lived.Round(time.Millisecond), time.Since(woken).Round(time.Millisecond))
 	if lived < time.Second {
@@ -178,11 +178,11 @@ func (d *diskLab) loseDisk() {
 	d.apply(job, "candidates: [n1, n2]", "witness: edge", gcetest.Instances("n1", "n2"),
 		"volume: {driver: gce, disk: "+gcetest.Disk+", path: /data, deviceTimeout: 1m, onDiskLoss: poweroff}")
 	d.incumbent("start", "web")
-	old := d.awaitRun("a copy", func(trace.Run) bool { return true })
+	old := d.AwaitRun("a copy", func(trace.Run) bool { return true })
 	saved := d.awaitJob(old).Saved
 	g := d.guests[old.Node]
 	g.Run(`echo test >/sys/fs/ext4/$(basename "$(realpath /dev/disk/by-id/google-data)")/trigger_fs_error`)
-	if resumed := d.awaitJob(d.awaitTakeover(old)).Resumed; resumed < saved {
+	if resumed := d.awaitJob(d.AwaitTakeover(old)).Resumed; resumed < saved {
 		d.t.Errorf("the job had saved item %d, and resumed from %d", saved, resumed)
 	}
 	g.AwaitOff()

@@ -16,13 +16,13 @@ func TestDockerWithSystemdsCgroups(t *testing.T) {
 		g.Run("systemctl daemon-reload; test -d " + slice + "/docker-*.scope")
 		c.awaitAnswer("http://edge/", run)
 		c.limited(g)
-		c.keeps(run, 0)
+		c.Keeps(run, 0)
 	})
 	c.step("the slice is restarted under a standby", func() { run = c.restartSlice(g) })
 	c.step("both services stall", func() {
 		c.gateAlone(g, run)
 		signal(g, "CONT", "incumbentd incumbent-watchdog")
-		c.awaitGone(run)
+		c.AwaitGone(run)
 	})
 	c.step("poweroff", func() {
 		c.handsOver(g, "systemctl poweroff")

@@ -4,16 +4,13 @@ package vmtests
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/lab/trace"
 	"github.com/incumbent-ha/incumbent/vmtests/vm"
 )
 
@@ -24,32 +21,15 @@ var readersOwn = strings.NewReplacer(
 	"nginxinc/nginx-unprivileged:stable", labtest.Image+"\nmounts: [\"/lab:/lab\"]\n"+timing,
 )
 
-// distFolder stands for `make package`, with the programs that are built already.
-func distFolder(t *testing.T) []string {
-	out := t.TempDir()
-	programs := labtest.Programs(t, lab.Programs...)
-	from := t.TempDir()
-	for name, path := range programs {
-		labtest.Must(t, os.Symlink(path, filepath.Join(from, name)))
-	}
-	cmd := exec.Command("../installer/package.sh", out, "amd64="+from)
-	cmd.Env = append(os.Environ(), "FORMATS=", "VERSION="+api.Version)
-	if text, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, text)
-	}
-	files, err := filepath.Glob(out + "/*")
-	labtest.Must(t, err)
-	return files
-}
-
 func TestTheFirstClusterPageLeadsToAFailover(t *testing.T) {
 	page, err := os.ReadFile("../docs/first-cluster.md")
 	labtest.Must(t, err)
 	vm.Image(t)
-	dist, names, guests := distFolder(t), []string{"n1", "n2", "n3"}, map[string]*vm.Guest{}
-	l := labtest.Up(t, lab.Spec{Hosts: []lab.HostSpec{{Name: "n1"}, {Name: "n2"}, {Name: "n3"}}})
-	c := &cluster{Lab: l, t: t, traces: trace.Reader{Dir: l.Dir()}}
-	t.Cleanup(c.judge)
+	// This stands for `make package`.
+	dist, err := filepath.Glob(release(t, "", nil) + "/*")
+	labtest.Must(t, err)
+	names, guests := []string{"n1", "n2", "n3"}, map[string]*vm.Guest{}
+	c := boot(t, lab.Spec{Hosts: []lab.HostSpec{{Name: "n1"}, {Name: "n2"}, {Name: "n3"}}})
 	for _, name := range names {
 		guests[name] = c.guest(name, vm.Containerd(t))
 	}
@@ -87,7 +67,7 @@ func TestTheFirstClusterPageLeadsToAFailover(t *testing.T) {
 	if !regexp.MustCompile(`(?s)` + regexp.QuoteMeta(shown) + `.*"node":"n1".*"node":"n2".*n2\s+took\s+slot\s+0\s+over\s+from\s+n1`).MatchString(printed) {
 		t.Error("the commands did not print what the page says")
 	}
-	if runs := c.trace(); len(runs) != 2 || runs[0].Node != "n1" || runs[1].Node != "n2" {
+	if runs := c.Trace(); len(runs) != 2 || runs[0].Node != "n1" || runs[1].Node != "n2" {
 		t.Errorf("want one copy on n1 and then one on n2, got:\n%v", runs)
 	}
 	if entries := guests["n2"].Run("journalctl --merge --output cat INCUMBENT_POLICY=web INCUMBENT_FROM=n1"); !strings.Contains(entries, "slot taken") {

@@ -79,20 +79,20 @@ func (c *cluster) outsleep(f freeze) (w waking) {
 	through := c.load()
 	c.excused = append(c.excused, w.old.Instance)
 	f.stop()
-	w.next = c.awaitTakeover(w.old)
+	w.next = c.AwaitTakeover(w.old)
 	c.awaitAnswer("http://edge/", w.next)
 
 	straight := client.Start(c.t.Context(), c.host("client").HTTPClient(time.Second), "http://n1:8080/", 200*time.Millisecond)
 	woke := time.Now()
 	f.wake()
-	w.old = c.awaitGone(w.old)
+	w.old = c.AwaitGone(w.old)
 	w.lived = time.Since(woke)
 	w.answered = len(straight.Stop().From("n1"))
 	c.t.Logf("after waking: last sign of life %v, seen gone %v, direct requests answered %d",
 		max(0, w.old.Last.Sub(woke)).Round(time.Millisecond), w.lived.Round(time.Millisecond), w.answered)
 
 	c.must(c.SetFaults())
-	c.keeps(w.next, time.Second)
+	c.Keeps(w.next, time.Second)
 	results := through.Stop()
 	if stale := results.From("n1").Where(func(r client.Result) bool { return r.Ended.After(woke) }); len(stale) > 0 {
 		c.t.Errorf("the ingress passed on %d answers of the woken copy", len(stale))
@@ -150,11 +150,11 @@ func TestFreezes(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		g.QMP("cont", nil)
 		g.Run("date -s '+1 hour'; busybox hwclock -w")
-		c.keeps(run, outlast)
+		c.Keeps(run, outlast)
 	})
 	c.step("both clocks an hour behind", func() {
 		g.Run("date -s '-2 hours'; busybox hwclock -w")
-		c.keeps(run, outlast)
+		c.Keeps(run, outlast)
 		c.awaitAnswer("http://edge/", run)
 	})
 	c.step("paused and cut off, with the RTC's hint", func() {

@@ -34,8 +34,8 @@ const (
 // test on any error, and when the test ends the trace is judged.
 type cluster struct {
 	*lab.Lab
-	t      *testing.T
-	traces trace.Reader
+	*labtest.Judge
+	t *testing.T
 	// excused are the processes that woke from a freeze, which the promise lets
 	// overlap their successors. The test that froze one judges for how long.
 	excused []string
@@ -58,10 +58,17 @@ func start(t *testing.T, hosts ...lab.HostSpec) *cluster {
 	// All that is slow to build comes before the lab's lock is taken.
 	vm.Image(t)
 	programs := labtest.Programs(t, append([]string{"workload", "guest-agent"}, lab.Programs...)...)
-	l := labtest.Up(t, lab.Spec{Hosts: hosts, Programs: programs})
-	c := &cluster{Lab: l, t: t, traces: trace.Reader{Dir: l.Dir()}}
+	c := boot(t, lab.Spec{Hosts: hosts, Programs: programs})
+	c.must(c.Form(c.ctx()))
+	return c
+}
+
+// boot is start with no host joined.
+func boot(t *testing.T, spec lab.Spec) *cluster {
+	t.Helper()
+	l := labtest.Up(t, spec)
+	c := &cluster{Lab: l, Judge: labtest.NewJudge(t, l.Dir(), vm.Patience), t: t}
 	t.Cleanup(c.judge)
-	c.must(l.Form(c.ctx()))
 	return c
 }
 
@@ -171,7 +178,7 @@ func (c *cluster) moveTo(node string) trace.Run {
 		c.incumbent("move", "web", "--to", node)
 	}
 	c.awaitStatus("it to serve from "+node, func(s api.PolicyStatus) bool { return serving(s) && s.Lease.Holders[0].HolderNodeID == node })
-	return c.awaitRun("a copy on "+node, func(r trace.Run) bool { return r.Node == node })
+	return c.AwaitRun("a copy on "+node, func(r trace.Run) bool { return r.Node == node })
 }
 
 // awaitStatus asks the controller's host about "web" until the answer is as wanted.

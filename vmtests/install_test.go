@@ -107,7 +107,7 @@ func TestInstallScriptAndAFreeze(t *testing.T) {
 		if g.Run(pids) != running {
 			t.Error("a service was restarted, though nothing had changed")
 		}
-		c.keeps(run, 0)
+		c.Keeps(run, 0)
 	})
 	c.step("paused, with peers in reach", func() { c.endedEarly(c.outsleep(paused(g)), api.CodeHostFrozen) })
 	c.step("uninstall", func() {

@@ -29,13 +29,13 @@ func TestPackage(t *testing.T) {
 	})
 	c.step("install again", func() {
 		g.Run(install)
-		c.keeps(run, outlast)
+		c.Keeps(run, outlast)
 	})
 	c.step("reboot", func() {
 		next := c.handsOver(g, "systemctl reboot")
 		g.AwaitBoot()
 		c.awaitStatus("n1 to be a standby", func(s api.PolicyStatus) bool { return s.Placements[0].State == api.PlacementStandby })
-		c.keeps(next, 0)
+		c.Keeps(next, 0)
 	})
 	c.step("purge", func() {
 		c.handsOver(g, "dpkg --purge incumbent")

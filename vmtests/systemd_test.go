@@ -30,14 +30,14 @@ func TestSystemd(t *testing.T) {
 	})
 	c.step("daemon-reload, and a restart of both services", func() {
 		g.Run("systemctl daemon-reload; systemctl restart incumbent-watchdog; systemctl restart incumbentd")
-		c.keeps(run, outlast)
+		c.Keeps(run, outlast)
 		c.awaitAnswer("http://edge/", run)
 		c.limited(g)
 	})
 	c.step("the daemon stalls, and the watchdog kills in time", func() {
 		signal(g, "STOP", "incumbentd")
-		c.awaitTakeover(run)
-		c.awaitGone(run)
+		c.AwaitTakeover(run)
+		c.AwaitGone(run)
 		signal(g, "CONT", "incumbentd")
 	})
 	c.step("the slice is restarted under a standby", func() { run = c.restartSlice(g) })
@@ -51,7 +51,7 @@ func TestSystemd(t *testing.T) {
 		}
 		c.must(c.SetFaults())
 
-		c.awaitGone(run)
+		c.AwaitGone(run)
 		c.await("systemd to restart both", func() error {
 			time.Sleep(time.Second)
 			if got := g.Run("systemctl show --value -p NRestarts -p ActiveState incumbentd incumbent-watchdog"); strings.Join(strings.Fields(got), " ") != "1 active 1 active" {
@@ -65,7 +65,7 @@ func TestSystemd(t *testing.T) {
 		g.QMP("watchdog-set-action", map[string]any{"action": "pause"})
 		configure(g, "reset: {device: /dev/watchdog0, timeout: 10s}")
 		c.awaitFences("the reset", func(f api.Fences) bool { return f.Reset })
-		c.keeps(c.moveTo("n1"), 10*time.Second)
+		c.Keeps(c.moveTo("n1"), 10*time.Second)
 		g.AwaitState("running")
 		signal(g, "STOP", "incumbent-watchdog")
 		g.AwaitState("watchdog")
@@ -107,9 +107,9 @@ func (c *cluster) gateAlone(g *vm.Guest, run trace.Run) {
 	c.awaitAnswer("http://n1:8080/", run)
 	c.excused = append(c.excused, run.Instance)
 	signal(g, "STOP", "incumbentd incumbent-watchdog")
-	c.awaitTakeover(run)
+	c.AwaitTakeover(run)
 	c.noAnswer("http://n1:8080/")
-	c.awaitRun("the old copy, which only its gate fences", func(r trace.Run) bool { return r.Instance == run.Instance })
+	c.AwaitRun("the old copy, which only its gate fences", func(r trace.Run) bool { return r.Instance == run.Instance })
 }
 
 func (c *cluster) noAnswer(url string) {
@@ -130,9 +130,9 @@ func (c *cluster) handsOver(g *vm.Guest, script string) trace.Run {
 	if !strings.Contains(said, string(api.CodeShutdown)) {
 		c.t.Errorf("the copy did not end for the shutdown: %s", said)
 	}
-	next := c.awaitTakeover(run)
+	next := c.AwaitTakeover(run)
 	c.awaitAnswer("http://edge/", next)
-	gap, results := next.First.Sub(c.awaitGone(run).Last), load.Stop()
+	gap, results := next.First.Sub(c.AwaitGone(run).Last), load.Stop()
 	c.t.Logf("gap %v; %v", gap.Round(time.Millisecond), results)
 	if gap > early {
 		c.t.Errorf("the slot was left to expire: the gap was %v", gap)

@@ -51,7 +51,7 @@ func TestUpgradeUnderSystemd(t *testing.T) {
 		if daemon, dog := service("incumbentd"), service("incumbent-watchdog"); daemon != next || dog != nextWatchdog {
 			t.Errorf("systemd runs daemon %s and watchdog %s", daemon, dog)
 		}
-		c.keeps(holder, outlast)
+		c.Keeps(holder, outlast)
 	})
 }
 

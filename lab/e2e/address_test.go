@@ -115,7 +115,7 @@ func TestOnlyTheNewHolderAnswersARP(t *testing.T) {
 	}
 
 	c.stopService(first.Node, lab.ServiceWatchdog, lab.ServiceDaemon)
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	c.awaitServedAt(ip, second.Node)
 	if !c.hasAddress(first.Node, ip) {
 		t.Fatal("something removed the address, so its gate is not put to the test")
@@ -144,11 +144,11 @@ func TestRoutesAndAnAddressOverIPv6WithASmallMTUAndNoFragments(t *testing.T) {
 	c.must(c.download(8<<20, io.Discard))
 
 	c.must(c.host(first.Node).RestartService(c.ctx(), lab.ServiceDaemon, syscall.SIGKILL))
-	c.keeps(first, outlast)
+	c.Keeps(first, outlast)
 	c.awaitServedAt(ip, first.Node)
 
 	c.must(c.host(first.Node).Isolate())
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	c.awaitServedAt(ip, second.Node)
 	c.awaitNoAddress(first.Node, ip)
 	c.must(c.download(8<<20, io.Discard))

@@ -40,7 +40,7 @@ func TestRunningContainerIsAdoptedAndFailsOver(t *testing.T) {
 		return slices.ContainsFunc(s.Placements, func(p api.Placement) bool { return p.NodeID == "n2" && p.Failures >= 4 }) &&
 			slices.ContainsFunc(s.Warnings, func(r api.Reason) bool { return strings.Contains(r.Message, remedy) })
 	})
-	c.keeps(original, 0)
+	c.Keeps(original, 0)
 	c.run("n2", strings.Fields(remedy)...)
 
 	c.awaitStatus("ctl", "web", "the missing watchdog to be all that is left", func(s api.PolicyStatus) bool {
@@ -59,7 +59,7 @@ func TestRunningContainerIsAdoptedAndFailsOver(t *testing.T) {
 	if out := c.apply(file); !strings.Contains(out, "unchanged") {
 		t.Errorf("applying it again printed %q", out)
 	}
-	c.keeps(original, outlast)
+	c.Keeps(original, outlast)
 	if now := pid(); now != pidBefore {
 		t.Errorf("its process id was %s and is %s", pidBefore, now)
 	}
@@ -67,8 +67,8 @@ func TestRunningContainerIsAdoptedAndFailsOver(t *testing.T) {
 	c.failedNoRequest(load)
 
 	c.must(c.host("n2").Isolate())
-	second := c.awaitTakeover(original)
-	c.awaitGone(original)
+	second := c.AwaitTakeover(original)
+	c.AwaitGone(original)
 	if mode := c.page("http://" + second.Node + ":9090/env/MODE"); mode != "a=b" {
 		t.Errorf("the successor has MODE=%s", mode)
 	}
@@ -79,5 +79,5 @@ func TestRunningContainerIsAdoptedAndFailsOver(t *testing.T) {
 		}
 		return nil
 	})
-	c.keeps(second, time.Second)
+	c.Keeps(second, time.Second)
 }

@@ -52,7 +52,7 @@ func TestWrongPolicyChangesNothing(t *testing.T) {
 	if out := c.apply("\ufeff" + strings.ReplaceAll(policy("web"), "\n", "\r\n")); !strings.Contains(out, "unchanged") {
 		t.Errorf("the same policy with a BOM and CRLF: %s", out)
 	}
-	c.keeps(run, 0)
+	c.Keeps(run, 0)
 }
 
 func TestWrongJoinTokenChangesNothing(t *testing.T) {
@@ -158,8 +158,8 @@ func TestUnfitHostIsToldWhatItLacksAndTakesNoSlot(t *testing.T) {
 			c.apply(policy("web", "candidates: [n1, n2, n3]"))
 			first := c.awaitCopy("web", 0)
 			c.must(c.host(first.Node).Isolate())
-			if second := c.awaitTakeover(first); first.Node == "n1" || second.Node == "n1" {
-				t.Errorf("n1 took a slot:\n%v", c.trace())
+			if second := c.AwaitTakeover(first); first.Node == "n1" || second.Node == "n1" {
+				t.Errorf("n1 took a slot:\n%v", c.Trace())
 			}
 		})
 	}

@@ -32,7 +32,7 @@ func BenchmarkIdleNode(b *testing.B) {
 		b.ReportMetric(costs[i].CPU, name+"-cpu-%")
 		b.ReportMetric(costs[i].MiB, name+"-MiB")
 	}
-	if runs := c.trace(); len(runs) != 10 || len(runs.Node("n1")) != 10 {
+	if runs := c.Trace(); len(runs) != 10 || len(runs.Node("n1")) != 10 {
 		b.Errorf("n1 did not hold every policy throughout:\n%v", runs)
 	}
 }

@@ -45,7 +45,7 @@ func BenchmarkIngress(b *testing.B) {
 	for _, load := range []wrkLoad{keepAliveLoad, bulkLoad, newConnectionLoad} {
 		b.Run(load.name, func(b *testing.B) { c.compare(b, load, 5, side{"ingress", "edge:80"}, side{"haproxy", "edge:81"}) })
 	}
-	c.keeps(holder, 0)
+	c.Keeps(holder, 0)
 }
 
 // BenchmarkGateThroughput compares two processes of the workload on one host. They
@@ -61,7 +61,7 @@ func BenchmarkGateThroughput(b *testing.B) {
 			c.compare(b, load, 7, side{"gated", holder.Node + ":9000"}, side{"ungated", holder.Node + ":9002"})
 		})
 	}
-	c.keeps(holder, 0)
+	c.Keeps(holder, 0)
 }
 
 // side is one of two ways to the workload.

@@ -44,10 +44,10 @@ func (c *cluster) measureCrash(name string) time.Duration {
 	c.awaitSettled(name)
 	old := c.awaitCopy(name, 0)
 	c.order(old.Node, workload.Crash)
-	next := c.awaitTakeover(old)
+	next := c.AwaitTakeover(old)
 	c.incumbent("delete", name)
-	c.awaitGone(next)
-	return c.trace().Policy(name).Gap()
+	c.AwaitGone(next)
+	return c.Trace().Policy(name).Gap()
 }
 
 func reportGaps(b *testing.B, measure func(i int) time.Duration) {

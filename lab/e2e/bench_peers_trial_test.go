@@ -13,6 +13,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
+	"github.com/incumbent-ha/incumbent/lab/meter"
 	"github.com/incumbent-ha/incumbent/lab/peers"
 	"github.com/incumbent-ha/incumbent/lab/trace"
 )
@@ -244,7 +245,10 @@ func (t *trial) memory() (int, error) {
 	_, err := t.rest(0)
 	traits, total := t.product.Traits(), 0
 	for _, h := range t.Hosts {
-		total += h.RSS(slices.Concat(traits.Daemons, traits.Helpers)...)
+		for _, pid := range h.PIDs(slices.Concat(traits.Daemons, traits.Helpers)...) {
+			memory, _ := meter.MemoryOf(pid) // a helper that has ended has none
+			total += memory.Resident
+		}
 	}
 	return total / len(t.Hosts), err
 }

@@ -38,7 +38,7 @@ func BenchmarkQuiet(b *testing.B) {
 	for _, rung := range ladder {
 		c.awaitCopy(rung.Name, 0) // every copy that was lost has had a successor
 		lost := 0
-		for _, run := range c.trace().Policy(rung.Name).Since(began) {
+		for _, run := range c.Trace().Policy(rung.Name).Since(began) {
 			if run.Last.Before(ended) {
 				lost++
 				b.Logf("%v after the start, lost %v", run.Last.Sub(began).Round(time.Second), run)

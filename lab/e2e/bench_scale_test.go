@@ -46,7 +46,7 @@ func BenchmarkTwentyHosts(b *testing.B) {
 		b.ReportMetric(sum.MiB, fmt.Sprintf("MiB-at-%d", policies))
 		b.ReportMetric(costs[0].CPU, fmt.Sprintf("controller-cpu-%%-at-%d", policies))
 	}
-	runs := c.trace()
+	runs := c.Trace()
 	if alive := runs.Since(time.Now().Add(-2 * time.Second)); len(runs) != policies || len(alive) != policies {
 		b.Errorf("%d policies have had %d copies, of which %d run", policies, len(runs), len(alive))
 	}

@@ -65,10 +65,10 @@ func (c *cluster) measureFailover(b *testing.B, product peers.Incumbent, overlap
 	c.stopService("ctl", lab.ServiceDaemon)
 	t := newTrial(b, product.Group, product)
 	load := c.load(fmt.Sprintf("http://edge:%d/", product.Port))
-	before := len(c.trace().Policy(product.Name))
+	before := len(c.Trace().Policy(product.Name))
 	c.must(o.addDeaths(t))
 	c.awaitAnswers(load, c.awaitCopy(product.Name, 0).Node)
-	b.ReportMetric(float64(len(c.trace().Policy(product.Name))-before-len(o.deaths)), "false-takeovers")
+	b.ReportMetric(float64(len(c.Trace().Policy(product.Name))-before-len(o.deaths)), "false-takeovers")
 	b.ReportMetric(time.Duration(product.Timing.Term).Seconds(), "term-s")
 
 	answers := load.Stop().Answered()

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/cilium/ebpf"
 
@@ -23,14 +21,8 @@ func (c *cluster) usage(node string) usage {
 	h := c.host(node)
 	u := usage{"cgroups": countFiles(h.LivePath("/sys/fs/cgroup"), true), "BPF pins": countFiles(h.LivePath("/sys/fs/bpf"), false)}
 	for _, service := range []lab.Service{lab.ServiceDaemon, lab.ServiceWatchdog} {
-		proc := fmt.Sprint("/proc/", h.PID(service))
-		status, err := os.ReadFile(proc + "/status")
-		c.must(err)
-		var kiB int
-		_, rest, _ := strings.Cut(string(status), "RssAnon:")
-		_, err = fmt.Sscan(rest, &kiB)
-		c.must(err)
-		u[string(service)+" MiB"], u[string(service)+" descriptors"] = kiB>>10, countFiles(proc+"/fd", false)
+		u[string(service)+" MiB"] = c.ownMiB(node, service)
+		u[string(service)+" descriptors"] = countFiles(fmt.Sprintf("/proc/%d/fd", h.PID(service)), false)
 	}
 	// These are the whole machine's: the kernel does not say whose they are.
 	for id, err := ebpf.MapGetNextID(0); err == nil; id, err = ebpf.MapGetNextID(id) {

@@ -96,7 +96,7 @@ func (s *storm) rage(length time.Duration) {
 	for i, load := range loads {
 		s.t.Logf("%s: %v", chaosPolicies[i].name, load.Stop())
 	}
-	s.t.Logf("%d copies ran", s.trace().Instances())
+	s.t.Logf("%d copies ran", s.Trace().Instances())
 	s.checkGrowth(usages)
 }
 
@@ -134,7 +134,7 @@ func (s *storm) victims(count int) (hosts []*lab.Host) {
 	for len(hosts) < count {
 		name, holder := pick(s, names), s.dice.IntN(2) == 0
 		p := pick(s, chaosPolicies)
-		if runs := s.trace().Policy(p.name); holder && len(runs) > 0 {
+		if runs := s.Trace().Policy(p.name); holder && len(runs) > 0 {
 			name = runs[len(runs)-1].Node
 		}
 		if host := s.host(name); !slices.Contains(hosts, host) {
@@ -159,7 +159,7 @@ func (s *storm) awaitService() {
 		s.who(p.url)
 	}
 	s.who("http://10.77.0.200:8080/")
-	if err := s.trace().Check(); err != nil && !s.overlapExpected {
+	if err := s.Trace().Check(); err != nil && !s.overlapExpected {
 		s.t.Fatal(err)
 	}
 }

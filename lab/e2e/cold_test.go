@@ -62,19 +62,19 @@ func TestAColdStandbyIsStartedServesAndIsStoppedAgain(t *testing.T) {
 	disk.cutPower("n1")
 	expect("start n2")
 	c.must(c.host("n2").Boot(c.ctx()))
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	progress = c.awaitProgress(second, progress)
 
 	expect("reset n1")
 	c.must(c.host("n1").Boot(c.ctx()))
 	c.startService("ctl", lab.ServiceDaemon)
-	third := c.awaitTakeover(second)
+	third := c.AwaitTakeover(second)
 	c.awaitProgress(third, progress)
 	c.awaitEnded("ctl", second, api.CodeHandoff)
 
 	expect("stop n2")
 	c.must(c.host("n2").Kill())
-	c.keeps(third, outlast)
+	c.Keeps(third, outlast)
 	if status := c.status("n1", "web"); status.Placements[0].NodeState != api.NodeRunning || status.Placements[1].NodeState != api.NodeDown ||
 		hasReason(status.Warnings, api.CodeNodeUnreachable) {
 		t.Errorf("the status is %+v", status)

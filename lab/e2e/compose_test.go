@@ -73,7 +73,7 @@ func (c *cluster) page(url string) (text string) {
 var shopEvents = regexp.MustCompile(`(?m)Redis is starting|Ready to accept connections|start worker processes|1#1: exit$|User requested shutdown|ready to exit`)
 
 func TestComposeProjectFailsOverAsOne(t *testing.T) {
-	c := startMixed(t)
+	c := start(t, mixed()...)
 	c.loadInstalled("lab.invalid/nginx:1", "nginx")
 	c.loadInstalled("lab.invalid/redis:1", "redis-server", "redis-cli")
 	c.must(os.CopyFS(c.host("ctl").Path("/srv/shop"), os.DirFS("testdata/shop")))
@@ -96,10 +96,10 @@ func TestComposeProjectFailsOverAsOne(t *testing.T) {
 	counts(edgeURL, "1")
 	counts("http://n1:8000/", "2")
 	c.reapplyingTouchesNothing("shop", file, 100)
-	c.keeps(first, 0)
+	c.Keeps(first, 0)
 
 	c.order("n1", workload.Crash)
-	restarted := c.awaitSuccessor(first)
+	restarted := c.AwaitSuccessor(first)
 	if restarted.Node != "n1" || restarted.Token != first.Token {
 		t.Fatalf("a crashed service was not restarted under its lease:\n%v\n%v", first, restarted)
 	}
@@ -108,7 +108,7 @@ func TestComposeProjectFailsOverAsOne(t *testing.T) {
 	c.awaitSettled("shop")
 	load := c.load(edgeURL)
 	c.incumbent("move", "shop", "--to", "n2")
-	second := c.awaitTakeover(restarted)
+	second := c.AwaitTakeover(restarted)
 	c.awaitAnswers(load, "n2")
 	c.failedNoRequest(load)
 	counts(edgeURL, "1") // the volume stayed behind, as apply said
@@ -117,7 +117,7 @@ func TestComposeProjectFailsOverAsOne(t *testing.T) {
 	c.stopService("ctl", lab.ServiceDaemon)
 	load = c.load(edgeURL)
 	c.must(c.host("n2").Kill())
-	third := c.awaitTakeover(second)
+	third := c.AwaitTakeover(second)
 	c.awaitAnswers(load, third.Node)
 	t.Logf("across the power cut: %v", load.Stop())
 	counts("http://"+third.Node+":8000/", map[string]string{"n1": "4", "n3": "1"}[third.Node])

@@ -50,7 +50,7 @@ func TestTakeoverWithTheControllerDownIsLoggedOnce(t *testing.T) {
 	c.load("http://edge/")
 	c.stopService("ctl", lab.ServiceDaemon)
 	c.must(c.host(first.Node).Kill())
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 
 	// No node can reconnect, so the controller learns through its own relay. It
 	// dies before and after it has logged the takeover.
@@ -65,7 +65,7 @@ func TestTakeoverWithTheControllerDownIsLoggedOnce(t *testing.T) {
 	c.takeoverEvents("ctl", 1)
 	c.must(c.SetFaults())
 	c.must(c.host("ctl").RestartService(c.ctx(), lab.ServiceDaemon, syscall.SIGKILL))
-	c.keeps(second, outlast)
+	c.Keeps(second, outlast)
 
 	var events []api.Event
 	c.must(json.Unmarshal([]byte(c.incumbent("events", "web", "--json")), &events))
@@ -92,7 +92,7 @@ func TestHandoverAtShutdownIsLoggedAsAHandoff(t *testing.T) {
 	c.signal(first.Node, syscall.SIGUSR1, lab.ServiceDaemon)
 	c.must(c.host(first.Node).StopService(c.ctx(), lab.ServiceDaemon, syscall.SIGTERM))
 	c.must(c.host(first.Node).Kill())
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	if events := c.takeoverEvents("ctl", 1); len(events) != 1 || events[0].Type != api.EventLeaseHandoff ||
 		events[0].Reason != api.CodeShutdown || events[0].NodeID != second.Node {
 		t.Errorf("the log has %+v", events)
@@ -111,15 +111,15 @@ func (c *cluster) restoreWithNoRestart(target string, restore func()) {
 	c.must(c.host("ctl").Kill())
 
 	restore()
-	c.keeps(first, outlast)
-	c.keeps(later, 0)
+	c.Keeps(first, outlast)
+	c.Keeps(later, 0)
 
 	// It governs a policy that its backup never had, and one that it did.
 	c.run(target, "incumbent", "delete", "later")
-	c.awaitGone(later)
+	c.AwaitGone(later)
 	to := c.runners(first.Node)[0]
 	c.run(target, "incumbent", "move", "web", "--to", to)
-	if second := c.awaitTakeover(first); second.Node != to {
+	if second := c.AwaitTakeover(first); second.Node != to {
 		c.t.Errorf("the slot went to %s", second.Node)
 	}
 	c.awaitAnswers(load, to)
@@ -170,7 +170,7 @@ func TestRemovedNodeIsRevokedEverywhere(t *testing.T) {
 	first := c.serve(webRoute, "candidates: [n1, n2, n3]")
 	load := c.load("http://edge/")
 	c.incumbent("node", "rm", first.Node)
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	c.awaitAnswers(load, second.Node)
 	c.failedNoRequest(load)
 	for _, host := range append(c.runners(first.Node), "ctl", "edge") {
@@ -182,7 +182,7 @@ func TestRemovedNodeIsRevokedEverywhere(t *testing.T) {
 
 	// The removed node, still running with its old documents, was the best-ranked candidate.
 	c.must(c.host(second.Node).Kill())
-	if third := c.awaitTakeover(second); third.Node == first.Node {
+	if third := c.AwaitTakeover(second); third.Node == first.Node {
 		t.Errorf("the removed node runs %v", third)
 	}
 }
@@ -198,7 +198,7 @@ func TestKeyRotatedWithANodeAway(t *testing.T) {
 	c.incumbent("signing-key", "rotate")
 	c.apply(policy("later", "command: [/workload, --port, '0']", "candidates: ["+first.Node+"]"))
 	c.awaitCopy("later", 0)
-	c.keeps(first, outlast)
+	c.Keeps(first, outlast)
 	c.failedNoRequest(load)
 
 	// Only its peers can show the node the way from the first key to the third.
@@ -207,7 +207,7 @@ func TestKeyRotatedWithANodeAway(t *testing.T) {
 	c.awaitStatus(away, "later", "a manifest under the third key", func(s api.PolicyStatus) bool { return s.Name == "later" })
 	c.awaitPlacement(away, "web", away, api.PlacementStandby)
 	c.must(c.host(first.Node).Kill())
-	c.awaitTakeover(first)
+	c.AwaitTakeover(first)
 }
 
 func TestManifestAndSecretReachANodeOnlyThroughItsPeers(t *testing.T) {
@@ -219,7 +219,7 @@ func TestManifestAndSecretReachANodeOnlyThroughItsPeers(t *testing.T) {
 	c.apply(policy("web", "candidates: [n1, n2]", "secrets: {DATABASE_URL: db}"))
 	c.awaitSettled("web")
 	c.incumbent("move", "web", "--to", "n1")
-	c.awaitRun("a copy on n1", onNode("n1"))
+	c.AwaitRun("a copy on n1", onNode("n1"))
 
 	for host, candidate := range map[string]bool{"n1": true, "n2": true, "n3": false, "edge": false} {
 		stored, err := os.ReadFile(c.host(host).Path("/var/lib/incumbent/documents.json"))

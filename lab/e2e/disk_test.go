@@ -102,7 +102,7 @@ func (j *jobLab) restartDaemon() {
 	node, mount := j.copy.Node, j.mountOf(j.copy.Node, "web")
 	j.must(j.host(node).RestartService(j.ctx(), lab.ServiceDaemon, syscall.SIGKILL))
 	j.awaitCheck(node, "app/web", http.StatusOK)
-	j.keeps(j.copy, 300*time.Millisecond)
+	j.Keeps(j.copy, 300*time.Millisecond)
 	if now, calls := j.mountOf(node, "web"), j.disk.takeCalls(); now != mount || now == "" || calls != "" {
 		j.t.Fatalf("the mount %q became %q, with the calls %q", mount, now, calls)
 	}
@@ -111,7 +111,7 @@ func (j *jobLab) restartDaemon() {
 func (j *jobLab) handOff() {
 	old, to := j.copy, j.runners(j.copy.Node)[0]
 	j.incumbent("move", "web", "--to", to)
-	j.follow(j.awaitTakeover(old))
+	j.follow(j.AwaitTakeover(old))
 	j.awaitUnmounted(old.Node, "web")
 	if calls := j.disk.takeCalls(); calls != "detach "+old.Node+", attach "+to {
 		j.t.Fatalf("the calls were %s", calls)
@@ -122,7 +122,7 @@ func (j *jobLab) returnWithDirtyPages() {
 	old := j.host(j.copy.Node)
 	j.must(old.Freeze())
 	j.must(os.WriteFile(old.LivePath(mountPoint("web")+"/dirty"), []byte(strings.Repeat("stale", 1<<16)), 0o644))
-	j.follow(j.awaitTakeover(j.copy))
+	j.follow(j.AwaitTakeover(j.copy))
 	j.stop()
 	before := j.disk.sum()
 	j.must(old.Thaw())
@@ -135,14 +135,14 @@ func (j *jobLab) returnWithDirtyPages() {
 		return ctl.Operations(ctx, api.OperationQuery{Active: true})
 	})
 	j.incumbent("start", "web")
-	j.follow(j.awaitSuccessor(j.copy))
+	j.follow(j.AwaitSuccessor(j.copy))
 	j.awaitSettled("web")
 }
 
 func (j *jobLab) vanish() {
 	old := j.copy
 	j.disk.fail(old.Node)
-	j.follow(j.awaitTakeover(old))
+	j.follow(j.AwaitTakeover(old))
 	j.awaitEnded("ctl", old, api.CodeDiskLost)
 	j.awaitUnmounted(old.Node, "web")
 }
@@ -152,13 +152,13 @@ func (j *jobLab) fill() {
 	if out, _ := j.try(old.Node, "", "fallocate", "--length", "1G", filler); !strings.Contains(out, "No space") {
 		j.t.Fatalf("the disk did not fill: %s", out)
 	}
-	next := j.awaitTakeover(old)
+	next := j.AwaitTakeover(old)
 	j.awaitEnded("ctl", old, api.CodeDiskFull)
 	j.awaitStatus("ctl", "web", "a warning of the full disk", func(s api.PolicyStatus) bool {
 		return s.State == api.StateServing && hasReason(s.Warnings, api.CodeDiskFull, next.Node)
 	})
 	j.awaitCheck(next.Node, "app/web", http.StatusServiceUnavailable)
-	j.keeps(next, 500*time.Millisecond)
+	j.Keeps(next, 500*time.Millisecond)
 	j.run(next.Node, "rm", filler)
 	j.follow(next)
 }
@@ -174,17 +174,17 @@ func (j *jobLab) blockIO() {
 	j.awaitStatus("ctl", "web", "the kill to go unconfirmed", func(s api.PolicyStatus) bool { return slices.ContainsFunc(s.Placements, stuck) })
 	j.awaitCheck(old.Node, "instance", http.StatusServiceUnavailable)
 	j.gateIsClosed(old.Node)
-	j.follow(j.awaitTakeover(old))
+	j.follow(j.AwaitTakeover(old))
 	if trace.Ended(j.Dir(), old.Instance) == nil {
 		j.t.Fatal("the copy was not blocked")
 	}
 	// With no release, the slot passes on only after the voters' hold.
-	killed := j.trace().Where(func(r trace.Run) bool { return r.Instance == old.Instance })[0].Last
+	killed := j.Trace().Where(func(r trace.Run) bool { return r.Instance == old.Instance })[0].Last
 	if gap, calls := j.copy.First.Sub(killed), j.disk.takeCalls(); gap < outlast || calls != "attach "+j.copy.Node {
 		j.t.Fatalf("the slot moved after %v, with the calls %q", gap, calls)
 	}
 	thaw()
-	j.awaitGone(old)
+	j.AwaitGone(old)
 	j.awaitUnmounted(old.Node, "web")
 	j.awaitCheck(old.Node, "instance", http.StatusOK)
 	j.follow(j.copy)
@@ -231,7 +231,7 @@ func (j *jobLab) missDevice() {
 		r := s.Lease.Reason
 		return r != nil && r.Code == api.CodeDiskFailed && strings.Contains(r.Message, "/dev/nothing did not appear")
 	})
-	if runs := j.trace().Policy("bad"); len(runs) > 0 {
+	if runs := j.Trace().Policy("bad"); len(runs) > 0 {
 		j.t.Fatalf("a copy ran with no disk:\n%v", runs)
 	}
 }

@@ -27,8 +27,8 @@ const outlast = 3500 * time.Millisecond
 // test ends the trace is judged.
 type cluster struct {
 	*lab.Lab
-	t      testing.TB
-	traces trace.Reader
+	*labtest.Judge
+	t testing.TB
 	// overlapExpected is set by a test in which the promise does not hold.
 	overlapExpected bool
 }
@@ -50,7 +50,7 @@ func startSpec(t testing.TB, spec lab.Spec) *cluster {
 	labtest.Require(t)
 	spec.Programs = labtest.Programs(t, append([]string{"workload"}, lab.Programs...)...)
 	l := labtest.Up(t, spec)
-	c := &cluster{Lab: l, t: t, traces: trace.Reader{Dir: l.Dir()}}
+	c := &cluster{Lab: l, Judge: labtest.NewJudge(t, l.Dir(), labtest.Patience), t: t}
 	t.Cleanup(c.judge)
 	c.must(l.Form(c.ctx()))
 	return c

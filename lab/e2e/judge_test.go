@@ -6,22 +6,13 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/trace"
 	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
-// trace is every copy that has run so far.
-func (c *cluster) trace() trace.Trace {
-	c.t.Helper()
-	runs, err := c.traces.Read()
-	c.must(err)
-	return runs
-}
-
 // judge runs when a test ends. A test that needs a copy to have run waits for one.
 func (c *cluster) judge() {
-	runs := c.trace()
+	runs := c.Trace()
 	if len(runs) == 0 {
 		return
 	}
@@ -31,69 +22,10 @@ func (c *cluster) judge() {
 	}
 }
 
-// awaitRun waits for a run that matches and shows life from now on.
-func (c *cluster) awaitRun(what string, match func(trace.Run) bool) (run trace.Run) {
-	c.t.Helper()
-	since := time.Now()
-	labtest.Await(c.t, what, func() error {
-		runs := c.trace().Since(since).Where(match)
-		if len(runs) == 0 {
-			return fmt.Errorf("running: [%v]", c.trace().Since(since))
-		}
-		run = runs[len(runs)-1]
-		return nil
-	})
-	return run
-}
-
 // awaitCopy returns the copy that runs a slot.
 func (c *cluster) awaitCopy(name string, slot int) trace.Run {
 	c.t.Helper()
-	return c.awaitRun(fmt.Sprintf("a copy of %s/%d", name, slot), func(r trace.Run) bool { return r.Policy == name && r.Slot == slot })
-}
-
-// awaitSuccessor returns the process that runs old's slot after it, on any node.
-func (c *cluster) awaitSuccessor(old trace.Run) trace.Run {
-	c.t.Helper()
-	return c.awaitRun(fmt.Sprint("a successor to ", old), func(r trace.Run) bool {
-		return r.Policy == old.Policy && r.Slot == old.Slot && r.Instance != old.Instance
-	})
-}
-
-// awaitTakeover is awaitSuccessor, which must be on another node with a higher token.
-func (c *cluster) awaitTakeover(old trace.Run) trace.Run {
-	c.t.Helper()
-	next := c.awaitSuccessor(old)
-	if next.Node == old.Node || next.Token <= old.Token {
-		c.t.Fatalf("no takeover:\n%v\n%v", old, next)
-	}
-	return next
-}
-
-// keeps watches a copy for a while. It must be alive at the end with its token,
-// and no other may have begun in its slot since it did.
-func (c *cluster) keeps(run trace.Run, while time.Duration) {
-	c.t.Helper()
-	end := time.Now().Add(while)
-	labtest.AwaitFor(c.t, while+labtest.Patience, fmt.Sprint("life from ", run), func() error {
-		runs := c.trace().Policy(run.Policy).Slot(run.Slot).Where(func(r trace.Run) bool { return !r.First.Before(run.First) })
-		if len(runs) != 1 {
-			c.t.Fatalf("the copy did not keep its slot:\n%v", runs)
-		}
-		if !runs[0].Last.After(end) {
-			return fmt.Errorf("it is %v", runs[0])
-		}
-		return nil
-	})
-}
-
-// awaitGone waits until a copy's process no longer exists. Silence in the trace
-// could also be a pause.
-func (c *cluster) awaitGone(run trace.Run) {
-	c.t.Helper()
-	labtest.Await(c.t, fmt.Sprint("the end of ", run), func() error {
-		return trace.Ended(c.Dir(), run.Instance)
-	})
+	return c.AwaitRun(fmt.Sprintf("a copy of %s/%d", name, slot), func(r trace.Run) bool { return r.Policy == name && r.Slot == slot })
 }
 
 // staysDown watches for a while, in which no copy of the policy may show life.
@@ -101,7 +33,7 @@ func (c *cluster) staysDown(name string, while time.Duration) {
 	c.t.Helper()
 	since := time.Now()
 	time.Sleep(while)
-	if runs := c.trace().Policy(name).Since(since); len(runs) > 0 {
+	if runs := c.Trace().Policy(name).Since(since); len(runs) > 0 {
 		c.t.Fatalf("nothing may run, but:\n%v", runs)
 	}
 }

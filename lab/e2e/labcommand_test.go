@@ -11,7 +11,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/lab/trace"
 )
 
 const commandLab = "go-test-command"
@@ -85,18 +84,18 @@ func TestLabCommands(t *testing.T) {
 	l.expect(0, policy("web"), "exec", "ctl", "--", "incumbent", "apply", "--wait", "-f", "-")
 	opened, err := lab.Open(commandLab)
 	labtest.Must(t, err)
-	c := &cluster{Lab: opened, t: t, traces: trace.Reader{Dir: l.expect(0, "", "dir")}}
+	c := &cluster{Lab: opened, t: t, Judge: labtest.NewJudge(t, l.expect(0, "", "dir"), labtest.Patience)}
 	first := c.awaitCopy("web", 0)
 
 	l.expect(0, "", "signal", first.Node, "daemon", "kill")
 	l.expect(0, "", "cut", first.Node, "edge")
-	c.keeps(first, outlast)
+	c.Keeps(first, outlast)
 	l.expect(0, "", "isolate", first.Node)
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	l.expect(0, "", "heal", first.Node)
 	l.expect(0, "", "kill", second.Node)
 	l.expect(1, "", "exec", second.Node, "--", "true")
-	c.awaitTakeover(second)
+	c.AwaitTakeover(second)
 	l.expect(0, "", "boot", second.Node)
 	l.expect(1, "", "boot", second.Node)
 	l.expect(0, "", "freeze", "client")

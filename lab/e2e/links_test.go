@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -19,6 +18,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
+	"github.com/incumbent-ha/incumbent/lab/meter"
 )
 
 const linkPort = 7442
@@ -80,7 +80,7 @@ func TestKernelClosesALinkOnAStoppedRelay(t *testing.T) {
 	awaitReset(t, open)
 	c.awaitCounter("hub", "gate_drops", func(n uint64) bool { return n >= 3 })
 	c.openEcho()
-	c.keeps(run, 0)
+	c.Keeps(run, 0)
 }
 
 func TestLinksOutliveALateRelayTheControllerAndRestarts(t *testing.T) {
@@ -93,7 +93,7 @@ func TestLinksOutliveALateRelayTheControllerAndRestarts(t *testing.T) {
 	defer line.Close()
 	c.must(c.Impair(lab.Fault{From: "hub", Protocol: "udp", Delay: 100}, lab.Fault{To: "hub", Protocol: "udp", Delay: 100}))
 	c.stopService("ctl", lab.ServiceDaemon)
-	c.keeps(run, outlast+time.Second)
+	c.Keeps(run, outlast+time.Second)
 	c.must(c.host("hub").Heal())
 	c.startService("ctl", lab.ServiceDaemon)
 	c.awaitSettled("web")
@@ -108,14 +108,14 @@ func TestLinksOutliveALateRelayTheControllerAndRestarts(t *testing.T) {
 		t.Logf("traffic was back %v after %s's daemon was killed", time.Since(began), node)
 		c.awaitCounter("hub", "links_registered", func(n uint64) bool { return n == 3 })
 	}
-	c.keeps(run, 0)
+	c.Keeps(run, 0)
 
 	// The relay misses a move, and is right as soon as it is back.
 	c.startService("ctl", lab.ServiceDaemon)
 	c.awaitSettled("web")
 	c.must(c.host("hub").Isolate())
 	c.incumbent("move", "web", "--to", c.runners(run.Node)[0])
-	run = c.awaitTakeover(run)
+	run = c.AwaitTakeover(run)
 	c.must(c.host("hub").Heal())
 	began := time.Now()
 	if node := c.who(edgeURL); node != run.Node {
@@ -136,13 +136,13 @@ func TestHoldersThatOnlyDialOutAndChangePorts(t *testing.T) {
 		c.must(c.host(node).RebindNAT())
 	}
 	rebound := time.Now()
-	c.keeps(first, outlast)
+	c.Keeps(first, outlast)
 	c.awaitAnswers(load, first.Node)
 	t.Logf("after the ports changed, the slowest request took %v", load.Results().Slowest())
 
 	c.must(c.host(first.Node).Kill())
 	dead := time.Now()
-	c.awaitAnswers(load, c.awaitTakeover(first).Node)
+	c.awaitAnswers(load, c.AwaitTakeover(first).Node)
 	results := load.Stop()
 	t.Logf("since the ports changed: %v", results.Since(rebound))
 	noneFailed(t, results.Since(dead))
@@ -156,12 +156,12 @@ func TestBlockedServicePathIsAvoidedThenLeft(t *testing.T) {
 	blocked := time.Now()
 	c.awaitAnswers(load, first.Node)
 	t.Logf("a connection on the blocked path was reset after %v", awaitReset(t, open).Sub(blocked))
-	c.keeps(first, 0)
+	c.Keeps(first, 0)
 	noneFailed(t, load.Results().Since(blocked))
 
 	c.must(c.Impair(lab.Fault{To: first.Node, Protocol: "tcp", Port: linkPort, Loss: 100}))
 	blocked = time.Now()
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	t.Logf("the slot moved %v after the last path was blocked", second.First.Sub(blocked))
 	c.awaitEnded(second.Node, first, api.CodeUnreachable)
 	c.awaitAnswers(load, second.Node)
@@ -171,10 +171,10 @@ func TestBlockedServicePathIsAvoidedThenLeft(t *testing.T) {
 	c.must(c.SetFaults(lab.Fault{From: "edge", Protocol: "tcp", Port: linkPort, Loss: 100}))
 	blocked = time.Now()
 	c.awaitStatus("ctl", "web", "a warning", func(s api.PolicyStatus) bool { return hasReason(s.Warnings, api.CodeUnreachable, "edge") })
-	c.keeps(second, 8*time.Second-time.Since(blocked))
+	c.Keeps(second, 8*time.Second-time.Since(blocked))
 	c.must(c.SetFaults())
 	c.who(edgeURL)
-	c.keeps(second, 0)
+	c.Keeps(second, 0)
 }
 
 // download reads bytes from a copy through the ingress.
@@ -201,18 +201,14 @@ func TestBulkTrafficThatFillsALinkCausesNoTakeover(t *testing.T) {
 	c.must(downloads.Wait())
 	t.Log(c.run(run.Node, "tc", "-s", "qdisc", "show", "dev", lab.Interface))
 	open.works()
-	c.keeps(run, 0)
+	c.Keeps(run, 0)
 }
 
-var residentMemory = regexp.MustCompile(`RssAnon:\s+(\d+) kB`)
-
-// daemonMiB is the memory that a daemon has taken for its own use.
-func (c *cluster) daemonMiB(host string) int {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.host(host).PID(lab.ServiceDaemon)))
+// ownMiB is the memory that a service has taken for its own use.
+func (c *cluster) ownMiB(host string, service lab.Service) int {
+	memory, err := meter.MemoryOf(c.host(host).PID(service))
 	c.must(err)
-	kB, err := strconv.Atoi(string(residentMemory.FindSubmatch(status)[1]))
-	c.must(err)
-	return kB >> 10
+	return memory.Own >> 20
 }
 
 // A connection takes two descriptors on each node that it passes, and a test
@@ -227,7 +223,7 @@ func TestTenThousandConnectionsCauseNoTakeoverAndMemoryReturns(t *testing.T) {
 	c.who(edgeURL)
 	c.who("http://edge2/")
 	for _, node := range nodes {
-		before[node] = c.daemonMiB(node)
+		before[node] = c.ownMiB(node, lab.ServiceDaemon)
 	}
 
 	conns := make([]net.Conn, connections)
@@ -262,20 +258,20 @@ func TestTenThousandConnectionsCauseNoTakeoverAndMemoryReturns(t *testing.T) {
 	t.Logf("%d connections opened in %v", connections, time.Since(began))
 	each(func(i int) error { return echoOnce(conns[i]) })
 	for _, node := range nodes {
-		peak[node] = c.daemonMiB(node)
+		peak[node] = c.ownMiB(node, lab.ServiceDaemon)
 	}
 
 	closeAll()
 	for _, node := range nodes {
 		c.awaitCounter(node, "connections", func(n uint64) bool { return n == 0 })
 		labtest.Await(t, node+"'s memory to return", func() error {
-			if now := c.daemonMiB(node); now > before[node]+(peak[node]-before[node])/4 {
+			if now := c.ownMiB(node, lab.ServiceDaemon); now > before[node]+(peak[node]-before[node])/4 {
 				return fmt.Errorf("%d MiB before, %d at the peak and %d now", before[node], peak[node], now)
 			}
 			return nil
 		})
-		t.Logf("%s: %d MiB before, %d at the peak, %d after", node, before[node], peak[node], c.daemonMiB(node))
+		t.Logf("%s: %d MiB before, %d at the peak, %d after", node, before[node], peak[node], c.ownMiB(node, lab.ServiceDaemon))
 	}
-	c.keeps(a, outlast)
-	c.keeps(b, 0)
+	c.Keeps(a, outlast)
+	c.Keeps(b, 0)
 }

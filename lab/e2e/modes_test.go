@@ -74,7 +74,7 @@ func TestModesChangeUnderOneProcess(t *testing.T) {
 	}
 	// The copy is on the worst-ranked candidate, and must stay there.
 	c.incumbent("move", "web", "--to", "n3")
-	run, load := c.awaitRun("a copy on n3", onNode("n3")), c.load("http://edge/")
+	run, load := c.AwaitRun("a copy on n3", onNode("n3")), c.load("http://edge/")
 	c.awaitSettled("web")
 	process := func() string { return c.run("n3", "ctr", "--namespace", "incumbent", "tasks", "list") }
 	made := func(node string) string {
@@ -127,7 +127,7 @@ func TestModesChangeUnderOneProcess(t *testing.T) {
 	// Back under a lease, it is fenced again.
 	c.stopService("ctl", lab.ServiceDaemon)
 	c.must(c.host("n3").Isolate())
-	c.awaitTakeover(last)
+	c.AwaitTakeover(last)
 }
 
 func TestTwoHostsNeedAWitnessAndThenSurviveAnyOneLoss(t *testing.T) {
@@ -156,7 +156,7 @@ func TestTwoHostsNeedAWitnessAndThenSurviveAnyOneLoss(t *testing.T) {
 		_, err := ctl.ConfirmDown(t.Context(), "n2")
 		return err
 	})
-	c.awaitTakeover(run)
+	c.AwaitTakeover(run)
 	load := c.load("http://edge/")
 	c.must(c.host("n2").Boot(c.ctx()))
 	c.must(c.host("witness").Join(c.ctx()))
@@ -165,11 +165,11 @@ func TestTwoHostsNeedAWitnessAndThenSurviveAnyOneLoss(t *testing.T) {
 	if lease.Witness == nil || lease.Witness.NodeID != "witness" || lease.VoterMargin != (api.VoterMargin{Voters: 3, Reachable: 3, Required: 2, Margin: 1}) {
 		t.Fatalf("the witness is %+v, and the margin %+v", lease.Witness, lease.VoterMargin)
 	}
-	c.awaitRun("the copy's first token", func(r trace.Run) bool { return r.Token == lease.Holders[0].Token })
+	c.AwaitRun("the copy's first token", func(r trace.Run) bool { return r.Token == lease.Holders[0].Token })
 	run = c.awaitCopy("web", 0)
 
 	c.must(c.host("witness").Kill())
-	c.keeps(run, outlast)
+	c.Keeps(run, outlast)
 	if s := c.status("n2", "web"); s.Lease.VoterMargin.Margin != 0 || !hasReason(s.Warnings, api.CodeMarginExhausted, "witness") {
 		t.Errorf("without the witness the margin is %+v, and the warnings %+v", s.Lease.VoterMargin, s.Warnings)
 	}
@@ -181,7 +181,7 @@ func TestTwoHostsNeedAWitnessAndThenSurviveAnyOneLoss(t *testing.T) {
 		lost := run.Node
 		c.awaitStatus(lost, "web", "every voter and the standby", func(s api.PolicyStatus) bool { return s.Lease.VoterMargin.Margin == 1 && s.Settled })
 		c.must(c.host(lost).Kill())
-		run = c.awaitTakeover(run)
+		run = c.AwaitTakeover(run)
 		c.awaitAnswers(load, run.Node)
 		c.must(c.host(lost).Boot(c.ctx()))
 		c.awaitPlacement(run.Node, "web", lost, api.PlacementStandby)

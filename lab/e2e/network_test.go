@@ -29,13 +29,13 @@ func TestEachDirectionOfEachLinkLostInTurn(t *testing.T) {
 			}
 			// Only the holder's links carry its renewals.
 			if from == run.Node || to == run.Node {
-				c.keeps(run, outlast-time.Since(began))
+				c.Keeps(run, outlast-time.Since(began))
 			}
 		}
 	}
 	c.must(c.SetFaults())
 	c.awaitStatus("ctl", "web", "the warnings to end", func(s api.PolicyStatus) bool { return !hasReason(s.Warnings, api.CodeLinkOneWay) })
-	c.keeps(run, 0)
+	c.Keeps(run, 0)
 }
 
 func TestAnyOneOfThreeRelaysIsEnough(t *testing.T) {
@@ -53,10 +53,10 @@ func TestAnyOneOfThreeRelaysIsEnough(t *testing.T) {
 			}
 		}
 		c.must(c.SetFaults(faults...))
-		c.keeps(first, outlast)
+		c.Keeps(first, outlast)
 	}
 	c.must(c.host(first.Node).Kill())
-	c.awaitTakeover(first)
+	c.AwaitTakeover(first)
 }
 
 func TestLossyNetworkAndAThrottledJoinerCauseNoTakeover(t *testing.T) {
@@ -69,13 +69,13 @@ func TestLossyNetworkAndAThrottledJoinerCauseNoTakeover(t *testing.T) {
 	c.must(err)
 	defer line.Close()
 	c.must(c.Impair(lab.Fault{Protocol: "udp", Loss: 20, Duplicate: 20, Delay: 20}))
-	c.keeps(run, 5*time.Second)
+	c.Keeps(run, 5*time.Second)
 
 	// As a fourth candidate it changes the voters, too.
 	c.run("n4", "tc", "qdisc", "add", "dev", lab.Interface, "root", "tbf", "rate", "128kbit", "burst", "4kb", "latency", "1s")
 	c.must(c.host("n4").Join(c.ctx()))
 	c.awaitStatus("ctl", "web", "n4 to vote", func(s api.PolicyStatus) bool { return slices.Contains(s.Lease.Voters, "n4") })
-	c.keeps(run, 10*time.Second)
+	c.Keeps(run, 10*time.Second)
 }
 
 func TestQuorumLostThenBack(t *testing.T) {
@@ -84,17 +84,17 @@ func TestQuorumLostThenBack(t *testing.T) {
 	c.stopService("ctl", lab.ServiceDaemon)
 	others := c.runners(first.Node)
 	c.must(c.host(others[0]).Kill())
-	c.keeps(first, outlast)
+	c.Keeps(first, outlast)
 
 	c.must(c.host(others[1]).Kill())
-	c.awaitGone(first)
+	c.AwaitGone(first)
 	c.awaitStatus(first.Node, "web", "it to say that there is no majority", func(s api.PolicyStatus) bool {
 		return s.Lease.Reason != nil && s.Lease.Reason.Code == api.CodeNoMajority
 	})
 	c.staysDown("web", 2*time.Second)
 
 	c.must(c.host(others[0]).Boot(c.ctx()))
-	if second := c.awaitSuccessor(first); second.Token <= first.Token {
+	if second := c.AwaitSuccessor(first); second.Token <= first.Token {
 		t.Errorf("a lapsed holding came back:\n%v\n%v", first, second)
 	}
 }
@@ -114,12 +114,12 @@ func TestClonedDisk(t *testing.T) {
 
 	clone("etc/incumbent", "var/lib/incumbent")
 	c.refused("n4", "", []string{"incumbentd"}, "another machine")
-	c.keeps(run, 0)
+	c.Keeps(run, 0)
 
 	// With the machine id copied too, only its peers can tell.
 	clone("etc/machine-id")
 	c.startService("n4", lab.ServiceDaemon)
 	c.awaitNode("ctl", run.Node, "an alarm", func(n api.NodeStatus) bool { return hasReason(n.Warnings, api.CodeNodeCloned) })
 	time.Sleep(outlast)
-	c.keeps(c.awaitCopy("web", 0), outlast)
+	c.Keeps(c.awaitCopy("web", 0), outlast)
 }

@@ -24,13 +24,13 @@ import (
 // and returns it with the gap between the two.
 func (c *cluster) awaitHandoff(load *client.Load, old trace.Run, to string) (trace.Run, time.Duration) {
 	c.t.Helper()
-	next := c.awaitSuccessor(old)
+	next := c.AwaitSuccessor(old)
 	if next.Node != to || next.Token <= old.Token {
 		c.t.Fatalf("the slot was meant for %s, with a higher token:\n%v\n%v", to, old, next)
 	}
 	c.awaitAnswers(load, to)
 	c.awaitIdle()
-	return next, c.trace().Where(func(r trace.Run) bool { return r.Instance == old.Instance || r.Instance == next.Instance }).Gap()
+	return next, c.Trace().Where(func(r trace.Run) bool { return r.Instance == old.Instance || r.Instance == next.Instance }).Gap()
 }
 
 func (c *cluster) awaitIdle() {
@@ -98,10 +98,10 @@ func TestPlannedMovesAreHandoffs(t *testing.T) {
 
 	c.apply(policy("web", webRoute, "candidates: [n2, n1, n3]", "stopTimeout: 1m"), "--wait")
 	c.incumbent("stop", "web")
-	c.awaitGone(run)
+	c.AwaitGone(run)
 	c.staysDown("web", time.Second)
 	c.incumbent("start", "web")
-	if next := c.awaitSuccessor(run); next.Node != run.Node || c.status("n3", "web").Lease.Mode != api.LeaseModeLease {
+	if next := c.AwaitSuccessor(run); next.Node != run.Node || c.status("n3", "web").Lease.Mode != api.LeaseModeLease {
 		t.Errorf("after a stop and a start, %v runs with the status %+v", next, c.status("n3", "web").Lease)
 	}
 	c.moveWhileBusy()
@@ -119,10 +119,10 @@ func (c *cluster) moveWhileBusy() {
 	c.refusesCommand("is busy", "move", "web", "--to", other)
 	c.must(c.host("ctl").RestartService(c.ctx(), lab.ServiceDaemon, syscall.SIGKILL))
 	c.refused("ctl", policy("web", "env: {A: b}"), []string{"incumbent", "apply", "-f", "-"}, "is busy")
-	c.keeps(first, outlast) // nothing starts before the old copy has stopped
+	c.Keeps(first, outlast) // nothing starts before the old copy has stopped
 
 	c.order(first.Node, workload.Crash)
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	c.awaitIdle()
 	var ops []api.Operation
 	c.must(json.Unmarshal([]byte(c.incumbent("ops", "--json")), &ops))
@@ -174,17 +174,17 @@ func TestScalingRolloutRollbackAndRepair(t *testing.T) {
 	c.apply(file(labtest.Image, 3), "--wait")
 	three := running(3)
 	c.apply(file(labtest.Image, 2), "--wait")
-	c.awaitGone(three[2])
-	c.keeps(first, 0)
-	c.keeps(three[1], 0)
+	c.AwaitGone(three[2])
+	c.Keeps(first, 0)
+	c.Keeps(three[1], 0)
 
 	good := c.loadVersion("2")
 	if out := c.apply(file(good, 2), "--wait"); !strings.Contains(out, "1 of 2 done") {
 		t.Errorf("the rollout showed no progress:\n%s", out)
 	}
 	second := running(2)
-	c.awaitGone(three[0])
-	c.awaitGone(three[1])
+	c.AwaitGone(three[0])
+	c.AwaitGone(three[1])
 
 	// This version runs, and never opens the port that its probe asks.
 	bad := strings.Replace(file(c.loadVersion("3", "--port", "0"), 2), "/healthz", "/healthz, startTimeout: 300ms", 1)
@@ -193,7 +193,7 @@ func TestScalingRolloutRollbackAndRepair(t *testing.T) {
 	if got := c.status("n1", "web").Workload; got != good {
 		t.Errorf("after the rollback the image is %s", got)
 	}
-	c.keeps(second[1], 0) // the bad version was tried on one replica only
+	c.Keeps(second[1], 0) // the bad version was tried on one replica only
 	for _, run := range running(2) {
 		if got := c.run("client", "curl", "-sS", "http://"+run.Node+":8080/env/VERSION"); strings.TrimSpace(got) != "2" {
 			t.Errorf("%s runs version %q", run.Node, got)

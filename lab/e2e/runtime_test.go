@@ -16,21 +16,15 @@ import (
 
 const publishedPort = `ports: ["9090:8080"]`
 
-// startMixed gives n1 and n3 Docker, and n2 containerd.
-func startMixed(t *testing.T) *cluster {
-	t.Helper()
-	return start(t, lab.Standard(lab.Docker, lab.Containerd, lab.Docker)...)
-}
-
 func TestHungRuntimeStopsNothingAndDelaysNoFence(t *testing.T) {
-	c := startMixed(t)
+	c := start(t, mixed()...)
 	// The probe itself needs the runtime.
 	run := c.serve("candidates: [n1, n2, n3]", publishedPort, webRoute,
 		`ready: {exec: [/workload, get, "http://127.0.0.1:8080/healthz"], interval: 500ms, timeout: 1s}`)
 	for _, holder := range []string{"n1", "n2"} {
 		if run.Node != holder {
 			c.incumbent("move", "web", "--to", holder)
-			run = c.awaitRun("a copy on "+holder, onNode(holder))
+			run = c.AwaitRun("a copy on "+holder, onNode(holder))
 		}
 		h := c.host(holder)
 		hung := runtimeServices(h)
@@ -38,12 +32,12 @@ func TestHungRuntimeStopsNothingAndDelaysNoFence(t *testing.T) {
 		routed, published := c.load(edgeURL), c.load("http://"+h.Name+":9090/")
 		for _, service := range hung {
 			c.signal(h.Name, syscall.SIGSTOP, service)
-			c.keeps(run, 2*time.Second)
+			c.Keeps(run, 2*time.Second)
 		}
 		c.awaitStatus("ctl", "web", "a warning of the runtime", func(s api.PolicyStatus) bool {
 			return hasReason(s.Warnings, api.CodeRuntimeMissing, h.Name)
 		})
-		c.keeps(run, 500*time.Millisecond)
+		c.Keeps(run, 500*time.Millisecond)
 		c.failedNoRequest(routed)
 		c.failedNoRequest(published)
 
@@ -54,8 +48,8 @@ func TestHungRuntimeStopsNothingAndDelaysNoFence(t *testing.T) {
 		}
 		c.must(h.Isolate())
 		old := run
-		run = c.awaitTakeover(old)
-		c.awaitGone(old)
+		run = c.AwaitTakeover(old)
+		c.AwaitGone(old)
 		c.awaitAnswers(early[run.Node], run.Node)
 		for node, load := range early {
 			if answers := load.Stop().Answered(); node == run.Node {
@@ -119,9 +113,9 @@ func TestLateAndManualStartsNeverRun(t *testing.T) {
 		late := c.runners(run.Node)[0]
 		letGo := c.moveAndHoldTheStart(late)
 		c.signal(late, syscall.SIGSTOP, stopped)
-		run = c.awaitSuccessor(run)
+		run = c.AwaitSuccessor(run)
 		letGo()
-		c.keeps(run, time.Second)
+		c.Keeps(run, time.Second)
 		c.signal(late, syscall.SIGCONT, stopped)
 		c.awaitPlacement("ctl", "web", late, api.PlacementStandby)
 	}
@@ -132,12 +126,12 @@ func TestLateAndManualStartsNeverRun(t *testing.T) {
 	c.must(c.host(former).Kill())
 	c.must(c.host(former).Boot(c.ctx()))
 	c.refused(former, "", byHand, "/run/incumbent/placements/web/lease")
-	run = c.awaitTakeover(run)
+	run = c.AwaitTakeover(run)
 	c.startService(former, lab.ServiceWatchdog, lab.ServiceDaemon)
 	c.awaitPlacement(former, "web", former, api.PlacementStandby)
 	c.refused(former, "", byHand)
-	c.keeps(run, 500*time.Millisecond)
-	if runs, packets := c.trace(), heard(); runs.Instances() != 4 || packets.Instances() != 4 {
+	c.Keeps(run, 500*time.Millisecond)
+	if runs, packets := c.Trace(), heard(); runs.Instances() != 4 || packets.Instances() != 4 {
 		t.Errorf("these ran:\n%vand the client heard:\n%v", runs, packets)
 	}
 }

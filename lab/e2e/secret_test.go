@@ -107,7 +107,7 @@ func (c *cluster) storedManifests(node string) string {
 }
 
 func TestPrivateImageAndRotatedSecret(t *testing.T) {
-	c := startMixed(t)
+	c := start(t, mixed()...)
 	r, stopRegistry := c.startRegistry()
 	tag := r.Address + "/web:latest"
 	c.push(r, tag, "1")
@@ -139,7 +139,7 @@ candidates: [n1, n2, n3]
 	c.refused("ctl", "", []string{"incumbent", "secret", "rm", "db"}, "in use by web")
 	c.setSecret("db", oldURL)
 	c.reapplyingTouchesNothing("web", file, 10)
-	c.keeps(first, 0)
+	c.Keeps(first, 0)
 
 	// The tag moves on, and the containers that the new secret brings keep to the digest.
 	c.push(r, tag, "2")
@@ -149,7 +149,7 @@ candidates: [n1, n2, n3]
 	}
 	load := c.load(edgeURL)
 	c.setSecret("db", newURL)
-	second := c.awaitSuccessor(first)
+	second := c.AwaitSuccessor(first)
 	c.awaitRolledOut("web")
 	c.failedNoRequest(load)
 	serves("1", newURL)
@@ -161,7 +161,7 @@ candidates: [n1, n2, n3]
 
 	c.incumbent("apply", "-f", file, "--wait")
 	c.awaitRolledOut("web")
-	holder := c.awaitSuccessor(second)
+	holder := c.AwaitSuccessor(second)
 	serves("2", newURL)
 	c.showsNone("web", oldURL, newURL, registry.Password, "a wrong password")
 
@@ -173,7 +173,7 @@ candidates: [n1, n2, n3]
 	for range 2 {
 		h := c.host(holder.Node)
 		c.must(h.Kill())
-		holder = c.awaitTakeover(holder)
+		holder = c.AwaitTakeover(holder)
 		serves("2", newURL)
 		c.must(h.Boot(c.ctx()))
 		c.awaitPlacement("ctl", "web", h.Name, api.PlacementStandby)

@@ -107,7 +107,7 @@ func TestAnOperatorCanSeeATakeoverWithTheControllerDown(t *testing.T) {
 	shown := c.follow("n3", "incumbent", "status", "--watch")
 	shown(`^web +serving +1/1 +n1 `)
 	c.must(c.host("n1").Kill())
-	c.awaitTakeover(first)
+	c.AwaitTakeover(first)
 	shown(`^web +serving +1/1 +n2 `)
 	c.awaitScrape("n2", kept, http.StatusOK, `takeovers_total{kind="failover",policy="web"} 1`, `voter_margin{policy="web"} 0`)
 	c.reads("n3", "status", 0, "one more loss ends failover")

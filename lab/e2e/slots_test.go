@@ -16,10 +16,10 @@ func TestSpareCandidateTakesOverOneReplica(t *testing.T) {
 		kept := c.awaitCopy("web", 1)
 		c.stopService("ctl", lab.ServiceDaemon)
 		c.must(c.host(lost.Node).Kill())
-		if next := c.awaitTakeover(lost); next.Node == kept.Node {
+		if next := c.AwaitTakeover(lost); next.Node == kept.Node {
 			t.Errorf("%s has both slots", next.Node)
 		}
-		c.keeps(kept, 0)
+		c.Keeps(kept, 0)
 	})
 }
 
@@ -35,19 +35,19 @@ func TestReturningNodesTakeTheirOwnSlots(t *testing.T) {
 		c.must(c.host(lost.Node).Kill())
 	}
 	// Two slots are free, and every node that is left has one.
-	c.keeps(runs[0], outlast+time.Second)
-	if all := c.trace(); len(all) != 5 {
+	c.Keeps(runs[0], outlast+time.Second)
+	if all := c.Trace(); len(all) != 5 {
 		t.Fatalf("a node took a second slot:\n%v", all)
 	}
 	// The higher slot's node comes first, and could take the lower.
 	for _, lost := range []trace.Run{runs[4], runs[3]} {
 		c.must(c.host(lost.Node).Boot(c.ctx()))
-		if back := c.awaitRun("a copy on "+lost.Node, onNode(lost.Node)); back.Slot != lost.Slot || back.Token <= lost.Token {
+		if back := c.AwaitRun("a copy on "+lost.Node, onNode(lost.Node)); back.Slot != lost.Slot || back.Token <= lost.Token {
 			t.Errorf("it had %v, and now has %v", lost, back)
 		}
 	}
 	for _, kept := range runs[:3] {
-		c.keeps(kept, 0)
+		c.Keeps(kept, 0)
 	}
 }
 
@@ -56,19 +56,19 @@ func TestAvailableHolderServesAloneAndYieldsToTheMajority(t *testing.T) {
 	c.overlapExpected = true
 	first := c.serve("partitionMode: available")
 	c.must(c.host(first.Node).Isolate())
-	second := c.awaitTakeover(first)
-	c.keeps(second, outlast)
-	alone := c.awaitRun("the first copy to serve on", onNode(first.Node))
+	second := c.AwaitTakeover(first)
+	c.Keeps(second, outlast)
+	alone := c.AwaitRun("the first copy to serve on", onNode(first.Node))
 	if alone.Instance != first.Instance || alone.Token != 0 {
 		t.Errorf("the cut-off holder should run on with token 0:\n%v\n%v", first, alone)
 	}
-	if c.trace().Check() == nil {
+	if c.Trace().Check() == nil {
 		t.Error("the judge does not see two real copies running at once")
 	}
 
 	c.must(c.host(first.Node).Heal())
-	c.awaitGone(first)
-	c.keeps(second, outlast)
+	c.AwaitGone(first)
+	c.Keeps(second, outlast)
 }
 
 func TestAvailableMinorityStartsACopyUntilItIsHealed(t *testing.T) {
@@ -77,15 +77,15 @@ func TestAvailableMinorityStartsACopyUntilItIsHealed(t *testing.T) {
 	first := c.serve("partitionMode: available")
 	minority := c.runners(first.Node)[1]
 	c.must(c.Partition([]string{minority, "edge"}, append(c.runners(minority), "ctl")))
-	extra := c.awaitRun("a copy on the side with no holder", onNode(minority))
+	extra := c.AwaitRun("a copy on the side with no holder", onNode(minority))
 	if extra.Token != 0 {
 		t.Errorf("a copy without a majority has a token: %v", extra)
 	}
 	c.awaitStatus("edge", "web", "a warning", func(s api.PolicyStatus) bool { return hasReason(s.Warnings, api.CodeProvisional) })
 
 	c.must(c.SetFaults())
-	c.awaitGone(extra)
-	if runs := c.trace().Node(first.Node); len(runs) != 1 || c.awaitCopy("web", 0).Instance != first.Instance {
+	c.AwaitGone(extra)
+	if runs := c.Trace().Node(first.Node); len(runs) != 1 || c.awaitCopy("web", 0).Instance != first.Instance {
 		t.Errorf("the majority's holder was disturbed:\n%v", runs)
 	}
 }
@@ -94,5 +94,5 @@ func TestAvailableCandidateThatHearsNobodyStartsNothing(t *testing.T) {
 	c := start(t)
 	first := c.serve("partitionMode: available")
 	c.must(c.host(c.runners(first.Node)[0]).Isolate())
-	c.keeps(first, 2*outlast)
+	c.Keeps(first, 2*outlast)
 }

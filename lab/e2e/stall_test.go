@@ -57,12 +57,12 @@ func TestKernelFencesAHolderWithNoProcessOfOurs(t *testing.T) {
 			first := c.serve(command)
 			c.needsKernelKill(first.Node)
 			fault(c, first.Node)
-			c.keeps(c.awaitTakeover(first), time.Second)
+			c.Keeps(c.AwaitTakeover(first), time.Second)
 			if packets := heard(); packets.Instances() != 2 || packets.Check() != nil {
 				t.Errorf("the client heard:\n%v%v", packets, packets.Check())
 			}
 			if !c.overlapExpected {
-				c.awaitGone(first)
+				c.AwaitGone(first)
 			}
 		}
 	}
@@ -88,12 +88,12 @@ func TestRestartsAndAShortFreezeKeepTheCopy(t *testing.T) {
 			c.awaitStatus(run.Node, "web", "the new daemon to serve and hear its voters", func(s api.PolicyStatus) bool {
 				return s.State == api.StateServing && s.Lease.VoterMargin.Reachable == 3
 			})
-			c.keeps(run, 200*time.Millisecond) // a round's time, so that the next crash is a new one
+			c.Keeps(run, 200*time.Millisecond) // a round's time, so that the next crash is a new one
 		}
 		c.must(c.host(run.Node).Freeze())
 		time.Sleep(1800 * time.Millisecond)
 		c.must(c.host(run.Node).Thaw())
-		c.keeps(run, outlast)
+		c.Keeps(run, outlast)
 
 		if failed := load.Stop().Failed(); len(failed) > 0 {
 			t.Errorf("%d requests failed, the first with %v", len(failed), failed[0].Err)
@@ -110,16 +110,16 @@ func TestStalledWatchdog(t *testing.T) {
 	first := c.serve()
 	for _, stall := range []time.Duration{2 * time.Second, 8 * time.Second} {
 		c.signal(first.Node, syscall.SIGSTOP, lab.ServiceWatchdog)
-		c.keeps(first, stall)
+		c.Keeps(first, stall)
 		c.signal(first.Node, syscall.SIGCONT, lab.ServiceWatchdog)
-		c.keeps(first, 2*time.Second)
+		c.Keeps(first, 2*time.Second)
 	}
 	c.signal(first.Node, syscall.SIGSTOP, lab.ServiceWatchdog)
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	c.awaitEnded("ctl", first, api.CodeWatchdogMissing)
 	c.signal(first.Node, syscall.SIGCONT, lab.ServiceWatchdog)
 	c.awaitStatus("ctl", "web", "the exclusion to end", func(s api.PolicyStatus) bool { return len(s.Lease.ExcludedNodes) == 0 })
-	c.keeps(second, time.Second)
+	c.Keeps(second, time.Second)
 }
 
 const stateDir = "/var/lib/incumbent"
@@ -183,15 +183,15 @@ func TestStalledDiskAndLogDelayNoRenewalAndNoFence(t *testing.T) {
 	// These give every daemon something to save and something to log.
 	c.apply(policy("other", `command: [/workload, --port, "0"]`))
 	c.must(c.Cut(first.Node, c.runners(first.Node)[0]))
-	c.keeps(first, 20*time.Second)
+	c.Keeps(first, 20*time.Second)
 
 	c.must(c.host(first.Node).Isolate())
-	c.awaitGone(first)
+	c.AwaitGone(first)
 	c.staysDown("web", 2*time.Second) // nobody can save a grant
 	for _, end := range ends {
 		end()
 	}
-	c.awaitTakeover(first)
+	c.AwaitTakeover(first)
 	c.awaitCopy("other", 0)
 }
 
@@ -206,17 +206,17 @@ func TestFullDiskAndLogDelayNoRenewalAndNoFence(t *testing.T) {
 	for _, node := range c.runners() {
 		c.refused(node, "", []string{"dd", "if=/dev/zero", "of=" + stateDir + "/ballast", "bs=4k"}, "No space")
 	}
-	c.keeps(first, outlast)
+	c.Keeps(first, outlast)
 
 	c.must(c.host(first.Node).Isolate())
-	c.awaitGone(first)
+	c.AwaitGone(first)
 	others := c.runners(first.Node)
 	c.awaitNode("ctl", others[0], "a warning of the failed save", func(n api.NodeStatus) bool { return hasReason(n.Warnings, api.CodeSaveFailed) })
 	c.staysDown("web", time.Second)
 	for _, node := range others {
 		c.run(node, "rm", stateDir+"/ballast")
 	}
-	c.awaitTakeover(first)
+	c.AwaitTakeover(first)
 }
 
 func TestBusyCoresCauseNoTakeover(t *testing.T) {
@@ -224,7 +224,7 @@ func TestBusyCoresCauseNoTakeover(t *testing.T) {
 	run := c.serve()
 	// One session each, so that a kernel which shares time between sessions spares nobody.
 	c.run(run.Node, "sh", "-c", strings.Repeat("setsid timeout 10 sh -c 'while :; do :; done' >/dev/null 2>&1 &\n", 8*runtime.NumCPU()))
-	c.keeps(run, 10*time.Second)
+	c.Keeps(run, 10*time.Second)
 
 	c.signal(run.Node, syscall.SIGSTOP, lab.ServiceDaemon)
 	time.Sleep(time.Second)
@@ -232,5 +232,5 @@ func TestBusyCoresCauseNoTakeover(t *testing.T) {
 	c.awaitNode("ctl", run.Node, "its lag to be reported", func(n api.NodeStatus) bool {
 		return time.Duration(n.Lag) > 500*time.Millisecond && hasReason(n.Warnings, api.CodeLagging)
 	})
-	c.keeps(run, outlast)
+	c.Keeps(run, outlast)
 }

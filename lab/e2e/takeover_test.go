@@ -21,7 +21,7 @@ func TestHostKilled(t *testing.T) {
 		first := c.serve()
 		c.stopService("ctl", lab.ServiceDaemon)
 		c.must(c.host(first.Node).Kill())
-		second := c.awaitTakeover(first)
+		second := c.AwaitTakeover(first)
 
 		if node := c.who("http://" + second.Node + ":8080/"); node != second.Node {
 			t.Errorf("%s answers as %s", second.Node, node)
@@ -34,7 +34,7 @@ func TestHostKilled(t *testing.T) {
 		// The former holder comes back with its container on disk, and no lease.
 		c.must(c.host(first.Node).Boot(c.ctx()))
 		c.awaitPlacement(first.Node, "web", first.Node, api.PlacementStandby)
-		c.keeps(second, outlast)
+		c.Keeps(second, outlast)
 	})
 }
 
@@ -43,13 +43,13 @@ func TestHolderIsolatedThenHealed(t *testing.T) {
 		first := c.serve()
 		c.order(first.Node, workload.IgnoreSIGTERM)
 		c.must(c.host(first.Node).Isolate())
-		second := c.awaitTakeover(first)
-		c.awaitGone(first)
+		second := c.AwaitTakeover(first)
+		c.AwaitGone(first)
 
 		c.must(c.host(first.Node).Heal())
 		c.awaitEnded(second.Node, first, api.CodeLeaseExpired)
 		c.awaitPlacement(second.Node, "web", first.Node, api.PlacementStandby)
-		c.keeps(second, outlast)
+		c.Keeps(second, outlast)
 	})
 }
 
@@ -63,12 +63,12 @@ func TestHoldersDaemonAndRuntimeStopped(t *testing.T) {
 		first := c.serve()
 		stopped := append(runtimeServices(c.host(first.Node)), lab.ServiceDaemon)
 		c.signal(first.Node, syscall.SIGSTOP, stopped...)
-		second := c.awaitTakeover(first)
-		c.awaitGone(first)
+		second := c.AwaitTakeover(first)
+		c.AwaitGone(first)
 
 		c.signal(first.Node, syscall.SIGCONT, stopped...)
 		c.awaitPlacement(second.Node, "web", first.Node, api.PlacementStandby)
-		c.keeps(second, time.Second)
+		c.Keeps(second, time.Second)
 	})
 }
 
@@ -77,14 +77,14 @@ func TestHolderFrozenThenThawed(t *testing.T) {
 		first := c.serve()
 		c.needsKernelKill(first.Node)
 		c.must(c.host(first.Node).Freeze())
-		second := c.awaitTakeover(first)
+		second := c.AwaitTakeover(first)
 
 		c.must(c.host(first.Node).Thaw())
-		c.awaitGone(first)
+		c.AwaitGone(first)
 		// The host's clock ran, so its own timer may be the first to tell it.
 		c.awaitEnded(second.Node, first, api.CodeHostFrozen, api.CodeLeaseExpired)
 		c.awaitPlacement(second.Node, "web", first.Node, api.PlacementStandby)
-		c.keeps(second, outlast)
+		c.Keeps(second, outlast)
 	})
 }
 
@@ -93,8 +93,8 @@ func TestCrashedWorkloadMovesWithoutWaitingForExpiry(t *testing.T) {
 		first := c.serve("timing: patient")
 		c.stopService("ctl", lab.ServiceDaemon)
 		c.order(first.Node, workload.Crash)
-		second := c.awaitTakeover(first)
-		if gap := c.trace().Gap(); gap >= patientTerm {
+		second := c.AwaitTakeover(first)
+		if gap := c.Trace().Gap(); gap >= patientTerm {
 			t.Errorf("the next copy waited %v, so nothing was released", gap)
 		}
 		c.awaitEnded(second.Node, first, api.CodeCrashed)
@@ -107,10 +107,10 @@ func TestHostsThatMeetOnlyAtARelay(t *testing.T) {
 		c.must(c.Partition([]string{"n2"}, []string{"n3"}))
 		first := c.serve()
 		c.must(c.host("ctl").Kill())
-		c.keeps(first, outlast)
+		c.Keeps(first, outlast)
 
 		c.must(c.host(first.Node).Kill())
-		c.awaitTakeover(first)
+		c.AwaitTakeover(first)
 	})
 }
 
@@ -127,7 +127,7 @@ func TestColdStartWithNoController(t *testing.T) {
 		for _, node := range c.runners(first.Node) {
 			c.must(c.host(node).Boot(c.ctx()))
 		}
-		if second := c.awaitSuccessor(first); second.Token <= first.Token {
+		if second := c.AwaitSuccessor(first); second.Token <= first.Token {
 			t.Errorf("the token did not rise:\n%v\n%v", first, second)
 		}
 	})
@@ -137,8 +137,8 @@ func TestWatchdogLost(t *testing.T) {
 	onEachRuntime(t, func(t *testing.T, c *cluster) {
 		first := c.serve("timing: patient")
 		c.stopService(first.Node, lab.ServiceWatchdog)
-		second := c.awaitTakeover(first)
-		if gap := c.trace().Gap(); gap >= patientTerm {
+		second := c.AwaitTakeover(first)
+		if gap := c.Trace().Gap(); gap >= patientTerm {
 			t.Errorf("the next copy waited %v, so nothing was released", gap)
 		}
 		c.awaitEnded(second.Node, first, api.CodeWatchdogMissing)
@@ -152,13 +152,13 @@ func TestWatchdogLost(t *testing.T) {
 			c.order(node, workload.CrashAtStart)
 		}
 		c.order(second.Node, workload.Crash)
-		c.awaitGone(second)
+		c.AwaitGone(second)
 		time.Sleep(2 * time.Second)
-		if runs := c.trace().Node(first.Node); len(runs) != 1 {
+		if runs := c.Trace().Node(first.Node); len(runs) != 1 {
 			t.Fatalf("a node with no watchdog took the slot:\n%v", runs)
 		}
 		c.startService(first.Node, lab.ServiceWatchdog)
-		c.awaitRun("a copy on the node whose watchdog is back", onNode(first.Node))
+		c.AwaitRun("a copy on the node whose watchdog is back", onNode(first.Node))
 	})
 }
 
@@ -169,8 +169,8 @@ func TestFastTiming(t *testing.T) {
 			t.Errorf("voters hold for %v", time.Duration(status.Lease.Takeover))
 		}
 		c.must(c.host(first.Node).Isolate())
-		c.awaitRun("a takeover", func(r trace.Run) bool { return r.Node != first.Node })
-		c.awaitGone(first)
+		c.AwaitRun("a takeover", func(r trace.Run) bool { return r.Node != first.Node })
+		c.AwaitGone(first)
 	})
 }
 
@@ -182,7 +182,7 @@ func TestTwoCandidatesAndAWitness(t *testing.T) {
 	}
 	c.must(c.host("ctl").Kill())
 	c.must(c.host(first.Node).Kill())
-	c.awaitTakeover(first)
+	c.AwaitTakeover(first)
 }
 
 func TestCandidateWithoutAStandbyTakesOver(t *testing.T) {
@@ -203,7 +203,7 @@ func TestCandidateWithoutAStandbyTakesOver(t *testing.T) {
 		c.order(node, workload.CrashAtStart)
 	}
 	c.must(c.host(first.Node).Kill())
-	c.awaitRun("a copy on a node that had none prepared", func(r trace.Run) bool {
+	c.AwaitRun("a copy on a node that had none prepared", func(r trace.Run) bool {
 		return r.Node != first.Node && !slices.Contains(standbys, r.Node)
 	})
 }
@@ -222,7 +222,7 @@ func TestWorkloadThatFailsEverywhereBacksOff(t *testing.T) {
 
 	// The pause after a node's fourth failure is 2 s, and a start takes far less.
 	for _, node := range c.runners() {
-		if runs := c.trace().Node(node); len(runs) > 4 && runs[4].First.Sub(runs[3].Last) < 2*time.Second {
+		if runs := c.Trace().Node(node); len(runs) > 4 && runs[4].First.Sub(runs[3].Last) < 2*time.Second {
 			t.Errorf("%s did not back off:\n%v", node, runs)
 		}
 	}

@@ -121,7 +121,7 @@ func TestClientsAndNginxAcrossMovesAndAPowerCut(t *testing.T) {
 	stopAsking := c.keepAsking()
 	for range 2 {
 		c.incumbent("move", "web", "--to", c.runners(run.Node)[0])
-		run = c.awaitTakeover(run)
+		run = c.AwaitTakeover(run)
 		awaitAll()
 	}
 	stopAsking()
@@ -136,7 +136,7 @@ func TestClientsAndNginxAcrossMovesAndAPowerCut(t *testing.T) {
 	c.must(c.host(run.Node).Kill())
 	dead := time.Now()
 	t.Logf("an open connection was reset after %v", awaitReset(t, open).Sub(began))
-	run = c.awaitTakeover(run)
+	run = c.AwaitTakeover(run)
 	awaitAll()
 	for i, load := range loads {
 		results := load.Stop()
@@ -250,7 +250,7 @@ func TestSilentReplicaIsCutAndTheOthersServe(t *testing.T) {
 			dark := time.Now()
 			cut := awaitReset(t, inFlight)
 			if timing == "patient" {
-				c.keeps(silent, 0)
+				c.Keeps(silent, 0)
 			}
 			for _, node := range c.runners(silent.Node) {
 				c.awaitAnswers(load, node)
@@ -305,9 +305,9 @@ func TestReadinessHealthAndIngressLimits(t *testing.T) {
 	load, open := c.load(edgeURL), c.openEcho()
 	for range 2 {
 		c.order(run.Node, workload.SlowHealth)
-		c.keeps(run, 500*time.Millisecond)
+		c.Keeps(run, 500*time.Millisecond)
 		c.withdraw(run.Node, workload.SlowHealth)
-		c.keeps(run, 500*time.Millisecond)
+		c.Keeps(run, 500*time.Millisecond)
 	}
 	open.works()
 	noneFailed(t, load.Results())
@@ -316,7 +316,7 @@ func TestReadinessHealthAndIngressLimits(t *testing.T) {
 	c.awaitSettled("web")
 	c.stopService("ctl", lab.ServiceDaemon)
 	c.order(run.Node, workload.Unhealthy)
-	next := c.awaitTakeover(run)
+	next := c.AwaitTakeover(run)
 	c.awaitAnswers(load, next.Node)
 	c.awaitEnded(next.Node, run, api.CodeUnhealthy)
 	t.Logf("across the handover: %v", load.Stop())
@@ -332,7 +332,7 @@ func (c *cluster) holdsARequestUntilReady(run trace.Run) {
 		answered <- err
 	}()
 	c.awaitCounter("edge", "held", func(n uint64) bool { return n == 1 })
-	c.keeps(run, 500*time.Millisecond)
+	c.Keeps(run, 500*time.Millisecond)
 	if len(answered) > 0 {
 		c.t.Fatalf("a request ended before the copy was ready: %v", <-answered)
 	}

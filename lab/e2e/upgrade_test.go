@@ -119,8 +119,8 @@ func TestUpgradesAndRollbacksRestartNoContainer(t *testing.T) {
 	if sawGap() {
 		t.Error("the holder was without a watchdog")
 	}
-	c.keeps(holder, 0)
-	c.keeps(onController, 0)
+	c.Keeps(holder, 0)
+	c.Keeps(onController, 0)
 	c.awaitAnswers(load, holder.Node)
 	t.Logf("the client saw %v", load.Results())
 }

@@ -91,7 +91,7 @@ func TestBridgeNetwork(t *testing.T) {
 		t.Error("the copy listens in the host's network")
 	}
 	c.must(c.host(first.Node).Kill())
-	second := c.awaitTakeover(first)
+	second := c.AwaitTakeover(first)
 	if node := c.who("http://" + second.Node + ":9090/"); node != second.Node {
 		t.Errorf("%s answers as %s", second.Node, node)
 	}
@@ -112,7 +112,7 @@ func TestLogsFollowTheHolder(t *testing.T) {
 	c.stopService("ctl", lab.ServiceDaemon)
 	awaitLog("instance " + first.Instance)
 	c.order(first.Node, workload.Crash)
-	awaitLog("instance " + c.awaitTakeover(first).Instance)
+	awaitLog("instance " + c.AwaitTakeover(first).Instance)
 	awaitLog("crashing, as ordered", "--node", first.Node)
 }
 
@@ -120,7 +120,7 @@ func TestDeleteLeavesNothingAndTokensRiseAfterIt(t *testing.T) {
 	c := start(t, mixed()...)
 	first := c.serve()
 	c.incumbent("delete", "web")
-	c.awaitGone(first)
+	c.AwaitGone(first)
 	labtest.Await(t, "the containers and cgroups to go", func() error {
 		for _, node := range c.runners() {
 			cgroups, _ := filepath.Glob(c.host(node).LivePath("/sys/fs/cgroup/incumbent.slice/*web*"))
@@ -145,7 +145,7 @@ func TestNodeThatMissedADeleteLearnsItFromPeers(t *testing.T) {
 	c.must(c.host(away).Kill())
 	_, err := c.api("ctl").Delete(c.ctx(), "web")
 	c.must(err)
-	c.awaitGone(first)
+	c.AwaitGone(first)
 	c.stopService("ctl", lab.ServiceDaemon)
 
 	c.must(c.host(away).Boot(c.ctx()))
@@ -155,7 +155,7 @@ func TestNodeThatMissedADeleteLearnsItFromPeers(t *testing.T) {
 		}
 		return nil
 	})
-	if runs := c.trace(); len(runs) != 1 {
+	if runs := c.Trace(); len(runs) != 1 {
 		t.Errorf("a deleted policy ran:\n%v", runs)
 	}
 }

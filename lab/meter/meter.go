@@ -34,7 +34,7 @@ func Watch(while time.Duration, pids ...int) ([]Cost, error) {
 		for i, r := range now {
 			costs[i] = Cost{
 				CPU: 100 * (r.cpu - first[i].cpu) / time.Since(began).Seconds(),
-				MiB: max(costs[i].MiB, r.miB), Written: r.written - first[i].written,
+				MiB: max(costs[i].MiB, float64(r.Resident)/(1<<20)), Written: r.written - first[i].written,
 			}
 		}
 	}
@@ -47,9 +47,22 @@ func Written(pid int) (uint64, error) {
 	return r.written, err
 }
 
+// Memory is what a process has resident, in bytes.
+type Memory struct {
+	// Resident includes the files that it has mapped, and Own does not.
+	Resident, Own int
+}
+
+// MemoryOf returns a process's memory now.
+func MemoryOf(pid int) (Memory, error) {
+	r, err := read(pid)
+	return r.Memory, err
+}
+
 type reading struct {
-	cpu, miB float64
-	written  uint64
+	Memory
+	cpu     float64
+	written uint64
 }
 
 func readAll(pids []int) ([]reading, error) {
@@ -74,5 +87,6 @@ func read(pid int) (reading, error) {
 	if stat.State == "Z" {
 		return reading{}, errors.New("it has ended")
 	}
-	return reading{cpu: stat.CPUTime(), miB: float64(status.VmRSS) / (1 << 20), written: io.WriteBytes}, errors.Join(statErr, statusErr, ioErr)
+	memory := Memory{Resident: int(status.VmRSS), Own: int(status.RssAnon)}
+	return reading{Memory: memory, cpu: stat.CPUTime(), written: io.WriteBytes}, errors.Join(statErr, statusErr, ioErr)
 }
