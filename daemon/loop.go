@@ -125,11 +125,13 @@ func (l *loop) receive(frame mesh.Frame) {
 // nothing is announced that the fences do not yet enforce.
 func (l *loop) carryOut() {
 	a, n := l.agent, l.node
-	// A failed arm adds commands.
+	// An arm that fails or is late adds commands.
 	for i := 0; i < len(a.Commands); i++ {
 		cmd := a.Commands[i]
 		if err := n.runner.do(cmd); err != nil {
 			a.Done(readClocks(), cmd, err)
+		} else if cmd.Op.Arms() {
+			a.Armed(readClocks(), cmd)
 		}
 		l.news = l.news || cmd.Op != agent.OpArm
 	}

@@ -146,11 +146,12 @@ func (r *rig) deliver(e lease.Envelope) {
 
 func (r *rig) do(cmd Command) {
 	step, before := cmd.Op.String(), r.pinned
-	if cmd.Op == OpStart || cmd.Op == OpAttach {
+	if cmd.Op.Arms() {
 		r.pinned = cmd.Lease
+		r.Armed(r.now, cmd)
 	}
 	if cmd.Op == OpArm {
-		switch r.pinned = cmd.Lease; {
+		switch {
 		case cmd.Lease.Deadline == 0:
 			step = "close"
 		case cmd.Lease.Deadline == lease.Forever:

@@ -27,6 +27,8 @@ type running struct {
 	id    CopyID
 	phase phase
 	lease Lease
+	// written is the deadline that the map is known to have, or 0.
+	written lease.Time
 	// round is the latest moment at which the copy is known to have had its slot.
 	round lease.Time
 	// limit is the end of the present phase of a stop.
@@ -119,7 +121,7 @@ func (a *Agent) recover(now lease.Now, p *placement, f *Found) {
 		return
 	}
 	c := a.newCopy(p, f.Lease)
-	c.phase = serving
+	c.phase, c.written = serving, f.Lease.Deadline
 	if f.Disk {
 		c.disk.step = mounted
 	}
@@ -208,8 +210,7 @@ func (a *Agent) Done(now lease.Now, cmd Command, err error) {
 	if cmd.Op == OpStart {
 		p.busy = 0
 	}
-	a.node.Tick(now) // A lease that has run out explains a failure better.
-	a.settle(now)
+	a.catchUp(now)
 	switch c := p.copy; {
 	case cmd.Op == OpPrepare || cmd.Op == OpRemove:
 		a.standbyDone(now, p, cmd, err)
@@ -232,8 +233,7 @@ func (a *Agent) Done(now lease.Now, cmd Command, err error) {
 
 // Observe reports news of a copy. The detail is for people.
 func (a *Agent) Observe(now lease.Now, policy string, id CopyID, seen Observation, detail string) {
-	a.node.Tick(now) // A copy that a fence killed at its deadline did not crash.
-	a.settle(now)
+	a.catchUp(now)
 	p := a.byName[policy]
 	c := p.copy
 	if c == nil || c.id != id {

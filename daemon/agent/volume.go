@@ -140,8 +140,7 @@ func (a *Agent) haltIfDue(p *placement) {
 
 // ObserveDisk reports news of a copy's mounted disk. The detail is for people.
 func (a *Agent) ObserveDisk(now lease.Now, policy string, id CopyID, seen DiskNews, detail string) {
-	a.node.Tick(now)
-	a.settle(now)
+	a.catchUp(now)
 	p := a.byName[policy]
 	c := p.copy
 	if c == nil || c.id != id || c.disk.discarded {

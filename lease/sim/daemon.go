@@ -223,10 +223,13 @@ func (d *daemon) turn() {
 // carryOut does all but the sending. It reports whether the daemon lived through it.
 func (d *daemon) carryOut() bool {
 	w, a := d.world, d.agent
-	// A failed arm adds commands.
+	// An arm that fails or is late adds commands.
 	for i := 0; i < len(a.Commands); i++ {
 		cmd := &a.Commands[i]
-		d.host.placements[w.policy(cmd.Policy).index].execute(d, cmd)
+		p := &d.host.placements[w.policy(cmd.Policy).index]
+		if p.execute(d, cmd); cmd.Op.Arms() && !p.unwritten {
+			a.Armed(d.host.now(), *cmd)
+		}
 		if cmd.Op != agent.OpArm || cmd.Lease.Deadline == 0 || i+1 < len(a.Commands) {
 			if w.ambush(d.host); !d.alive() {
 				return false
