@@ -208,9 +208,12 @@ func (e explanation) story(l api.LeaseStatus) string {
 	default:
 		at += fmt.Sprintf(" took slot %d over from %s.", t.Slot, t.FromNodeID)
 	}
+	if e.Ended == nil && t.Planned {
+		return at + fmt.Sprintf(" %s had released it as planned, as a host does to shut down.", t.FromNodeID)
+	}
 	if e.Ended == nil {
 		at += fmt.Sprintf(" There is no word from %s of why its holding ended, as when a host dies or is cut off.", t.FromNodeID)
-		if t.Planned || t.Token == 0 || l.Mode != api.LeaseModeLease {
+		if t.Token == 0 || l.Mode != api.LeaseModeLease {
 			return at
 		}
 		return at + fmt.Sprintf(" Unless it had released the slot, the voters had by then heard no renewal for %s, and its lease had run out after %s.",

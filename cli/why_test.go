@@ -99,4 +99,9 @@ func TestTheStoryOfATakeover(t *testing.T) {
 	if got := explain(st, nil).story(st.Lease); !strings.Contains(got, "no word from n1") {
 		t.Error(got)
 	}
+	// A host that has shut down is out of reach, and did not die.
+	st.History[len(st.History)-1].Planned = true
+	if got := explain(st, nil).story(st.Lease); !strings.Contains(got, "handed slot 0 by n1") || strings.Contains(got, "dies") {
+		t.Error(got)
+	}
 }

@@ -105,6 +105,7 @@ type Change struct {
 	Ended api.Code `json:"ended,omitempty"`
 	// Previous is the holding before this one, as the voters remembered it.
 	Previous lease.Holding `json:"previous,omitzero"`
-	// Planned is true for a start that a handoff named this node for.
+	// Planned is true if that holding was released by plan: in a handoff, a stop
+	// or a shutdown of its host. It is also true for a running copy's new token.
 	Planned bool `json:"planned,omitempty"`
 }

@@ -128,7 +128,7 @@ func (n *Node) win(now Now, p *policy) {
 	t := &Tenure{Slot: c.slot, Holding: c.holding, Round: never}
 	if c.slot < len(p.search.slots) {
 		s := &p.search.slots[c.slot]
-		t.Previous, t.Planned = s.last, s.named == n.self.Node
+		t.Previous, t.Planned = s.last, s.last.Token != 0 && s.last == s.handedOver
 		s.taken(c.holding)
 	}
 	p.search.failures = 0
@@ -185,7 +185,7 @@ func (n *Node) onRefusedRenewal(now Now, p *policy, m *Message) {
 func (n *Node) giveBack(now Now, p *policy) {
 	c := p.claim
 	p.claim = nil
-	n.part(now, p, Message{Kind: KindRelease, Slot: p.slot(c.slot), Holding: c.holding, Ballot: c.ballot})
+	n.part(now, p, Message{Kind: KindRelease, Slot: p.slot(c.slot), Holding: c.holding, Ballot: c.ballot, Outcome: OutcomeClaimed})
 	s := &p.search
 	s.failures++
 	spread := uint64(p.pace.step()) << min(s.failures, 3)

@@ -17,10 +17,10 @@ const (
 	// asked, the saved Ballot, and Close if that is confirmed.
 	KindGrant Kind = 4
 	// KindState answers a probe or refuses a request: Sent and Asker as asked,
-	// the last Holding granted, the highest Ballot, the Hold that is left, and
-	// Proven.
+	// the last Holding granted, the highest Ballot, the Hold that is left,
+	// Proven, and the holding's Outcome.
 	KindState Kind = 5
-	// KindRelease gives back a claim or ends a holding: Holding, Ballot, Successor.
+	// KindRelease gives back a claim or ends a holding: Holding, Ballot, Successor, Outcome.
 	KindRelease Kind = 6
 	// KindProvisional says that the sender serves with no majority.
 	KindProvisional Kind = 7
@@ -49,7 +49,28 @@ type Message struct {
 	Successor NodeID
 	Close     bool
 	Ready     bool
+	Outcome   Outcome
 }
+
+// Outcome is what is known to have become of a claim. It tells a new holder whom
+// it follows and how, and keeps no two holders apart. The numbers are part of
+// the wire format and of a saved grant.
+type Outcome uint8
+
+// The outcomes.
+const (
+	// OutcomeUnknown is from a voter that has restarted since its grant, or
+	// from a daemon that is too old to say.
+	OutcomeUnknown Outcome = 0
+	// OutcomeClaimed was given back, or has not been seen to win.
+	OutcomeClaimed Outcome = 1
+	// OutcomeWon became a holding.
+	OutcomeWon Outcome = 2
+	// OutcomeHandedOver became a holding, and was released by plan.
+	OutcomeHandedOver Outcome = 3
+)
+
+func (o Outcome) won() bool { return o == OutcomeWon || o == OutcomeHandedOver }
 
 // Envelope is a message and the node that it is for.
 type Envelope struct {
@@ -75,6 +96,8 @@ type Grant struct {
 	Hold   time.Duration `json:"hold"`
 	// Ended is set once the holding can never be renewed here again.
 	Ended bool `json:"ended,omitempty"`
+	// Outcome is the holder's own word, if its release is what ended the grant.
+	Outcome Outcome `json:"outcome,omitempty"`
 	// Confirmed is set once the voter has let the holding run on without a lease.
 	Confirmed bool `json:"confirmed,omitempty"`
 }

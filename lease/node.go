@@ -97,7 +97,7 @@ func New(now Now, o Options) *Node {
 	}
 	for _, g := range o.Grants {
 		v := n.policy(g.Slot.Policy).vote(g.Slot.Index)
-		v.grant, v.saved = g, g
+		v.grant, v.saved, v.recalled = g, g, g.Holding
 		if !g.Ended {
 			v.until = now.Raw.Add(g.Hold)
 		}

@@ -44,6 +44,8 @@ type vacancy struct {
 	// slot, released is the same, and named is the successor that it chose.
 	last, released Holding
 	named          NodeID
+	// handedOver is the latest holding known to have been released by plan.
+	handedOver Holding
 	// serving is a node that serves with no majority, heard until servedUntil.
 	serving     NodeID
 	servedUntil Time
@@ -61,6 +63,18 @@ func (v *vacancy) taken(h Holding) {
 		v.last, v.named = h, 0
 	}
 	v.freeSince = Forever
+}
+
+// learn notes what a voter or a release says of a holding that is over.
+func (v *vacancy) learn(h Holding, outcome Outcome) {
+	// After a restart of every voter, their grants are all that there is to go by.
+	guess := outcome == OutcomeUnknown && v.last.Token == 0
+	if h != v.last && (outcome.won() && h.Token >= v.last.Token || guess) {
+		v.last, v.named = h, 0
+	}
+	if h == v.last && outcome == OutcomeHandedOver {
+		v.handedOver = h
+	}
 }
 
 // fit sizes the search to a configuration.
@@ -218,17 +232,21 @@ func (n *Node) onState(now Now, p *policy, from Holder, m *Message) {
 		return
 	}
 	v.frees[voter] = never
-	switch proven := m.Proven == m.Holding.Token; {
+	outcome := m.Outcome
+	if outcome == OutcomeUnknown && m.Proven != 0 && m.Proven == m.Holding.Token {
+		outcome = OutcomeWon // The voter is too old to say.
+	}
+	switch {
 	case m.Hold > 0 && m.Holding.Holder != n.self && m.Holding != v.released:
 		v.heldBy, v.heldUntil = m.Holding.Node, now.Boot.Add(m.Hold)
 		v.frees[voter] = v.heldUntil
-		if proven {
+		if outcome.won() {
 			n.sawHolder(now, p, m.Slot.Index, m.Holding)
 		}
 	case m.Hold > 0 && m.Holding == v.released:
 		v.frees[voter] = now.Boot.Add(min(m.Hold, p.pace.resend()/2)) // Its copy of the release is on the way.
-	case m.Holding.Token > v.last.Token && (proven || v.last.Token == 0):
-		v.last, v.named = m.Holding, 0
+	default:
+		v.learn(m.Holding, outcome)
 	}
 	n.replan(now, p, v)
 }
@@ -263,8 +281,13 @@ func (n *Node) sawRelease(now Now, p *policy, m *Message) {
 	if m.Holding.Token < v.last.Token {
 		return
 	}
-	if m.Holding == v.last || m.Successor != 0 {
-		v.last, v.released, v.named = m.Holding, m.Holding, m.Successor
+	outcome := m.Outcome
+	if outcome == OutcomeUnknown && m.Successor != 0 {
+		outcome = OutcomeHandedOver // The holder is too old to say.
+	}
+	if m.Holding == v.last || outcome.won() {
+		v.learn(m.Holding, outcome)
+		v.released, v.named = m.Holding, m.Successor
 	}
 	if v.heldBy == m.Holding.Node {
 		v.heldUntil = never

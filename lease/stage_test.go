@@ -161,7 +161,7 @@ func (s *stage) doToHost(h *host, w []string) {
 		if len(w) > 2 {
 			successor = ids(w[2])[0]
 		}
-		h.Release(s.clock(h), policyName, successor)
+		h.Release(s.clock(h), policyName, successor, successor != 0)
 	default:
 		s.t.Fatalf("unknown command %q", w[0])
 	}

@@ -31,7 +31,7 @@ type Tenure struct {
 	Round Time
 	// Ended is set once the lease is over.
 	Ended Cause
-	// Previous is the holding before, and Planned is true if that named this node.
+	// Previous is the holding before, and Planned is true if that was released by plan.
 	Previous Holding
 	Planned  bool
 
@@ -96,20 +96,24 @@ func (n *Node) Resume(now Now, name string, slot int, holding Holding, deadline 
 }
 
 // Release ends the tenure and frees the slot at once. The copy must be
-// confirmed gone. A successor other than 0 gets a head start.
-func (n *Node) Release(now Now, name string, successor NodeID) {
+// confirmed gone. A successor other than 0 gets a head start. Planned says
+// that no fault ended the holding.
+func (n *Node) Release(now Now, name string, successor NodeID, planned bool) {
 	p := n.byName[name]
 	t := p.tenure
 	if t == nil {
 		return
 	}
-	ballot := t.Holding.Token
+	m := Message{Kind: KindRelease, Slot: p.slot(t.Slot), Holding: t.Holding, Ballot: t.Holding.Token, Successor: successor, Outcome: OutcomeWon}
 	if c := p.claim; c != nil && c.won {
-		ballot = c.ballot
+		m.Ballot = c.ballot
+	}
+	if planned {
+		m.Outcome = OutcomeHandedOver
 	}
 	n.drop(now, p)
 	if t.Holding.Token != 0 {
-		n.part(now, p, Message{Kind: KindRelease, Slot: p.slot(t.Slot), Holding: t.Holding, Ballot: ballot, Successor: successor})
+		n.part(now, p, m)
 	}
 	n.settle(now)
 }

@@ -18,9 +18,12 @@ type vote struct {
 	until Time
 	// saveEnd is when an ended grant is next written, on the Boot clock.
 	saveEnd Time
-	// proven is the highest token seen in a renewal, first at provenAt.
-	proven   Ballot
+	// proven has the highest token seen in a renewal, first at provenAt. The
+	// token alone would not do: a rival that lost may have claimed with the same.
+	proven   Holding
 	provenAt Time
+	// recalled is the holding that was on the disk at the start.
+	recalled Holding
 }
 
 func (p *policy) vote(index int) *vote {
@@ -32,6 +35,20 @@ func (p *policy) vote(index int) *vote {
 }
 
 func (v *vote) held(now Now) bool { return v.until > now.Raw }
+
+func (v *vote) outcome() Outcome {
+	switch h := v.grant.Holding; {
+	case v.grant.Outcome != OutcomeUnknown:
+		return v.grant.Outcome
+	case h.Token == 0:
+		return OutcomeUnknown
+	case h == v.proven:
+		return OutcomeWon
+	case h == v.recalled && h.Token != v.proven.Token:
+		return OutcomeUnknown
+	}
+	return OutcomeClaimed
+}
 
 func (n *Node) onProbe(now Now, p *policy, from Holder, m *Message) {
 	if p.rank(from.Node) < 0 {
@@ -47,7 +64,8 @@ func (n *Node) sendState(now Now, p *policy, to Holder, asked *Message) {
 	v := p.vote(asked.Slot.Index)
 	n.send(p, to.Node, Message{
 		Kind: KindState, Slot: asked.Slot, Sent: asked.Sent, Asker: to.Boot,
-		Holding: v.grant.Holding, Ballot: v.grant.Ballot, Hold: max(0, v.until.Sub(now.Raw)), Proven: v.proven,
+		Holding: v.grant.Holding, Ballot: v.grant.Ballot, Hold: max(0, v.until.Sub(now.Raw)),
+		Proven: v.proven.Token, Outcome: v.outcome(),
 	})
 }
 
@@ -62,8 +80,8 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 		return // Its majority need not meet ours. The sender will fetch our manifest.
 	}
 	if m.Kind == KindRenew {
-		if m.Holding.Token > v.proven {
-			v.proven, v.provenAt = m.Holding.Token, now.Raw
+		if m.Holding.Token > v.proven.Token {
+			v.proven, v.provenAt = m.Holding, now.Raw
 		}
 		n.sawHolder(now, p, m.Slot.Index, m.Holding)
 	}
@@ -206,6 +224,7 @@ func (n *Node) onRelease(now Now, p *policy, from Holder, m *Message) {
 		v := p.vote(m.Slot.Index)
 		v.grant.Ballot = max(v.grant.Ballot, m.Ballot) // Its late claims stay out.
 		if v.grant.Holding == m.Holding {
+			v.grant.Outcome = m.Outcome
 			n.endGrant(now, p, v)
 		}
 	}
@@ -256,7 +275,7 @@ func (n *Node) Votes(now Now, name string) []Vote {
 			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed,
 			Sealed: p.config.Mode == ModeClosing && !v.grant.Confirmed && (v.grant.Holding.Token == 0 || v.saved.Ended),
 		}
-		if v.proven != 0 && v.proven == v.grant.Holding.Token {
+		if v.proven.Token != 0 && v.proven == v.grant.Holding {
 			votes[i].Renewed, votes[i].Age = true, now.Raw.Sub(v.provenAt)
 		}
 	}

@@ -181,7 +181,7 @@ func TestKindsOfTakeover(t *testing.T) {
 		"a crash":         {api.CodeCrashed, n2, false, api.EventLeaseFailover},
 		"a move":          {"", n2, true, api.EventLeaseHandoff},
 		"a missed move":   {api.CodeHandoff, n3, false, api.EventLeaseHandoff},
-		"a shutdown":      {api.CodeShutdown, n2, false, api.EventLeaseHandoff},
+		"a shutdown":      {api.CodeShutdown, n2, true, api.EventLeaseHandoff},
 		"a lapse":         {api.CodeLeaseExpired, n1, false, api.EventLeaseReacquired},
 	} {
 		// Either holder's report may be the first to arrive.
@@ -203,11 +203,11 @@ func TestKindsOfTakeover(t *testing.T) {
 }
 
 func TestAnEventWaitsForAFormerHolderThatStillReports(t *testing.T) {
-	for ended, want := range map[api.Code]api.EventType{api.CodeShutdown: api.EventLeaseHandoff, "": api.EventLeaseFailover} {
+	for _, ended := range []api.Code{api.CodeShutdown, ""} {
 		r := newRig(t)
 		r.holder(n1, 0)
 		at := r.ago(0)
-		r.holder(n2, 0, cluster.Change{Token: token(2), At: at})
+		r.holder(n2, 0, cluster.Change{Token: token(2), At: at, Planned: true})
 		r.wait(time.Second)
 		r.expectNone()
 		if since, _ := r.log.Since(web, token(2)); !since.Equal(at) {
@@ -218,39 +218,19 @@ func TestAnEventWaitsForAFormerHolderThatStillReports(t *testing.T) {
 		} else {
 			r.wait(time.Second) // It died after all.
 		}
-		if e := r.expect(api.SourceHolder, at); e.Type != want {
+		if e := r.expect(api.SourceHolder, at); e.Type != api.EventLeaseHandoff || e.Reason != ended {
 			t.Errorf("after %q: %+v", ended, e)
 		}
 	}
 }
 
-func TestAClaimThatLostIsNoHoldingToTakeOverFrom(t *testing.T) {
-	for name, c := range map[string]struct {
-		rival lease.NodeID
-		// then is what the rival reports later, unless it is dead.
-		then   []cluster.Change
-		dead   bool
-		age    time.Duration // of the takeover, when the controller hears of it
-		events int
-	}{
-		"a holding since forgotten": {rival: n1, age: time.Hour, events: 1},
-		"another's claim":           {rival: n1},
-		"its own claim":             {rival: n2},
-		"a holding, told late":      {rival: n1, then: []cluster.Change{{Token: token(1), At: epoch}}, events: 1},
-		"a holder that never told":  {rival: n1, dead: true, events: 1},
-	} {
-		r := &rig{t: t, period: 1, disk: map[lease.Slot][]byte{}}
-		r.crash()
-		r.holder(c.rival, 0)
-		r.holder(n2, 0, cluster.Change{Token: token(2), At: r.ago(c.age), Previous: lease.Holding{Holder: lease.Holder{Node: c.rival}, Token: token(1)}})
-		r.wait(time.Second)
-		if !c.dead {
-			r.holder(c.rival, 0, c.then...)
-		}
-		r.wait(time.Hour)
-		if len(r.events) != c.events {
-			t.Errorf("%s: the log has %+v", name, r.events)
-		}
+func TestAFormerHolderThatOnlyTheVotersRecallIsLogged(t *testing.T) {
+	r := &rig{t: t, period: 1, disk: map[lease.Slot][]byte{}}
+	r.crash()
+	at := r.ago(0)
+	r.holder(n2, 0, cluster.Change{Token: token(2), At: at, Previous: lease.Holding{Holder: lease.Holder{Node: n1}, Token: token(1)}})
+	if e := r.expect(api.SourceHolder, at); e.Type != api.EventLeaseFailover || e.FromNodeID != "n1" {
+		t.Errorf("%+v", e)
 	}
 }
 

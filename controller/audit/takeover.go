@@ -43,7 +43,6 @@ func (l *Log) Step(now Now, c Cluster) Output {
 					out.Amended = append(out.Amended, e)
 				}
 			case h.due(now) && !l.expectsWord(r, i, now):
-				l.dropFailedClaim(r, i)
 				h.Decided, h.Event, l.changed[slot] = true, r.takeover(i, now, c), true
 				if h.Event.Type != "" {
 					out.Events = append(out.Events, h.Event)
@@ -76,21 +75,7 @@ func (h *Holding) due(now Now) bool {
 func (l *Log) expectsWord(r *Record, i int, now Now) bool {
 	h, previous := r.Holdings[i], r.previous(i)
 	heard, ok := l.heard[previous.Node]
-	return ok && !h.Planned && previous.Ended == "" && now.Mono-heard < silence && heard < h.noticed+crossing
-}
-
-// dropFailedClaim forgets a predecessor that only a voter remembers, and whose
-// own node has since reported no such holding. It was a claim that lost. That
-// holds only for fresh news: in time, a node's history can lose a real holding.
-func (l *Log) dropFailedClaim(r *Record, i int) {
-	h := &r.Holdings[i]
-	if at, _ := h.dated(); h.NoticedAt.Sub(at) > silence {
-		return
-	}
-	_, known := r.find(h.PreviousToken)
-	if heard, ok := l.heard[h.PreviousNode]; ok && heard >= h.noticed+crossing && !h.Planned && !known && !r.logged(h.PreviousToken) {
-		h.PreviousNode, h.PreviousToken = 0, 0
-	}
+	return ok && previous.Ended == "" && now.Mono-heard < silence && heard < h.noticed+crossing
 }
 
 func (h *Holding) dated() (time.Time, string) {
@@ -150,7 +135,7 @@ func (r *Record) describe(i int, c Cluster, e api.Event) api.Event {
 	e.TakeoverAt, e.TakeoverSource = h.dated()
 	e.FromNodeID, e.Reason = c.NodeName(previous.Node), previous.Ended
 	switch {
-	case h.Planned || previous.Ended == api.CodeHandoff || previous.Ended == api.CodeShutdown:
+	case h.Planned || previous.Ended == api.CodeHandoff:
 		e.Type, e.Message = api.EventLeaseHandoff, fmt.Sprintf("%s handed over to %s", e.FromNodeID, e.NodeID)
 		if previous.Node == h.Node {
 			e.Message = fmt.Sprintf("%s stopped its copy as planned, and took the slot again", e.NodeID)

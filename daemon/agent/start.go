@@ -80,7 +80,7 @@ func (a *Agent) begin(now lease.Now, p *placement) {
 	m := p.manifest
 	if t := a.node.Tenure(p.name); t != nil {
 		if t.Ended != 0 {
-			a.node.Release(now, p.name, 0)
+			a.node.Release(now, p.name, 0, false)
 			return
 		}
 		c := a.newCopy(p, leaseOf(t))

@@ -197,7 +197,8 @@ func (a *Agent) stopDone(now lease.Now, p *placement, op Op, err error) {
 // finish releases the slot of a copy that is confirmed gone.
 func (a *Agent) finish(now lease.Now, p *placement) {
 	a.notify(now, p)
-	a.record(p, cluster.Change{Ended: p.copy.reason})
-	a.node.Release(now, p.name, p.copy.successor)
+	reason := p.copy.reason
+	a.record(p, cluster.Change{Ended: reason})
+	a.node.Release(now, p.name, p.copy.successor, reason == api.CodeHandoff || reason == api.CodeShutdown || reason == api.CodeStopped)
 	p.copy = nil
 }

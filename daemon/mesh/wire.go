@@ -158,7 +158,8 @@ func appendMessage(b []byte, m *lease.Message) []byte {
 	b = putVarint(b, 14, m.Hold)
 	b = putFixed(b, 15, m.Successor)
 	b = putBool(b, 16, m.Close)
-	return putBool(b, 17, m.Ready)
+	b = putBool(b, 17, m.Ready)
+	return putVarint(b, 18, m.Outcome)
 }
 
 func decodeMessage(body []byte) (m lease.Message, ok bool) {
@@ -199,6 +200,8 @@ func decodeMessage(body []byte) (m lease.Message, ok bool) {
 			m.Close = f.value != 0
 		case 17:
 			m.Ready = f.value != 0
+		case 18:
+			m.Outcome = lease.Outcome(f.upTo(math.MaxUint8))
 		}
 	}
 	return m, !f.bad && m.Kind != 0

@@ -56,6 +56,7 @@ func (h *host) startDaemon() {
 		return
 	}
 	w.logf(h, "daemon starts")
+	w.daemons++
 	now, self := h.now(), lease.Holder{Node: h.id, Boot: h.boot}
 	d := &daemon{
 		world: w, host: h, process: w.source.Uint64(), table: paths.New(self), noLeases: h.noLeases, decided: lease.Forever,

@@ -33,6 +33,7 @@ func (w *world) traceFrame(to *host, f *frame) {
 // noteChange follows the node's own account of its holdings.
 func (d *daemon) noteChange(c *cluster.Change) {
 	w := d.world
+	w.checkHistory(d.host, c)
 	if c.Ended != "" {
 		p := &d.host.placements[w.policy(c.Slot.Policy).index]
 		p.failures++
@@ -74,9 +75,9 @@ func describeMessage(m *lease.Message) string {
 	case lease.KindGrant:
 		return fmt.Sprintf("grant %s %s ballot %v close=%v sent %v", slot, holding, m.Ballot, m.Close, sent)
 	case lease.KindState:
-		return fmt.Sprintf("state %s %s for %v ballot %v proven %v sent %v", slot, holding, hold, m.Ballot, m.Proven, sent)
+		return fmt.Sprintf("state %s %s for %v ballot %v proven %v outcome %d sent %v", slot, holding, hold, m.Ballot, m.Proven, m.Outcome, sent)
 	case lease.KindRelease:
-		return fmt.Sprintf("release %s %s ballot %v to n%d", slot, holding, m.Ballot, m.Successor)
+		return fmt.Sprintf("release %s %s ballot %v to n%d outcome %d", slot, holding, m.Ballot, m.Successor, m.Outcome)
 	case lease.KindNotice:
 		return fmt.Sprintf("notice %s %s from %v for %v ready=%v", slot, holding, sent, hold, m.Ready)
 	case lease.KindProvisional:

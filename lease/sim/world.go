@@ -30,6 +30,8 @@ type world struct {
 	health   health
 	boots    lease.BootID
 	healed   bool
+	// daemons counts the starts of a daemon.
+	daemons int
 
 	signedSinceHealing int
 
@@ -45,6 +47,8 @@ type policy struct {
 	// signed is the latest manifest.
 	signed *cluster.Manifest
 	slots  []holding
+	// history has the holdings as their holders told of them.
+	history []account
 }
 
 // signer is whoever makes the manifests: the script or the real planner.
