@@ -9,6 +9,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/disk"
 	"github.com/incumbent-ha/incumbent/daemon/gce"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -17,6 +18,8 @@ const (
 	diskTimeout = 6 * time.Hour
 	// detachTimeout bounds what a release waits for and the next holder can do without.
 	detachTimeout = 30 * time.Second
+	// confirmPoll is how often an attach looks whether its round has been won.
+	confirmPoll = 5 * time.Millisecond
 )
 
 // openDisks keeps the mount points beside the run directory, not in it: whoever
@@ -36,7 +39,7 @@ func (r *runner) recoverDisks(found []agent.Found) []agent.Found {
 		if i < 0 {
 			i, found = len(found), append(found, agent.Found{Policy: policy})
 		}
-		found[i].Disk = true
+		found[i].Disk, found[i].Mounted = true, r.disks.Mounted(policy)
 	}
 	return found
 }
@@ -54,7 +57,8 @@ func (r *runner) doDisk(cmd agent.Command) error {
 			Policy: policy, Volume: *p.Volume, Token: uint64(cmd.Lease.Token),
 			Previous: n.nodeName(cmd.Previous), Instance: p.Instances[n.config.Name], User: p.User,
 		}
-		r.diskTasks[policy] = r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Attach(ctx, claim) })
+		confirm := func(ctx context.Context) error { return r.confirmLease(ctx, cmd) }
+		r.diskTasks[policy] = r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Attach(ctx, claim, confirm) })
 	case agent.OpMount:
 		r.diskTasks[policy] = r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Mount(ctx, policy) })
 	case agent.OpWatchDisk:
@@ -74,6 +78,25 @@ func (r *runner) doDisk(cmd agent.Command) error {
 		r.begin(cmd, detachTimeout, func(ctx context.Context) error { return r.disks.Detach(ctx, policy) })
 	}
 	return nil
+}
+
+// confirmLease is the [disk.Confirm] of an attach. The answer comes from the
+// loop, so a daemon whose loop stands still takes no disk.
+func (r *runner) confirmLease(ctx context.Context, cmd agent.Command) error {
+	l, since, confirmed := r.node.loop, readClocks().Boot, make(chan bool, 1)
+	for {
+		l.ask(func(now lease.Now) { confirmed <- l.agent.Confirmed(now, cmd.Policy, cmd.Copy, since) })
+		select {
+		case yes := <-confirmed:
+			if yes {
+				return nil
+			}
+		case <-ctx.Done():
+		}
+		if !loops.Sleep(ctx, confirmPoll) {
+			return context.Cause(ctx)
+		}
+	}
 }
 
 // leaveDisk cuts short the attach, mount or watch of a copy that is being sealed.

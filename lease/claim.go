@@ -78,6 +78,15 @@ func (n *Node) advanceClaim(now Now, p *policy) {
 	}
 }
 
+// RenewAfter brings the next round forward, unless one has gone out since the given time.
+func (n *Node) RenewAfter(now Now, name string, since Time) {
+	p := n.byName[name]
+	if c := p.claim; c != nil && c.won && c.sent <= since {
+		c.hurry(max(now.Boot, since+1))
+		n.wakeAt(p, c.next)
+	}
+}
+
 // closes reports whether a closing configuration names this holding.
 func (p *policy) closes(c *claim) bool {
 	named, ok := p.config.Assignment(c.slot)

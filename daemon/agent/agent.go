@@ -30,8 +30,8 @@ type Found struct {
 	Lease Lease
 	// Running is true if the cgroup has processes.
 	Running bool
-	// Disk is true if its volume may be attached or mounted.
-	Disk bool
+	// Disk is true if its volume may be attached, and Mounted if it may also be mounted.
+	Disk, Mounted bool
 }
 
 // Agent is one node's decisions.

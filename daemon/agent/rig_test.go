@@ -58,7 +58,7 @@ func newRig(t *testing.T, timing lease.Timing, found ...Found) *rig {
 
 func (r *rig) restart(found ...Found) {
 	r.Agent = New(r.now, Options{Self: lease.Holder{Node: me, Boot: 1}, Found: found})
-	r.SetHost(r.now, Host{Beat: r.now.Boot, Runs: true})
+	r.SetHost(r.now, Host{Beat: r.now.Boot, Runs: !r.runtimeHung})
 	r.sign(func(*cluster.Manifest) {})
 }
 

@@ -115,15 +115,19 @@ func (a *Agent) record(p *placement, change cluster.Change) {
 }
 
 // recover carries on with what the last daemon left. A copy under a live lease
-// keeps its container and its token; anything else that may run is killed.
+// keeps its token, and its container or its turn at the disk; anything else that
+// may run is killed.
 func (a *Agent) recover(now lease.Now, p *placement, f *Found) {
 	if !f.Running && !f.Disk && f.Lease.Deadline == 0 {
 		return
 	}
 	c := a.newCopy(p, f.Lease)
 	c.phase, c.written = serving, f.Lease.Deadline
-	if f.Disk {
+	switch {
+	case f.Mounted || f.Disk && f.Running:
 		c.disk.step = mounted
+	case !f.Running && (f.Disk || p.manifest.Policy.Volume != nil):
+		c.phase, c.disk = starting, volume{step: interrupted, runtimeBy: now.Boot.Add(runtimeWait)}
 	}
 	if !c.legacy() {
 		holding := lease.Holding{Holder: a.self, Token: f.Lease.Token, Began: f.Lease.Began}
@@ -133,6 +137,9 @@ func (a *Agent) recover(now lease.Now, p *placement, f *Found) {
 	case f.Lease.Deadline <= now.Boot:
 		a.discard(p)
 		a.kill(now, p, api.CodeLeaseExpired)
+	case c.phase == starting && f.Workload != p.manifest.Workload:
+		a.kill(now, p, api.CodeStartFailed) // The manifest may name another disk by now.
+	case c.phase == starting:
 	case !f.Running:
 		a.kill(now, p, api.CodeCrashed)
 	default:
@@ -197,7 +204,7 @@ func (a *Agent) advanceCopy(now lease.Now, p *placement) {
 	case c.phase == waiting && p.busy == 0 && p.prepared():
 		a.beginStart(p)
 	case c.phase == starting:
-		a.mountIfHeld(p)
+		a.advanceDisk(now, p)
 	case c.phase >= draining:
 		a.advanceStop(now, p)
 		a.guardDisk(p)

@@ -1,15 +1,22 @@
 package agent
 
 import (
+	"time"
+
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lease"
 )
+
+// runtimeWait is how long an interrupted attach waits for word of the runtime.
+const runtimeWait = 5 * time.Second
 
 // diskStep is how far a copy's volume has come. It only moves forward.
 type diskStep uint8
 
 const (
 	noDisk diskStep = iota
+	// interrupted is an attach of the last daemon's, which this one has yet to repeat.
+	interrupted
 	attaching
 	// attached waits for a round of the lease that was sent after the attach.
 	attached
@@ -23,9 +30,11 @@ const (
 type volume struct {
 	step       diskStep
 	attachedAt lease.Time
-	seen       DiskNews
-	detail     string
-	discarded  bool
+	// runtimeBy is how long a new daemon's runtime has to answer for the first time.
+	runtimeBy lease.Time
+	seen      DiskNews
+	detail    string
+	discarded bool
 	// halt is the policy's onDiskLoss, from the loss until it is ordered.
 	halt string
 }
@@ -61,13 +70,34 @@ func (a *Agent) startContainers(p *placement) {
 	a.command(p, OpStart)
 }
 
-// mountIfHeld writes nothing to a disk on the word of the local clock, which
-// may have stood still during the attach: a majority must have answered since.
-func (a *Agent) mountIfHeld(p *placement) {
-	if c := p.copy; c.disk.step == attached && (c.legacy() || c.round > c.disk.attachedAt) {
+// advanceDisk takes the steps of a start that wait for something other than the disk.
+func (a *Agent) advanceDisk(now lease.Now, p *placement) {
+	switch c := p.copy; {
+	case c.disk.step == interrupted && a.host.Runs:
+		c.disk.runtimeBy = 0
+		a.beginStart(p)
+	case c.disk.step == attached && a.heldSince(now, p, c.disk.attachedAt):
 		c.disk.step = mounting
 		a.command(p, OpMount)
 	}
+}
+
+// Confirmed reports whether a starting copy has had its slot since the given
+// time. The daemon asks until it has, before each call that takes the disk from others.
+func (a *Agent) Confirmed(now lease.Now, policy string, id CopyID, since lease.Time) bool {
+	a.catchUp(now)
+	p := a.byName[policy]
+	return p.copy != nil && p.copy.id == id && p.copy.phase == starting && a.heldSince(now, p, since)
+}
+
+// heldSince keeps a disk from being touched on the word of the local clock, which
+// may have stood still: a majority must have granted a later round. It has one sent.
+func (a *Agent) heldSince(now lease.Now, p *placement, since lease.Time) bool {
+	if c := p.copy; c.legacy() || c.round > since {
+		return true
+	}
+	a.node.RenewAfter(now, p.name, since)
+	return false
 }
 
 // diskDone takes the next step after one of the disk's commands.

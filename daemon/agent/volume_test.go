@@ -2,6 +2,7 @@ package agent
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -144,13 +145,76 @@ func TestAFullDiskIsHandedOverOnceAndHaltsNothing(t *testing.T) {
 
 func TestARestartKeepsAMountOnlyUnderALiveLease(t *testing.T) {
 	r := mountedRig(t, api.LossRelease)
-	r.restart(Found{Policy: "web", Workload: "one", Lease: r.pinned, Running: true, Disk: true})
+	r.restart(Found{Policy: "web", Workload: "one", Lease: r.pinned, Running: true, Disk: true, Mounted: true})
 	r.run(5 * time.Second)
 	r.expect("watch watch-disk")
 
 	r.cut = true
-	r.restart(Found{Policy: "web", Workload: "one", Disk: true})
+	r.restart(Found{Policy: "web", Workload: "one", Disk: true, Mounted: true})
 	r.expect("discard close seal unmount detach lease_expired prepare")
+}
+
+// restartInAttach has a new daemon find an attach that the last one had begun.
+func restartInAttach(t *testing.T, change func(*rig, *Found)) *rig {
+	r := diskRig(t, api.LossRelease, OpAttach)
+	r.expect("prepare attach")
+	found := Found{Policy: "web", Workload: "one", Lease: r.pinned, Disk: true}
+	r.hold, r.otherAble = nil, true
+	change(r, &found)
+	r.restart(found)
+	return r
+}
+
+func TestARestartDuringAnAttachKeepsTheSlotAndAttachesAgain(t *testing.T) {
+	var token lease.Ballot
+	// A new daemon has yet to hear from the runtime.
+	r := restartInAttach(t, func(r *rig, f *Found) { r.runtimeHung, token = true, f.Lease.Token })
+	r.run(time.Second)
+	r.expect("")
+	r.runtimeHung = false
+	r.run(time.Minute)
+	r.expect("attach mount watch-disk start")
+	if r.pinned.Token != token {
+		t.Fatalf("the token %v became %v", token, r.pinned.Token)
+	}
+}
+
+func TestAnAttachThatCannotGoOnAfterARestartIsUndone(t *testing.T) {
+	for want, change := range map[api.Code]func(*rig, *Found){
+		api.CodeLeaseExpired:   func(r *rig, _ *Found) { r.pause(usual.Term) },
+		api.CodeStopped:        func(r *rig, _ *Found) { r.manifest.Stopped = true },
+		api.CodeRuntimeMissing: func(r *rig, _ *Found) { r.runtimeHung = true },
+		api.CodeStartFailed:    func(r *rig, _ *Found) { r.manifest.Workload = "two" },
+		api.CodeCrashed:        func(_ *rig, f *Found) { f.Mounted = true },
+	} {
+		t.Run(string(want), func(t *testing.T) {
+			r := restartInAttach(t, change)
+			for end := r.now.Boot.Add(time.Minute); len(r.steps) == 0 && r.now.Boot < end; {
+				r.run(beat)
+			}
+			r.steps = slices.DeleteFunc(r.steps, func(step string) bool { return step == "prepare" || step == "discard" })
+			r.expect("close seal unmount detach " + string(want) + " release")
+		})
+	}
+}
+
+func TestADiskIsTakenOnlyOnARoundThatWasSentSinceAsking(t *testing.T) {
+	r := diskRig(t, api.LossRelease, OpAttach)
+	confirmed := func(since lease.Time) bool { return r.Confirmed(r.now, "web", r.copy, since) }
+	since := r.now.Boot
+	if confirmed(since) {
+		t.Fatal("an earlier round counts")
+	}
+	if r.run(beat); !confirmed(since) {
+		t.Fatal("no round was sent at once")
+	}
+	// The clock shows a live lease, as it does after it has stood still.
+	r.cut, since = true, r.now.Boot
+	for range 2 * usual.Term / beat {
+		if r.run(beat); confirmed(since) {
+			t.Fatal("no majority has answered")
+		}
+	}
 }
 
 // coldRig has this node and the other as candidates, and the relay as a cold standby.

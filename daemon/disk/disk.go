@@ -42,11 +42,18 @@ type Claim struct {
 	User     string `json:"user,omitempty"`
 }
 
+// Confirm waits until the claim's lease is known to have been held since the
+// call, and fails only when the context ends. A driver whose storage cannot
+// refuse an older token calls it right before each try at the disk.
+type Confirm func(context.Context) error
+
 // record is all that it takes to watch and undo a claim, whatever the manifest
 // has become since. Each step is noted before it is taken.
 type record struct {
 	Version int `json:"version"`
 	Claim
+	// Operation is the latest that Compute Engine has begun for the claim.
+	Operation string `json:"operation,omitempty"`
 	// Device is set from before the file system is first written to until it is seen unmounted.
 	Device *device `json:"device,omitempty"`
 	// Took is the time from the start of the attach to the end of the mount.
@@ -135,6 +142,13 @@ func (m *Manager) Recover() ([]string, error) {
 	return policies, err
 }
 
+// Mounted reports whether a disk that Recover listed may have been written
+// to. If not, its Attach may be repeated.
+func (m *Manager) Mounted(policy string) bool {
+	r := m.volume(policy).record.Load()
+	return r == nil || r.Device != nil
+}
+
 // Took is how long the node took to get the disk that it has mounted, or 0.
 func (m *Manager) Took(policy string) time.Duration {
 	if r := m.volume(policy).record.Load(); r != nil {
@@ -144,8 +158,9 @@ func (m *Manager) Took(policy string) time.Duration {
 }
 
 // Attach fences every other host from the disk, and waits for its device.
-// Whether it fails or not, Detach must follow.
-func (m *Manager) Attach(ctx context.Context, c Claim) error {
+// Whether it fails or not, Detach must follow. For the token of an attach that
+// an earlier daemon left, it waits out what that began, and attaches again.
+func (m *Manager) Attach(ctx context.Context, c Claim, confirm Confirm) error {
 	v := m.volume(c.Policy)
 	v.turn.Lock()
 	defer v.turn.Unlock()
@@ -160,17 +175,21 @@ func (m *Manager) Attach(ctx context.Context, c Claim) error {
 	if isMounted(dir) || isHeld(c.Volume.Device) {
 		return fmt.Errorf("%s is already mounted or in use on this host; unmount it, and remove it from /etc/fstab", c.Volume.Device)
 	}
-	if v.driver, err = m.driverFor(c); err != nil {
+	r := record{Version: recordVersion, Claim: c}
+	if left := v.record.Load(); left != nil && left.Token == c.Token {
+		r.Previous, r.Operation = left.Previous, left.Operation
+	}
+	if v.driver, err = v.driverFor(r); err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	v.began = time.Now()
-	if err := v.save(record{Version: recordVersion, Claim: c}); err != nil {
+	if err := v.save(r); err != nil {
 		return err
 	}
-	if err := v.driver.attach(ctx); err != nil {
+	if err := v.driver.attach(ctx, confirm); err != nil {
 		return fmt.Errorf("attach %s: %w", c.Volume.Device, err)
 	}
 	return awaitDevice(ctx, &c.Volume)
@@ -188,7 +207,7 @@ func (m *Manager) Detach(ctx context.Context, policy string) error {
 			return fmt.Errorf("%s is not seen to be unmounted", r.Volume.Device)
 		}
 		if v.driver == nil {
-			v.driver, err = m.driverFor(r.Claim)
+			v.driver, err = v.driverFor(*r)
 		}
 		if err == nil {
 			err = v.driver.detach(ctx)

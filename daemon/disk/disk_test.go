@@ -82,8 +82,11 @@ func (r *rig) sum() string {
 	return sum
 }
 
+// held confirms a lease at once.
+func held(context.Context) error { return nil }
+
 func (r *rig) up() error {
-	if err := r.Attach(r.t.Context(), r.claim); err != nil {
+	if err := r.Attach(r.t.Context(), r.claim, held); err != nil {
 		return err
 	}
 	return r.Mount(r.t.Context(), "db")
@@ -183,7 +186,7 @@ func TestADiskThatIsMountedElsewhereIsNeitherGivenUpNorTakenAgain(t *testing.T) 
 
 	wantError(t, r.Unmount("db"), "still mounted elsewhere")
 	wantError(t, r.Detach(t.Context(), "db"), "not seen to be unmounted")
-	wantError(t, r.Attach(t.Context(), r.claim), "already mounted")
+	wantError(t, r.Attach(t.Context(), r.claim, held), "already mounted")
 	r.must(errors.Join(open.Close(), r.down(), r.up()))
 }
 
@@ -197,7 +200,7 @@ func TestCommandsGetNamesAsVariablesEvenFromTheNextDaemon(t *testing.T) {
 	r.must(r.up())
 
 	r.Manager = New(r.Options)
-	if policies, err := r.Recover(); err != nil || len(policies) != 1 || r.Took("db") == 0 {
+	if policies, err := r.Recover(); err != nil || len(policies) != 1 || r.Took("db") == 0 || !r.Mounted("db") {
 		t.Fatalf("recovered %v, %v", policies, err)
 	}
 	r.must(r.down())

@@ -155,7 +155,7 @@ func (m *Manager) Unmount(policy string) error {
 	if err != nil || r == nil {
 		return err
 	}
-	return v.save(record{Version: recordVersion, Claim: r.Claim})
+	return v.save(record{Version: recordVersion, Claim: r.Claim, Operation: r.Operation})
 }
 
 func (v *volume) letGo(r *record) error {

@@ -35,7 +35,8 @@ type reservations interface {
 
 type reservation struct{ Claim }
 
-func (r reservation) attach(ctx context.Context) error {
+// attach needs no confirmation, since the disk itself shows a newer holder.
+func (r reservation) attach(ctx context.Context, _ Confirm) error {
 	if err := awaitDevice(ctx, &r.Volume); err != nil {
 		return err
 	}

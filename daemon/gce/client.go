@@ -121,7 +121,12 @@ func retry(ctx context.Context, again func(error) bool, try func() error) error 
 	}
 }
 
-func (c *Client) call(ctx context.Context, limit time.Duration, method, path string, in, out any) error {
+func (c *Client) call(ctx context.Context, limit time.Duration, method, path string, out any) error {
+	return retry(ctx, worthRetrying, func() error { return c.send(ctx, limit, method, path, nil, out) })
+}
+
+// send is one try of a call.
+func (c *Client) send(ctx context.Context, limit time.Duration, method, path string, in, out any) error {
 	var body []byte
 	if in != nil {
 		var err error
@@ -129,25 +134,23 @@ func (c *Client) call(ctx context.Context, limit time.Duration, method, path str
 			return err
 		}
 	}
-	return retry(ctx, worthRetrying, func() error {
-		ctx, cancel := context.WithTimeout(ctx, limit)
-		defer cancel()
-		request, err := http.NewRequestWithContext(ctx, method, c.endpoint+"/"+path, bytes.NewReader(body))
-		if err != nil {
-			return err
-		}
-		request.Header.Set("Content-Type", "application/json")
-		response, err := c.http.Do(request)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		answer := json.NewDecoder(io.LimitReader(response.Body, maxAnswer))
-		if response.StatusCode != http.StatusOK {
-			return refusal(response.StatusCode, answer)
-		}
-		return answer.Decode(out)
-	})
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, c.endpoint+"/"+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := c.http.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	answer := json.NewDecoder(io.LimitReader(response.Body, maxAnswer))
+	if response.StatusCode != http.StatusOK {
+		return refusal(response.StatusCode, answer)
+	}
+	return answer.Decode(out)
 }
 
 func refusal(status int, answer *json.Decoder) error {

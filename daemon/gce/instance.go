@@ -17,8 +17,14 @@ import (
 type Instance struct {
 	client *Client
 	path   string
-	// pending is an operation that was not seen to end. The API cannot cancel one.
-	pending string
+
+	// Pending is an operation that was not seen to end. The API cannot cancel one.
+	Pending string
+	// Began, if set, is told of each operation, so that another process can wait it out.
+	Began func(operation string)
+	// MayAttach, if set, comes before each sending of an attach, the repeats too.
+	// It fails only when its context ends.
+	MayAttach func(context.Context) error
 }
 
 // Instance names a VM, as projects/P/zones/Z/instances/NAME.
@@ -26,15 +32,17 @@ func (c *Client) Instance(path string) *Instance { return &Instance{client: c, p
 
 // Start powers the VM on. One that runs is left as it is.
 func (i *Instance) Start(ctx context.Context) error {
-	return i.operate(ctx, "start", url.Values{}, nil)
+	return i.operate(ctx, "start", url.Values{}, nil, nil)
 }
 
 // Stop shuts the VM down.
-func (i *Instance) Stop(ctx context.Context) error { return i.operate(ctx, "stop", url.Values{}, nil) }
+func (i *Instance) Stop(ctx context.Context) error {
+	return i.operate(ctx, "stop", url.Values{}, nil, nil)
+}
 
 // Reset restarts the VM with no shutdown.
 func (i *Instance) Reset(ctx context.Context) error {
-	return i.operate(ctx, "reset", url.Values{}, nil)
+	return i.operate(ctx, "reset", url.Values{}, nil, nil)
 }
 
 type attachedDisk struct {
@@ -50,24 +58,24 @@ func (i *Instance) ForceAttach(ctx context.Context, disk string) error {
 	if err := i.Detach(ctx, disk); err != nil {
 		return err
 	}
-	return i.operate(ctx, "attachDisk", url.Values{"forceAttach": {"true"}}, attachedDisk{disk, path.Base(disk), "READ_WRITE"})
+	return i.operate(ctx, "attachDisk", url.Values{"forceAttach": {"true"}}, attachedDisk{disk, path.Base(disk), "READ_WRITE"}, i.MayAttach)
 }
 
 // Detach takes the disk from this VM, if it has it or is about to.
 func (i *Instance) Detach(ctx context.Context, disk string) error {
-	if i.pending != "" {
+	if i.Pending != "" {
 		// How it ended shows in the VM's disks.
-		if err := i.await(ctx, operation{Name: i.pending}); err != nil && ctx.Err() != nil {
+		if err := i.await(ctx, operation{Name: i.Pending}); err != nil && ctx.Err() != nil {
 			return err
 		}
 	}
 	var vm struct{ Disks []attachedDisk }
-	if err := i.client.call(ctx, callTimeout, http.MethodGet, i.path, nil, &vm); err != nil {
+	if err := i.client.call(ctx, callTimeout, http.MethodGet, i.path, &vm); err != nil {
 		return err
 	}
 	for _, d := range vm.Disks {
 		if strings.HasSuffix("/"+d.Source, "/"+disk) {
-			return i.operate(ctx, "detachDisk", url.Values{"deviceName": {d.DeviceName}}, nil)
+			return i.operate(ctx, "detachDisk", url.Values{"deviceName": {d.DeviceName}}, nil, nil)
 		}
 	}
 	return nil
@@ -81,7 +89,7 @@ type operation struct {
 	}
 }
 
-func (i *Instance) operate(ctx context.Context, verb string, query url.Values, body any) error {
+func (i *Instance) operate(ctx context.Context, verb string, query url.Values, body any, may func(context.Context) error) error {
 	failedInPassing := func(err error) bool {
 		_, answered := errors.AsType[*Error](err)
 		return answered && worthRetrying(err)
@@ -90,8 +98,19 @@ func (i *Instance) operate(ctx context.Context, verb string, query url.Values, b
 		// A call that is sent again with its id begins no second operation.
 		query.Set("requestId", uuid.NewString())
 		var op operation
-		if err := i.client.call(ctx, callTimeout, http.MethodPost, i.path+"/"+verb+"?"+query.Encode(), body, &op); err != nil {
+		err := retry(ctx, worthRetrying, func() error {
+			if may != nil {
+				if err := may(ctx); err != nil {
+					return err
+				}
+			}
+			return i.client.send(ctx, callTimeout, http.MethodPost, i.path+"/"+verb+"?"+query.Encode(), body, &op)
+		})
+		if err != nil {
 			return err
+		}
+		if i.Began != nil {
+			i.Began(op.Name)
 		}
 		return i.await(ctx, op)
 	})
@@ -99,18 +118,18 @@ func (i *Instance) operate(ctx context.Context, verb string, query url.Values, b
 
 // await loops, since a wait may return at any time before the operation is done.
 func (i *Instance) await(ctx context.Context, op operation) error {
-	i.pending = op.Name
+	i.Pending = op.Name
 	wait := path.Join(i.path, "../../operations", url.PathEscape(op.Name), "wait")
 	for op.Status != "DONE" {
 		pace := time.After(firstRetry)
-		if err := i.client.call(ctx, waitTimeout, http.MethodPost, wait, nil, &op); err != nil {
+		if err := i.client.call(ctx, waitTimeout, http.MethodPost, wait, &op); err != nil {
 			return err
 		}
 		if op.Status != "DONE" {
 			<-pace
 		}
 	}
-	i.pending = ""
+	i.Pending = ""
 	if failed := op.Error.Errors; len(failed) > 0 {
 		return &Error{Status: op.HTTPErrorStatusCode, Reason: failed[0].Code, Message: failed[0].Message}
 	}

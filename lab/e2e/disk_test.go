@@ -38,7 +38,7 @@ func TestAJobFollowsItsDisk(t *testing.T) {
 		name string
 		do   func()
 	}{
-		{"a slow attach", j.attachSlowly},
+		{"a slow attach, and a restart of the daemon during it", j.attachSlowly},
 		{"a restart of the daemon", j.restartDaemon},
 		{"a handoff", j.handOff},
 		{"a former holder with dirty pages", j.returnWithDirtyPages},
@@ -83,6 +83,7 @@ func (j *jobLab) attachSlowly() {
 		return s.Lease.Reason != nil && s.Lease.Reason.Code == api.CodeWaitingForDisk &&
 			!slices.ContainsFunc(s.Placements, func(p api.Placement) bool { return p.NodeState != api.NodeWaitingForDisk })
 	}).Lease.Holders[0]
+	j.must(j.host(waiting.HolderNodeID).RestartService(j.ctx(), lab.ServiceDaemon, syscall.SIGKILL))
 	j.staysDown("web", outlast)
 	j.awaitCheck(waiting.HolderNodeID, "instance", http.StatusOK)
 	j.awaitCheck(waiting.HolderNodeID, "app/web", http.StatusServiceUnavailable)
