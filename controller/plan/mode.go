@@ -159,8 +159,11 @@ func (s *pass) unassign(a lease.Assignment) {
 func (s *pass) gone(l loose) bool {
 	n := s.p.node(l.Node)
 	c := n.placement(s.name()).Copy
+	// After a restore, the copy that the node runs may turn out to be the slot's own.
+	named, _ := s.cfg.Assignment(l.Slot)
+	own := c != nil && s.cfg.Mode == lease.ModeLegacy && named.Holder == n.report.Holder
 	return l.Revision != 0 && (s.givenUp(n) ||
-		s.hasSeen(n, l.Revision) && (c == nil || c.Slot != l.Slot) && !s.p.cloned(n.ID))
+		s.hasSeen(n, l.Revision) && (c == nil || c.Slot != l.Slot || own) && !s.p.cloned(n.ID))
 }
 
 // givenUp reports whether the user has chosen to take the node's copy for stopped.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -110,6 +111,11 @@ func (p *Planner) frozen(pol *policy) bool {
 	if s.cfg.Mode == lease.ModeLease || s.cfg.Mode == lease.ModeBootstrapping {
 		s.Loose = nil
 		return false
+	}
+	// A copy that the backup's manifest named may be named no more.
+	s.Loose = slices.Clone(s.Loose)
+	for i, l := range s.Loose {
+		s.Loose[i].Revision = cmp.Or(l.Revision, s.nextRevision())
 	}
 	// Any runner may have been given a copy that has no deadline, since the
 	// candidates may have been others. Until it has saved this controller's
