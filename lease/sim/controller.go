@@ -19,6 +19,8 @@ type controller struct {
 	// records and listed are the database.
 	records map[string][]byte
 	listed  cluster.Roster
+	// backup has the records as they once were, or is nil.
+	backup map[string][]byte
 	// crashAt picks the point, if any, at which a step that has output dies.
 	crashAt func(plan.Output) crashPoint
 	// connected has the daemon at the end of each uplink, and arrival the time
@@ -70,6 +72,9 @@ func (c *controller) start() {
 	}
 	c.planner, c.connected = planner, [maxHosts]*daemon{}
 	planner.SetRoster(c.clock(), c.listed)
+	for _, p := range c.policies {
+		p.served = nil
+	}
 	c.publish(planner.Manifests())
 }
 
@@ -78,6 +83,38 @@ func (c *controller) crash() {
 	c.stats[ControllerCrashes]++
 	c.planner = nil
 	c.lasting(c.scale(ms, c.layout.timings[0].Hold()), c.start)
+}
+
+func (c *controller) backUp() {
+	c.logf(nil, "controller is backed up")
+	c.backup = maps.Clone(c.records)
+}
+
+// restore replaces the controller with one from the backup. The roster stands,
+// since a restore reads it from the members. A manifest that no node has yet is lost.
+func (c *controller) restore() {
+	c.logf(nil, "controller is restored")
+	c.stats[Restores]++
+	c.planner, c.records, c.backup = nil, c.backup, nil
+	c.start()
+	c.planner.Restored(c.clock())
+	c.save(c.planner.Step(c.clock()))
+}
+
+// catchUp adopts the newer manifests of the nodes in reach. They come by the
+// mesh, and so before their reports or after them.
+func (c *controller) catchUp() {
+	for _, h := range c.hosts {
+		if !h.listens() || h.offline > 0 {
+			continue
+		}
+		for i, m := range h.daemon.manifests {
+			if p := c.policies[i]; newer(m, p.served) && c.percent(50) {
+				c.planner.Adopt(c.clock(), *m)
+				p.served = m
+			}
+		}
+	}
 }
 
 // poll has every connected node report, and then takes a step.
@@ -98,6 +135,7 @@ func (c *controller) poll() {
 	}
 	c.after(c.layout.latency, func() {
 		if c.planner != nil {
+			c.catchUp()
 			c.beforeStep()
 			c.step()
 		}
@@ -155,16 +193,22 @@ func (c *controller) save(out plan.Output) {
 	}
 	for _, change := range out.Members {
 		c.listed.Members = slices.Clone(c.listed.Members)
-		c.listed.Members[change.ID-1].Drained = change.Drained
+		i := slices.IndexFunc(c.listed.Members, func(m cluster.Member) bool { return m.ID == change.ID })
+		if c.listed.Members[i].Drained = change.Drained; change.Removed {
+			c.listed.Members = slices.Delete(c.listed.Members, i, i+1)
+			c.expel(c.node(change.ID))
+		}
 		c.planner.SetRoster(c.clock(), c.listed)
 	}
 }
 
 func (c *controller) publish(manifests []cluster.Manifest) {
 	for _, m := range manifests {
-		if last := c.policy(m.Policy.Name).signed; newer(&m, last) {
-			c.checkManifest(last, &m)
+		if p := c.policy(m.Policy.Name); newer(&m, p.signed) {
+			c.checkManifest(p.signed, &m)
 			c.sign(&m)
+		} else if newer(&m, p.served) {
+			p.served = &m
 		}
 	}
 }

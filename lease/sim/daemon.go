@@ -74,8 +74,7 @@ func (h *host) startDaemon() {
 	}
 	h.daemon, h.pause, d.agent = d, awake, agent.New(now, o)
 	d.look(now)
-	d.agent.SetRoster(w.roster)
-	d.table.SetMembers(w.members)
+	d.takeRoster()
 	for i, m := range h.disk.manifests {
 		if m != nil {
 			d.configure(i, m)

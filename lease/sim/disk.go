@@ -10,6 +10,8 @@ import (
 // disk is what survives a power cut. A save is atomic, but one that fails or
 // is cut short by a crash may or may not have been written.
 type disk struct {
+	// forgotten are the nodes that its roster no longer has.
+	forgotten []lease.NodeID
 	grants    []lease.Grant
 	manifests documents
 	// slow and failing count the faults in force.

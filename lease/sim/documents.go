@@ -28,7 +28,7 @@ func (w *world) sign(m *cluster.Manifest) {
 	if m.Lease.Outgoing != nil && (p.signed == nil || p.signed.Lease.Outgoing == nil) {
 		w.stats[JointChanges]++
 	}
-	p.signed = m
+	p.signed, p.served = m, m
 	if w.trace != nil {
 		w.logf(nil, "signed %s", describeManifest(m))
 	}
@@ -45,7 +45,7 @@ func (h *host) dialController() {
 	}
 	signed := make(documents, len(w.policies))
 	for i, p := range w.policies {
-		signed[i] = p.signed
+		signed[i] = p.served
 	}
 	d.later(w.between(0, 2*w.layout.latency), func() { d.tell(func() { d.offer(signed) }) })
 }

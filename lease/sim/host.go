@@ -44,6 +44,8 @@ type host struct {
 	noLeases bool
 	// scrapped is off for good.
 	scrapped bool
+	// retired is a host that the operator has asked to remove, and removed is off the roster.
+	retired, removed bool
 
 	// These count the faults in force.
 	runtimeHung, startsFail, armsFail, unkillable, watchdogStalled int

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -43,13 +44,9 @@ type policyLayout struct {
 	routed bool
 }
 
-func timingOf(t api.Timing) lease.Timing {
-	return lease.Timing{Renew: time.Duration(t.Renew), Term: time.Duration(t.Term), Grace: time.Duration(t.Grace), Margin: time.Duration(t.Margin)}
-}
-
 func named(name string) lease.Timing {
 	t, _ := api.NamedTiming(name)
-	return timingOf(t)
+	return cluster.LeaseTiming(t)
 }
 
 // drawTiming favours short custom terms, which fit the most takeovers into a run.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -46,6 +47,11 @@ func (o *operator) setCandidates(ids []lease.NodeID) {
 	}
 }
 
+// staying lists the hosts that are neither scrapped nor to be removed.
+func (o *operator) staying() []lease.NodeID {
+	return slices.DeleteFunc(o.c.layout.nodes(), func(id lease.NodeID) bool { return o.c.node(id).scrapped || o.c.node(id).retired })
+}
+
 func (o *operator) setTiming(t lease.Timing) {
 	o.wanted.Timing = api.Timing{Renew: api.Duration(t.Renew), Term: api.Duration(t.Term), Grace: api.Duration(t.Grace), Margin: api.Duration(t.Margin)}
 }
@@ -58,6 +64,10 @@ func (o *operator) setSlots(slots int) {
 }
 
 func (o *operator) apply() error {
+	if slices.ContainsFunc(o.c.hosts, func(h *host) bool { return h.retired && slices.Contains(o.wanted.Candidates, h.name) }) {
+		o.setCandidates(o.staying())
+		o.setSlots(o.wanted.Replicas)
+	}
 	_, err := o.c.planner.Apply(o.c.clock(), []plan.Spec{{Policy: o.wanted}}, false)
 	if api.CodeOf(err) == api.CodeInvalid {
 		panic(err)
@@ -65,10 +75,11 @@ func (o *operator) apply() error {
 	return err
 }
 
-// order gives a command that names a policy or a node.
-func (o *operator) order(verb string, command func(plan.Now, string) ([]api.Operation, error), name string) {
+// order gives a command that names a policy or a node, and reports whether it was accepted.
+func (o *operator) order(verb string, command func(plan.Now, string) ([]api.Operation, error), name string) bool {
 	_, err := command(o.c.clock(), name)
 	o.c.logf(nil, "operator: %s %s: %v", verb, name, err)
+	return err == nil
 }
 
 func (o *operator) meddle() {
@@ -78,7 +89,7 @@ func (o *operator) meddle() {
 	}
 	o.insists = false
 	h := pick(&c.dice, c.hosts...)
-	switch n := c.below(24); {
+	switch n := c.below(30); {
 	case n < 6:
 		o.edit()
 	case n < 9:
@@ -103,8 +114,14 @@ func (o *operator) meddle() {
 	case n == 22:
 		o.order("delete", c.planner.Delete, name)
 		o.insists = true
-	default:
+	case n == 23:
 		o.scrap(h)
+	case n < 26:
+		o.remove(h)
+	case c.backup == nil:
+		c.backUp()
+	default:
+		c.restore()
 	}
 }
 
@@ -129,10 +146,17 @@ func (o *operator) edit() {
 func (o *operator) scrap(h *host) {
 	c := o.c
 	for _, h := range []*host{h, pick(&c.dice, c.hosts...)} {
-		if left := slices.DeleteFunc(slices.Clone(c.hosts), func(h *host) bool { return h.scrapped }); len(left) > 3 {
+		if len(o.staying()) > 3 {
 			h.powerOff()
 			h.scrapped = true
 		}
+	}
+}
+
+// remove is "node rm", of a host that may be up, out of reach or scrapped.
+func (o *operator) remove(h *host) {
+	if h.scrapped || h.retired || len(o.staying()) > 3 {
+		h.retired = o.order("remove", o.c.planner.RemoveNode, h.name) || h.retired
 	}
 }
 
@@ -149,6 +173,10 @@ func (h *host) setLeases(on bool) {
 func (o *operator) pursue() {
 	c, name, now := o.c, o.wanted.Name, o.c.clock()
 	for _, h := range c.hosts {
+		if h.removed && c.healed {
+			h.powerOff()
+			h.scrapped = true
+		}
 		if h.scrapped {
 			_, _ = c.planner.ConfirmDown(now, h.name)
 		}
@@ -167,13 +195,10 @@ func (o *operator) pursue() {
 func (o *operator) heal() {
 	c := o.c
 	o.insists = true
-	var alive []lease.NodeID
 	for _, h := range c.hosts {
-		if h.setLeases(true); !h.scrapped {
-			alive = append(alive, h.id)
-		}
+		h.setLeases(true)
 	}
-	if len(alive) < len(c.hosts) {
+	if alive := o.staying(); len(alive) < len(c.hosts) {
 		o.setCandidates(alive)
 		o.setSlots(o.wanted.Replicas)
 	}
@@ -186,9 +211,9 @@ func (o *operator) heal() {
 // settled is true once the policy is as the operator wants it, under leases.
 func (o *operator) settled() bool {
 	m := o.c.policies[0].signed
-	return m != nil && m.Lease.Mode == lease.ModeLease && m.Lease.Outgoing == nil && !m.Stopped && !m.Deleted &&
+	return m != nil && !newer(m, o.c.policies[0].served) && m.Lease.Mode == lease.ModeLease && m.Lease.Outgoing == nil && !m.Stopped && !m.Deleted &&
 		slices.Equal(m.Policy.Candidates, o.wanted.Candidates) && m.Policy.Image == o.wanted.Image &&
-		m.Policy.Replicas == o.wanted.Replicas && m.Lease.Timing == timingOf(o.wanted.Timing) &&
+		m.Policy.Replicas == o.wanted.Replicas && m.Lease.Timing == cluster.LeaseTiming(o.wanted.Timing) &&
 		!slices.ContainsFunc(m.Lease.Barred, func(id lease.NodeID) bool { return slices.Contains(o.wanted.Candidates, o.c.node(id).name) })
 }
 

@@ -25,6 +25,7 @@ func TestSeeds(t *testing.T) {
 // product also has a scene of its own.
 func TestSeedsThatOnceFailed(t *testing.T) {
 	for seed, story := range map[uint64]string{
+		4050:   "a restored controller suspects the copy that it then names",
 		34922:  "a freeze comes between the decision to start and the start",
 		55366:  "a voter returns with the hold of a holding whose release it missed",
 		107131: "the incoming voters wait for a raise that waits for them",

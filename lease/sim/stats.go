@@ -25,6 +25,8 @@ const (
 	Entries
 	Closes
 	ControllerCrashes
+	Restores
+	Removals
 	FreezesSeen
 	// StoppedClockOverlaps are copies that ran beside another after waking with a stopped clock.
 	StoppedClockOverlaps
@@ -35,8 +37,8 @@ const (
 
 var counterNames = [counters]string{
 	"frames", "faults", "starts", "holdings", "releases", "give-backs", "raises", "resumed leases", "provisional holdings",
-	"joint changes", "remade policies", "entries", "closes", "controller crashes", "frames that showed a freeze",
-	"stopped-clock overlaps", "cut-off overlaps",
+	"joint changes", "remade policies", "entries", "closes", "controller crashes", "restores", "removed nodes",
+	"frames that showed a freeze", "stopped-clock overlaps", "cut-off overlaps",
 }
 
 func (c Counter) String() string { return counterNames[c] }

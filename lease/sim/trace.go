@@ -93,5 +93,8 @@ func describeManifest(m *cluster.Manifest) string {
 	if c.Outgoing != nil {
 		text += fmt.Sprintf(", outgoing %+v", *c.Outgoing)
 	}
+	if r := m.Notes.Reason; r != nil {
+		text += ", " + r.Message
+	}
 	return text + fmt.Sprintf(", barred %v, assigned %v, handoffs %v, stopped=%v deleted=%v", c.Barred, c.Assigned, m.Handoffs, m.Stopped, m.Deleted)
 }

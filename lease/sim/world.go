@@ -44,9 +44,10 @@ type world struct {
 type policy struct {
 	index int
 	name  string
-	// signed is the latest manifest.
-	signed *cluster.Manifest
-	slots  []holding
+	// signed is the latest manifest. The controller serves an older one if it has
+	// been restored since.
+	signed, served *cluster.Manifest
+	slots          []holding
 	// history has the holdings as their holders told of them.
 	history []account
 }

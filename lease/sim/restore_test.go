@@ -1,0 +1,55 @@
+package sim
+
+import (
+	"testing"
+
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// backUpWhileClosing has the policy close, with a backup from before that is over.
+func (s stage) backUpWhileClosing(o *operator) {
+	setLeases(o, false)
+	s.until(s.signer.patience(), ms, "it is closing", s.inMode(lease.ModeClosing))
+	o.c.backUp()
+	s.await("the policy has closed", s.inMode(lease.ModeLegacy))
+}
+
+func (s stage) restoreAndEnter(o *operator) {
+	o.c.settings.NoLeases = false
+	o.c.restore()
+	s.await("the policy is under leases again", o.settled)
+}
+
+func TestBackupOfAClosingPolicyKeepsItNeitherFromLeasesNorItsCopy(t *testing.T) {
+	play(t, 3, planned(hosts(3, ordinary)), func(s stage) {
+		o, holder := s.operate()
+		s.backUpWhileClosing(o)
+		s.restoreAndEnter(o)
+		s.require(holder.process == holder.run, "the copy was stopped: %s", holder.ended)
+	})
+}
+
+func TestBackupOfAClosingPolicyLetsItBeMadeAgainAfterItsDeletion(t *testing.T) {
+	play(t, 3, planned(hosts(3, ordinary)), func(s stage) {
+		o, holder := s.operate()
+		s.backUpWhileClosing(o)
+		o.insists = false
+		s.require(o.order("delete", o.c.planner.Delete, "p1"), "the policy is not deleted")
+		s.await("the copy is gone", func() bool { return holder.process == nil })
+		o.insists = true
+		s.restoreAndEnter(o)
+		s.serving(s.hold(), 1, 2, 3)
+	})
+}
+
+func TestRemovedHolderThatRunsOnDisturbsNobody(t *testing.T) {
+	play(t, 3, planned(hosts(4, ordinary)), func(s stage) {
+		o, holder := s.operate()
+		s.healed = false // Or the operator would switch the host off.
+		o.remove(holder.host)
+		s.await("n1 is off the roster", func() bool { return holder.host.removed })
+		next := s.serving(s.hold(), 2, 3)
+		s.keeps(next, 5*s.hold())
+		s.require(holder.host.listens() && holder.process == nil, "n1 should be up, with no copy")
+	})
+}
