@@ -146,6 +146,13 @@ func (a *Agent) Lost(now lease.Now, since lease.Time, lost time.Duration) {
 	a.settle(now)
 }
 
+// Suspect reports a hint, which may be false, that the host's clock stood still
+// for this long after it read since.
+func (a *Agent) Suspect(now lease.Now, since lease.Time, gap time.Duration) {
+	a.node.Suspect(now, since, gap)
+	a.settle(now)
+}
+
 // Saved reports the end of one of [Effects.Saves].
 func (a *Agent) Saved(now lease.Now, slot lease.Slot, ok bool) {
 	a.node.Saved(now, slot, ok)

@@ -152,15 +152,3 @@ func (a *Agent) PowerDone(now lease.Now, order PowerOrder, err error) {
 		k.next, k.problem = now.Boot.Add(powerWait), ""
 	}
 }
-
-// problems are those of a policy's disk and cold standby, as this node has them.
-func (p *placement) problems() []api.Reason {
-	var all []api.Reason
-	if p.copy != nil {
-		all = p.copy.disk.problems()
-	}
-	if p.cold.problem != "" {
-		all = append(all, api.Reason{Code: api.CodePowerFailed, Message: p.cold.problem})
-	}
-	return all
-}

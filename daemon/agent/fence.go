@@ -15,8 +15,8 @@ func (o Op) Arms() bool { return o == OpArm || o == OpStart || o == OpAttach }
 // the holding has lapsed, and what becomes of the copy is no fault of its own.
 func (a *Agent) Armed(now lease.Now, cmd Command) {
 	p := a.byName[cmd.Policy]
-	c := p.copy
-	if c == nil || c.id != cmd.Copy {
+	c := p.copyOf(cmd.Copy)
+	if c == nil {
 		return
 	}
 	lapsed := c.written != 0 && c.written <= now.Boot

@@ -77,6 +77,47 @@ func (p *placement) state() api.PlacementState {
 	return api.PlacementAbsent
 }
 
+// problems are a disk that takes no writes under a copy that runs on, and a
+// cold standby that does not obey.
+func (p *placement) problems() []api.Reason {
+	var all []api.Reason
+	if c := p.copy; c != nil && (c.disk.seen == DiskFull || c.disk.seen == DiskFilled) {
+		all = append(all, api.Reason{Code: api.CodeDiskFull, Message: c.disk.detail})
+	}
+	if p.cold.problem != "" {
+		all = append(all, api.Reason{Code: api.CodePowerFailed, Message: p.cold.problem})
+	}
+	return all
+}
+
+// Serves reports whether the policy's copy is ready here, with a disk that takes writes.
+func (a *Agent) Serves(policy string) bool {
+	p := a.byName[policy]
+	if p == nil || p.copy == nil {
+		return false
+	}
+	c := p.copy
+	return c.phase == serving && c.ready && (c.disk.step == noDisk || c.disk.seen == DiskWritable)
+}
+
+// Fit reports whether the host is ready for its disks, or has them and can write.
+// A host that is not may be replaced, so nothing counts against one that runs a
+// copy but what only a new host would mend: not a full disk, nor a hung runtime.
+func (a *Agent) Fit() bool {
+	ready, busy := a.host.Runs && (a.Watched() || a.noLeases) && !a.host.leaving, false
+	for _, p := range a.placements {
+		switch c := p.copy; {
+		case c == nil:
+			ready = ready && (p.manifest == nil || p.manifest.Policy.Volume == nil || !p.exists || p.prepared())
+		case c.phase == stuck, c.disk.seen == DiskFailing, c.disk.seen == DiskLost:
+			return false
+		default:
+			busy = true
+		}
+	}
+	return ready || busy
+}
+
 // Peers lists the nodes that this one must stay in touch with, each with its
 // heartbeat interval: the shortest round of the policies that they share. The
 // relays keep the pace of this node's fastest policy.

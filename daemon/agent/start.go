@@ -109,6 +109,14 @@ func (a *Agent) newCopy(p *placement, l Lease) *running {
 	return p.copy
 }
 
+// copyOf returns the copy that some news is about, or nil if that one is gone.
+func (p *placement) copyOf(id CopyID) *running {
+	if c := p.copy; c != nil && c.id == id {
+		return c
+	}
+	return nil
+}
+
 func (a *Agent) record(p *placement, change cluster.Change) {
 	change.Slot, change.Token = lease.Slot{Policy: p.name, Index: p.copy.lease.Slot}, p.copy.lease.Token
 	a.Changes = append(a.Changes, change)
@@ -218,10 +226,10 @@ func (a *Agent) Done(now lease.Now, cmd Command, err error) {
 		p.busy = 0
 	}
 	a.catchUp(now)
-	switch c := p.copy; {
+	switch c := p.copyOf(cmd.Copy); {
 	case cmd.Op == OpPrepare || cmd.Op == OpRemove:
 		a.standbyDone(now, p, cmd, err)
-	case c == nil || c.id != cmd.Copy:
+	case c == nil:
 	case cmd.Op == OpArm:
 		c.unwritten = true
 		a.fail(now, p, api.CodeFenceFailed, err.Error())
@@ -242,8 +250,8 @@ func (a *Agent) Done(now lease.Now, cmd Command, err error) {
 func (a *Agent) Observe(now lease.Now, policy string, id CopyID, seen Observation, detail string) {
 	a.catchUp(now)
 	p := a.byName[policy]
-	c := p.copy
-	if c == nil || c.id != id {
+	c := p.copyOf(id)
+	if c == nil {
 		return
 	}
 	switch seen {

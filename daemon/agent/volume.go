@@ -87,7 +87,8 @@ func (a *Agent) advanceDisk(now lease.Now, p *placement) {
 func (a *Agent) Confirmed(now lease.Now, policy string, id CopyID, since lease.Time) bool {
 	a.catchUp(now)
 	p := a.byName[policy]
-	return p.copy != nil && p.copy.id == id && p.copy.phase == starting && a.heldSince(now, p, since)
+	c := p.copyOf(id)
+	return c != nil && c.phase == starting && a.heldSince(now, p, since)
 }
 
 // heldSince keeps a disk from being touched on the word of the local clock, which
@@ -172,8 +173,8 @@ func (a *Agent) haltIfDue(p *placement) {
 func (a *Agent) ObserveDisk(now lease.Now, policy string, id CopyID, seen DiskNews, detail string) {
 	a.catchUp(now)
 	p := a.byName[policy]
-	c := p.copy
-	if c == nil || c.id != id || c.disk.discarded {
+	c := p.copyOf(id)
+	if c == nil || c.disk.discarded {
 		return
 	}
 	c.disk.seen, c.disk.detail = seen, detail
@@ -196,40 +197,4 @@ func (a *Agent) checkRoom(now lease.Now, p *placement) {
 		a.blame(now, p, api.CodeDiskFull, c.disk.detail)
 		a.terminate(now, p, api.CodeDiskFull)
 	}
-}
-
-// problems tells of a disk that takes no writes under a copy that runs on.
-func (d *volume) problems() []api.Reason {
-	if d.seen == DiskFull || d.seen == DiskFilled {
-		return []api.Reason{{Code: api.CodeDiskFull, Message: d.detail}}
-	}
-	return nil
-}
-
-// Serves reports whether the policy's copy is ready here, with a disk that takes writes.
-func (a *Agent) Serves(policy string) bool {
-	p := a.byName[policy]
-	if p == nil || p.copy == nil {
-		return false
-	}
-	c := p.copy
-	return c.phase == serving && c.ready && (c.disk.step == noDisk || c.disk.seen == DiskWritable)
-}
-
-// Fit reports whether the host is ready for its disks, or has them and can write.
-// A host that is not may be replaced, so nothing counts against one that runs a
-// copy but what only a new host would mend: not a full disk, nor a hung runtime.
-func (a *Agent) Fit() bool {
-	ready, busy := a.host.Runs && (a.Watched() || a.noLeases) && !a.host.leaving, false
-	for _, p := range a.placements {
-		switch c := p.copy; {
-		case c == nil:
-			ready = ready && (p.manifest == nil || p.manifest.Policy.Volume == nil || !p.exists || p.prepared())
-		case c.phase == stuck, c.disk.seen == DiskFailing, c.disk.seen == DiskLost:
-			return false
-		default:
-			busy = true
-		}
-	}
-	return ready || busy
 }

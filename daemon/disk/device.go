@@ -63,6 +63,10 @@ func isHeld(path string) bool {
 	return errors.Is(err, unix.EBUSY)
 }
 
+func errInUse(v *api.Volume) error {
+	return fmt.Errorf("%s is already mounted or in use on this host; unmount it, and remove it from /etc/fstab", v.Device)
+}
+
 // inUse also finds a file system that has outlived its device's node.
 func (d *device) inUse(filesystem string) bool {
 	_, err := os.Stat(filepath.Join("/sys/fs", filesystem, filepath.Base(d.Path)))

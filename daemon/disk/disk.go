@@ -173,7 +173,7 @@ func (m *Manager) Attach(ctx context.Context, c Claim, confirm Confirm) error {
 	}
 	// An earlier mount has pages from before another holder wrote. Given the disk back, it would write them.
 	if isMounted(dir) || isHeld(c.Volume.Device) {
-		return fmt.Errorf("%s is already mounted or in use on this host; unmount it, and remove it from /etc/fstab", c.Volume.Device)
+		return errInUse(&c.Volume)
 	}
 	r := record{Version: recordVersion, Claim: c}
 	if left := v.record.Load(); left != nil && left.Token == c.Token {

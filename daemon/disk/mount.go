@@ -41,7 +41,7 @@ func (m *Manager) Mount(ctx context.Context, policy string) error {
 		return err
 	}
 	if isHeld(d.Path) {
-		return fmt.Errorf("%s is already mounted or in use on this host; unmount it, and remove it from /etc/fstab", r.Volume.Device)
+		return errInUse(&r.Volume)
 	}
 	format, err := identify(ctx, &r.Volume, d.Path)
 	if err != nil {
@@ -68,7 +68,7 @@ func (m *Manager) Mount(ctx context.Context, policy string) error {
 	}
 	// A full disk is mounted all the same: the copy may be what frees it.
 	if err := v.check(&r); err != nil && !errors.Is(err, errFull) {
-		return fmt.Errorf("%s takes no writes: %w", r.Volume.Device, err)
+		return errNoWrites(&r.Volume, err)
 	}
 	r.Took = time.Since(v.began)
 	return v.save(r)

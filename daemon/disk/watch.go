@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 // Condition is how a mounted disk is doing.
@@ -43,6 +46,10 @@ var (
 	// final are the failures that no later check can undo. EBADE is a reservation conflict.
 	final = []error{errNotMounted, errGone, unix.EROFS, unix.EBADE, unix.ENODEV, unix.ENXIO, unix.ESHUTDOWN}
 )
+
+func errNoWrites(v *api.Volume, cause error) error {
+	return fmt.Errorf("%s takes no writes: %w", v.Device, cause)
+}
 
 // check writes past the page cache, which would take a write that the disk refuses.
 func (v *volume) check(r *record) error {
@@ -100,7 +107,7 @@ func (m *Manager) Loss(policy string) error {
 		return nil
 	}
 	if err := v.check(r); err != nil && !errors.Is(err, errFull) && !v.discarded.Load() {
-		return fmt.Errorf("%s takes no writes: %w", r.Volume.Device, err)
+		return errNoWrites(&r.Volume, err)
 	}
 	return nil
 }
@@ -138,15 +145,13 @@ func (m *Manager) Watch(ctx context.Context, policy string, report func(Conditio
 		if now := verdict.add(err); now != told && ctx.Err() == nil {
 			detail := ""
 			if err != nil {
-				detail = fmt.Sprintf("%s takes no writes: %v", r.Volume.Device, err)
+				detail = errNoWrites(&r.Volume, err).Error()
 			}
 			told = now
 			report(now, detail)
 		}
-		select {
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, time.Duration(limits.Interval)) {
 			return
-		case <-time.After(time.Duration(limits.Interval)):
 		}
 	}
 }

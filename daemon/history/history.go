@@ -91,10 +91,7 @@ func (l *Log) Run(ctx context.Context) {
 			return
 		case <-l.kick:
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(settle):
-		}
+		loops.Sleep(ctx, settle) // An exit cuts the wait short, and not the write.
 		data, err := json.Marshal(file{Version: version, Changes: l.Changes()})
 		if err == nil {
 			err = durable.WriteFile(l.path, data, 0o600)
