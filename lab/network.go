@@ -213,6 +213,27 @@ func (h *Host) Dial(ctx context.Context, network, address string) (conn net.Conn
 	return conn, err
 }
 
+// Listen opens a TCP port of the host.
+func (h *Host) Listen(port int) (listener net.Listener, err error) {
+	err = h.InNetwork(func() error {
+		listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: port})
+		return err
+	})
+	return listener, err
+}
+
+// Serve answers HTTP at a port of the host until ctx ends.
+func (h *Host) Serve(ctx context.Context, port int, handler http.Handler) error {
+	listener, err := h.Listen(port)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	go func() { _ = server.Serve(listener) }() // It ends with the context.
+	return nil
+}
+
 // HTTPClient makes requests from the host, each on a new connection.
 func (h *Host) HTTPClient(timeout time.Duration) *http.Client {
 	return &http.Client{Timeout: timeout, Transport: &http.Transport{DialContext: h.Dial, DisableKeepAlives: true}}

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"os"
 
 	"github.com/vishvananda/netlink"
@@ -13,11 +14,20 @@ func (h *Host) Tap() (*os.File, error) {
 	if err := h.powerOff(); err != nil {
 		return nil, err
 	}
+	tap, err := h.lab.addTap(h.Name, true)
+	if err != nil {
+		return nil, err
+	}
+	return tap, h.lab.restoreFaults()
+}
+
+// addTap adds a port to the switch, whose frames are read and written through the file.
+func (l *Lab) addTap(name string, learning bool) (*os.File, error) {
 	tap := &netlink.Tuntap{
-		LinkAttrs: netlink.LinkAttrs{Name: h.Name, TxQLen: -1},
+		LinkAttrs: netlink.LinkAttrs{Name: name, TxQLen: -1},
 		Mode:      netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true,
 	}
-	err := h.lab.inSwitch(func() error {
+	err := l.inSwitch(func() error {
 		bridge, err := netlink.LinkByName(bridgeName)
 		if err != nil {
 			return err
@@ -26,10 +36,13 @@ func (h *Host) Tap() (*os.File, error) {
 		if err := netlink.LinkAdd(tap); err != nil {
 			return err
 		}
-		return netlink.LinkSetUp(tap)
+		return errors.Join(netlink.LinkSetLearning(tap, learning), netlink.LinkSetUp(tap))
 	})
 	if err != nil {
+		for _, file := range tap.Fds {
+			_ = file.Close()
+		}
 		return nil, err
 	}
-	return tap.Fds[0], h.lab.restoreFaults()
+	return tap.Fds[0], nil
 }

@@ -30,6 +30,9 @@ const (
 	outlast = 7500 * time.Millisecond
 )
 
+// shipped are the programs of a release.
+var shipped = []string{"incumbent", "incumbentd", "incumbent-watchdog"}
+
 // cluster is a joined lab, some of whose hosts are guests. Its methods end the
 // test on any error, and when the test ends the trace is judged.
 type cluster struct {
@@ -82,7 +85,7 @@ func (c *cluster) guest(name string, setup vm.Setup) *vm.Guest {
 // quicker than the installer.
 func (c *cluster) install(g *vm.Guest) {
 	c.t.Helper()
-	for _, name := range []string{"incumbent", "incumbentd", "incumbent-watchdog"} {
+	for _, name := range shipped {
 		g.Copy(units.BinDir, labtest.Program(c.t, name))
 	}
 	for _, name := range []string{"incumbentd.service", "incumbent-watchdog.service", "incumbent.slice", "incumbent-.slice.d/shutdown.conf"} {

@@ -137,8 +137,8 @@ func (c *cluster) handsOver(g *vm.Guest, script string) trace.Run {
 	if gap > early {
 		c.t.Errorf("the slot was left to expire: the gap was %v", gap)
 	}
-	if failed := results.Failed(); len(failed) > 0 {
-		c.t.Errorf("%d requests failed, the first with %v", len(failed), failed[0].Err)
+	if err := results.Check(); err != nil {
+		c.t.Error(err)
 	}
 	return next
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
@@ -137,10 +138,7 @@ func (f *Floating) keep(ctx context.Context, ip netip.Addr) {
 			// A UDP flow that came before the copy's ports were mapped would never reach it.
 			f.clearFlows(flows{to: ip, spareTCP: true})
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
+		loops.Sleep(ctx, wait)
 	}
 }
 

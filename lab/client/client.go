@@ -5,6 +5,7 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -117,6 +118,17 @@ func (rs Results) From(node string) Results {
 // Since keeps the requests that were sent after the moment.
 func (rs Results) Since(moment time.Time) Results {
 	return rs.Where(func(r Result) bool { return r.Sent.After(moment) })
+}
+
+// Check is an error if a request failed, or if there was none.
+func (rs Results) Check() error {
+	if len(rs) == 0 {
+		return errors.New("no request has ended")
+	}
+	if failed := rs.Failed(); len(failed) > 0 {
+		return fmt.Errorf("%v; the first failure was sent at %s: %w", rs, failed[0].Sent.Format("15:04:05.000"), failed[0].Err)
+	}
+	return nil
 }
 
 // Outage is the longest time without an answer, from the first request's end to the last's.

@@ -3,16 +3,18 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
-	"github.com/incumbent-ha/incumbent/lab/client"
 )
 
 const (
@@ -24,13 +26,6 @@ const (
 // withSpare adds a host whose daemon waits to be told what it is.
 func withSpare() []lab.HostSpec {
 	return append(standard(), lab.HostSpec{Name: "spare", Roles: []string{"relay"}, Unjoined: true})
-}
-
-func (c *cluster) failedNoRequest(load *client.Load) {
-	c.t.Helper()
-	if results := load.Stop(); len(results.Failed()) > 0 {
-		c.t.Errorf("requests failed: %v", results)
-	}
 }
 
 // takeoverEvents is every takeover in a controller's audit log, once there are at least some.
@@ -210,6 +205,69 @@ func TestKeyRotatedWithANodeAway(t *testing.T) {
 	c.AwaitTakeover(first)
 }
 
+const documentsFile = stateDir + "/documents.json"
+
+// awaitRotations waits until the hosts' disks have the signing key after that many rotations.
+func (c *cluster) awaitRotations(rotations int, hosts ...string) {
+	c.t.Helper()
+	for _, host := range hosts {
+		poll(c, fmt.Sprint(host, " to have key ", rotations), func(keys int) bool { return keys == rotations+1 }, func(context.Context) (int, error) {
+			var saved struct{ Chain []json.RawMessage }
+			text, err := os.ReadFile(c.host(host).Path(documentsFile))
+			err = errors.Join(err, json.Unmarshal(text, &saved))
+			return len(saved.Chain), err
+		})
+	}
+}
+
+// A node takes a key only once it has saved it, so a stalled disk keeps it
+// behind while its heartbeats go on.
+func TestCopyServesOnWhereverTheControllerDiesInARotation(t *testing.T) {
+	c := start(t)
+	run := c.serve(webRoute)
+	load := c.load("http://edge/")
+	holder, rest := []string{run.Node}, append(c.runners(run.Node), "edge")
+	nodes, own := slices.Concat(holder, rest), c.host("ctl").Path(documentsFile)
+	for before, step := range []struct {
+		reached, behind []string
+		// unpublished leaves the new key only in the controller's records.
+		unpublished bool
+		dead        time.Duration
+	}{
+		{behind: nodes, unpublished: true},
+		{behind: nodes},
+		{reached: holder, behind: rest, dead: outlast},
+		{reached: rest, behind: holder, dead: outlast},
+		{reached: nodes},
+	} {
+		unrotated, err := os.ReadFile(own)
+		c.must(err)
+		var ends []func()
+		for _, node := range step.behind {
+			ends = append(ends, c.stallDisk(node))
+		}
+		c.incumbent("signing-key", "rotate")
+		c.awaitRotations(before+1, append(step.reached, "ctl")...)
+		c.stopService("ctl", lab.ServiceDaemon)
+		if step.unpublished {
+			c.must(os.WriteFile(own, unrotated, 0o600))
+		}
+		c.Keeps(run, step.dead)
+		c.awaitAnswers(load, run.Node)
+		c.awaitRotations(before, step.behind...)
+
+		for _, end := range ends {
+			end()
+		}
+		c.startService("ctl", lab.ServiceDaemon)
+		c.awaitRotations(before+1, append(nodes, "ctl")...)
+	}
+	c.Keeps(run, outlast)
+	c.incumbent("move", "web", "--to", rest[0])
+	c.awaitAnswers(load, c.AwaitTakeover(run).Node)
+	c.failedNoRequest(load)
+}
+
 func TestManifestAndSecretReachANodeOnlyThroughItsPeers(t *testing.T) {
 	c := start(t)
 	c.must(c.Partition([]string{"ctl"}, []string{"n1"}))
@@ -222,7 +280,7 @@ func TestManifestAndSecretReachANodeOnlyThroughItsPeers(t *testing.T) {
 	c.AwaitRun("a copy on n1", onNode("n1"))
 
 	for host, candidate := range map[string]bool{"n1": true, "n2": true, "n3": false, "edge": false} {
-		stored, err := os.ReadFile(c.host(host).Path("/var/lib/incumbent/documents.json"))
+		stored, err := os.ReadFile(c.host(host).Path(documentsFile))
 		c.must(err)
 		if has := strings.Contains(string(stored), `"secrets"`); has != candidate {
 			t.Errorf("%s has the secret: %v", host, has)

@@ -265,3 +265,11 @@ func (c *cluster) awaitAnswers(load *client.Load, node string) {
 		return nil
 	})
 }
+
+// failedNoRequest stops a load, all of whose requests must have been answered.
+func (c *cluster) failedNoRequest(load *client.Load) {
+	c.t.Helper()
+	if err := load.Stop().Check(); err != nil {
+		c.t.Error(err)
+	}
+}

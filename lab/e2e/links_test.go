@@ -98,7 +98,7 @@ func TestLinksOutliveALateRelayTheControllerAndRestarts(t *testing.T) {
 	c.startService("ctl", lab.ServiceDaemon)
 	c.awaitSettled("web")
 	open.works()
-	noneFailed(t, load.Stop())
+	c.must(load.Stop().Check())
 
 	c.stopService("ctl", lab.ServiceDaemon)
 	for _, node := range []string{"hub", "edge", run.Node} {
@@ -145,7 +145,7 @@ func TestHoldersThatOnlyDialOutAndChangePorts(t *testing.T) {
 	c.awaitAnswers(load, c.AwaitTakeover(first).Node)
 	results := load.Stop()
 	t.Logf("since the ports changed: %v", results.Since(rebound))
-	noneFailed(t, results.Since(dead))
+	c.must(results.Since(dead).Check())
 }
 
 func TestBlockedServicePathIsAvoidedThenLeft(t *testing.T) {
@@ -157,7 +157,7 @@ func TestBlockedServicePathIsAvoidedThenLeft(t *testing.T) {
 	c.awaitAnswers(load, first.Node)
 	t.Logf("a connection on the blocked path was reset after %v", awaitReset(t, open).Sub(blocked))
 	c.Keeps(first, 0)
-	noneFailed(t, load.Results().Since(blocked))
+	c.must(load.Results().Since(blocked).Check())
 
 	c.must(c.Impair(lab.Fault{To: first.Node, Protocol: "tcp", Port: linkPort, Loss: 100}))
 	blocked = time.Now()
@@ -165,7 +165,7 @@ func TestBlockedServicePathIsAvoidedThenLeft(t *testing.T) {
 	t.Logf("the slot moved %v after the last path was blocked", second.First.Sub(blocked))
 	c.awaitEnded(second.Node, first, api.CodeUnreachable)
 	c.awaitAnswers(load, second.Node)
-	noneFailed(t, load.Stop().Since(blocked))
+	c.must(load.Stop().Since(blocked).Check())
 
 	// An ingress that reaches nobody has a fault of its own, which no move would cure.
 	c.must(c.SetFaults(lab.Fault{From: "edge", Protocol: "tcp", Port: linkPort, Loss: 100}))

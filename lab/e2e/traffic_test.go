@@ -76,14 +76,6 @@ func awaitReset(t testing.TB, conn net.Conn) time.Time {
 	return time.Now()
 }
 
-// noneFailed ends the test if a request failed, or if there was none.
-func noneFailed(t testing.TB, results client.Results) {
-	t.Helper()
-	if failed := results.Failed(); len(failed) > 0 || len(results) == 0 {
-		t.Fatalf("%v; the first failure: %+v", results, []client.Result(failed[:min(1, len(failed))]))
-	}
-}
-
 func (c *cluster) awaitCounter(node, counter string, wanted func(uint64) bool) {
 	c.t.Helper()
 	c.awaitNode(node, node, "its counter "+counter, func(n api.NodeStatus) bool { return n.Online && wanted(n.Traffic[counter]) })
@@ -127,7 +119,7 @@ func TestClientsAndNginxAcrossMovesAndAPowerCut(t *testing.T) {
 	stopAsking()
 	for i, load := range loads {
 		t.Logf("moves, %s: %v", urls[i], load.Results())
-		noneFailed(t, load.Results())
+		c.must(load.Results().Check())
 	}
 
 	c.awaitSettled("web")
@@ -141,7 +133,7 @@ func TestClientsAndNginxAcrossMovesAndAPowerCut(t *testing.T) {
 	for i, load := range loads {
 		results := load.Stop()
 		t.Logf("power cut, %s: %v", urls[i], results)
-		noneFailed(t, results.Since(dead))
+		c.must(results.Since(dead).Check())
 	}
 }
 
@@ -256,7 +248,7 @@ func TestSilentReplicaIsCutAndTheOthersServe(t *testing.T) {
 				c.awaitAnswers(load, node)
 			}
 			results := load.Stop().Since(dark)
-			noneFailed(t, results)
+			c.must(results.Check())
 			if late := results.From(silent.Node); len(late) > 0 {
 				t.Errorf("the silent replica answered: %v", late)
 			}
@@ -288,11 +280,8 @@ func (c *cluster) slowRequestTo(node string) (conn net.Conn) {
 
 func TestReadinessHealthAndIngressLimits(t *testing.T) {
 	c := start(t, withSecondIngress("limits: {connections: 3}")...)
-	var squatter net.Listener
-	c.must(c.host("edge2").InNetwork(func() (err error) {
-		squatter, err = net.Listen("tcp", ":7")
-		return err
-	}))
+	squatter, err := c.host("edge2").Listen(7)
+	c.must(err)
 	defer squatter.Close()
 	c.order(workload.Everywhere, workload.Unhealthy)
 	c.apply(policy("web", trafficRoutes, "ready: {http: /healthz, port: 8080, interval: 100ms, timeout: 300ms, failureThreshold: 10}"))
@@ -310,7 +299,7 @@ func TestReadinessHealthAndIngressLimits(t *testing.T) {
 		c.Keeps(run, 500*time.Millisecond)
 	}
 	open.works()
-	noneFailed(t, load.Results())
+	c.must(load.Results().Check())
 
 	// One that keeps failing hands the slot over.
 	c.awaitSettled("web")

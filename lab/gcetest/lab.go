@@ -3,10 +3,7 @@ package gcetest
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/http"
 	"strings"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/lab"
 )
@@ -30,14 +27,5 @@ func Instances(hosts ...string) string {
 
 // ServeIn serves on a lab's client host until ctx ends.
 func (s *Server) ServeIn(ctx context.Context, client *lab.Host) error {
-	return client.InNetwork(func() error {
-		l, err := net.Listen("tcp", ":8099")
-		if err != nil {
-			return err
-		}
-		server := &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
-		context.AfterFunc(ctx, func() { _ = server.Close() })
-		go func() { _ = server.Serve(l) }() // It ends with the context.
-		return nil
-	})
+	return client.Serve(ctx, 8099, s)
 }
