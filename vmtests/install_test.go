@@ -3,11 +3,12 @@
 package vmtests
 
 import (
-	"net"
+	"encoding/json"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -35,7 +36,7 @@ func release(t *testing.T, formats string, scripts map[string]string) string {
 	t.Helper()
 	labtest.Require(t)
 	programs, out := t.TempDir(), t.TempDir()
-	for _, name := range []string{"incumbent", "incumbentd", "incumbent-watchdog"} {
+	for _, name := range shipped {
 		if script, replaced := scripts[name]; replaced {
 			labtest.Must(t, os.WriteFile(filepath.Join(programs, name), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
 		} else {
@@ -50,18 +51,11 @@ func release(t *testing.T, formats string, scripts map[string]string) string {
 	return out
 }
 
-// publish serves a release from the client host, and returns its URL.
+// publish serves one release from the client host, and returns its URL.
 func (c *cluster) publish(dir string) string {
 	c.t.Helper()
-	var listener net.Listener
-	c.must(c.host("client").InNetwork(func() (err error) {
-		listener, err = net.Listen("tcp", c.host("client").Addr().String()+":0")
-		return err
-	}))
-	server := &http.Server{Handler: http.FileServer(http.Dir(dir))}
-	c.t.Cleanup(func() { _ = server.Close() })
-	go func() { _ = server.Serve(listener) }()
-	return "http://" + listener.Addr().String()
+	c.must(c.host("client").Serve(c.t.Context(), 80, http.FileServer(http.Dir(dir))))
+	return "http://" + c.host("client").Addr().String()
 }
 
 // refused wants a command to fail, and to name the cause.
@@ -76,6 +70,17 @@ func (c *cluster) unchanged(g *vm.Guest, before string) {
 	c.t.Helper()
 	if diff := g.Pipe([]byte(before+"\n"), "cat >/run/before; {"+inventory+"\n} | diff -Z /run/before - || true"); diff != "" {
 		c.t.Errorf("the host has changed:\n%s", diff)
+	}
+}
+
+// onlyTheNodeIsLeft is for after a removal that was no purge.
+func (c *cluster) onlyTheNodeIsLeft(g *vm.Guest) {
+	c.t.Helper()
+	g.Run("test -s /etc/incumbent/config.yaml && test -s /var/lib/incumbent/identity.json")
+	if left := g.Run(`find /usr/bin /usr/local/bin /run /sys/fs/bpf /sys/fs/cgroup -maxdepth 1 -name 'incumbent*'
+		ctr --namespace incumbent containers list --quiet
+		pgrep --list-name 'incumbent|workload|shim' || true`); left != "" {
+		c.t.Errorf("the removal left:\n%s", left)
 	}
 }
 
@@ -154,5 +159,21 @@ func TestInstallScriptLeavesTheHostAsItWas(t *testing.T) {
 	c.step("an uninstall that cannot clear the placements removes nothing", func() {
 		c.refused(g, "echo 'zone: [' >>/etc/incumbent/config.yaml; /root/good/install.sh --uninstall --purge", "a copy may still run")
 		g.Run("test -x /usr/local/bin/incumbentd && test -e /var/lib/incumbent/identity.json && systemctl is-active incumbent-watchdog")
+	})
+	c.step("with the cause mended, an uninstall keeps the node for the next install", func() {
+		g.Run("sed -i '$d' /etc/incumbent/config.yaml; /root/good/install.sh --uninstall")
+		c.onlyTheNodeIsLeft(g)
+		g.Run("/root/good/install.sh")
+		c.awaitAnswer("http://edge/", c.moveTo("n1"))
+	})
+	c.step("after a purge, --init starts a cluster of its own", func() {
+		g.Run("/root/good/install.sh --uninstall --purge")
+		c.unchanged(g, before)
+		g.Run("/root/good/install.sh --init --name alone --runtime containerd")
+		var nodes []api.NodeStatus
+		c.must(json.Unmarshal([]byte(g.Run("incumbent nodes --json")), &nodes))
+		if len(nodes) != 1 || nodes[0].Name != "alone" || !slices.Contains(nodes[0].Roles, api.RoleController) {
+			t.Errorf("its nodes are %+v", nodes)
+		}
 	})
 }

@@ -37,6 +37,11 @@ func TestPackage(t *testing.T) {
 		c.awaitStatus("n1 to be a standby", func(s api.PolicyStatus) bool { return s.Placements[0].State == api.PlacementStandby })
 		c.Keeps(next, 0)
 	})
+	c.step("remove, and install again as the same node", func() {
+		c.handsOver(g, "apt-get remove --yes incumbent >&2")
+		c.onlyTheNodeIsLeft(g)
+		g.Run(install)
+	})
 	c.step("purge", func() {
 		c.handsOver(g, "dpkg --purge incumbent")
 		c.unchanged(g, before)
