@@ -36,8 +36,12 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 	if err != nil {
 		return nil, err
 	}
-	source, warnings, err := load(ctx, lines)
+	files := &trail{paths: []string{path}}
+	source, warnings, err := load(ctx, files)
 	if err != nil {
+		if bad := files.explain(err); bad != nil {
+			return nil, bad
+		}
 		return nil, lines.explain(err)
 	}
 	c := converter{source: source}

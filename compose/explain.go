@@ -75,8 +75,6 @@ func (o outline) explain(err error) api.Invalid {
 	p := api.Problem{File: o.path, Message: err.Error()}
 	m := breach.FindStringSubmatch(p.Message)
 	switch {
-	case p.Message == "top-level object must be a mapping":
-		p.Message = "a document is empty or is not a mapping; begin it with `services:`, or remove its `---`"
 	case p.Message == "project name must not be empty":
 		p.Path, p.Message = "name", "a project's name needs Latin letters or digits; write one such as `name: shop`"
 	case m == nil || !sameFile(m[1], o.path):

@@ -1,6 +1,7 @@
 package compose
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -24,7 +25,7 @@ func TestAMistakeGetsItsLineAndRemedy(t *testing.T) {
 		{"    privileged: true", "line 4: services.a.privileged: "},
 		{"    user:\u00a0a", "line 4: the line has a no-break space"},
 		{"name: магазин", "line 4: name: a project's name needs Latin letters"},
-		{"---\n---\nname: b", "remove its `---`"},
+		{"---\n- a", "is not a mapping"},
 		{"x-a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "line 4: values are nested more than 32 deep"},
 		{bomb, "aliases are expanded"},
 	} {
@@ -46,12 +47,21 @@ func TestAnchorsAndSeveralDocumentsMakeOneProject(t *testing.T) {
 	}
 }
 
-func TestEmptyDocumentsAtTheEndAreLeftOut(t *testing.T) {
-	const file = "---\nservices:\n  a:\n    image: x\n    environment:\n      A: |\n        ---\n"
-	for _, tail := range []string{"", "---", "---\n", "---\r\n# the end\r\n\r\n--- # really\r\n"} {
-		policy, _, err := fill(t, api.Policy{}, one(file+tail))
-		if err != nil || !strings.Contains(fmt.Sprint(policy.Project.Services[0].Env), "---\n") {
-			t.Errorf("%q gave %+v, %v", tail, policy.Project, err)
+func TestAnEmptyDocumentIsNamedInWhicheverFileHasIt(t *testing.T) {
+	for _, name := range []string{"compose.yaml", "parts/b.yaml", "parts/c.yaml", "base.yaml"} {
+		for _, tail := range []string{"---", "---\n", "--- # the end\r\n\r\n# really\r\n", "---\n---\nname: b\n"} {
+			files := map[string]string{
+				"compose.yaml": "include: [parts/b.yaml]\nservices: {a: {extends: {file: base.yaml, service: base}}}\n",
+				"base.yaml":    "---\nservices: {base: {image: x}}\n",
+				"parts/b.yaml": "include: [c.yaml]\nservices: {b: {image: x}}\n",
+				"parts/c.yaml": "--- # begins\nservices: {c: {image: x}}\n",
+			}
+			files[name] += tail
+			_, _, err := fill(t, api.Policy{}, files)
+			if bad, _ := errors.AsType[api.Invalid](err); len(bad) != 1 || !strings.HasSuffix(bad[0].File, "/"+name) ||
+				bad[0].Line != 3 || !strings.Contains(bad[0].Message, "remove this `---`") {
+				t.Errorf("%s ending in %q gave %v", name, tail, err)
+			}
 		}
 	}
 }
