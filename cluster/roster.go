@@ -37,6 +37,9 @@ type Member struct {
 	// ControlPort is where a controller listens, and where any other node
 	// waits for a restored one.
 	ControlPort int `json:"controlPort,omitempty"`
+	// HealthListen and APIListen are where the node serves those, if it does.
+	HealthListen api.Listen `json:"healthListen,omitempty"`
+	APIListen    api.Listen `json:"apiListen,omitempty"`
 	// FaultDomain names the physical host.
 	FaultDomain string `json:"faultDomain,omitempty"`
 	Zone        string `json:"zone,omitempty"`
@@ -53,6 +56,26 @@ func (m Member) ControlAddresses() []string {
 		addresses[i] = net.JoinHostPort(ip, strconv.Itoa(m.ControlPort))
 	}
 	return addresses
+}
+
+// Listener is a place where a node's daemon listens.
+type Listener struct {
+	// Setting is its key in the node's config.
+	Setting  string
+	Protocol string
+	Listen   api.Listen
+}
+
+// Listeners are all of the member's.
+func (m Member) Listeners() []Listener {
+	port := func(n int) api.Listen { return api.Listen(strconv.Itoa(n)) }
+	return slices.DeleteFunc([]Listener{
+		{"ports.mesh", api.ProtocolUDP, port(m.MeshPort)},
+		{"ports.controller", api.ProtocolTCP, port(m.ControlPort)},
+		{"ports.link", api.ProtocolTCP, port(m.LinkPort)},
+		{"health.listen", api.ProtocolTCP, m.HealthListen},
+		{"api.listen", api.ProtocolTCP, m.APIListen},
+	}, func(l Listener) bool { return l.Listen.Check() != nil })
 }
 
 // ByID finds a member by its key.

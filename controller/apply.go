@@ -241,18 +241,18 @@ func checkFloating(p *api.Policy, members []cluster.Member) error {
 	return nil
 }
 
-// checkOwnPorts refuses a route on a port that an ingress's daemon has, on every address, for its peers.
+// checkOwnPorts refuses a route on a port that an ingress's own daemon has.
 func checkOwnPorts(p *api.Policy, members []cluster.Member) error {
 	for _, r := range p.Routes {
-		_, port := r.Listen.AddrPort()
 		for _, m := range members {
-			own := map[int]string{m.LinkPort: "link", m.ControlPort: "controller"}
-			if r.Protocol == api.ProtocolUDP {
-				own = map[int]string{m.MeshPort: "mesh"}
+			if !m.Has(api.RoleIngress) || !r.On(m.Name) {
+				continue
 			}
-			if setting, taken := own[port]; taken && port != 0 && m.Has(api.RoleIngress) && r.On(m.Name) {
-				return api.Errorf(api.CodeConflict, "policy %s: ingress %s cannot listen on %s, since its daemon has that port", p.Name, m.Name, r.Listen).
-					WithRemedy("choose another `listen`, or change `ports.%s` in that node's config", setting)
+			for _, own := range m.Listeners() {
+				if r.Collides(api.Route{Protocol: own.Protocol, Listen: own.Listen}) {
+					return api.Errorf(api.CodeConflict, "policy %s: ingress %s cannot listen on %s, since its daemon has that port", p.Name, m.Name, r.Listen).
+						WithRemedy("choose another `listen`, or change `%s` in that node's config", own.Setting)
+				}
 			}
 		}
 	}

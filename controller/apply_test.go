@@ -3,6 +3,8 @@ package controller
 import (
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -100,9 +102,31 @@ func TestARouteCannotHaveAPortOfItsIngress(t *testing.T) {
 		{api.Route{Listen: "80"}, ""},
 		{api.Route{Listen: "unix:/run/web.sock"}, ""},
 	} {
-		err := checkOwnPorts(&api.Policy{Name: "web", Routes: []api.Route{c.route}}, members)
+		err := checkOwnPorts(new(api.Policy{Name: "web", Routes: []api.Route{c.route}}.WithDefaults()), members)
 		if (err != nil) != (c.setting != "") || err != nil && !strings.Contains(err.Error(), c.setting) {
 			t.Errorf("%+v: got %v", c.route, err)
+		}
+	}
+}
+
+func TestARouteCannotHaveTheHealthOrAPIPortOfItsIngress(t *testing.T) {
+	w, _ := newWorld(t, "n1")
+	edge := w.join("edge")
+	edge.configure("api: {listen: 127.0.0.1:7443}\n")
+	text := strings.Replace(string(must(os.ReadFile(edge.ConfigPath))), "roles: [runner]", "roles: [ingress]", 1)
+	must(0, os.WriteFile(edge.ConfigPath, []byte(text), 0o600))
+	edge.restart()
+	w.await("edge is an ingress", func() bool {
+		m, _ := w.ctl.admin.current().roster.ByName("edge")
+		return m.Has(api.RoleIngress)
+	})
+	for listen, setting := range map[api.Listen]string{
+		"7444": "health.listen", "192.0.2.2:7444": "health.listen", "7443": "api.listen", "127.0.0.1:7443": "api.listen", "192.0.2.2:7443": "",
+	} {
+		_, err := w.tryApply(api.Policy{Name: "web", Image: "web:1", Routes: []api.Route{{Listen: listen, Port: 80}}})
+		says := fmt.Sprintf("ingress edge cannot listen on %s", listen)
+		if (err != nil) != (setting != "") || err != nil && (!strings.Contains(err.Error(), says) || !strings.Contains(err.Error(), setting)) {
+			t.Errorf("%s: got %v", listen, err)
 		}
 	}
 }

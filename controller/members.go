@@ -163,6 +163,7 @@ func checkMember(m cluster.Member) error {
 	cfg := config.Default()
 	cfg.Name, cfg.Roles, cfg.Advertise, cfg.FaultDomain, cfg.Zone = m.Name, m.Roles, m.Addresses, m.FaultDomain, m.Zone
 	cfg.Ports = config.Ports{Mesh: m.MeshPort, Controller: m.ControlPort, Link: m.LinkPort}
+	cfg.Health.Listen, cfg.API.Listen = m.HealthListen, m.APIListen
 	if err := cfg.Validate(); err != nil {
 		return api.Errorf(api.CodeInvalid, "%v", err)
 	}
