@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"path/filepath"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/config"
@@ -43,9 +42,7 @@ func (d *daemon) Examine(ctx context.Context) (api.NodeStatus, error) {
 }
 
 func (d *daemon) checkRuntime(ctx context.Context, cfg config.Config) error {
-	runtime, err := container.Open(cfg.Runtime, container.Options{
-		Socket: cfg.Socket(), StateDir: filepath.Join(d.StateDir, "containers"), RunDir: filepath.Join(d.Paths.Run, "containers"),
-	})
+	runtime, err := container.Open(cfg.Runtime, container.In(cfg.Socket(), d.StateDir, d.Paths.Run))
 	if err != nil {
 		return err
 	}
