@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -105,6 +106,18 @@ func TestARefusedRestoreChangesNothing(t *testing.T) {
 	n[0].destroy()
 	n[2].destroy()
 	refused("with most nodes away", fresh, good, api.CodeControllerUnreachable)
+}
+
+func TestARestoreOnAMemberWritesOnlyItsRolesToTheConfig(t *testing.T) {
+	w, n := newWorld(t, "n1", "n2")
+	backup := must(w.ctl.admin.Backup(t.Context()))
+	n[0].configure("limits: {handshakes: 9}\n") // since its daemon started
+	want := strings.Replace(string(must(os.ReadFile(n[0].ConfigPath))), "roles: [runner]", "roles: [controller, runner, relay]", 1)
+	w.ctl.destroy()
+	w.takeOver(n[0], backup)
+	if got := string(must(os.ReadFile(n[0].ConfigPath))); got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
 }
 
 func TestTheOldControllerStandsDownWhenItHearsOfItsSuccessor(t *testing.T) {

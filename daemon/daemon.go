@@ -68,11 +68,11 @@ type daemon struct {
 func Run(ctx context.Context, o Options) error { return run(ctx, o, openHost) }
 
 func run(ctx context.Context, o Options, open hostOpener) error {
-	cfg, err := config.Load(o.ConfigPath)
+	host, err := enroll.LocalHost(o.StateDir, o.ConfigPath)
 	if err != nil {
 		return err
 	}
-	host, err := enroll.LocalHost(o.StateDir, o.ConfigPath)
+	cfg, err := host.Config().Load()
 	if err != nil {
 		return err
 	}
@@ -130,8 +130,19 @@ func (d *daemon) start(enrolled *enroll.Node) error {
 	n, err := startNode(d, enrolled)
 	if err == nil {
 		d.node.Store(n)
+		d.tasks.Go(d.noteConfigKeys)
 	}
 	return err
+}
+
+func (d *daemon) noteConfigKeys() {
+	file := d.host.Config()
+	if skipped := file.Skipped(); len(skipped) > 0 {
+		d.Log.Warn("the config has keys of another release, which this one skips", "keys", skipped)
+	}
+	if err := file.NoteKeys(); err != nil {
+		d.Log.Warn("cannot note the config's keys, so an earlier release may refuse them", "error", err)
+	}
 }
 
 // Node implements [server.Backend].

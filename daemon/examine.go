@@ -18,7 +18,7 @@ func (d *daemon) Examine(ctx context.Context) (api.NodeStatus, error) {
 		return api.NodeStatus{}, api.Errorf(api.CodeAlreadyJoined, "this host is a node, and reports on itself").
 			WithRemedy("see `incumbent nodes`")
 	}
-	cfg, err := config.Load(d.ConfigPath)
+	cfg, err := d.host.Config().Load()
 	if err != nil {
 		return api.NodeStatus{}, api.Errorf(api.CodeInvalid, "%v", err)
 	}

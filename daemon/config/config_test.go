@@ -1,10 +1,12 @@
 package config
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -45,18 +47,11 @@ func TestTheManualHasEveryKeyWithItsDefault(t *testing.T) {
 	if got, err := Load(file(t, example)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v, %v\nwant %+v", got, err, want)
 	}
-	var visit func(reflect.Type)
-	visit = func(typ reflect.Type) {
-		for f := range typ.Fields() {
-			if key := f.Tag.Get("json"); !regexp.MustCompile(`(?m)^ *` + key + ":").MatchString(example) {
-				t.Errorf("docs/config.md lacks %s", key)
-			}
-			if f.Type.Kind() == reflect.Struct {
-				visit(f.Type)
-			}
+	for _, path := range keysOf(reflect.TypeFor[Config](), "") {
+		if key := path[strings.LastIndex(path, ".")+1:]; !regexp.MustCompile(`(?m)^ *` + key + ":").MatchString(example) {
+			t.Errorf("docs/config.md lacks %s", path)
 		}
 	}
-	visit(reflect.TypeFor[Config]())
 }
 
 func TestLoadKeepsTheDefaultsOfOmittedKeys(t *testing.T) {
@@ -120,5 +115,37 @@ func TestSaveMakesTheFile(t *testing.T) {
 	}
 	if got, err := Load(path); err != nil || !reflect.DeepEqual(got, c) || !strings.Contains(contents(t, path), "version: 1\n") {
 		t.Errorf("got %+v, %v from:\n%s", got, err, contents(t, path))
+	}
+}
+
+func TestAfterARollbackALaterReleasesKeysAreSkippedAndATypoIsNot(t *testing.T) {
+	const text = "novelty: {on: true}\nlimits: {flows: 7, handshakes: 9}\n"
+	f := File{Path: file(t, text), StateDir: t.TempDir()}
+	if _, err := f.Load(); err == nil || !strings.Contains(err.Error(), "novelty: unknown key") {
+		t.Errorf("before the later release has run: %v", err)
+	}
+	// The record is as a later release leaves it, and this one must not take its keys out.
+	const record = `{"version": 1, "keys": ["limits", "limits.flows", "limits.handshakes", "novelty", "novelty.on", "unused"]}`
+	if err := errors.Join(os.WriteFile(filepath.Join(f.StateDir, keysFile), []byte(record), 0o600), f.NoteKeys()); err != nil {
+		t.Fatal(err)
+	}
+	c, err := f.Load()
+	if err != nil || c.Limits.Handshakes != 9 || !slices.Equal(f.Skipped(), []string{"limits.flows", "novelty"}) {
+		t.Errorf("got %+v, %v, skipping %v", c.Limits, err, f.Skipped())
+	}
+	if !slices.Contains(f.noted(), "reset.device") {
+		t.Errorf("this release's keys are not among %v", f.noted())
+	}
+	c.Name = "n1"
+	if err := f.Enrol(c); err != nil || contents(t, f.Path) != text+"name: n1\n" {
+		t.Errorf("got %v, and:\n%s", err, contents(t, f.Path))
+	}
+	for text, want := range map[string]string{
+		"novelti: true": "novelti: unknown key", "limits: {flows: 7, handshakes: many}": "limits.handshakes: ", "novelty: 1\nruntime: podman": "podman",
+	} {
+		f.Path = file(t, text)
+		if _, err := f.Load(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
 	}
 }

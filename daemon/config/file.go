@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/atomicwriter"
@@ -16,13 +17,27 @@ import (
 	"github.com/incumbent-ha/incumbent/api/yamlfile"
 )
 
-// Load reads and checks a config. A missing or empty file gives the defaults.
-func Load(path string) (Config, error) {
-	c, _, err := load(path)
+// File is a node's config on disk.
+type File struct {
+	Path string
+	// StateDir, if set, has the keys of the releases that have run on the host. See [File.NoteKeys].
+	StateDir string
+}
+
+// Load reads a config that may have only this release's keys.
+func Load(path string) (Config, error) { return File{Path: path}.Load() }
+
+// Save writes a config that may have only this release's keys.
+func Save(path string, c Config) error { return File{Path: path}.save(func(old *Config) { *old = c }) }
+
+// Load reads and checks the config. A missing or empty file gives the defaults.
+func (file File) Load() (Config, error) {
+	c, _, err := file.load()
 	return c, err
 }
 
-func load(path string) (Config, *yamlfile.Document, error) {
+func (file File) load() (Config, *yamlfile.Document, error) {
+	path := file.Path
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Default(), nil, nil
@@ -41,7 +56,9 @@ func load(path string) (Config, *yamlfile.Document, error) {
 			Message: "a config is one document; remove the `---` above this line"}}
 	}
 	c, doc := Default(), docs[0]
-	unread := doc.Decode(&c, nil)
+	unread := slices.DeleteFunc(doc.Decode(&c, nil), func(p api.Problem) bool {
+		return slices.Contains(file.foreignKeys(), p.Path)
+	})
 	if c.Version > Version {
 		return Config{}, nil, api.Invalid{{File: path, Line: doc.Line("version"), Message: fmt.Sprintf(
 			"this config has version %d, and Incumbent %s reads up to %d; upgrade it", c.Version, api.Version, Version)}}
@@ -55,16 +72,25 @@ func load(path string) (Config, *yamlfile.Document, error) {
 
 const newFile = "# This node's settings. Restart incumbentd after a change.\nversion: 1\n"
 
-// Save checks a config and writes it atomically. It writes only the keys that
-// differ from the file, so the user's comments stay, and so that omitted
-// settings follow the defaults of later releases.
-func Save(path string, c Config) error {
-	c = c.Normalized()
-	if err := c.Validate(); err != nil {
+// Enrol writes what init, join and restore settle, and nothing else of c. Every
+// release reads these keys, so what they write never stops a rollback.
+func (file File) Enrol(c Config) error {
+	return file.save(func(old *Config) { old.Name, old.Roles, old.Advertise, old.Runtime = c.Name, c.Roles, c.Advertise, c.Runtime })
+}
+
+// save checks the edited config and writes it atomically. It writes only the
+// keys that differ from the file, so the user's comments stay, and so that
+// omitted settings follow the defaults of later releases.
+func (file File) save(edit func(*Config)) error {
+	path := file.Path
+	old, doc, err := file.load()
+	if err != nil {
 		return err
 	}
-	old, doc, err := load(path)
-	if err != nil {
+	c := old
+	edit(&c)
+	c = c.Normalized()
+	if err := c.Validate(); err != nil {
 		return err
 	}
 	if doc == nil {

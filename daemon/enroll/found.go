@@ -84,7 +84,7 @@ func (h Host) promote(ctx context.Context, req api.RestoreRequest, current *Node
 	if err != nil {
 		return nil, resp, err
 	}
-	if err := config.Save(h.ConfigPath, cfg); err != nil {
+	if err := h.Config().Enrol(cfg); err != nil {
 		return nil, resp, err
 	}
 	if err := current.Docs.Import(documents); err != nil {

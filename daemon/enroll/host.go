@@ -48,6 +48,9 @@ func LocalHost(stateDir, configPath string) (Host, error) {
 	return Host{StateDir: stateDir, ConfigPath: configPath, Hostname: hostname, Machine: machine}, nil
 }
 
+// Config is the host's config file.
+func (h Host) Config() config.File { return config.File{Path: h.ConfigPath, StateDir: h.StateDir} }
+
 // Node is an enrolled host.
 type Node struct {
 	Identity *cluster.Identity
@@ -77,7 +80,7 @@ func (h Host) Load() (*Node, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, h.startOver())
 	}
-	cfg, err := config.Load(h.ConfigPath)
+	cfg, err := h.Config().Load()
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +173,7 @@ func (h Host) commit(id *cluster.Identity, cfg config.Config, first cluster.Bund
 	if err != nil {
 		return nil, err
 	}
-	if err := config.Save(h.ConfigPath, cfg); err != nil {
+	if err := h.Config().Enrol(cfg); err != nil {
 		return nil, err
 	}
 	if err := h.writeIdentity(identityFile, id); err != nil {

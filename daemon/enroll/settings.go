@@ -18,7 +18,7 @@ import (
 // settings lays the options over the user's config file, and that over the
 // defaults. The address is left to the caller.
 func (h Host) settings(opts api.NodeOptions, defaultRoles ...api.Role) (config.Config, error) {
-	cfg, err := config.Load(h.ConfigPath)
+	cfg, err := h.Config().Load()
 	if err != nil {
 		return cfg, api.Errorf(api.CodeInvalid, "%v", err)
 	}

@@ -32,7 +32,7 @@ const (
 // Host kills the copies that still run, and removes every placement. A copy
 // that cannot be killed keeps its gate.
 func Host(configPath, stateDir string, paths gate.Paths) error {
-	cfg, err := config.Load(configPath)
+	cfg, err := config.File{Path: configPath, StateDir: stateDir}.Load()
 	if err != nil {
 		return err
 	}
