@@ -41,6 +41,14 @@ func NewClient(socket string) *Client {
 	})}
 }
 
+// WithToken returns a client that shows a token. On a node that is not the
+// controller, that is what lets a call through the socket change things.
+func (c *Client) WithToken(token string) *Client {
+	shown := *c
+	shown.token = token
+	return &shown
+}
+
 // CredentialsVersion is the newest format of Credentials that this release reads.
 const CredentialsVersion = 1
 

@@ -235,8 +235,8 @@ func (a *app) client() (*api.Client, error) {
 		return nil, badCallf("--server needs --credentials; `incumbent api-token create` makes them")
 	case path == "":
 		return api.NewClient(cmp.Or(a.socket, os.Getenv("INCUMBENT_SOCKET"), api.DefaultSocket)), nil
-	case a.socket != "":
-		return nil, badCallf("--socket and --credentials name two daemons; give one")
+	case a.socket != "" && a.server != "":
+		return nil, badCallf("--socket and --server name two daemons; give one")
 	}
 	data, err := readInput(path, 64<<10)
 	if err != nil {
@@ -246,6 +246,9 @@ func (a *app) client() (*api.Client, error) {
 	if json.Unmarshal(data, &credentials) != nil {
 		return nil, api.Errorf(api.CodeInvalid, "%s does not hold credentials", path).
 			WithRemedy("make them with `incumbent api-token create NAME > FILE`")
+	}
+	if a.socket != "" {
+		return api.NewClient(a.socket).WithToken(credentials.Token), nil
 	}
 	credentials.Server = cmp.Or(a.server, credentials.Server)
 	return api.NewRemoteClient(credentials)

@@ -135,7 +135,8 @@ func (a *app) apiTokenCreateCommand() *cobra.Command {
 			}
 			if info.URL == "" {
 				a.err.paragraph(styled{"warning: ", yellow}, "the API is not served over TCP yet; "+
-					"add `api: {listen: 7443}` to /etc/incumbent/config.yaml, and restart incumbentd")
+					"add `api: {listen: 7443}` to /etc/incumbent/config.yaml, and restart incumbentd; "+
+					"until then, give `--socket "+api.DefaultSocket+"` with these on any node")
 			}
 			return a.out.json(api.Credentials{
 				Version: api.CredentialsVersion, Server: cmp.Or(info.URL, "https://"+info.Controller+":7443"),

@@ -30,6 +30,10 @@ const (
 	PathRescue = "/v1/rescue"
 )
 
+// PathAPI goes before the path of a call of the public API, which a member
+// passes on to the controller as it is, with its caller's token.
+const PathAPI = "/api"
+
 const (
 	// SigningName is the TLS server name for which a controller shows the signing
 	// key in place of its node key. It serves callers whose roster does not name it.
@@ -111,6 +115,14 @@ func (c *Caller) Call(ctx context.Context, address, path string, request, answer
 		return fmt.Errorf("%s answered %s", address, resp.Status)
 	}
 	return &refusal
+}
+
+// Pass sends a call of the public API to host:port, on a connection that ends with it.
+func (c *Caller) Pass(address string, r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.URL.Scheme, r.URL.Host, r.Host, r.Close = "https", address, "", true
+	r.URL.Path, r.URL.RawPath = PathAPI+r.URL.Path, PathAPI+r.URL.EscapedPath()
+	return c.transport.RoundTrip(r)
 }
 
 // ReadCall decodes a request of at most limit bytes.

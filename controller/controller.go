@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -61,7 +62,9 @@ type Options struct {
 	Docs   *docstore.Store
 	Config config.Config
 	Mesh   Mesh
-	Log    *slog.Logger
+	// API answers the calls that members pass on, and checks their tokens.
+	API http.Handler
+	Log *slog.Logger
 }
 
 // Controller implements api.Admin.

@@ -41,6 +41,7 @@ func (c *Controller) serve(ctx context.Context, listener net.Listener) error {
 	mux.Handle("POST "+cluster.PathDocuments, cluster.Handle(c.handleDocuments))
 	mux.Handle("POST "+cluster.PathRescue, cluster.Handle(c.handleRescue))
 	mux.HandleFunc("GET "+cluster.PathRelease+"{sum}", c.handleRelease)
+	mux.HandleFunc(cluster.PathAPI+"/", c.handlePassed)
 	return cluster.Serve(ctx, listener, config, mux, c.opts.Log)
 }
 
@@ -108,6 +109,15 @@ func (c *Controller) handleDocuments(r *http.Request) (any, error) {
 		return nil, err
 	}
 	return c.awaitDocuments(r.Context(), member.ID, have)
+}
+
+// handlePassed is for members only, so that a token alone does not open a controller with no `api.listen`.
+func (c *Controller) handlePassed(w http.ResponseWriter, r *http.Request) {
+	if _, err := c.caller(r); err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
+		return
+	}
+	http.StripPrefix(cluster.PathAPI, c.opts.API).ServeHTTP(w, r)
 }
 
 // handleRescue stops a restore that would make a second controller.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
 	"sync"
 	"time"
 
@@ -55,7 +56,7 @@ func (n *node) startControl(enrolled *enroll.Node) {
 func (n *node) serveControl(ctx context.Context, c *control) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", c.enrolled.Config.Ports.Controller))
 	if err == nil && c.enrolled.Config.Has(api.RoleController) {
-		if c.controller, err = n.daemon.Controllers.Open(c.enrolled, n.Calls); err != nil {
+		if c.controller, err = n.daemon.Controllers.Open(c.enrolled, n.Calls, n.daemon.server.Passed()); err != nil {
 			c.controller = nil
 			_ = listener.Close() // Nobody has used it.
 		}
@@ -78,6 +79,12 @@ func (n *node) Controller() server.Controller {
 		return nil
 	}
 	return c.controller
+}
+
+// Uplink implements [server.Node].
+func (n *node) Uplink() (http.RoundTripper, error) {
+	link := n.control.Load().uplink
+	return link, link.Err()
 }
 
 // awaitController lets a policy that is applied right after a join count on the node.

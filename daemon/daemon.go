@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -38,7 +39,7 @@ type Options struct {
 type Controllers struct {
 	Bootstrap enroll.Bootstrap
 	Revive    enroll.Revive
-	Open      func(node *enroll.Node, calls *Calls) (Controller, error)
+	Open      func(node *enroll.Node, calls *Calls, passed http.Handler) (Controller, error)
 }
 
 // Controller is an open controller.
@@ -53,6 +54,7 @@ type daemon struct {
 	host       enroll.Host
 	openHost   hostOpener
 	supervisor *supervisor
+	server     *server.Server
 	// life ends with the process, and tasks are waited for before it exits.
 	life  context.Context
 	tasks sync.WaitGroup
@@ -84,6 +86,8 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()
 	d := &daemon{Options: o, host: host, openHost: open, life: life, exit: exit, supervisor: newSupervisor(life)}
+	s := server.New(d, o.Log)
+	d.server = s
 	defer d.awaitTasks()
 	defer stop()
 	context.AfterFunc(ctx, func() {
@@ -105,7 +109,6 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 	if port := cfg.Freeze.ServePort; port != 0 {
 		d.tasks.Go(func() { d.serveClock(port) })
 	}
-	s := server.New(d, o.Log)
 	if cfg.API.Listen != "" {
 		d.tasks.Go(func() { d.serveTCP(s, cfg.API) })
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -81,9 +82,9 @@ func run(o daemon.Options) error {
 	o.Controllers = daemon.Controllers{
 		Bootstrap: controller.Bootstrap,
 		Revive:    controller.Restore,
-		Open: func(node *enroll.Node, calls *daemon.Calls) (daemon.Controller, error) {
+		Open: func(node *enroll.Node, calls *daemon.Calls, passed http.Handler) (daemon.Controller, error) {
 			return controller.Open(controller.Options{
-				Dir: o.StateDir, Identity: node.Identity, Docs: node.Docs, Config: node.Config, Mesh: controllerMesh{calls}, Log: o.Log,
+				Dir: o.StateDir, Identity: node.Identity, Docs: node.Docs, Config: node.Config, Mesh: controllerMesh{calls}, API: passed, Log: o.Log,
 			})
 		},
 	}

@@ -75,7 +75,9 @@ const newFile = "# This node's settings. Restart incumbentd after a change.\nver
 // Enrol writes what init, join and restore settle, and nothing else of c. Every
 // release reads these keys, so what they write never stops a rollback.
 func (file File) Enrol(c Config) error {
-	return file.save(func(old *Config) { old.Name, old.Roles, old.Advertise, old.Runtime = c.Name, c.Roles, c.Advertise, c.Runtime })
+	return file.save(func(old *Config) {
+		old.Name, old.Roles, old.Advertise, old.Runtime = c.Name, c.Roles, c.Advertise, c.Runtime
+	})
 }
 
 // save checks the edited config and writes it atomically. It writes only the

@@ -19,6 +19,8 @@ type access int
 
 const (
 	socketOnly access = iota
+	// adminDirect is for a call that carries a secret. No member passes it on.
+	adminDirect
 	adminToken
 	anyToken
 )
@@ -63,7 +65,7 @@ func trust(r *http.Request, _ access) (api.Scope, error) {
 // authorize guards TCP. A token comes only in a header, never in a cookie, so
 // a browser lends it to no other site.
 func (s *Server) authorize(r *http.Request, needs access) (api.Scope, error) {
-	token, given := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	token, given := bearer(r)
 	scope, known := s.authenticate(token)
 	switch {
 	case !given || !known:
@@ -75,10 +77,14 @@ func (s *Server) authorize(r *http.Request, needs access) (api.Scope, error) {
 			WithRemedy("wait a second, and call less often")
 	case needs == socketOnly:
 		return "", api.Errorf(api.CodeForbidden, "only root on the host itself can do this").WithRemedy("run the command there")
-	case needs == adminToken && scope != api.ScopeAdmin:
+	case needs != anyToken && scope != api.ScopeAdmin:
 		return "", errReadOnly
 	}
 	return scope, nil
+}
+
+func bearer(r *http.Request) (string, bool) {
+	return strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 }
 
 // authenticate asks the controller where there is one, since it knows of a revocation first.

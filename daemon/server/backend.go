@@ -6,6 +6,7 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"net/http"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
@@ -37,6 +38,8 @@ type Node interface {
 	Logs(ctx context.Context, from lease.NodeID, policy string, lines int) ([]byte, error)
 	// Controller is nil unless the controller runs in this daemon.
 	Controller() Controller
+	// Uplink carries requests to the controller's [Server.Passed]. The error says why it is out of reach.
+	Uplink() (http.RoundTripper, error)
 	Counts() metrics.Counts
 	APICertificate() (*tls.Certificate, error)
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
@@ -11,8 +12,11 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"math/big"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -29,6 +33,8 @@ type fake struct {
 	self        lease.NodeID // 0 until joined
 	reports     map[lease.NodeID]*cluster.Report
 	certificate *tls.Certificate
+	// uplink is nil while the controller is out of reach.
+	uplink http.Handler
 
 	mu    sync.Mutex
 	calls []string
@@ -84,12 +90,31 @@ func (f *fake) Controller() Controller {
 	return f
 }
 
+func (f *fake) Uplink() (http.RoundTripper, error) {
+	if f.uplink == nil {
+		return nil, errors.New("connection refused")
+	}
+	return f, nil
+}
+
+func (f *fake) RoundTrip(r *http.Request) (*http.Response, error) {
+	f.record("Passed")
+	w, r := httptest.NewRecorder(), r.Clone(r.Context())
+	r.Body = cmp.Or[io.ReadCloser](r.Body, http.NoBody)
+	f.uplink.ServeHTTP(w, r)
+	return w.Result(), nil
+}
+
 func (f *fake) ID() lease.NodeID { return f.self }
 
 func (f *fake) Documents() (*cluster.Roster, []*cluster.Manifest) {
 	all := []lease.NodeID{1, 2, 3}
-	reader := sha256.Sum256([]byte("reader"))
-	tokens := []cluster.APIToken{{Hash: hex.EncodeToString(reader[:]), Scope: api.ScopeReadOnly}}
+	var tokens []cluster.APIToken
+	// The controller has revoked the last, and the roster has yet to say so.
+	for token, scope := range map[string]api.Scope{"reader": api.ScopeReadOnly, "root": api.ScopeAdmin, "revoked": api.ScopeAdmin} {
+		sum := sha256.Sum256([]byte(token))
+		tokens = append(tokens, cluster.APIToken{Hash: hex.EncodeToString(sum[:]), Scope: scope})
+	}
 	return &cluster.Roster{APITokens: tokens, Members: []cluster.Member{
 			{Name: "ctl", ID: 1, Roles: []api.Role{api.RoleController}, Addresses: []string{"192.0.2.1"}}, {Name: "n2", ID: 2}, {Name: "n3", ID: 3},
 		}}, []*cluster.Manifest{{

@@ -125,14 +125,19 @@ func (s *Server) overview(r *http.Request) (any, error) {
 	}
 	o := s.feed.snapshot(r.Context(), n).Overview()
 	o.Info, o.Operations = s.describe(), []api.Operation{}
+	scope := scopeOf(r)
 	c, err := s.controller()
 	if err == nil {
 		// A controller whose disk has stalled must not stall the page.
 		var active []api.Operation
 		active, err = s.activeOperations(r.Context(), c)
 		o.Operations = append(o.Operations, active...)
+	} else if passes(r, err) {
+		token, _ := bearer(r)
+		scope, _ = s.authenticate(token)
+		_, err = s.uplink()
 	}
-	if err == nil && scopeOf(r) != api.ScopeAdmin {
+	if err == nil && scope != api.ScopeAdmin {
 		err = errReadOnly
 	}
 	if err != nil {

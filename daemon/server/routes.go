@@ -62,13 +62,13 @@ func (s *Server) routes() []route {
 		{"GET /v1/events", anyToken, s.admin(events)},
 
 		{"GET /v1/secrets", anyToken, s.admin(listing(api.Admin.Secrets))},
-		{"PUT /v1/secrets/{name}", adminToken, s.admin(setSecret)},
+		{"PUT /v1/secrets/{name}", adminDirect, s.admin(setSecret)},
 		{"DELETE /v1/secrets/{name}", adminToken, s.admin(removing(api.Admin.RemoveSecret))},
-		{"POST /v1/join-tokens", adminToken, s.admin(createJoinToken)},
+		{"POST /v1/join-tokens", adminDirect, s.admin(createJoinToken)},
 		{"GET /v1/api-tokens", adminToken, s.admin(listing(api.Admin.APITokens))},
-		{"POST /v1/api-tokens", adminToken, s.admin(createAPIToken)},
+		{"POST /v1/api-tokens", adminDirect, s.admin(createAPIToken)},
 		{"DELETE /v1/api-tokens/{name}", adminToken, s.admin(removing(api.Admin.RemoveAPIToken))},
-		{"POST /v1/backup", adminToken, s.admin(listing(api.Admin.Backup))},
+		{"POST /v1/backup", adminDirect, s.admin(listing(api.Admin.Backup))},
 		{"POST /v1/signing-key/rotate", adminToken, s.admin(rotateSigningKey)},
 
 		{"PUT /v1/releases/{sha256}", adminToken, s.upgrader(putRelease)},
@@ -106,7 +106,8 @@ func (s *Server) controller() (Controller, error) {
 		where += " (" + strings.Join(c.Addresses, ", ") + ")"
 	}
 	return nil, api.Errorf(api.CodeNotController, "this needs the controller, which is on %s", where).
-		WithRemedy("run the command there, or give --credentials from `incumbent api-token create`")
+		WithRemedy("run the command there, or give --credentials from `incumbent api-token create`; " +
+			"a secret, a new token or a backup passes through no other node")
 }
 
 type adminHandler func(api.Admin, *http.Request) (any, error)
@@ -114,7 +115,9 @@ type adminHandler func(api.Admin, *http.Request) (any, error)
 func (s *Server) admin(h adminHandler) handler {
 	return func(r *http.Request) (any, error) {
 		c, err := s.controller()
-		if err != nil {
+		if passes(r, err) {
+			return s.passOn()
+		} else if err != nil {
 			return nil, err
 		}
 		return h(c, r)

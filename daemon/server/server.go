@@ -26,6 +26,12 @@ import (
 // maxConnections bounds each listener, so that callers over TCP cannot crowd out the socket's.
 const maxConnections = 128
 
+// The bounds on a call's time allow for a release's archive, and for an apply that pulls images.
+const (
+	readTimeout  = 5 * time.Minute
+	writeTimeout = 10 * time.Minute
+)
+
 // Server answers the API for one daemon.
 type Server struct {
 	backend Backend
@@ -110,8 +116,8 @@ func (s *Server) serve(ctx context.Context, l net.Listener, h http.Handler) erro
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 		MaxHeaderBytes:    16 << 10,
 		ReadHeaderTimeout: 5 * time.Second,
-		ReadTimeout:       5 * time.Minute,
-		WriteTimeout:      10 * time.Minute,
+		ReadTimeout:       readTimeout,
+		WriteTimeout:      writeTimeout,
 		IdleTimeout:       30 * time.Second,
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -137,6 +143,9 @@ func (s *Server) handler(check guard) http.Handler {
 				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
 				s.reply(w, r, nil, err)
 				return
+			}
+			if rt.needs == adminDirect {
+				r.Header.Del("Authorization") // Only a call with a token is passed on.
 			}
 			out, err := rt.handle(withScope(r, scope))
 			if other, ok := out.(http.Handler); ok && err == nil {

@@ -111,6 +111,7 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		statuses, listed := map[string][4]int{
 			"read-only": {401, 401, 200, 200},
 			"admin":     {401, 401, 403, 200},
+			"direct":    {401, 401, 403, 200},
 			"socket":    {401, 401, 403, 403},
 		}[needs[rt.pattern].access]
 		if !listed || (needs[rt.pattern].access == "read-only" && !strings.HasPrefix(rt.pattern, "GET ")) {

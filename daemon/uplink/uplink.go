@@ -56,6 +56,8 @@ type Uplink struct {
 
 	mu  sync.Mutex
 	err error
+	// address is where the controller last answered.
+	address string
 }
 
 // New returns an uplink that does nothing until it is Run.
@@ -170,6 +172,9 @@ func (u *Uplink) sendReport(ctx context.Context, caller *cluster.Caller, address
 	if err := caller.Call(ctx, address, cluster.PathReport, call, &ack); err != nil {
 		return ack, err
 	}
+	u.mu.Lock()
+	u.address = address
+	u.mu.Unlock()
 	u.setErr(nil)
 	if u.opts.Update != nil {
 		u.opts.Update(ack.Update)

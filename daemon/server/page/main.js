@@ -36,10 +36,11 @@ function verdict({policies, nodes}) {
 
 function whyReadOnly({readOnly, controller, nodes}) {
   if (readOnly.code === 'forbidden') return 'This token can only read.';
-  if (readOnly.code !== 'not_controller') return sentence(readOnly);
-  return nodes.some(n => n.name === controller && n.online) ?
-    `This page only reads. Changes are made from the page on ${controller}, the controller.` :
-    `The controller, ${controller}, does not answer. Leases fail over without it; changes wait for it.`;
+  if (!nodes.some(n => n.name === controller && n.online)) {
+    return `The controller, ${controller}, does not answer. Leases fail over without it; changes wait for it.`;
+  }
+  return readOnly.code === 'not_controller' ?
+    `This page only reads. Changes need an admin token, or the page on ${controller}, the controller.` : sentence(readOnly);
 }
 
 function policies(view) {

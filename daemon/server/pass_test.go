@@ -1,0 +1,83 @@
+package server
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+)
+
+// member returns a node that is not the controller, and the controller that it reaches.
+func member() (node, controller *fake) {
+	node, controller = newFake(2), busyFake()
+	node.uplink = newServer(controller).Passed()
+	return node, controller
+}
+
+func TestAMemberPassesOnWhatItsCallerMayDo(t *testing.T) {
+	for pattern, row := range manualRows() {
+		node, controller := member()
+		s := newServer(node)
+		if ask(s.handler(trust), pattern, "", "{}").Code != http.StatusMisdirectedRequest {
+			continue // The member answers this one itself.
+		}
+		if calls := node.take(); calls != "" {
+			t.Errorf("%s with no token: %s", pattern, calls)
+		}
+		want := map[string]map[string]int{
+			"read-only": {"wrong": 401, "revoked": 401, "reader": 200, "root": 200},
+			"admin":     {"wrong": 401, "revoked": 401, "reader": 403, "root": 200},
+			"direct":    {"wrong": 401, "revoked": 421, "reader": 403, "root": 421},
+		}[row.access]
+		for token, status := range want {
+			w := ask(s.handler(s.authorize), pattern, token, "{}")
+			if sent, done := node.take(), controller.take(); w.Code != status || status != 200 && done != "" || status == 421 && sent != "" {
+				t.Errorf("%s with token %q: %d %s after calls %q and %q, want %d", pattern, token, w.Code, w.Body, sent, done, status)
+			}
+			if row.access == "direct" {
+				status = http.StatusMisdirectedRequest
+			}
+			w = ask(s.handler(trust), pattern, token, "{}")
+			if _, done := node.take(), controller.take(); w.Code != status || status != 200 && done != "" {
+				t.Errorf("%s through the socket with token %q: %d %s after calls %q, want %d", pattern, token, w.Code, w.Body, done, status)
+			}
+		}
+	}
+}
+
+func TestTheControllerTakesNoMembersWordForACall(t *testing.T) {
+	for pattern, row := range manualRows() {
+		for token, status := range map[string]int{"": 401, "revoked": 401, "reader": 403, "root": 403} {
+			if status == 403 && row.access == "read-only" || token == "root" && row.access == "admin" {
+				continue
+			}
+			node, controller := member()
+			if w := ask(node.uplink, pattern, token, "{}"); w.Code != status || controller.take() != "" {
+				t.Errorf("%s with token %q: %d %s, want %d", pattern, token, w.Code, w.Body, status)
+			}
+		}
+	}
+}
+
+func TestAMemberSaysWhyItCannotPassACallOn(t *testing.T) {
+	for says, uplink := range map[string]http.Handler{
+		"the controller, ctl, does not answer": nil,
+		"compare releases":                     http.NotFoundHandler(),
+	} {
+		node := newFake(2)
+		node.uplink = uplink
+		s := newServer(node)
+		if w := ask(s.handler(s.authorize), "POST /v1/nodes/n3/drain", "root", ""); !strings.Contains(w.Body.String(), says) {
+			t.Errorf("got %d %s, want %s", w.Code, w.Body, says)
+		}
+	}
+}
+
+func TestAMembersPageChangesThingsOnlyWithAnAdminToken(t *testing.T) {
+	for token, says := range map[string]string{"root": "null", "reader": `{"code":"forbidden"`, "": `{"code":"not_controller"`} {
+		node, _ := member()
+		s := newServer(node)
+		if w := ask(s.handler(trust), "GET /v1/overview", token, ""); !strings.Contains(w.Body.String(), `"readOnly":`+says) {
+			t.Errorf("token %q: got %s, want %s", token, w.Body, says)
+		}
+	}
+}
