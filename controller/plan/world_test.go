@@ -2,7 +2,6 @@ package plan_test
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
-	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -50,43 +48,6 @@ type world struct {
 type signed struct {
 	cluster.Manifest
 	at time.Duration
-}
-
-type start struct {
-	lease.Slot
-	node, image string
-	token       lease.Ballot
-	at          time.Duration
-}
-
-// host is one machine.
-type host struct {
-	name   string
-	self   lease.Holder
-	agent  *agent.Agent // nil while it is off
-	starts uint64
-
-	outdated, noWatchdog bool
-	// isolated cuts it off from everyone, and unseen from the controller only.
-	isolated, unseen bool
-	// slow holds back its prepares.
-	slow bool
-	rtt  time.Duration
-	lag  time.Duration
-
-	stalled   []agent.Command
-	manifests map[string]*cluster.Manifest
-	grants    []lease.Grant
-	history   []cluster.Change
-	boxes     map[string]*box
-}
-
-// box is a placement as the kernel sees it.
-type box struct {
-	workload string
-	lease    agent.Lease
-	running  bool
-	copy     agent.CopyID
 }
 
 // newWorld takes nodes as "name" for a runner or "name:role+role", each with
@@ -157,44 +118,6 @@ func (w *world) names(ids []lease.NodeID) string {
 		names = append(names, w.hosts[id-1].name)
 	}
 	return strings.Join(names, " ")
-}
-
-func (w *world) kill(name string) { w.host(name).agent, w.host(name).boxes = nil, nil }
-
-func (w *world) boot(name string) {
-	h := w.host(name)
-	h.self.Boot, h.boxes = h.self.Boot+1, map[string]*box{}
-	w.restartDaemon(name)
-}
-
-func (w *world) setOutdated(name string, outdated bool) {
-	w.host(name).outdated = outdated
-	w.restartDaemon(name)
-}
-
-func (w *world) restartDaemon(name string) {
-	h := w.host(name)
-	h.starts, h.stalled = h.starts+1, nil
-	o := agent.Options{Self: h.self, Seed: h.starts<<8 + uint64(h.self.Node), Grants: slices.Clone(h.grants), NoLeases: h.outdated}
-	for _, policy := range slices.Sorted(maps.Keys(h.boxes)) {
-		b := h.boxes[policy]
-		o.Found = append(o.Found, agent.Found{Policy: policy, Workload: b.workload, Lease: b.lease, Running: b.running})
-	}
-	h.agent = agent.New(w.nodeNow(), o)
-	w.setHost(h)
-	h.agent.SetRoster(&cluster.Roster{Members: slices.Clone(w.roster.Members)})
-	for _, policy := range slices.Sorted(maps.Keys(h.manifests)) {
-		h.agent.Configure(w.nodeNow(), h.manifests[policy])
-	}
-	h.agent.Started(w.nodeNow())
-}
-
-func (w *world) setHost(h *host) {
-	state := agent.Host{Runs: true}
-	if !h.noWatchdog {
-		state.Beat = w.nodeNow().Boot
-	}
-	h.agent.SetHost(w.nodeNow(), state)
 }
 
 func (w *world) startController() {
@@ -300,147 +223,6 @@ func (w *world) decided() string {
 		fmt.Fprintln(&b, record)
 	}
 	return b.String()
-}
-
-func (h *host) up() bool        { return h.agent != nil && !h.isolated }
-func (h *host) connected() bool { return h.up() && !h.unseen }
-
-// fetch takes newer manifests from the controller and from peers.
-func (w *world) fetch(h *host) {
-	take := func(from map[string]*cluster.Manifest) {
-		for _, policy := range slices.Sorted(maps.Keys(from)) {
-			if m, old := from[policy], h.manifests[policy]; old == nil || m.Revision > old.Revision {
-				h.manifests[policy] = m
-				h.agent.Configure(w.nodeNow(), m)
-			}
-		}
-	}
-	if h.connected() && w.p != nil {
-		take(w.manifests)
-		return
-	}
-	for _, peer := range w.hosts {
-		if w.linked(h, peer) {
-			take(peer.manifests)
-		}
-	}
-}
-
-// linked puts all isolated hosts on a side of their own.
-func (w *world) linked(a, b *host) bool {
-	return a != b && a.agent != nil && b.agent != nil && a.isolated == b.isolated
-}
-
-func (w *world) deliver(from, to *host, messages []lease.Message) {
-	if w.linked(from, to) {
-		to.agent.Receive(w.nodeNow(), lease.Peer{Holder: from.self, Clock: w.nodeNow().Boot, Able: from.agent.Able()}, messages)
-	}
-}
-
-func (w *world) carryOut(h *host) bool {
-	w.t.Helper()
-	a := h.agent
-	a.Tick(w.nodeNow())
-	commands, sends, saves := slices.Concat(h.stalled, a.Commands), slices.Clone(a.Sends), slices.Clone(a.Saves)
-	busy := len(a.Commands)+len(sends)+len(saves) > 0
-	for _, c := range a.Changes {
-		c.At = w.now().Wall
-		h.history = append(h.history[max(0, len(h.history)-63):], c)
-	}
-	a.Reset()
-	h.stalled = nil
-	for _, c := range commands {
-		w.execute(h, c)
-	}
-	for _, g := range saves {
-		h.grants = append(slices.DeleteFunc(h.grants, func(old lease.Grant) bool { return old.Slot == g.Slot }), g)
-		a.Saved(w.nodeNow(), g.Slot, true)
-	}
-	for _, e := range sends {
-		w.deliver(h, w.hosts[e.To-1], []lease.Message{e.Message})
-	}
-	return busy
-}
-
-// execute is the runtime. An image's name says how it behaves.
-func (w *world) execute(h *host, c agent.Command) {
-	w.t.Helper()
-	b, image, now := h.boxes[c.Policy], c.Manifest.Policy.Image, w.nodeNow()
-	if b == nil {
-		b = &box{}
-		h.boxes[c.Policy] = b
-	}
-	switch c.Op {
-	case agent.OpArm:
-		b.lease = c.Lease
-		b.running = b.running && c.Lease.Deadline > now.Boot
-		return
-	case agent.OpPublish:
-		return
-	case agent.OpWatch:
-		h.agent.Observe(now, c.Policy, c.Copy, agent.Ready, "")
-		return
-	case agent.OpPrepare:
-		if h.slow {
-			h.stalled = append(h.stalled, c)
-			return
-		}
-		if image == "missing" || image == "missing-on-"+h.name {
-			h.agent.Done(now, c, errors.New("no such image"))
-			return
-		}
-		b.workload = c.Manifest.Workload
-	case agent.OpRemove:
-		delete(h.boxes, c.Policy)
-	case agent.OpTerminate, agent.OpSeal:
-		b.running = false
-	case agent.OpStart:
-		b.lease, b.copy = c.Lease, c.Copy
-		w.checkStart(h, c)
-		b.running = true
-		h.agent.Done(now, c, nil)
-		switch {
-		case image == "crashing", image == "crashing-on-"+h.name, c.Manifest.SecretVersions["db"] == 666:
-			b.running = false
-			h.agent.Observe(now, c.Policy, c.Copy, agent.Exited, "exit status 1")
-		case image != "unready":
-			h.agent.Observe(now, c.Policy, c.Copy, agent.Ready, "")
-		}
-		return
-	default:
-	}
-	h.agent.Done(now, c, nil)
-}
-
-func (w *world) checkStart(h *host, c agent.Command) {
-	w.t.Helper()
-	s := start{lease.Slot{Policy: c.Policy, Index: c.Lease.Slot}, h.name, c.Manifest.Policy.Image, c.Lease.Token, w.clock}
-	if c.Manifest.Policy.LegacyFailover != api.LegacyAuto {
-		for _, other := range w.hosts {
-			if b := other.boxes[c.Policy]; b != nil && b.running && b.lease.Slot == s.Index {
-				w.t.Fatalf("two copies: %s starts %v while %s runs it\n%s", h.name, s.Slot, other.name, w.describe())
-			}
-		}
-		for _, old := range w.starts {
-			if old.Slot == s.Slot && (old.token > s.token || old.token == s.token && old.node != s.node) {
-				w.t.Fatalf("%s starts with token %v after %s had %v\n%s", h.name, s.token, old.node, old.token, w.describe())
-			}
-		}
-	}
-	w.starts = append(w.starts, s)
-}
-
-func (w *world) report(h *host) *cluster.Report {
-	r := &cluster.Report{
-		Holder: h.self, Process: h.starts, Wall: w.now().Wall, Leases: !h.outdated, Lag: h.lag,
-		Fences: api.Fences{Watchdog: h.agent.Watched()}, Policies: h.agent.Report(w.nodeNow()), History: slices.Clone(h.history),
-	}
-	for _, peer := range w.hosts {
-		if w.linked(h, peer) {
-			r.Peers = append(r.Peers, cluster.PeerReport{Node: peer.self.Node, Heard: true, RoundTrip: max(h.rtt, peer.rtt)})
-		}
-	}
-	return r
 }
 
 // step saves and publishes the planner's output, and reports whether there was any.

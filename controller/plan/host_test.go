@@ -1,0 +1,145 @@
+package plan_test
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// host is one machine.
+type host struct {
+	name   string
+	self   lease.Holder
+	agent  *agent.Agent // nil while it is off
+	starts uint64
+
+	outdated, noWatchdog bool
+	// isolated cuts it off from everyone, and unseen from the controller only.
+	isolated, unseen bool
+	// slow holds back its prepares.
+	slow bool
+	rtt  time.Duration
+	lag  time.Duration
+
+	stalled   []agent.Command
+	manifests map[string]*cluster.Manifest
+	grants    []lease.Grant
+	history   []cluster.Change
+	boxes     map[string]*box
+}
+
+func (w *world) kill(name string) { w.host(name).agent, w.host(name).boxes = nil, nil }
+
+func (w *world) boot(name string) {
+	h := w.host(name)
+	h.self.Boot, h.boxes = h.self.Boot+1, map[string]*box{}
+	w.restartDaemon(name)
+}
+
+func (w *world) setOutdated(name string, outdated bool) {
+	w.host(name).outdated = outdated
+	w.restartDaemon(name)
+}
+
+func (w *world) restartDaemon(name string) {
+	h := w.host(name)
+	h.starts, h.stalled = h.starts+1, nil
+	o := agent.Options{Self: h.self, Seed: h.starts<<8 + uint64(h.self.Node), Grants: slices.Clone(h.grants), NoLeases: h.outdated}
+	for _, policy := range slices.Sorted(maps.Keys(h.boxes)) {
+		b := h.boxes[policy]
+		o.Found = append(o.Found, agent.Found{Policy: policy, Workload: b.workload, Lease: b.lease, Running: b.running})
+	}
+	h.agent = agent.New(w.nodeNow(), o)
+	w.setHost(h)
+	h.agent.SetRoster(&cluster.Roster{Members: slices.Clone(w.roster.Members)})
+	for _, policy := range slices.Sorted(maps.Keys(h.manifests)) {
+		h.agent.Configure(w.nodeNow(), h.manifests[policy])
+	}
+	h.agent.Started(w.nodeNow())
+}
+
+func (w *world) setHost(h *host) {
+	state := agent.Host{Runs: true}
+	if !h.noWatchdog {
+		state.Beat = w.nodeNow().Boot
+	}
+	h.agent.SetHost(w.nodeNow(), state)
+}
+
+func (h *host) up() bool        { return h.agent != nil && !h.isolated }
+func (h *host) connected() bool { return h.up() && !h.unseen }
+
+// fetch takes newer manifests from the controller and from peers.
+func (w *world) fetch(h *host) {
+	take := func(from map[string]*cluster.Manifest) {
+		for _, policy := range slices.Sorted(maps.Keys(from)) {
+			if m, old := from[policy], h.manifests[policy]; old == nil || m.Revision > old.Revision {
+				h.manifests[policy] = m
+				h.agent.Configure(w.nodeNow(), m)
+			}
+		}
+	}
+	if h.connected() && w.p != nil {
+		take(w.manifests)
+		return
+	}
+	for _, peer := range w.hosts {
+		if w.linked(h, peer) {
+			take(peer.manifests)
+		}
+	}
+}
+
+// linked puts all isolated hosts on a side of their own.
+func (w *world) linked(a, b *host) bool {
+	return a != b && a.agent != nil && b.agent != nil && a.isolated == b.isolated
+}
+
+func (w *world) deliver(from, to *host, messages []lease.Message) {
+	if w.linked(from, to) {
+		to.agent.Receive(w.nodeNow(), lease.Peer{Holder: from.self, Clock: w.nodeNow().Boot, Able: from.agent.Able()}, messages)
+	}
+}
+
+func (w *world) carryOut(h *host) bool {
+	w.t.Helper()
+	a := h.agent
+	a.Tick(w.nodeNow())
+	commands, sends, saves := slices.Concat(h.stalled, a.Commands), slices.Clone(a.Sends), slices.Clone(a.Saves)
+	busy := len(a.Commands)+len(sends)+len(saves) > 0
+	for _, c := range a.Changes {
+		c.At = w.now().Wall
+		h.history = append(h.history[max(0, len(h.history)-63):], c)
+	}
+	a.Reset()
+	h.stalled = nil
+	for _, c := range commands {
+		w.execute(h, c)
+	}
+	for _, g := range saves {
+		h.grants = append(slices.DeleteFunc(h.grants, func(old lease.Grant) bool { return old.Slot == g.Slot }), g)
+		a.Saved(w.nodeNow(), g.Slot, true)
+	}
+	for _, e := range sends {
+		w.deliver(h, w.hosts[e.To-1], []lease.Message{e.Message})
+	}
+	return busy
+}
+
+func (w *world) report(h *host) *cluster.Report {
+	r := &cluster.Report{
+		Holder: h.self, Process: h.starts, Wall: w.now().Wall, Leases: !h.outdated, Lag: h.lag,
+		Fences: api.Fences{Watchdog: h.agent.Watched()}, Policies: h.agent.Report(w.nodeNow()), History: slices.Clone(h.history),
+	}
+	for _, peer := range w.hosts {
+		if w.linked(h, peer) {
+			r.Peers = append(r.Peers, cluster.PeerReport{Node: peer.self.Node, Heard: true, RoundTrip: max(h.rtt, peer.rtt)})
+		}
+	}
+	return r
+}

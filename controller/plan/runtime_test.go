@@ -1,0 +1,93 @@
+package plan_test
+
+import (
+	"errors"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// box is a placement as the kernel sees it.
+type box struct {
+	workload string
+	lease    agent.Lease
+	running  bool
+	copy     agent.CopyID
+}
+
+type start struct {
+	lease.Slot
+	node, image string
+	token       lease.Ballot
+	at          time.Duration
+}
+
+// execute is the runtime. An image's name says how it behaves.
+func (w *world) execute(h *host, c agent.Command) {
+	w.t.Helper()
+	b, image, now := h.boxes[c.Policy], c.Manifest.Policy.Image, w.nodeNow()
+	if b == nil {
+		b = &box{}
+		h.boxes[c.Policy] = b
+	}
+	switch c.Op {
+	case agent.OpArm:
+		b.lease = c.Lease
+		b.running = b.running && c.Lease.Deadline > now.Boot
+		return
+	case agent.OpPublish:
+		return
+	case agent.OpWatch:
+		h.agent.Observe(now, c.Policy, c.Copy, agent.Ready, "")
+		return
+	case agent.OpPrepare:
+		if h.slow {
+			h.stalled = append(h.stalled, c)
+			return
+		}
+		if image == "missing" || image == "missing-on-"+h.name {
+			h.agent.Done(now, c, errors.New("no such image"))
+			return
+		}
+		b.workload = c.Manifest.Workload
+	case agent.OpRemove:
+		delete(h.boxes, c.Policy)
+	case agent.OpTerminate, agent.OpSeal:
+		b.running = false
+	case agent.OpStart:
+		b.lease, b.copy = c.Lease, c.Copy
+		w.checkStart(h, c)
+		b.running = true
+		h.agent.Done(now, c, nil)
+		switch {
+		case image == "crashing", image == "crashing-on-"+h.name, c.Manifest.SecretVersions["db"] == 666:
+			b.running = false
+			h.agent.Observe(now, c.Policy, c.Copy, agent.Exited, "exit status 1")
+		case image != "unready":
+			h.agent.Observe(now, c.Policy, c.Copy, agent.Ready, "")
+		}
+		return
+	default:
+	}
+	h.agent.Done(now, c, nil)
+}
+
+func (w *world) checkStart(h *host, c agent.Command) {
+	w.t.Helper()
+	s := start{lease.Slot{Policy: c.Policy, Index: c.Lease.Slot}, h.name, c.Manifest.Policy.Image, c.Lease.Token, w.clock}
+	if c.Manifest.Policy.LegacyFailover != api.LegacyAuto {
+		for _, other := range w.hosts {
+			if b := other.boxes[c.Policy]; b != nil && b.running && b.lease.Slot == s.Index {
+				w.t.Fatalf("two copies: %s starts %v while %s runs it\n%s", h.name, s.Slot, other.name, w.describe())
+			}
+		}
+		for _, old := range w.starts {
+			if old.Slot == s.Slot && (old.token > s.token || old.token == s.token && old.node != s.node) {
+				w.t.Fatalf("%s starts with token %v after %s had %v\n%s", h.name, s.token, old.node, old.token, w.describe())
+			}
+		}
+	}
+	w.starts = append(w.starts, s)
+}
