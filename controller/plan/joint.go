@@ -2,19 +2,13 @@ package plan
 
 import (
 	"slices"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-func (s *pass) wantedTiming() lease.Timing {
-	t := s.m.Policy.Timing
-	return lease.Timing{
-		Renew: time.Duration(t.Renew), Term: time.Duration(t.Term),
-		Grace: time.Duration(t.Grace), Margin: time.Duration(t.Margin),
-	}
-}
+func (s *pass) wantedTiming() lease.Timing { return cluster.LeaseTiming(s.m.Policy.Timing) }
 
 // nextVoters is the set to change to. Too few, or a set with no majority in
 // reach, would stop a copy that the present voters keep running.

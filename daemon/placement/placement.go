@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -81,9 +80,7 @@ func New(o Options) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	runtime, err := container.Open(o.Runtime, container.Options{
-		Socket: o.Socket, StateDir: filepath.Join(o.StateDir, "containers"), RunDir: filepath.Join(o.RunDir, "containers"),
-	})
+	runtime, err := container.Open(o.Runtime, container.In(o.Socket, o.StateDir, o.RunDir))
 	if err != nil {
 		return nil, err
 	}
