@@ -51,9 +51,8 @@ func (a *app) runChecks(ctx context.Context, c *api.Client) ([]check, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.err.printf("This host is in no cluster, so it is checked alone, as a runner.\n")
-	needsPeers := func(c check) bool { return c.Name == checkAnswers || c.Name == checkClocks || c.Name == checkPaths }
-	return slices.DeleteFunc(examine([]api.NodeStatus{host}), needsPeers), nil
+	a.err.printf("This host is in no cluster, so it is checked alone, as a runner. Its paths to\nother hosts, and its clock against theirs, are checked once it has joined.\n")
+	return slices.DeleteFunc(examine([]api.NodeStatus{host}), func(c check) bool { return c.Name == checkAnswers }), nil
 }
 
 const (
@@ -74,6 +73,8 @@ var checkOf = map[api.Code]string{
 	api.CodeLagging:         checkClocks,
 	api.CodeLinkOneWay:      checkPaths,
 	api.CodeLinkLost:        checkPaths,
+	api.CodePortInUse:       checkPaths,
+	api.CodeListenFailed:    checkPaths,
 
 	api.CodeWatchdogOutdated: checkWatchdog,
 	api.CodeResetUnarmed:     checkWatchdog,

@@ -10,6 +10,7 @@ import (
 func TestDoctorFailsTheCheckThatAProblemBelongsTo(t *testing.T) {
 	for code, want := range map[api.Code]struct{ check, remedy string }{
 		api.CodeWatchdogOutdated: {checkWatchdog, "tries again"},
+		api.CodePortInUse:        {checkPaths, "it is broken"},
 		api.CodeResetUnarmed:     {checkWatchdog, "reset.timeout"},
 		api.CodeClockUnreadable:  {checkClocks, "freeze.servePort"},
 	} {

@@ -3,11 +3,17 @@ package daemon
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/config"
 	"github.com/incumbent-ha/incumbent/daemon/container"
+	"github.com/incumbent-ha/incumbent/daemon/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/status"
+	"github.com/incumbent-ha/incumbent/daemon/witness"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/internal/clock"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 // Examine implements [server.Backend].
@@ -38,7 +44,38 @@ func (d *daemon) Examine(ctx context.Context) (api.NodeStatus, error) {
 	}
 	warn(api.CodeHostUnfit, err)
 	warn(api.CodeRuntimeMissing, d.checkRuntime(ctx, cfg))
+	host.Warnings = append(host.Warnings, enroll.CheckNetwork(cfg)...)
+	lag := measureLag(ctx)
+	host.Lag = api.Duration(lag)
+	warn(api.CodeLagging, status.CheckLag(host.Name, lag, status.UsualTiming()))
+	if f := cfg.Freeze; f.HypervisorPort != 0 {
+		err := checkClock(ctx, witness.Vsock(uint32(f.HypervisorCID), uint32(f.HypervisorPort)))
+		host.Fences.Hypervisor = err == nil
+		warn(api.CodeClockUnreadable, unreadableClock(f.HypervisorPort, err))
+	}
 	return host, nil
+}
+
+// measureLag is the worst lateness of some short sleeps, on the clock that times a holder's deadline.
+func measureLag(ctx context.Context) (worst time.Duration) {
+	const naps, nap = 25, 10 * time.Millisecond
+	for range naps {
+		began := clock.Boot()
+		loops.Sleep(ctx, nap)
+		worst = max(worst, time.Duration(clock.Boot()-began)-nap)
+	}
+	return worst
+}
+
+// checkClock reads the hypervisor's clock once.
+func checkClock(ctx context.Context, dial witness.Dialer) (err error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	witness.WatchHypervisor(ctx, dial, witness.Observer{Now: clock.Boot, Gap: func(witness.Gap) {}, State: func(state error) {
+		err = state
+		stop()
+	}})
+	return err
 }
 
 func (d *daemon) checkRuntime(ctx context.Context, cfg config.Config) error {

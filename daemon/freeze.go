@@ -69,9 +69,13 @@ func (n *node) watchHypervisor(ctx context.Context) {
 		},
 		State: func(err error) {
 			n.witnesses.hypervisor.Store(err == nil)
-			n.problems.set(api.CodeClockUnreadable, wrap(fmt.Sprintf("the hypervisor's clock does not answer on vsock port %d", port), err))
+			n.problems.set(api.CodeClockUnreadable, unreadableClock(port, err))
 		},
 	})
+}
+
+func unreadableClock(port int, err error) error {
+	return wrap(fmt.Sprintf("the hypervisor's clock does not answer on vsock port %d", port), err)
 }
 
 // reportFreezes adds a runner's witnesses and its hardware watchdog to its fences.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Nodes returns every member, by name.
@@ -22,9 +21,7 @@ func (s *Snapshot) Nodes() []api.NodeStatus {
 	all := []api.NodeStatus{}
 	for _, member := range s.Roster.Members {
 		n := s.node(member)
-		// With nothing at stake, lag is judged as it would be at default timing.
-		usual, _ := api.NamedTiming(api.TimingDefault)
-		tightest := lease.Timing{Renew: time.Duration(usual.Renew), Term: time.Duration(usual.Term)}
+		tightest := UsualTiming()
 		for m, held := range holders {
 			if slices.ContainsFunc(held, func(h holding) bool { return h.node == member.ID }) {
 				n.Holds = append(n.Holds, m.Policy.Name)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -145,12 +146,25 @@ func (s *Snapshot) hostWarnings(id lease.NodeID, timing lease.Timing) []api.Reas
 	for _, p := range r.Problems {
 		all = append(all, s.from(id, p))
 	}
-	if limit := timing.RideOut(0); r.Lag > limit/4 {
-		all = append(all, s.reason(api.CodeLagging, about,
-			"%s ran %v late, and a holder survives %v; give the host more CPU or memory, or choose a slower timing",
-			s.name(id), api.Duration(r.Lag.Round(time.Millisecond)), api.Duration(limit)))
+	if err := CheckLag(s.name(id), r.Lag, timing); err != nil {
+		all = append(all, s.reason(api.CodeLagging, about, "%v", err))
 	}
 	return all
+}
+
+// UsualTiming is that by which the lag of a node with nothing at stake is judged.
+func UsualTiming() lease.Timing {
+	usual, _ := api.NamedTiming(api.TimingDefault)
+	return cluster.LeaseTiming(usual)
+}
+
+// CheckLag refuses a lateness that is a large part of what a holder survives.
+func CheckLag(node string, lag time.Duration, timing lease.Timing) error {
+	if limit := timing.RideOut(0); lag > limit/4 {
+		return fmt.Errorf("%s ran %v late, and a holder survives %v; give the host more CPU or memory, or choose a slower timing",
+			node, api.Duration(lag.Round(time.Millisecond)), api.Duration(limit))
+	}
+	return nil
 }
 
 // direct says whether datagrams get from one node to another with no relay.

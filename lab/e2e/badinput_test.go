@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -128,7 +129,14 @@ func TestDaemonWithoutRootSaysSo(t *testing.T) {
 func TestDoctorChecksAHostBeforeItJoins(t *testing.T) {
 	c := start(t, append(lab.Standard(lab.Containerd), lab.HostSpec{Name: "new", Roles: []string{"runner"}, Runtime: lab.Containerd, Unjoined: true})...)
 	poll(c, "the new host's watchdog", func(n api.NodeStatus) bool { return n.Fences.Watchdog && len(n.Warnings) == 0 }, c.api("new").Host)
-	c.reads("new", "doctor", 0, "checked alone", "ok container runtime", "ok watchdog")
+	c.reads("new", "doctor", 0, "checked alone", "ok container runtime", "ok watchdog", "clocks and scheduling", "ok network paths")
+	var rival net.PacketConn
+	c.must(c.host("new").InNetwork(func() (err error) {
+		rival, err = net.ListenPacket("udp", ":7440")
+		return err
+	}))
+	c.reads("new", "doctor", 1, "FAIL network paths", "ports.mesh")
+	c.must(rival.Close())
 	c.stopService("new", lab.ServiceContainerd)
 	c.reads("new", "doctor", 1, "FAIL container runtime", "ok watchdog")
 
