@@ -23,11 +23,17 @@ import (
 	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/daemon/config"
 	"github.com/incumbent-ha/incumbent/daemon/docstore"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// stepEvery is how late one of the planner's timers can fire.
-const stepEvery = 250 * time.Millisecond
+const (
+	// stepEvery is how late one of the planner's timers can fire, besides a rest.
+	stepEvery = 250 * time.Millisecond
+	// restPerPolicy follows a step that signed nothing. A step looks at every
+	// policy, so this keeps an idle planner to a few percent of a core.
+	restPerPolicy = 500 * time.Microsecond
+)
 
 // Mesh is what the controller asks of members through its own node. Each call
 // ends with its context, and node may be the controller's own.
@@ -140,6 +146,7 @@ func (c *Controller) stepLoop(ctx context.Context) {
 	var lastFailure string
 	for {
 		windows := c.opts.Mesh.Windows()
+		before := c.current()
 		err := c.change(func(t *txn) error {
 			c.planner.ObserveWindows(t.now, windows)
 			c.planner.SetKeyPending(c.keyPending(t))
@@ -150,6 +157,9 @@ func (c *Controller) stepLoop(ctx context.Context) {
 		} else if err.Error() != lastFailure {
 			lastFailure = err.Error()
 			c.opts.Log.Error("the controller cannot plan; failover does not need it", "error", err)
+		}
+		if c.current() == before {
+			loops.Sleep(ctx, time.Duration(min(len(before.manifests), maxPolicies))*restPerPolicy)
 		}
 		select {
 		case <-ctx.Done():
