@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
@@ -109,6 +110,11 @@ func (w *world) join(name string) *host {
 	return h
 }
 
+// echo stands in for the API, and answers with what it was asked.
+var echo = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	fmt.Fprint(w, r.Method, " ", r.URL.RequestURI(), " ", r.Header.Get("Authorization"))
+})
+
 // start runs the host's daemon from its disk.
 func (h *host) start() {
 	w, log := h.w, slog.New(slog.NewTextHandler(h.w.t.Output(), nil)).With("host", h.Hostname)
@@ -128,7 +134,7 @@ func (h *host) start() {
 	h.uplink, h.admin = link, nil
 	serve := link.ServeRescue
 	if node.Config.Has(api.RoleController) {
-		h.admin = must(Open(Options{Dir: h.StateDir, Identity: node.Identity, Docs: node.Docs, Config: node.Config, Mesh: w, Log: log}))
+		h.admin = must(Open(Options{Dir: h.StateDir, Identity: node.Identity, Docs: node.Docs, Config: node.Config, Mesh: w, API: echo, Log: log}))
 		serve = h.admin.Run
 	}
 	running.Go(func() { link.Run(ctx) })
