@@ -5,7 +5,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -87,25 +86,25 @@ func (c *Controller) RemoveAPIToken(_ context.Context, name string) error {
 }
 
 // apiTokens go into every roster, so that any member can check a token.
-func (t *txn) apiTokens() (tokens []cluster.APIToken) {
-	for _, r := range records.All[apiTokenRecord](t.Tx, tableAPITokens) {
+func apiTokens(tx *records.Tx) (tokens []cluster.APIToken) {
+	for _, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
 		tokens = append(tokens, cluster.APIToken{Hash: r.Hash, Scope: r.Scope})
 	}
 	return tokens
 }
 
 // Authenticate says what an API token may do.
-func (c *Controller) Authenticate(token string) (scope api.Scope, err error) {
-	hash := []byte(hashOf([]byte(token)))
-	err = c.db.View(func(tx *records.Tx) error {
-		for _, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
-			if subtle.ConstantTimeCompare(hash, []byte(r.Hash)) == 1 {
-				scope = r.Scope
-				return nil
-			}
-		}
-		return api.Errorf(api.CodeUnauthorized, "the API token is wrong or was removed").WithRemedy("make one on the controller's host")
+func (c *Controller) Authenticate(token string) (api.Scope, error) {
+	// The records can be read while a save holds the lock on the published roster.
+	var current cluster.Roster
+	err := c.db.View(func(tx *records.Tx) error {
+		current.APITokens = apiTokens(tx)
+		return nil
 	})
+	scope, known := current.Authenticate(token)
+	if err == nil && !known {
+		err = api.Errorf(api.CodeUnauthorized, "the API token is wrong or was removed").WithRemedy("make one on the controller's host")
+	}
 	return scope, err
 }
 

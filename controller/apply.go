@@ -177,19 +177,19 @@ func notARunner(policy, name string, member bool, runners []string) error {
 
 // finishDrafts does the checks that depend on the records, and fills in the secrets' versions.
 func (c *Controller) finishDrafts(tx *records.Tx, drafts []*draft) ([]plan.Spec, error) {
-	others := map[string]plan.Spec{}
-	for name := range c.saved.manifests {
-		if spec, ok := c.planner.Spec(name); ok && !c.saved.manifests[name].Deleted {
-			others[name] = spec
+	names := map[string]bool{}
+	for name, m := range c.saved.manifests {
+		if !m.Deleted {
+			names[name] = true
 		}
 	}
 	for _, d := range drafts {
-		delete(others, d.Policy.Name)
+		names[d.Policy.Name] = true
 	}
-	if total := len(others) + len(drafts); total > maxPolicies {
-		return nil, api.Errorf(api.CodeConflict, "the cluster would have %d policies, and the limit is %d", total, maxPolicies)
+	if len(names) > maxPolicies {
+		return nil, api.Errorf(api.CodeConflict, "the cluster would have %d policies, and the limit is %d", len(names), maxPolicies)
 	}
-	all := slices.Collect(maps.Values(others))
+	var specs []plan.Spec
 	for _, d := range drafts {
 		if err := d.nameSecrets(tx); err != nil {
 			return nil, err
@@ -200,14 +200,9 @@ func (c *Controller) finishDrafts(tx *records.Tx, drafts []*draft) ([]plan.Spec,
 		if err := checkOwnPorts(&d.Policy, c.saved.roster.Members); err != nil {
 			return nil, err
 		}
-		for i := range all {
-			if err := clash(&d.Spec, &all[i]); err != nil {
-				return nil, err
-			}
-		}
-		all = append(all, d.Spec)
+		specs = append(specs, d.Spec)
 	}
-	return all[len(others):], nil
+	return specs, nil
 }
 
 func (d *draft) nameSecrets(tx *records.Tx) error {
@@ -255,29 +250,6 @@ func checkOwnPorts(p *api.Policy, members []cluster.Member) error {
 				}
 			}
 		}
-	}
-	return nil
-}
-
-// clash refuses two policies that want something that only one can have.
-func clash(a, b *plan.Spec) error {
-	both := func(what string) error {
-		return api.Errorf(api.CodeConflict, "policies %s and %s both want %s", a.Policy.Name, b.Policy.Name, what).
-			WithRemedy("change one of them")
-	}
-	for _, route := range a.Policy.Routes {
-		if slices.ContainsFunc(b.Policy.Routes, route.Collides) {
-			return both("to listen on " + string(route.Listen))
-		}
-	}
-	if a.Policy.Address != "" && b.Policy.Address != "" {
-		one, _ := netip.ParsePrefix(a.Policy.Address)
-		if other, _ := netip.ParsePrefix(b.Policy.Address); one.Addr() == other.Addr() {
-			return both("the address " + one.Addr().String())
-		}
-	}
-	if a.Adopted != nil && b.Adopted != nil && *a.Adopted == *b.Adopted {
-		return both("to adopt container " + a.Policy.Adopt)
 	}
 	return nil
 }

@@ -58,8 +58,8 @@ func TestOneBadPolicyAppliesNone(t *testing.T) {
 		"incumbent secret set db":    {Name: "b", Image: "web:1", Secrets: map[string]string{"URL": "db"}},
 		"candidate n9 is not a node": {Name: "b", Image: "web:1", Candidates: []string{"n9"}},
 		"ctl is not a runner":        {Name: "b", Image: "web:1", Candidates: []string{"ctl"}},
-		"both want to listen on 80":  {Name: "b", Image: "web:1", Routes: routes},
-		"both want the address":      {Name: "b", Image: "web:1", Address: "192.0.2.10/25"},
+		"b cannot listen on 80":      {Name: "b", Image: "web:1", Routes: routes},
+		"b cannot have the address":  {Name: "b", Image: "web:1", Address: "192.0.2.10/25"},
 		"two policies are named web": good,
 		"no such container":          {Name: "b", Adopt: "old"},
 	} {

@@ -192,7 +192,7 @@ func (t *txn) editRoster(edit func(*cluster.Roster)) error {
 	roster.Members = slices.Clone(roster.Members)
 	edit(&roster)
 	roster.Revision++
-	roster.Controllers, roster.APITokens = nil, t.apiTokens()
+	roster.Controllers, roster.APITokens = nil, apiTokens(t.Tx)
 	for _, m := range roster.Members {
 		if m.Has(api.RoleController) {
 			roster.Controllers = m.ControlAddresses()

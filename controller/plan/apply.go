@@ -99,7 +99,7 @@ func (p *Planner) checkSpec(spec Spec, earlier, batch []Spec) error {
 		if other.Policy.Name == policy.Name {
 			return api.Errorf(api.CodeInvalid, "policy %s is given twice", policy.Name).WithRemedy("rename or remove one")
 		}
-		if err := conflict(policy, &other.Policy); err != nil {
+		if err := conflict(&spec, &other); err != nil {
 			return err
 		}
 	}
@@ -108,7 +108,7 @@ func (p *Planner) checkSpec(spec Spec, earlier, batch []Spec) error {
 			continue
 		}
 		for _, other := range pol.specs() {
-			if err := conflict(policy, &other.Policy); err != nil {
+			if err := conflict(&spec, &other); err != nil {
 				return err
 			}
 		}
@@ -154,7 +154,13 @@ func (p *Planner) checkNames(policy *api.Policy) error {
 	return nil
 }
 
-func conflict(a, b *api.Policy) error {
+// conflict refuses two policies that want something that only one can have.
+func conflict(one, other *Spec) error {
+	a, b := &one.Policy, &other.Policy
+	if one.Adopted != nil && other.Adopted != nil && *one.Adopted == *other.Adopted {
+		return api.Errorf(api.CodeConflict, "policy %s cannot adopt container %s: policy %s does", a.Name, a.Adopt, b.Name).
+			WithRemedy("change one of them")
+	}
 	for _, route := range a.Routes {
 		if slices.ContainsFunc(b.Routes, route.Collides) {
 			return api.Errorf(api.CodeConflict, "policy %s cannot listen on %s (%s): policy %s does", a.Name, route.Listen, route.Protocol, b.Name).

@@ -276,5 +276,7 @@ func TestAdoptedPolicyEntersAtOnceWhereItRuns(t *testing.T) {
 	equal(t, "running", w.running(), "n3")
 
 	s.Policy.Name, s.Policy.Candidates = "other", []string{"n1"}
+	w.refusesApply(api.CodeConflict, "policy web does", s)
+	s.Adopted = &cluster.Adoption{Node: s.Adopted.Node, ContainerID: "def"}
 	w.refusesApply(api.CodeAdoptFailed, "candidates", s)
 }
