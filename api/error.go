@@ -29,6 +29,15 @@ func (e *Error) Error() string {
 	return e.Message + "; " + e.Remedy
 }
 
+// NoSuchPolicy refuses a name that is not among the known, and suggests the one that was meant.
+func NoSuchPolicy(name string, known []string) *Error {
+	err := Errorf(CodeNotFound, "there is no policy %q", name)
+	if near, ok := Nearest(name, known); ok {
+		return err.WithRemedy("did you mean %q?", near)
+	}
+	return err.WithRemedy("`incumbent status` lists the policies")
+}
+
 // CodeOf returns the code of the Error in err's chain, or "" if there is none.
 func CodeOf(err error) Code {
 	if e, ok := errors.AsType[*Error](err); ok {

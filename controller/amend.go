@@ -17,7 +17,7 @@ func (c *Controller) Amend(ctx context.Context, policy string, req api.Amendment
 		m, signed := c.saved.manifests[policy]
 		switch {
 		case !ok || !signed || m.Deleted:
-			return api.Errorf(api.CodeNotFound, "there is no policy %q", policy).WithRemedy("`incumbent status` lists them")
+			return api.NoSuchPolicy(policy, nil)
 		case m.Notes.Reason != nil && m.Notes.Reason.Code == api.CodeDisabled:
 			// An apply would enable it.
 			return api.Errorf(api.CodeConflict, "%s is disabled", policy).WithRemedy("run `incumbent start %s` first", policy)

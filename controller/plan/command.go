@@ -18,11 +18,7 @@ func (p *Planner) command(now Now, name string) (*pass, error) {
 				known = append(known, other.name())
 			}
 		}
-		err := api.Errorf(api.CodeNotFound, "there is no policy %q", name)
-		if near, ok := api.Nearest(name, known); ok {
-			return nil, err.WithRemedy("did you mean %s?", near)
-		}
-		return nil, err.WithRemedy("`incumbent status` lists the policies")
+		return nil, api.NoSuchPolicy(name, known)
 	}
 	return p.begin(pol), p.checkRecovered(pol)
 }

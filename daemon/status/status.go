@@ -54,11 +54,7 @@ func (s *Snapshot) Policy(name string) (api.PolicyStatus, error) {
 			names = append(names, m.Policy.Name)
 		}
 	}
-	err := api.Errorf(api.CodeNotFound, "there is no policy %q", name)
-	if near, ok := api.Nearest(name, names); ok {
-		return api.PolicyStatus{}, err.WithRemedy("did you mean %q?", near)
-	}
-	return api.PolicyStatus{}, err.WithRemedy("`incumbent status` lists them")
+	return api.PolicyStatus{}, api.NoSuchPolicy(name, names)
 }
 
 // view is the snapshot as it bears on one policy.
