@@ -13,7 +13,9 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
+	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/trace"
+	"github.com/incumbent-ha/incumbent/watchdog"
 )
 
 // beacons collects what copies send to the client host, as a trace: that of
@@ -74,30 +76,50 @@ func TestKernelFencesAHolderWithNoProcessOfOurs(t *testing.T) {
 	})
 }
 
-func TestRestartsAndAShortFreezeKeepTheCopy(t *testing.T) {
+func TestRestartsUpgradesAndAShortFreezeKeepTheCopy(t *testing.T) {
 	onBothRuntimes(t, func(t *testing.T, c *cluster) {
 		run := c.serve()
 		load := c.load("http://" + run.Node + ":8080/")
 		since := c.status("ctl", "web").Lease.Holders[0].HolderSince
-		for i := range 24 {
-			signal := syscall.SIGKILL
-			if i >= 20 {
-				signal = syscall.SIGTERM
+		packaged := strings.TrimSpace(c.run("ctl", "incumbentd", "-version"))
+		next, _ := labtest.NextRelease(t, c.Dir(), packaged, watchdog.Version)
+		restart := func(signal syscall.Signal) func() {
+			return func() { c.must(c.host(run.Node).RestartService(c.ctx(), lab.ServiceDaemon, signal)) }
+		}
+		crash, stop := restart(syscall.SIGKILL), restart(syscall.SIGTERM)
+		upgrade := func() { c.incumbent("upgrade", "/lab/"+next) }
+		rollBack := func() {
+			c.run(run.Node, "incumbentd", "-rollback")
+			stop()
+		}
+		for _, step := range []struct {
+			times int
+			do    func()
+			into  string
+		}{
+			{14, crash, packaged},
+			{1, upgrade, next},
+			{2, crash, next},
+			{1, crash, packaged}, // the third crash ends a release's trial
+			{1, upgrade, next},
+			{4, stop, next},
+			{1, rollBack, packaged},
+		} {
+			for range step.times {
+				step.do()
+				c.awaitNode(run.Node, run.Node, "it to run "+step.into, func(n api.NodeStatus) bool { return n.Version == step.into })
+				c.awaitStatus(run.Node, "web", "the new daemon to serve and hear its voters", func(s api.PolicyStatus) bool {
+					return s.State == api.StateServing && s.Lease.VoterMargin.Reachable == 3
+				})
+				c.Keeps(run, 200*time.Millisecond) // a round's time, so that the next crash is a new one
 			}
-			c.must(c.host(run.Node).RestartService(c.ctx(), lab.ServiceDaemon, signal))
-			c.awaitStatus(run.Node, "web", "the new daemon to serve and hear its voters", func(s api.PolicyStatus) bool {
-				return s.State == api.StateServing && s.Lease.VoterMargin.Reachable == 3
-			})
-			c.Keeps(run, 200*time.Millisecond) // a round's time, so that the next crash is a new one
 		}
 		c.must(c.host(run.Node).Freeze())
 		time.Sleep(1800 * time.Millisecond)
 		c.must(c.host(run.Node).Thaw())
 		c.Keeps(run, outlast)
 
-		if failed := load.Stop().Failed(); len(failed) > 0 {
-			t.Errorf("%d requests failed, the first with %v", len(failed), failed[0].Err)
-		}
+		c.failedNoRequest(load)
 		status := c.status("ctl", "web")
 		if now := status.Lease.Holders[0].HolderSince; len(status.History) != 1 || now.Sub(since).Abs() > time.Second {
 			t.Errorf("a restart counted as a new holding: since %v, then %v, with history %+v", since, now, status.History)
