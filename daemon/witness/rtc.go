@@ -2,12 +2,12 @@ package witness
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/internal/kernelfile"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -18,7 +18,7 @@ const rtcInterval = 100 * time.Millisecond
 // one program at a time can open.
 func WatchRTC(ctx context.Context, dir string, o Observer) {
 	o.watch(ctx, source{interval: rtcInterval, slack: time.Second, read: func() (lease.Time, lease.BootID, error) {
-		text, err := os.ReadFile(filepath.Join(dir, "since_epoch"))
+		text, err := kernelfile.Read(filepath.Join(dir, "since_epoch"))
 		if err != nil {
 			return 0, 0, err
 		}

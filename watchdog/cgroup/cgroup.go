@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/internal/kernelfile"
 )
 
 // Dir is a cgroup's directory. One that does not exist counts as empty, since
@@ -69,13 +71,13 @@ func (d Dir) ID() (uint64, error) {
 
 // Populated says whether any live process is in the subtree.
 func (d Dir) Populated() (bool, error) {
-	events, err := os.ReadFile(d.file("cgroup.events"))
+	events, err := kernelfile.Read(d.file("cgroup.events"))
 	return bytes.Contains(events, []byte("populated 1")), unlessGone(err)
 }
 
 // Thawed says whether this cgroup exists and has not been told to freeze.
 func (d Dir) Thawed() (bool, error) {
-	state, err := os.ReadFile(d.file("cgroup.freeze"))
+	state, err := kernelfile.Read(d.file("cgroup.freeze"))
 	return bytes.HasPrefix(state, []byte("0")), unlessGone(err)
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/internal/kernelfile"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -58,7 +59,7 @@ func WriteHeartbeat(paths Paths, clock Clock, at lease.Time, release string, pro
 // ReadHeartbeat costs one small read from tmpfs.
 func ReadHeartbeat(paths Paths, clock Clock, now lease.Time) Watchdog {
 	var beat heartbeat
-	text, err := os.ReadFile(paths.heartbeatFile())
+	text, err := kernelfile.Read(paths.heartbeatFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return Watchdog{Why: "the watchdog has not run since boot: start incumbent-watchdog.service"}
 	} else if err == nil {

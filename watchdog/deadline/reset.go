@@ -3,8 +3,9 @@ package deadline
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
+
+	"github.com/incumbent-ha/incumbent/internal/kernelfile"
 )
 
 const resetVersion = 1
@@ -37,7 +38,7 @@ func WriteReset(paths Paths, r Reset) error {
 // ReadReset reads the order, if there is one.
 func ReadReset(paths Paths) (Reset, error) {
 	var order resetOrder
-	text, err := os.ReadFile(paths.resetFile())
+	text, err := kernelfile.Read(paths.resetFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return Reset{}, nil
 	} else if err == nil {
