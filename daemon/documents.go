@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/daemon/docstore"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -68,8 +69,7 @@ func (n *node) pullDocuments(ctx context.Context) {
 			}
 		}()
 	}
-	tick := time.NewTicker(secretInterval)
-	defer tick.Stop()
+	tick := loops.Next(secretInterval)
 	for {
 		select {
 		case <-ctx.Done():
@@ -78,7 +78,8 @@ func (n *node) pullDocuments(ctx context.Context) {
 			delete(pulling, peer)
 		case peer := <-n.loop.behind:
 			pull(peer)
-		case <-tick.C:
+		case <-tick:
+			tick = loops.Next(secretInterval)
 			for _, peer := range n.docs.Snapshot().Sources() {
 				pull(peer)
 			}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -64,7 +65,7 @@ func (n *node) watchRuntime(ctx context.Context) {
 			n.tellHost()
 		}
 		if err == nil {
-			time.Sleep(runtimeInterval)
+			<-loops.Next(runtimeInterval)
 		} else {
 			time.Sleep(runtimeRetry)
 		}

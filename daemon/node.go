@@ -22,6 +22,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/mesh"
 	"github.com/incumbent-ha/incumbent/daemon/metrics"
 	"github.com/incumbent-ha/incumbent/gate/traffic"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -148,14 +149,12 @@ func wrap(what string, err error) error {
 
 // every calls do at once and then at each interval, until ctx ends.
 func every(ctx context.Context, interval time.Duration, do func()) {
-	tick := time.NewTicker(interval)
-	defer tick.Stop()
 	for {
 		do()
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-loops.Next(interval):
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 const trimInterval = 2 * time.Second
@@ -23,13 +25,11 @@ type logFiles struct {
 func keepLogs(dir string) *logFiles {
 	l := &logFiles{dir: dir, stop: make(chan struct{})}
 	go func() {
-		tick := time.NewTicker(trimInterval)
-		defer tick.Stop()
 		for {
 			select {
 			case <-l.stop:
 				return
-			case <-tick.C:
+			case <-loops.Next(trimInterval):
 				l.trim()
 			}
 		}

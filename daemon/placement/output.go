@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 const (
@@ -35,7 +37,7 @@ func relieveOutput(life context.Context, p *process) {
 			return
 		case <-p.exited:
 			return
-		case <-time.After(pause):
+		case <-loops.Next(pause):
 		}
 		pause = idleInterval
 		for _, each := range pipes {

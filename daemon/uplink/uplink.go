@@ -152,13 +152,14 @@ func (u *Uplink) sendReports(ctx context.Context, caller *cluster.Caller, addres
 		if ack, err = u.sendReport(ctx, caller, address, ack.Lacks); err != nil {
 			return err
 		}
-		loops.Sleep(ctx, reportGap)
+		answered := time.Now()
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-u.poked:
-		case <-time.After(reportEvery):
+		case <-loops.Next(reportEvery):
 		}
+		loops.Sleep(ctx, reportGap-time.Since(answered))
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -51,7 +52,7 @@ func (o Observer) watch(ctx context.Context, s source) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(wait):
+		case <-loops.Next(wait):
 		}
 	}
 }

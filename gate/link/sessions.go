@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
@@ -128,14 +127,14 @@ func (ss *Sessions) run(life context.Context, s *session, w *wire) {
 // speak pings, and keeps the relay's list of placements equal to the holder's.
 // A write that fails needs no answer: the reader fails too.
 func (ss *Sessions) speak(ctx context.Context, s *session, w *wire) {
-	tick := time.NewTicker(pingEvery)
-	defer tick.Stop()
+	tick := loops.Next(pingEvery)
 	var told map[string]bool
 	for loops.Poke(s.changed); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-tick:
+			tick = loops.Next(pingEvery)
 			_ = w.send(kindPing, nil)
 		case <-s.changed:
 			now := ss.holder.placements()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -54,14 +55,12 @@ func (n *Node) watchPaths(ctx context.Context) {
 	if n.options.Call == nil || n.options.Blocked == nil {
 		return
 	}
-	tick := time.NewTicker(askEvery)
-	defer tick.Stop()
 	var before map[string]bool
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-loops.Next(askEvery):
 		}
 		now := map[string]bool{}
 		for policy, better := range n.blocked(ctx) {

@@ -139,8 +139,7 @@ func (n *Node) Run(ctx context.Context) {
 	}()
 	tasks.Go(func() { n.listen(ctx) })
 	tasks.Go(func() { n.watchPaths(ctx) })
-	tick := time.NewTicker(upkeepEvery)
-	defer tick.Stop()
+	tick := loops.Next(upkeepEvery)
 	var routes []ingress.Route
 	var peak uint64
 	for {
@@ -149,7 +148,8 @@ func (n *Node) Run(ctx context.Context) {
 			return
 		case <-n.changed:
 			routes = n.sync(ctx)
-		case <-tick.C:
+		case <-tick:
+			tick = loops.Next(upkeepEvery)
 			peak = n.returnMemory(peak)
 		}
 		n.ingress.Sync(ctx, routes)
