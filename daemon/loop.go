@@ -2,12 +2,14 @@ package daemon
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/docstore"
 	"github.com/incumbent-ha/incumbent/daemon/mesh"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -18,12 +20,20 @@ const (
 	lagWindow = 30 * time.Second
 )
 
-// loop is the one goroutine that owns the agent and the mesh. It waits for no
-// disk, log, runtime or peer: that work is done elsewhere and posted back.
+// loop owns the agent and the mesh, and works in turns, one at a time. It waits
+// for no disk, log, runtime or peer: that work is done elsewhere and posted back.
 type loop struct {
-	node   *node
-	agent  *agent.Agent
-	events chan func(lease.Now)
+	node       *node
+	events     chan func(lease.Now)
+	framesWait chan struct{}
+
+	// turn guards the mesh and all that follows.
+	turn  sync.Mutex
+	agent *agent.Agent
+	// timer is set for due, unless it rang.
+	timer *time.Timer
+	due   lease.Time
+	rang  bool
 	// snapshot has the documents that are in force.
 	snapshot *docstore.Snapshot
 	// behind names peers whose documents differ from ours.
@@ -40,7 +50,10 @@ type loop struct {
 
 func newLoop(n *node, o agent.Options) *loop {
 	now := readClocks()
-	l := &loop{node: n, agent: agent.New(now, o), events: make(chan func(lease.Now), 256), behind: make(chan lease.NodeID, 1)}
+	l := &loop{
+		node: n, agent: agent.New(now, o),
+		events: make(chan func(lease.Now), 256), framesWait: make(chan struct{}, 1), behind: make(chan lease.NodeID, 1),
+	}
 	l.agent.SetHost(now, n.hostState())
 	l.enforce(now, n.docs.Snapshot())
 	l.agent.Started(now)
@@ -66,36 +79,70 @@ func (l *loop) post(do func(lease.Now)) {
 func (l *loop) run(ctx context.Context) {
 	m := l.node.mesh
 	defer func() { _ = m.Close() }() // The process is exiting.
-	timer := time.NewTimer(0)
-	leave := l.node.daemon.Leave
-	due := readClocks().Boot
-	for {
+	l.timer, l.due = time.NewTimer(0), readClocks().Boot
+	m.OnFrames(l.framesCame)
+	for leave := l.node.daemon.Leave; ; {
+		do := func(lease.Now) {}
 		select {
 		case <-ctx.Done():
+			l.turn.Lock() // No more are taken.
 			return
 		case <-leave:
 			leave = nil
 			l.node.log.Info("handing every slot over")
-			l.agent.Leave(readClocks())
-		case frame := <-m.Frames():
-			l.receive(frame)
-		case do := <-l.events:
-			do(readClocks())
-		case <-timer.C:
+			do = l.agent.Leave
+		case <-l.framesWait:
+		case do = <-l.events:
+		case <-l.timer.C:
+			do = func(lease.Now) { l.rang = true }
 		}
-		for range min(len(m.Frames()), frameBatch) {
-			l.receive(<-m.Frames())
-		}
-		now := readClocks()
-		l.noteLag(now.Boot, now.Boot.Sub(due))
-		l.agent.Tick(now)
-		l.carryOut()
-		m.Advertise(l.agent.Able(), l.snapshot.Digest)
-		now = readClocks()
-		// Go's timers stand still in suspend, so no sleep is long.
-		due = min(m.Flush(now.Boot), l.agent.Wake(), now.Boot.Add(agent.HostInterval))
-		timer.Reset(due.Sub(now.Boot))
+		l.turn.Lock()
+		do(readClocks())
+		l.advance()
+		l.turn.Unlock()
 	}
+}
+
+// framesCame takes a turn on the mesh's goroutine if it can, since waking
+// another thread costs more than most turns do.
+func (l *loop) framesCame(spare bool) {
+	if !spare || !l.turn.TryLock() {
+		loops.Poke(l.framesWait)
+		return
+	}
+	defer l.turn.Unlock()
+	l.advance()
+}
+
+// advance is the rest of a turn: it takes in frames, does what is due, and sets the timer.
+func (l *loop) advance() {
+	m := l.node.mesh
+	l.receiveBatch()
+	now := readClocks()
+	l.noteLag(now.Boot, now.Boot.Sub(l.due))
+	l.agent.Tick(now)
+	l.carryOut()
+	m.Advertise(l.agent.Able(), l.snapshot.Digest)
+	now = readClocks()
+	// Go's timers stand still in suspend, so no sleep is long.
+	due := min(m.Flush(now.Boot), l.agent.Wake(), now.Boot.Add(agent.HostInterval))
+	// Setting a timer wakes a thread too.
+	if due != l.due || l.rang {
+		l.due, l.rang = due, false
+		l.timer.Reset(due.Sub(now.Boot))
+	}
+}
+
+func (l *loop) receiveBatch() {
+	for range frameBatch {
+		select {
+		case frame := <-l.node.mesh.Frames():
+			l.receive(frame)
+		default:
+			return
+		}
+	}
+	loops.Poke(l.framesWait)
 }
 
 func (l *loop) receive(frame mesh.Frame) {

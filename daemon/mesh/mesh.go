@@ -29,8 +29,8 @@ type Options struct {
 	Clock func() lease.Time
 }
 
-// Mesh is one node's end of the mesh. Call, Dropped, Address and Close are
-// safe in any goroutine. All other methods belong to one loop, and never block.
+// Mesh is one node's end of the mesh. Call, Dropped, Address, OnFrames and Close
+// are safe in any goroutine. All other methods belong to one loop, and never block.
 type Mesh struct {
 	self       lease.NodeID
 	privateKey [32]byte
@@ -39,6 +39,7 @@ type Mesh struct {
 	socket     *socket
 	directory  atomic.Pointer[directory]
 	frames     chan Frame
+	announce   atomic.Pointer[func(spare bool)]
 	dropped    [causes]atomic.Uint64
 	calls      calls
 	server     server

@@ -131,6 +131,46 @@ func idlePair(t testing.TB) (a, b *node) {
 	return a, b
 }
 
+func TestOnlyANodeThatForwardsNothingSparesItsReader(t *testing.T) {
+	for role, want := range map[api.Role]bool{api.RoleRunner: true, api.RoleRelay: false} {
+		a, b := newNode(t, 1, "127.0.0.1", nil), newNode(t, 2, "127.0.0.1", nil, role)
+		a.SetRoster(rosterOf(a, b))
+		b.SetRoster(rosterOf(a, b))
+		announced := make(chan bool, 1)
+		b.OnFrames(func(spare bool) {
+			<-b.Frames()
+			announced <- spare
+		})
+		a.sendTo(b.Address(), sealedBy(a, b, 1, unchanged))
+		if spare := <-announced; spare != want {
+			t.Errorf("a %s's reader is spare: %v", role, spare)
+		}
+	}
+}
+
+func TestAFrameIsAnnouncedThoughTheSocketIsNeverEmpty(t *testing.T) {
+	a, b := idlePair(t)
+	announced := make(chan bool)
+	b.OnFrames(func(spare bool) {
+		<-b.Frames()
+		announced <- spare
+		<-announced
+	})
+	a.sendTo(b.Address(), sealedBy(a, b, 1, unchanged))
+	<-announced
+	a.sendTo(b.Address(), sealedBy(a, b, 2, unchanged))
+	for range 10 * burst {
+		a.sendTo(b.Address(), []byte("junk"))
+	}
+	announced <- true
+	spare := <-announced
+	junk := b.Dropped()["truncated"]
+	announced <- true
+	if spare || junk >= burst {
+		t.Errorf("the frame waited for %d datagrams, and the reader is spare: %v", junk, spare)
+	}
+}
+
 func TestBadDatagramsAreDroppedAndCounted(t *testing.T) {
 	a, b := idlePair(t)
 	bad := badDatagrams(a, b)

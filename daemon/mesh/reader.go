@@ -17,12 +17,32 @@ type Frame struct {
 	arrived  lease.Time
 }
 
-// read opens datagrams until the socket is closed. It waits for nothing else,
-// so a stalled loop or a slow call cannot hold up forwarding.
+// burst is how many datagrams may be opened while a frame waits unannounced.
+const burst = 8
+
+// OnFrames has announce called, on the goroutine that reads the socket, after
+// frames were put in [Mesh.Frames]. If spare is true that goroutine has nothing
+// else to do, and announce may use it for work that does not block. A relay's
+// is never spare, so a stalled loop cannot hold up forwarding.
+func (m *Mesh) OnFrames(announce func(spare bool)) { m.announce.Store(&announce) }
+
+// read opens datagrams until the socket is closed. It waits for nothing else.
 func (m *Mesh) read() {
 	// One byte more than the limit tells a datagram that is too long.
 	buffer, scratch := make([]byte, MaxDatagram+1), make([]byte, MaxDatagram)
-	m.socket.receive(buffer, func(datagram []byte, source netip.AddrPort) { m.open(datagram, source, scratch) })
+	opened := 0
+	announce := func(spare bool) {
+		opened = 0
+		if f := m.announce.Load(); f != nil && len(m.frames) > 0 {
+			(*f)(spare)
+		}
+	}
+	m.socket.receive(buffer, func(datagram []byte, source netip.AddrPort) {
+		m.open(datagram, source, scratch)
+		if opened++; opened == burst {
+			announce(false)
+		}
+	}, func() { announce(!m.directory.Load().forwards) })
 }
 
 // open allocates nothing until a datagram has proved to be a member's and new.

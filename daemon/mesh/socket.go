@@ -70,8 +70,9 @@ func (s *socket) send(to netip.AddrPort, datagram []byte) bool {
 	return err == nil && errno == 0
 }
 
-// receive passes on each datagram, cut to the buffer, until the socket is closed.
-func (s *socket) receive(buffer []byte, use func([]byte, netip.AddrPort)) {
+// receive passes on each datagram, cut to the buffer, until the socket is
+// closed. It calls drained before it waits for more.
+func (s *socket) receive(buffer []byte, use func([]byte, netip.AddrPort), drained func()) {
 	var (
 		address sockaddr
 		n       uintptr
@@ -81,6 +82,9 @@ func (s *socket) receive(buffer []byte, use func([]byte, netip.AddrPort)) {
 		size := uint32(len(address))
 		n, _, errno = unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)),
 			unix.MSG_DONTWAIT, uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&size)))
+		if errno == unix.EAGAIN {
+			drained()
+		}
 		return errno != unix.EAGAIN
 	}
 	for {

@@ -20,6 +20,6 @@ func TestASocketNamesTheSenderInEitherFamily(t *testing.T) {
 				t.Errorf("%q came from %v, want it cut to 3 bytes and from %v", datagram, source, self)
 			}
 			s.conn.Close()
-		})
+		}, func() {})
 	}
 }
