@@ -150,7 +150,8 @@ int kill_bind(struct __sk_buff *skb)
 	return DONE;
 }
 
-/* Run after each write of the lease. The timer fires at once and reads it. */
+/* Run after each write of the lease, unless that only puts off a deadline
+ * still to come. The timer fires at once and reads it. */
 SEC("tc")
 int kill_arm(struct __sk_buff *skb)
 {

@@ -37,6 +37,8 @@ type Fence struct {
 	armMu sync.Mutex
 	lease *deadline.Map
 	kill  *ebpf.Program
+	// killSet is true if the last Arm that ran kill succeeded. It needs only armMu.
+	killSet bool
 }
 
 // Policy names the placement's policy.
@@ -57,11 +59,13 @@ func (f *Fence) Arm(l Lease) error {
 	if err := f.lease.Write(l); err != nil {
 		return err
 	}
-	if f.kill != nil {
+	// The kernel kill and the watchdog learn of a plain renewal when they wake for the old deadline.
+	renewal := l.Deadline >= before.Deadline && before.Live(deadline.Now())
+	if f.kill != nil && (!renewal || !f.killSet) {
 		err = runKill(f.kill)
+		f.killSet = err == nil
 	}
-	// The watchdog learns of a plain renewal when it wakes for the old deadline.
-	if l.Deadline < before.Deadline || l.Deadline != before.Deadline && !before.Live(deadline.Now()) {
+	if !renewal && l.Deadline != before.Deadline {
 		err = errors.Join(err, f.host.bell.Ring())
 	}
 	return err

@@ -136,7 +136,7 @@ func (f *Fence) pinKill(cgroupID uint64, timerPin, armPin string) (*ebpf.Program
 func (f *Fence) setKill(arm *ebpf.Program) {
 	old := f.kill
 	f.armMu.Lock()
-	f.kill = arm
+	f.kill, f.killSet = arm, false
 	f.armMu.Unlock()
 	if old != nil {
 		old.Close()

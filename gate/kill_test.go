@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"runtime"
 	"testing"
 	"time"
 
@@ -41,6 +42,8 @@ func TestKernelKill(t *testing.T) {
 		})
 		t.Run("kills on an idle host", testKillsOnAnIdleHost)
 		t.Run("follows the lease", testKillFollowsLease)
+		t.Run("kills after many renewals and a restart", testKillAfterRenewals)
+		t.Run("outlasts a renewal at the deadline", testKillWhenARenewalMeetsTheDeadline)
 		t.Run("moves with the cgroup", testKillMoves)
 	})
 }
@@ -130,15 +133,13 @@ func testKillsAlone(t *testing.T, policy string, wrapper ...string) {
 // then refuse the signal. This copy is awake for a moment every few milliseconds.
 func testKillsOnAnIdleHost(t *testing.T) {
 	f := opened(t, open(t), "idle")
-	named, _ := api.NamedTiming(api.TimingDefault)
-	usual := cluster.LeaseTiming(named)
 	for range 10 {
 		must(t, f.Arm(after(time.Hour)))
 		must(t, f.Open(t.Context()))
 		b := startBeacon(t, f.Record().Cgroup.Join("copy"))
 		l := after(50 * time.Millisecond)
 		must(t, f.Arm(l))
-		if late := awaitKilled(t, b.Cmd).Sub(l.Deadline); late > usual.Hold()-usual.Span() {
+		if late := awaitKilled(t, b.Cmd).Sub(l.Deadline); late > usualMargin() {
 			t.Fatalf("gone %v after the deadline, when a successor may have started", late)
 		}
 	}
@@ -166,6 +167,50 @@ func testKillFollowsLease(t *testing.T) {
 		must(t, f.Open(t.Context()))
 		must(t, startIn(t, f.Record().Cgroup.Join("next"), exec.Command("sleep", "0.005")).Wait())
 	}
+}
+
+// A renewal does not set the timer, which must find each new deadline by itself.
+func testKillAfterRenewals(t *testing.T) {
+	h := open(t)
+	f := opened(t, h, "renewed")
+	b := startBeacon(t, f.Record().Cgroup.Join("copy"))
+	var last Lease
+	renew := func() {
+		for end := deadline.Now().Add(1200 * time.Millisecond); deadline.Now() < end; b.hear(t) {
+			last = after(time.Second)
+			must(t, f.Arm(last))
+		}
+	}
+	renew()
+	must(t, h.Close())
+	f, err := open(t).Ensure("renewed")
+	must(t, err)
+	renew()
+	if late := awaitKilled(t, b.Cmd).Sub(last.Deadline); late < 0 || late > usualMargin() {
+		t.Fatalf("gone %v after the deadline", late)
+	}
+}
+
+// Whichever of the two comes first, the timer must be left set.
+func testKillWhenARenewalMeetsTheDeadline(t *testing.T) {
+	f := opened(t, open(t), "meets")
+	for early := -20 * time.Microsecond; early < 60*time.Microsecond; early += 4 * time.Microsecond {
+		must(t, f.Arm(after(time.Hour)))
+		old := after(2 * time.Millisecond)
+		must(t, f.Arm(old))
+		for old.Deadline.Sub(deadline.Now()) > early {
+			runtime.Gosched()
+		}
+		must(t, f.Arm(after(20*time.Millisecond)))
+		awaitKilled(t, enterLate(t, f.Record().Cgroup.Join("copy")))
+	}
+}
+
+// usualMargin is the time from a deadline until a successor may start, at the default timing.
+func usualMargin() time.Duration {
+	named, _ := api.NamedTiming(api.TimingDefault)
+	usual := cluster.LeaseTiming(named)
+	return usual.Hold() - usual.Span()
 }
 
 func testKillMoves(t *testing.T) {
