@@ -33,9 +33,10 @@ INLINE int from_earlier_copy(struct __sk_buff *skb)
 {
 	struct bpf_sock *sk = skb->sk;
 	__u64 *starts = counter(STARTS);
-	if (!starts || !sk || !(sk = bpf_sk_fullsock(sk)))
+	if (!starts || !sk)
 		return 0;
 	__u64 current = *starts;
+	/* The helper itself gives nothing for what is not a full socket. */
 	__u64 *first = bpf_sk_storage_get(&born, sk, &current, BPF_SK_STORAGE_GET_F_CREATE);
 	return first && *first != current;
 }
