@@ -101,7 +101,7 @@ func (p *Policy) checkInstances(bad *Invalid) {
 		switch instance, given := p.Instances[node]; {
 		case !given:
 			bad.Add("instances", "`driver: gce` needs each candidate's VM; add `%s: %s`", node, form)
-		case !gceInstance.MatchString(instance):
+		case !gceInstance().MatchString(instance):
 			bad.Add("instances."+node, "%q is not a VM; write %s", instance, form)
 		case seen[instance] != "":
 			bad.Add("instances."+node, "this is also the VM of %s; give each its own", seen[instance])
@@ -115,7 +115,7 @@ func (p *Policy) checkInstances(bad *Invalid) {
 
 // reaches is false for a VM in another region than a regional disk's. A zone's name begins with its region's.
 func (v *Volume) reaches(instance string) bool {
-	if v == nil || !regionalDisk.MatchString(v.Disk) {
+	if v == nil || !regionalDisk().MatchString(v.Disk) {
 		return true
 	}
 	const place = 3 // in projects/P/regions/R/... and projects/P/zones/Z/...

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 )
 
 const (
@@ -55,4 +56,10 @@ func checkName(name string, form *regexp.Regexp, longest int, allowed string) er
 		return fmt.Errorf("%q is not a valid name; use %s, as in %q", name, allowed, plain)
 	}
 	return fmt.Errorf("%q is not a valid name; use %s", name, allowed)
+}
+
+// lazyPattern compiles at first use. A counted repeat makes a pattern large, and
+// the watchdog would lock it in memory for nothing.
+func lazyPattern(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"net/netip"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,7 +20,7 @@ const (
 const LeaseDir = "/run/incumbent"
 
 // plainName can stand in a file's name and in a hosts file.
-var plainName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}$`)
+var plainName = lazyPattern(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}$`)
 
 func (p *Policy) checkProject(bad *Invalid) {
 	if p.Project == nil {
@@ -73,7 +72,7 @@ func (p *Policy) checkProject(bad *Invalid) {
 
 func checkPlainNames(bad *Invalid, path string, names ...string) {
 	for _, name := range names {
-		if !plainName.MatchString(name) {
+		if !plainName().MatchString(name) {
 			bad.Add(path, "%q is not a name; use letters, digits, dots, dashes and underscores", name)
 		}
 	}
@@ -112,7 +111,7 @@ func (s *Service) checkNetwork(bad *Invalid, at string, networks []Network) {
 	}
 	for _, entry := range s.ExtraHosts {
 		name, address, _ := strings.Cut(entry, ":")
-		if _, err := netip.ParseAddr(address); !plainName.MatchString(name) || err != nil && address != "host-gateway" {
+		if _, err := netip.ParseAddr(address); !plainName().MatchString(name) || err != nil && address != "host-gateway" {
 			bad.Add(at+".extra_hosts", "%q is not a name and an address, as in db:192.0.2.5", entry)
 		}
 	}

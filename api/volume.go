@@ -101,8 +101,8 @@ const (
 )
 
 var (
-	regionalDisk = regexp.MustCompile(`^` + gceProject + `/regions/` + gceName + `/disks/` + gceName + `$`)
-	gceInstance  = regexp.MustCompile(`^` + gceProject + `/zones/` + gceName + `/instances/` + gceName + `$`)
+	regionalDisk = lazyPattern(`^` + gceProject + `/regions/` + gceName + `/disks/` + gceName + `$`)
+	gceInstance  = lazyPattern(`^` + gceProject + `/zones/` + gceName + `/instances/` + gceName + `$`)
 	mountOption  = regexp.MustCompile(`^[a-z][a-z0-9_]*(=[A-Za-z0-9_.:/-]+)?$`)
 	uuidText     = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
@@ -158,7 +158,7 @@ func (v *Volume) checkDriver(bad *Invalid) {
 	}
 	bad.OneOf("volume.driver", v.Driver, DriverReservation, DriverGCE, DriverExec, DriverShared)
 	switch {
-	case v.Driver == DriverGCE && !regionalDisk.MatchString(v.Disk):
+	case v.Driver == DriverGCE && !regionalDisk().MatchString(v.Disk):
 		bad.Add("volume.disk", "only a regional disk can be force-attached; write projects/PROJECT/regions/REGION/disks/NAME")
 	case v.Driver != DriverGCE && v.Disk != "":
 		bad.Add("volume.disk", "this goes only with `driver: gce`; a block device goes in `device`")

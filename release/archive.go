@@ -29,15 +29,16 @@ const (
 	versionTimeout = 30 * time.Second
 )
 
-var (
-	versionName = regexp.MustCompile(`^` + versionPattern + `$`)
-	sumText     = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	sumsLine    = regexp.MustCompile(`^([0-9a-fA-F]{64}) [ *](?:\./)?incumbent_(` + versionPattern + `)_linux_([a-z0-9]+)\.tar\.gz$`)
+// These are compiled where they are used, or the watchdog would lock them in memory.
+const (
+	versionName = `^` + versionPattern + `$`
+	sumText     = `^[0-9a-f]{64}$`
+	sumsLine    = `^([0-9a-fA-F]{64}) [ *](?:\./)?incumbent_(` + versionPattern + `)_linux_([a-z0-9]+)\.tar\.gz$`
 )
 
 // CheckVersion refuses a version that cannot be part of a path.
 func CheckVersion(version string) error {
-	if !versionName.MatchString(version) {
+	if !regexp.MustCompile(versionName).MatchString(version) {
 		return api.Errorf(api.CodeInvalid, "%.80q is not a version", version).WithRemedy("write it like 1.4.0")
 	}
 	return nil
@@ -45,7 +46,7 @@ func CheckVersion(version string) error {
 
 // CheckSum refuses what is not a SHA-256.
 func CheckSum(sum string) error {
-	if !sumText.MatchString(sum) {
+	if !regexp.MustCompile(sumText).MatchString(sum) {
 		return api.Errorf(api.CodeInvalid, "%.80q is not a SHA-256", sum).WithRemedy("write 64 hex digits in lower case")
 	}
 	return nil
@@ -58,9 +59,9 @@ func ArchiveName(version, arch string) string {
 
 // ParseSums finds the release in a [SumsFile].
 func ParseSums(text string) (api.UpgradeRequest, error) {
-	r := api.UpgradeRequest{Archives: map[string]string{}}
+	r, pattern := api.UpgradeRequest{Archives: map[string]string{}}, regexp.MustCompile(sumsLine)
 	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
-		m := sumsLine.FindStringSubmatch(strings.TrimSpace(line))
+		m := pattern.FindStringSubmatch(strings.TrimSpace(line))
 		if m == nil {
 			continue
 		}

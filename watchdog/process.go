@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -21,8 +22,12 @@ const priority = 40
 // Harden keeps this process running on a host that is short of memory or
 // processor time. It does what the host allows, and the error names the rest.
 func Harden() error {
-	// Locked memory is never given back, so the heap may not grow to Go's usual 4 MiB of garbage.
+	// Locked memory is never given back, so the heap may not grow to Go's usual 4 MiB
+	// of garbage, nor begin with that of the packages' set-up.
 	debug.SetGCPercent(25)
+	debug.FreeOSMemory()
+	// Each processor has caches of its own. Two let the calls to containerd run beside the loop.
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	var errs []error
 	if err := lockMemory(); err != nil {
 		errs = append(errs, fmt.Errorf("memory is not locked: %w", err))

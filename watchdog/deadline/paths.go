@@ -30,11 +30,13 @@ type Paths struct {
 var DefaultPaths = Paths{Run: "/run/incumbent", Pins: "/sys/fs/bpf/incumbent"}
 
 // A name becomes a file name and a slice name, and bpffs allows no dot.
-var safeName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]{0,127}$`)
+var nameText = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]*$`)
+
+func safeName(name string) bool { return len(name) <= 128 && nameText.MatchString(name) }
 
 // CheckName refuses a policy name that cannot be part of a path.
 func CheckName(policy string) error {
-	if !safeName.MatchString(policy) {
+	if !safeName(policy) {
 		return fmt.Errorf("policy name %q cannot name a fence: use letters, digits, - and _", policy)
 	}
 	return nil
@@ -58,7 +60,7 @@ func (p Paths) Policies() ([]string, error) {
 			errs = append(errs, err)
 		}
 		for _, entry := range entries {
-			if name := strings.TrimSuffix(entry.Name(), ".json"); safeName.MatchString(name) {
+			if name := strings.TrimSuffix(entry.Name(), ".json"); safeName(name) {
 				names = append(names, name)
 			}
 		}
