@@ -32,25 +32,28 @@ func BenchmarkGatePacket(b *testing.B) {
 	must(b, err)
 	defer empty.Close()
 
-	loop := timePacket(b, empty)
+	// Short runs by turns, so that the machine's drift is in both sides of each difference.
+	var loop, in, out []time.Duration
+	for range 45 {
+		base := timePacket(b, empty)
+		loop = append(loop, base)
+		in = append(in, timePacket(b, gate.GateIngress)-base)
+		out = append(out, timePacket(b, gate.GateEgress)-base)
+	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(loop, "empty-ns/packet")
-	b.ReportMetric(timePacket(b, gate.GateIngress)-loop, "in-ns/packet")
-	b.ReportMetric(timePacket(b, gate.GateEgress)-loop, "out-ns/packet")
+	for name, runs := range map[string][]time.Duration{"empty": loop, "in": in, "out": out} {
+		slices.Sort(runs)
+		b.ReportMetric(float64(runs[len(runs)/2]), name+"-ns/packet")
+	}
 }
 
-// timePacket returns the median of nine runs of a million packets, in nanoseconds.
-func timePacket(b *testing.B, program *ebpf.Program) float64 {
+// timePacket returns the mean of one run.
+func timePacket(b *testing.B, program *ebpf.Program) time.Duration {
 	packet := make([]byte, 64)
 	packet[12], packet[14] = 0x08, 0x45 // IPv4 behind an Ethernet header
-	var runs []time.Duration
-	for range 9 {
-		verdict, each, err := program.Benchmark(packet, 1_000_000, nil)
-		if err != nil || verdict != 1 {
-			b.Fatalf("the packet did not pass: verdict %d, error %v", verdict, err)
-		}
-		runs = append(runs, each)
+	verdict, each, err := program.Benchmark(packet, 200_000, nil)
+	if err != nil || verdict != 1 {
+		b.Fatalf("the packet did not pass: verdict %d, error %v", verdict, err)
 	}
-	slices.Sort(runs)
-	return float64(runs[len(runs)/2])
+	return each
 }

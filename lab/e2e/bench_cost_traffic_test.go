@@ -26,6 +26,13 @@ type wrkLoad struct {
 	bulk bool
 }
 
+func (l wrkLoad) unit() string {
+	if l.bulk {
+		return "MB/s"
+	}
+	return "req/s"
+}
+
 var (
 	keepAliveLoad     = wrkLoad{name: "keep-alive", path: "/", flags: []string{"-c", "32"}}
 	newConnectionLoad = wrkLoad{name: "new-connection", path: "/", flags: []string{"-c", "32", "-H", "Connection: close"}}
@@ -58,7 +65,7 @@ func BenchmarkGateThroughput(b *testing.B) {
 	c.background(holder.Node, "workload", "--dir", "/none", "--tick", "1s", "--port", "9002")
 	for _, load := range []wrkLoad{keepAliveLoad, bulkLoad} {
 		b.Run(load.name, func(b *testing.B) {
-			c.compare(b, load, 7, side{"gated", holder.Node + ":9000"}, side{"ungated", holder.Node + ":9002"})
+			c.comparePairs(b, load, side{"gated", holder.Node + ":9000"}, side{"ungated", holder.Node + ":9002"})
 		})
 	}
 	c.Keeps(holder, 0)
@@ -78,15 +85,39 @@ func (c *cluster) compare(b *testing.B, load wrkLoad, turns int, sides ...side) 
 		i := (turn + 1) / 2 % 2 // A B B A, so that drift favours neither.
 		rates[i] = append(rates[i], c.wrk(b, load, sides[i].address))
 	}
-	unit := "req/s"
-	if load.bulk {
-		unit = "MB/s"
-	}
 	for i, r := range rates {
-		b.ReportMetric(median(r), sides[i].name+"-"+unit)
+		b.ReportMetric(median(r), sides[i].name+"-"+load.unit())
 		b.ReportMetric(50*(slices.Max(r)-slices.Min(r))/median(r), sides[i].name+"-noise-%")
 	}
 	b.ReportMetric(median(rates[0])/median(rates[1]), "ratio")
+	b.ReportMetric(0, "ns/op")
+}
+
+// comparePairs shows a difference that is smaller than the machine's drift. It loads two
+// sides in pairs of short runs, and reports the median of the pairs' ratios with its 95%
+// confidence interval.
+func (c *cluster) comparePairs(b *testing.B, load wrkLoad, sides ...side) {
+	// By the binomial distribution, the interval leaves out 10 of 32 at each end.
+	const pairs, outside = 32, 10
+	for _, s := range sides {
+		c.who("http://" + s.address + "/")
+	}
+	var rates [2][]float64
+	var ratios []float64
+	for pair := range pairs {
+		for _, i := range []int{pair % 2, 1 - pair%2} {
+			// wrk takes no duration under a second, and looks for an interrupt every 0.1 s.
+			rates[i] = append(rates[i], c.wrk(b, load, sides[i].address, "timeout", "--preserve-status", "--signal=INT", "0.18"))
+		}
+		ratios = append(ratios, rates[0][pair]/rates[1][pair])
+	}
+	for i, r := range rates {
+		b.ReportMetric(median(r), sides[i].name+"-"+load.unit())
+	}
+	slices.Sort(ratios)
+	b.ReportMetric(median(ratios), "ratio")
+	b.ReportMetric(ratios[outside], "ratio-low")
+	b.ReportMetric(ratios[pairs-1-outside], "ratio-high")
 	b.ReportMetric(0, "ns/op")
 }
 
@@ -97,9 +128,9 @@ const wrkSummary = `done = function(s)
 end`
 
 // wrk returns the rate of one run from the client host, in which nothing may fail.
-func (c *cluster) wrk(b *testing.B, load wrkLoad, address string) float64 {
+func (c *cluster) wrk(b *testing.B, load wrkLoad, address string, wrapper ...string) float64 {
 	c.must(os.WriteFile(filepath.Join(c.Dir(), "summary.lua"), []byte(wrkSummary), 0o644))
-	argv := slices.Concat([]string{"wrk", "-t", "1", "-d", "1s", "-s", "/lab/summary.lua"}, load.flags, []string{"http://" + address + load.path})
+	argv := slices.Concat(wrapper, []string{"wrk", "-t", "1", "-d", "1s", "-s", "/lab/summary.lua"}, load.flags, []string{"http://" + address + load.path})
 	out, err := c.host("client").Run(b.Context(), argv...)
 	var microseconds, requests, bytes, failures float64
 	if _, totals, _ := strings.Cut(out, "totals "); err == nil {
