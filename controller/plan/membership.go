@@ -184,8 +184,10 @@ func (p *Planner) advanceRemovals() {
 		}
 	}
 	// A former member is remembered only while its word or its name may be needed.
+	// A restored controller may have yet to read the manifest that names it.
 	p.former = slices.DeleteFunc(p.former, func(n *node) bool {
-		if len(p.members) == 0 || slices.ContainsFunc(p.policies, func(pol *policy) bool { return !pol.Buried && pol.names(n.ID) }) {
+		needs := func(pol *policy) bool { return pol.Stale || !pol.Buried && pol.names(n.ID) }
+		if len(p.members) == 0 || p.counters.Recovering || slices.ContainsFunc(p.policies, needs) {
 			return false
 		}
 		delete(p.nodes, n.ID)

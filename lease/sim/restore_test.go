@@ -53,3 +53,19 @@ func TestRemovedHolderThatRunsOnDisturbsNobody(t *testing.T) {
 		s.require(holder.host.listens() && holder.process == nil, "n1 should be up, with no copy")
 	})
 }
+
+func TestNodeThatWasRemovedSinceTheBackupCanBeConfirmedDown(t *testing.T) {
+	play(t, 3, planned(hosts(5, ordinary)), func(s stage) {
+		o, _ := s.operate()
+		o.c.backUp()
+		o.setCandidates(ids{1, 2, 5})
+		s.await("n5 is a candidate", o.settled)
+		o.insists, s.healed = false, false
+		s.require(o.order("delete", o.c.planner.Delete, "p1"), "the policy is not deleted")
+		s.until(s.signer.patience(), ms, "it is closing", s.inMode(lease.ModeClosing))
+		o.remove(s.node(5))
+		s.await("n5 is off the roster", func() bool { return s.node(5).removed })
+		o.insists, s.healed = true, true
+		s.restoreAndEnter(o)
+	})
+}
