@@ -8,6 +8,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/container"
 	"github.com/incumbent-ha/incumbent/daemon/placement"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
@@ -27,6 +28,7 @@ type placements interface {
 	Inspect(ctx context.Context, name string) (container.Inspection, error)
 	Prepare(ctx context.Context, m *cluster.Manifest, secrets map[string]string) error
 	Arm(policy string, l gate.Lease) error
+	Stage(ctx context.Context, policy string, until lease.Time) error
 	Start(ctx context.Context, policy string) error
 	Watch(ctx context.Context, policy *api.Policy, report func(placement.Condition, string))
 	Publish(policy string) error

@@ -113,6 +113,12 @@ func (r *runner) do(cmd agent.Command) error {
 			timeout = projectTimeout
 		}
 		r.watching[policy] = r.begin(cmd, timeout, func(ctx context.Context) error { return m.Start(ctx, policy) })
+	case agent.OpStage:
+		go func() {
+			if err := m.Stage(r.node.daemon.life, policy, cmd.Until); err != nil && !errors.Is(err, context.Canceled) {
+				r.node.log.Warn("cannot stage the placement's start", "policy", policy, "error", err)
+			}
+		}()
 	case agent.OpWatch:
 		r.watch(cmd)
 	case agent.OpPublish:

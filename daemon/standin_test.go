@@ -14,6 +14,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/container"
 	"github.com/incumbent-ha/incumbent/daemon/placement"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
@@ -54,6 +55,7 @@ func (noContainers) Recover() ([]placement.Found, error)                        
 func (noContainers) Prepare(context.Context, *cluster.Manifest, map[string]string) error { return nil }
 func (noContainers) Arm(string, gate.Lease) error                                        { return nil }
 func (noContainers) Publish(string) error                                                { return nil }
+func (noContainers) Stage(context.Context, string, lease.Time) error                     { return nil }
 func (noContainers) Terminate(context.Context, string) error                             { return nil }
 func (noContainers) Remove(context.Context, string) error                                { return nil }
 

@@ -31,6 +31,8 @@ type Fence struct {
 	mu       sync.Mutex
 	record   deadline.Record
 	counters *ebpf.Map
+	// staged has the cgroups whose waiting processes the next Open keeps.
+	staged []cgroup.Dir
 
 	// armMu is held only over BPF calls that do not sleep. These fields change
 	// under both locks.
@@ -105,7 +107,8 @@ func (f *Fence) Describe(c Containers) error {
 
 // Open lets containers start under [Parent]. Call it after Arm and before every
 // start. It checks the gate again, waits out a kill of the last copy, and kills
-// what was caught entering while the cgroup was closed. A running copy is left alone.
+// what was caught entering while the cgroup was closed, unless it was staged. A
+// running copy is left alone.
 func (f *Fence) Open(ctx context.Context) error {
 	if err := f.checkLive(); err != nil {
 		return err
@@ -148,9 +151,11 @@ func (f *Fence) thawIfEmpty() (cgroup.Dir, error) {
 	switch {
 	case err != nil, populated && thawed:
 		return "", err
-	case populated:
+	case populated && !f.onlyStaged():
+		f.staged = nil
 		return dir, dir.Kill()
 	}
+	f.staged = nil
 	if err := f.countStart(); err != nil {
 		return "", err
 	}
@@ -237,6 +242,7 @@ func (f *Fence) shut() (cgroup.Dir, error) {
 	if f.record.Cgroup == "" {
 		return "", ErrRemoved
 	}
+	f.staged = nil
 	// Each step is tried even if one before it failed.
 	err := errors.Join(f.Arm(Lease{}), f.record.Shut())
 	if err == nil && !f.record.Adopted {

@@ -26,6 +26,7 @@ func TestWatchdog(t *testing.T) {
 	labtest.InHost(t, "", func(t *testing.T) {
 		t.Run("spares a renewed copy", testSparesRenewed)
 		t.Run("spares the next copy", testSparesNext)
+		t.Run("spares a staged start, while it is frozen", testSparesStaged)
 		t.Run("is rung for a sooner deadline", testBell)
 		t.Run("reports what it cannot enforce", testProblems)
 		t.Run("drops abandoned fences", testAbandoned)
@@ -85,6 +86,31 @@ func testSparesNext(t *testing.T) {
 		enter(t, opened(t, h, policy).Record().Cgroup.Join("next"))
 		must(t, w.placements[policy].killThroughCgroup(decided, true))
 		untouched(t, f)
+	}
+}
+
+func testSparesStaged(t *testing.T) {
+	h, w := openHost(t), stepped(t)
+	for policy, end := range map[string]func(*gate.Fence) error{
+		"thawed": func(f *gate.Fence) error { return f.Record().Cgroup.Thaw() },
+		"lapsed": func(f *gate.Fence) error { return f.Arm(after(0)) },
+		"overdue": func(f *gate.Fence) error {
+			r := f.Record()
+			r.StagedUntil = w.clock.ToKernel(deadline.Now())
+			return deadline.WriteRecord(paths, "overdue", r)
+		},
+	} {
+		f := opened(t, h, policy)
+		must(t, f.Seal(t.Context()))
+		must(t, f.Stage(nil, deadline.Now().Add(time.Hour)))
+		dir := enter(t, f.Record().Cgroup.Join("staged"))
+		w.scan()
+		if w.placements[policy].killedAt != 0 || !alive(t, dir) {
+			t.Fatal("the staged start was killed")
+		}
+		must(t, end(f))
+		w.scan()
+		awaitDead(t, dir)
 	}
 }
 

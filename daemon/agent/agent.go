@@ -213,5 +213,6 @@ func (a *Agent) reconcile(now lease.Now, p *placement) {
 	a.advanceStandby(now, p)
 	a.advanceCold(now, p)
 	a.node.Want(now, p.name, a.wish(now, p))
+	a.advanceStage(now, p)
 	a.notify(now, p)
 }

@@ -62,12 +62,15 @@ const (
 	OpUnmount
 	// OpDetach gives the volume up. Its failure holds up no release.
 	OpDetach
+	// OpStage lets the runtime work ahead of a start that may come before
+	// Command.Until. It arms nothing, the cgroup stays closed, and it is not answered.
+	OpStage
 )
 
 func (o Op) String() string {
 	return [...]string{
 		"", "arm", "prepare", "remove", "start", "watch", "publish", "drain", "terminate", "seal",
-		"attach", "mount", "watch-disk", "discard", "unmount", "detach",
+		"attach", "mount", "watch-disk", "discard", "unmount", "detach", "stage",
 	}[o]
 }
 
@@ -84,6 +87,7 @@ type Command struct {
 	Lease    Lease
 	// Previous is the node that held the slot before the copy, or 0.
 	Previous lease.NodeID
+	Until    lease.Time
 }
 
 // Lease is what the pinned map holds for a placement.

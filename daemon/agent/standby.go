@@ -27,6 +27,8 @@ type placement struct {
 	busy Op
 	// retryAt follows a failure, and checkAt is when a standby is next looked over.
 	retryAt, checkAt lease.Time
+	// stagedUntil is the end of the last OpStage.
+	stagedUntil lease.Time
 
 	copy   *running
 	faults faults

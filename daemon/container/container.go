@@ -47,6 +47,15 @@ type Runtime interface {
 	Close() error
 }
 
+// Stager is a runtime that can set a container up and leave its program unstarted.
+type Stager interface {
+	// Stage needs the container's cgroup to be thawed before it can return.
+	Stage(ctx context.Context, id string) (Starter, error)
+}
+
+// Starter finishes what [Stager.Stage] began, as [Runtime.Start] would have.
+type Starter func(context.Context) error
+
 // Adopter is a runtime whose containers, made by others, can be taken over.
 type Adopter interface {
 	// Inspect describes a running container, or says why it cannot be adopted.

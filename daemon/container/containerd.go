@@ -194,28 +194,36 @@ func (r *containerdRuntime) Remove(ctx context.Context, policy string) error {
 }
 
 func (r *containerdRuntime) Start(ctx context.Context, id string) error {
-	c, err := r.client.LoadContainer(ctx, id)
+	start, err := r.Stage(ctx, id)
 	if err != nil {
 		return err
+	}
+	return start(ctx)
+}
+
+func (r *containerdRuntime) Stage(ctx context.Context, id string) (Starter, error) {
+	c, err := r.client.LoadContainer(ctx, id)
+	if err != nil {
+		return nil, err
 	}
 	for began := time.Now(); ; {
 		// The shim writes the file, so the output needs neither this daemon nor containerd.
 		task, err := c.NewTask(ctx, cio.LogFile(r.logs.path(id)))
 		switch {
 		case err == nil:
-			return task.Start(ctx)
+			return task.Start, nil
 		case time.Since(began) > undoWait:
-			return err
+			return nil, err
 		case errdefs.IsAlreadyExists(err):
 			// This is a restart, or a start that was given up has landed since and was killed.
 			if err := r.clearTask(ctx, c); err != nil {
-				return err
+				return nil, err
 			}
 		case strings.HasSuffix(err.Error(), id+": file exists"):
 			// containerd is still undoing such a start, and shows no task to wait on.
 			time.Sleep(10 * time.Millisecond)
 		default:
-			return err
+			return nil, err
 		}
 	}
 }

@@ -119,7 +119,14 @@ func (r *containerdRuntime) spec(s api.Service, c Container, image containerd.Im
 	}
 	opts = slices.Concat(opts, r.networkSpec(s, c.ID), limitSpec(s), capabilitySpec(s))
 	// The seccomp profile depends on the capabilities, so it comes after them.
-	return append(opts, oci.WithEnv(environment(s.Env)), oci.WithMounts(r.mounts(s, c.ID)), seccomp.WithDefaultProfile())
+	return append(opts, oci.WithEnv(environment(s.Env)), oci.WithMounts(r.mounts(s, c.ID)), seccomp.WithDefaultProfile(), edit(dropX32))
+}
+
+// dropX32 refuses the system calls of an ABI that distributions leave off. runc
+// compiles the filter at every start, once for each ABI that it allows.
+func dropX32(spec *oci.Spec) {
+	filter := spec.Linux.Seccomp
+	filter.Architectures = slices.DeleteFunc(filter.Architectures, func(a specs.Arch) bool { return a == specs.ArchX32 })
 }
 
 func (r *containerdRuntime) networkSpec(s api.Service, id string) []oci.SpecOpts {

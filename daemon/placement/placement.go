@@ -57,8 +57,9 @@ type Manager struct {
 type placement struct {
 	*Manager
 	policy string
-	// turn is held by Prepare, Start and Remove, which all need the runtime.
-	turn chan struct{}
+	// turn is held by Prepare, Stage, Start and Remove, which all need the runtime. It guards staged.
+	turn   chan struct{}
+	staged *stage
 
 	floating *address.Floating
 
@@ -171,6 +172,10 @@ func (p *placement) recover(f *gate.Fence) (Found, error) {
 	l, leaseErr := f.Lease()
 	populated, cgroupErr := f.Populated()
 	found := Found{Policy: p.policy, Lease: l, Running: populated || cgroupErr != nil}
+	// With no lease, what waits in the frozen cgroup of a staged start is no copy.
+	if l.Deadline == 0 && leaseErr == nil && f.Staged() {
+		found.Running = false
+	}
 	if !found.Running {
 		p.dropFloating()
 	}

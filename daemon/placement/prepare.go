@@ -107,6 +107,9 @@ func (p *placement) closeFence(ctx context.Context) error {
 		return err
 	}
 	p.fence.Store(f)
+	if err := p.unstage(ctx); err != nil {
+		return err
+	}
 	// A late start may be caught in it.
 	if populated, err := f.Populated(); err != nil || populated {
 		if err := p.Seal(ctx, p.policy); err != nil {

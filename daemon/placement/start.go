@@ -26,6 +26,8 @@ var errStopping = errors.New("the copy is being stopped")
 type run struct {
 	*placement
 	record *record
+	// head is the stage that this run finishes, or nil.
+	head *stage
 	// wanted ends when a stop begins. Nothing is started or reported after that.
 	wanted context.Context
 	unwant context.CancelCauseFunc
@@ -90,6 +92,7 @@ func (m *Manager) Start(ctx context.Context, policy string) error {
 	}
 	// Seal closes the lease and then looks for a run, so it either finds this one or fails Open.
 	r := p.newRun(rec)
+	r.head, p.staged = p.staged, nil
 	ctx, cancel := r.whileWanted(ctx)
 	defer cancel()
 	p.mark(markStarted, false)
@@ -158,8 +161,10 @@ func (r *run) bringUp(ctx context.Context, s service, reach func(when string)) e
 }
 
 func (r *run) launch(ctx context.Context, s service) error {
-	if err := r.runtime.Start(ctx, s.ID); err != nil {
-		return fmt.Errorf("start %s: %w", s.Name, err)
+	if !r.head.finish(ctx, s.ID) {
+		if err := r.runtime.Start(ctx, s.ID); err != nil {
+			return fmt.Errorf("start %s: %w", s.Name, err)
+		}
 	}
 	proc, err := r.attach(s)
 	if err != nil || proc.pid != 0 {

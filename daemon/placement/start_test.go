@@ -68,14 +68,21 @@ func TestAClearUpThatARestartCutShortIsFinished(t *testing.T) {
 	})
 }
 
-func noShim() error {
-	names, err := filepath.Glob("/proc/[0-9]*/comm")
+func shims() (pids []string) {
+	names, _ := filepath.Glob("/proc/[0-9]*/comm")
 	for _, file := range names {
 		if name, _ := os.ReadFile(file); string(name) == "containerd-shim\n" {
-			return fmt.Errorf("%s is a shim", filepath.Dir(file))
+			pids = append(pids, filepath.Base(filepath.Dir(file)))
 		}
 	}
-	return err
+	return pids
+}
+
+func noShim() error {
+	if pids := shims(); len(pids) > 0 {
+		return fmt.Errorf("%v are shims", pids)
+	}
+	return nil
 }
 
 // With no probe, only the kernel can tell runc's waiting process from the workload.

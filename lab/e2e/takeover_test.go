@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/trace"
 	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // At patient timing no lease can run out in less than this. A takeover that
@@ -23,6 +25,10 @@ func TestHostKilled(t *testing.T) {
 		c.must(c.host(first.Node).Kill())
 		second := c.AwaitTakeover(first)
 
+		record := c.run(second.Node, "cat", deadline.DefaultPaths.RecordFile("web"))
+		if h := c.host(second.Node); strings.Contains(record, "stagedUntil") != (h.Runtime == lab.Containerd) {
+			t.Errorf("only containerd stages a start, but under %s the fence's record is %s", h.Runtime, record)
+		}
 		if node := c.who("http://" + second.Node + ":8080/"); node != second.Node {
 			t.Errorf("%s answers as %s", second.Node, node)
 		}

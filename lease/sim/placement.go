@@ -92,7 +92,7 @@ func (p *placement) begin(d *daemon, cmd agent.Command) {
 		p.terminate(d, done)
 	case agent.OpSeal:
 		d.later(w.between(0, killLatency/4), func() { p.seal(d, done) })
-	case agent.OpArm, agent.OpPublish:
+	case agent.OpArm, agent.OpPublish, agent.OpStage:
 	}
 }
 

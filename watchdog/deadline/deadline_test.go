@@ -53,7 +53,7 @@ const recordV1 = `{"version":1,"cgroup":"/sys/fs/cgroup/docker/a","cgroupId":"42
 	`"containers":{"address":"/run/c.sock","namespace":"moby","ids":["a"]}}`
 
 func TestRecordFormatIsKept(t *testing.T) {
-	want := Record{1, "/sys/fs/cgroup/docker/a", 42, true, Containers{"/run/c.sock", "moby", []string{"a"}}}
+	want := Record{1, "/sys/fs/cgroup/docker/a", 42, true, Containers{"/run/c.sock", "moby", []string{"a"}}, 0}
 	if got, err := parseRecord([]byte(recordV1)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v: %v", got, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
 )
 
@@ -20,6 +21,9 @@ type Record struct {
 	// runtime's to freeze and to remove.
 	Adopted    bool       `json:"adopted,omitempty"`
 	Containers Containers `json:"containers,omitzero"`
+	// StagedUntil is on the kernel's clock. Before it, what waits in the frozen
+	// cgroup of a closed lease is the runtime setting up a start.
+	StagedUntil uint64 `json:"stagedUntil,omitempty,string"`
 }
 
 // Containers names a placement's containers as containerd knows them. Docker's
@@ -68,6 +72,15 @@ func parseRecord(text []byte) (r Record, err error) {
 		return r, err
 	}
 	return r, r.check()
+}
+
+// Staged reports whether a start is being set up, and the cgroup is frozen as it must be for that.
+func (r Record) Staged(clock Clock, now lease.Time) bool {
+	if now >= clock.FromKernel(r.StagedUntil) {
+		return false
+	}
+	thawed, err := r.Cgroup.Thawed()
+	return err == nil && !thawed
 }
 
 // Shut kills the placement's processes and leaves its cgroup frozen, so that a

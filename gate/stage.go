@@ -1,0 +1,73 @@
+package gate
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/lease"
+	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
+	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+)
+
+// ErrNotClosed refuses to stage in a cgroup that is not frozen, empty and without a lease.
+var ErrNotClosed = errors.New("the fence is not closed and empty")
+
+// Stage lets a runtime's first process wait in each of the given cgroups below
+// [Parent]. It stays frozen like any other that enters, but the watchdog does
+// not kill it before until, and Open keeps it.
+func (f *Fence) Stage(cgroups []cgroup.Dir, until lease.Time) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	l, err := f.Lease()
+	if err != nil {
+		return err
+	}
+	if err := f.ensure(); err != nil {
+		return err
+	}
+	thawed, thawedErr := f.record.Cgroup.Thawed()
+	populated, populatedErr := f.record.Cgroup.Populated()
+	if err := errors.Join(thawedErr, populatedErr); err != nil {
+		return err
+	}
+	if l.Deadline != 0 || thawed || populated {
+		return ErrNotClosed
+	}
+	r := f.record
+	r.StagedUntil = f.host.clock.ToKernel(until)
+	if err := f.publish(r); err != nil {
+		return err
+	}
+	f.staged = cgroups
+	return nil
+}
+
+// onlyStaged reports whether all that waits in the cgroup is where Stage expects it.
+func (f *Fence) onlyStaged() bool {
+	all, err := f.record.Cgroup.Processes()
+	if err != nil || len(all) == 0 {
+		return false
+	}
+	for _, dir := range f.staged {
+		expected, _ := dir.Processes() // What cannot be listed is not expected.
+		all = slices.DeleteFunc(all, func(pid int) bool { return slices.Contains(expected, pid) })
+	}
+	return len(all) == 0
+}
+
+// Unstage kills what waits in a frozen cgroup. It leaves the lease and an open cgroup alone.
+func (f *Fence) Unstage() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.staged = nil
+	if f.record.Cgroup == "" {
+		return ErrRemoved
+	}
+	if thawed, err := f.record.Cgroup.Thawed(); err != nil || thawed {
+		return err
+	}
+	return f.record.Cgroup.Kill()
+}
+
+// Staged reports whether the cgroup is frozen and within the time that Stage was last given.
+func (f *Fence) Staged() bool { return f.Record().Staged(f.host.clock, deadline.Now()) }
