@@ -35,13 +35,11 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 		return err
 	}
 	defer done()
-	if serving, err := p.serving(); err != nil {
-		return err
-	} else if serving {
-		if r := p.record.Load(); r != nil && r.Workload == manifest.Workload {
+	if err := p.checkIdle(); err != nil {
+		if r := p.record.Load(); errors.Is(err, ErrRunning) && r != nil && r.Workload == manifest.Workload {
 			return nil
 		}
-		return ErrRunning
+		return err
 	}
 	if err := p.noteOriginal(manifest); err != nil {
 		return err
@@ -90,14 +88,17 @@ func (p *placement) makeLeaseDir() error {
 	return errors.Join(os.MkdirAll(p.file("lease"), 0o755), os.Chmod(p.file("lease"), 0o755))
 }
 
-// serving reports whether a copy was started or found, and may still run.
-func (p *placement) serving() (bool, error) {
+// checkIdle returns ErrRunning if a copy was started or found, and may still run.
+func (p *placement) checkIdle() error {
 	f := p.fence.Load()
 	if f == nil || p.run.Load() == nil {
-		return false, nil
+		return nil
 	}
 	l, err := f.Lease()
-	return l.Live(deadline.Now()), err
+	if err == nil && l.Live(deadline.Now()) {
+		return ErrRunning
+	}
+	return err
 }
 
 // closeFence leaves a fence on our own cgroup with nothing in it, and no adopted container.
@@ -213,10 +214,8 @@ func (m *Manager) Remove(ctx context.Context, policy string) error {
 		return err
 	}
 	defer done()
-	if serving, err := p.serving(); err != nil {
+	if err := p.checkIdle(); err != nil {
 		return err
-	} else if serving {
-		return ErrRunning
 	}
 	m.Disclaim(policy)
 	if err := errors.Join(p.setRecord(nil), p.closeFence(ctx)); err != nil {
