@@ -23,6 +23,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/retire"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/internal/resident"
 	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/release"
 	"github.com/incumbent-ha/incumbent/watchdog"
@@ -79,6 +80,9 @@ func run(o daemon.Options) error {
 	o.Leave, o.Log = leave, journal.Or(watchdog.NewLog(os.Stderr))
 	// Libraries that log must not wait for a stalled journal either.
 	slog.SetDefault(o.Log)
+	if err := resident.LockUsed(); err != nil {
+		o.Log.Warn("the program is not locked in memory, so a shortage of memory can delay renewals", "error", err)
+	}
 	o.Controllers = daemon.Controllers{
 		Bootstrap: controller.Bootstrap,
 		Revive:    controller.Restore,
