@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"slices"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -14,8 +16,8 @@ const (
 )
 
 // advanceStage gives the runtime a head start on the node that is about to take
-// over. It waits for the holder's own lease to have run out, so a holder that
-// is only late adds no load to a host that may be the cause.
+// over. Unless that is planned, it waits for the holder's own lease to have run
+// out, so a holder that is only late adds no load to a host that may be the cause.
 func (a *Agent) advanceStage(now lease.Now, p *placement) {
 	if p.copy != nil {
 		p.stagedUntil = 0
@@ -29,6 +31,9 @@ func (a *Agent) advanceStage(now lease.Now, p *placement) {
 	if !looking {
 		return
 	}
+	if a.awaitsHandoff(now, p) {
+		a.stage(now, p, now.Boot.Add(time.Duration(p.manifest.Policy.StopTimeout)))
+	}
 	pace := p.manifest.Lease.Pace()
 	// The wake-up is a little late, or a Boot clock that runs fast would need many.
 	if due := outlook.Free.Add(-min(pace.Hold()-pace.Span(), longestLead)); now.Boot < due {
@@ -36,9 +41,25 @@ func (a *Agent) advanceStage(now lease.Now, p *placement) {
 		return
 	}
 	a.wakeAt(p, outlook.Free.Add(time.Millisecond))
-	if outlook.Next && now.Boot >= p.stagedUntil {
-		p.stagedUntil = outlook.Free.Add(claimAllowance)
-		p.checkAt = max(p.checkAt, p.stagedUntil) // Preparing again would undo it.
-		a.Commands = append(a.Commands, Command{Op: OpStage, Policy: p.name, Manifest: p.manifest, Until: p.stagedUntil})
+	if outlook.Next {
+		a.stage(now, p, outlook.Free)
 	}
+}
+
+// awaitsHandoff reports whether a present holder has been asked to make way for this node.
+func (a *Agent) awaitsHandoff(now lease.Now, p *placement) bool {
+	return slices.ContainsFunc(p.manifest.Handoffs, func(h cluster.Handoff) bool {
+		return h.To == a.self.Node && slices.ContainsFunc(a.node.Votes(now, p.name), func(v lease.Vote) bool {
+			return v.Slot == h.Slot && v.Holding.Token == h.Token && v.Left > 0
+		})
+	})
+}
+
+func (a *Agent) stage(now lease.Now, p *placement, free lease.Time) {
+	if now.Boot < p.stagedUntil {
+		return
+	}
+	p.stagedUntil = free.Add(claimAllowance)
+	p.checkAt = max(p.checkAt, p.stagedUntil) // Preparing again would undo it.
+	a.Commands = append(a.Commands, Command{Op: OpStage, Policy: p.name, Manifest: p.manifest, Until: p.stagedUntil})
 }

@@ -43,6 +43,17 @@ func TestAStartIsStagedOnceBetweenTheEndsOfTermAndHold(t *testing.T) {
 	}
 }
 
+func TestANamedSuccessorStagesWhileTheHolderStops(t *testing.T) {
+	r, token := standbyRig(t, func(*cluster.Manifest) {}), lease.FirstBallot(2)
+	r.sign(func(m *cluster.Manifest) {
+		m.Handoffs = []cluster.Handoff{{Token: token - 1, To: me}, {Token: token, To: relay}}
+	})
+	r.expect("")
+	r.sign(func(m *cluster.Manifest) { m.Handoffs = []cluster.Handoff{{Token: token, To: me}} })
+	r.run(time.Second)
+	r.expect("stage")
+}
+
 func TestOnlyTheNextInTurnStages(t *testing.T) {
 	r := standbyRig(t, func(m *cluster.Manifest) { m.Lease.Candidates = []lease.NodeID{other, relay, me} })
 	for range 2 * usual.Hold() / usual.Renew {
