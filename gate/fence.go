@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"syscall"
@@ -100,6 +101,9 @@ func (f *Fence) Describe(c Containers) error {
 		return ErrRemoved
 	}
 	r := f.record
+	if reflect.DeepEqual(r.Containers, c) {
+		return nil
+	}
 	c.IDs = slices.Clone(c.IDs)
 	r.Containers = c
 	return f.publish(r)

@@ -5,15 +5,15 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/internal/resident"
 )
 
 // priority is above every ordinary process and below the kernel's interrupt threads, at 50.
@@ -46,20 +46,7 @@ func lockMemory() error {
 	if err := unix.Mlockall(unix.MCL_CURRENT | unix.MCL_FUTURE | unix.MCL_ONFAULT); err != nil {
 		return err
 	}
-	maps, err := os.ReadFile("/proc/self/maps")
-	if err != nil {
-		return err
-	}
-	for line := range strings.Lines(string(maps)) {
-		var from, to uintptr
-		if _, err := fmt.Sscanf(line, "%x-%x", &from, &to); err != nil || !strings.Contains(line, " /") {
-			continue
-		}
-		if _, _, errno := unix.Syscall(unix.SYS_MLOCK, from, to-from, 0); errno != 0 {
-			return errno
-		}
-	}
-	return nil
+	return resident.LockAll()
 }
 
 // NewLog returns a logger that drops lines rather than wait for a stalled journal.

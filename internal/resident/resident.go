@@ -15,7 +15,12 @@ import (
 const onFault = 1
 
 // LockUsed locks each page of the program as it is first used, which takes no more memory.
-func LockUsed() error {
+func LockUsed() error { return lock(onFault) }
+
+// LockAll reads the whole program in and locks it.
+func LockAll() error { return lock(0) }
+
+func lock(flags uintptr) error {
 	maps, err := os.ReadFile("/proc/self/maps")
 	if err != nil {
 		return err
@@ -25,7 +30,7 @@ func LockUsed() error {
 		if _, err := fmt.Sscanf(line, "%x-%x", &from, &to); err != nil || !strings.Contains(line, " /") {
 			continue
 		}
-		if _, _, errno := unix.Syscall(unix.SYS_MLOCK2, from, to-from, onFault); errno != 0 {
+		if _, _, errno := unix.Syscall(unix.SYS_MLOCK2, from, to-from, flags); errno != 0 {
 			return errno
 		}
 	}
