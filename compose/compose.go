@@ -37,7 +37,7 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 		return nil, err
 	}
 	files := &trail{paths: []string{path}}
-	source, warnings, err := load(ctx, files)
+	source, warnings, err := load(ctx, lines, files)
 	if err != nil {
 		if bad := files.explain(err); bad != nil {
 			return nil, bad

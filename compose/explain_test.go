@@ -47,6 +47,16 @@ func TestAnchorsAndSeveralDocumentsMakeOneProject(t *testing.T) {
 	}
 }
 
+func TestEmptyDocumentsAtTheEndAreLeftOut(t *testing.T) {
+	const file = "---\nservices:\n  a:\n    image: x\n    environment:\n      A: |\n        ---\n"
+	for _, tail := range []string{"", "---", "---\n", "---\r\n# the end\r\n\r\n--- # really\r\n"} {
+		policy, _, err := fill(t, api.Policy{}, one(file+tail))
+		if err != nil || !strings.Contains(fmt.Sprint(policy.Project.Services[0].Env), "---\n") {
+			t.Errorf("%q gave %+v, %v", tail, policy.Project, err)
+		}
+	}
+}
+
 func TestAnEmptyDocumentIsNamedInWhicheverFileHasIt(t *testing.T) {
 	for _, name := range []string{"compose.yaml", "parts/b.yaml", "parts/c.yaml", "base.yaml"} {
 		for _, tail := range []string{"---", "---\n", "--- # the end\r\n\r\n# really\r\n", "---\n---\nname: b\n"} {
@@ -55,6 +65,9 @@ func TestAnEmptyDocumentIsNamedInWhicheverFileHasIt(t *testing.T) {
 				"base.yaml":    "---\nservices: {base: {image: x}}\n",
 				"parts/b.yaml": "include: [c.yaml]\nservices: {b: {image: x}}\n",
 				"parts/c.yaml": "--- # begins\nservices: {c: {image: x}}\n",
+			}
+			if name == "compose.yaml" {
+				tail = "---\n---\nname: b\n" // At this file's end it is left out.
 			}
 			files[name] += tail
 			_, _, err := fill(t, api.Policy{}, files)

@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/compose-spec/compose-go/v2/cli"
+	"github.com/compose-spec/compose-go/v2/consts"
+	"github.com/compose-spec/compose-go/v2/loader"
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/sirupsen/logrus"
 )
@@ -27,7 +31,7 @@ func (c *collector) Fire(entry *logrus.Entry) error {
 	return nil
 }
 
-func load(ctx context.Context, files *trail) (project *types.Project, warnings []string, err error) {
+func load(ctx context.Context, file outline, files *trail) (project *types.Project, warnings []string, err error) {
 	loading.Lock()
 	defer loading.Unlock()
 	var heard collector
@@ -43,21 +47,47 @@ func load(ctx context.Context, files *trail) (project *types.Project, warnings [
 		}
 	}()
 
-	if project, err = loadProject(ctx, files); err != nil {
+	if project, err = loadProject(ctx, file, files); err != nil {
 		return nil, nil, err
 	}
 	slices.Sort(heard.messages)
 	return project.WithoutUnnecessaryResources(), slices.Compact(heard.messages), nil
 }
 
-func loadProject(ctx context.Context, files *trail) (*types.Project, error) {
-	options, err := cli.NewProjectOptions(files.paths[:1:1], cli.WithOsEnv, cli.WithEnvFiles(),
-		func(o *cli.ProjectOptions) error { return checkLineEnds(o.EnvFiles...) }, cli.WithDotEnv,
-		cli.WithDefaultProfiles(), cli.WithResourceLoader(files))
+// emptyTail is the documents with nothing in them at a file's end, which the loader refuses.
+var emptyTail = regexp.MustCompile(`(?m)(^---(\s+#.*)*\s*)+\z`)
+
+// loadProject does as cli.ProjectOptions.LoadProject, which takes no text but that on disk.
+func loadProject(ctx context.Context, file outline, files *trail) (*types.Project, error) {
+	path, err := filepath.Abs(file.path)
 	if err != nil {
 		return nil, err
 	}
-	project, err := options.LoadProject(ctx)
+	options, err := cli.NewProjectOptions([]string{path}, cli.WithOsEnv, cli.WithEnvFiles(),
+		func(o *cli.ProjectOptions) error { return checkLineEnds(o.EnvFiles...) }, cli.WithDotEnv)
+	if err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if tail := emptyTail.FindIndex(text); tail != nil {
+		text = text[:tail[0]]
+	}
+	dir, env := filepath.Dir(path), options.Environment
+	details := types.ConfigDetails{WorkingDir: dir, Environment: env, ConfigFiles: []types.ConfigFile{{Filename: path, Content: text}}}
+	project, err := loader.LoadWithContext(ctx, details, func(o *loader.Options) {
+		o.ResourceLoaders = append(o.ResourceLoaders, files)
+		if name := env[consts.ComposeProjectName]; name != "" {
+			o.SetProjectName(name, true)
+		} else if len(file.docs) == 0 || !file.docs[0].Has("name") {
+			o.SetProjectName(loader.NormalizeProjectName(filepath.Base(dir)), false)
+		}
+		for profile := range strings.SplitSeq(env[consts.ComposeProfiles], ",") {
+			o.Profiles = append(o.Profiles, strings.TrimSpace(profile))
+		}
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,8 @@ func (t *trail) explain(err error) api.Invalid {
 	if !strings.HasSuffix(err.Error(), "top-level object must be a mapping") {
 		return nil
 	}
-	for _, path := range t.paths {
+	// The first file's tail has been left out, so it is the last to suspect.
+	for _, path := range slices.Backward(t.paths) {
 		text, _ := os.ReadFile(path) // One that cannot be read is not the cause.
 		if at := emptyDocument.FindIndex(text); at != nil {
 			return api.Invalid{{File: path, Line: 1 + bytes.Count(text[:at[0]], []byte("\n")),
