@@ -90,6 +90,34 @@ func TestOldFramesAndAPeersFreezeAreNotOurFreeze(t *testing.T) {
 	})
 }
 
+// Each hears the other's last boot, then its new one, and then the last again.
+func TestTwoNewBootsFindEachOtherAmidLateFramesOfTheOldOnes(t *testing.T) {
+	play(t, 5, hosts(3, ordinary), func(s stage) {
+		s.settled()
+		s.node(3).powerOff()
+		withhold := func() (held []datagram) {
+			s.network.intercept = func(g datagram) bool {
+				held = append(held, g)
+				return true
+			}
+			s.until(time.Second, ms, "both have sent a frame", func() bool {
+				return slices.ContainsFunc(held, func(g datagram) bool { return g.isFor(1) }) &&
+					slices.ContainsFunc(held, func(g datagram) bool { return g.isFor(2) })
+			})
+			return held
+		}
+		early, late := withhold(), withhold()
+		for _, id := range (ids{1, 2}) {
+			s.node(id).powerOff()
+			s.node(id).powerOn()
+		}
+		s.deliver(0, slices.Concat(early, withhold(), late)...)
+		s.wait(ms)
+		s.network.intercept = nil
+		s.serving(2*s.hold(), 1, 2)
+	})
+}
+
 // A clone that gets past the daemon's own check of the machine.
 func TestCloneIsDetectedAndNotCounted(t *testing.T) {
 	l := hosts(3, ordinary)

@@ -205,6 +205,46 @@ func TestTwoNewBootsThatFirstHearEachOthersOldOnesFindEachOther(t *testing.T) {
 	}
 }
 
+func TestLateFramesOfTheOldBootsDoNotKeepTwoNewOnesApart(t *testing.T) {
+	n := newNetwork(0)
+	n.run(time.Second)
+	oldX, oldY := n.hosts[0], n.hosts[1]
+	n.hosts = nil
+	x, y := n.boot(a, oldX.address), n.boot(b, oldY.address)
+	n.sever(a, b)
+	n.run(pace)
+	for _, h := range []paths.Header{oldY.sent[0], y.sent[0], oldY.sent[1]} {
+		x.Receive(x.now, &h, y.address)
+	}
+	for _, h := range []paths.Header{oldX.sent[0], x.sent[0], oldX.sent[1]} {
+		y.Receive(y.now, &h, x.address)
+	}
+	clear(n.cut)
+	n.run(5 * pace)
+	if !n.send(x, b) || !n.send(y, a) {
+		t.Fatal("they still wait for the old boots")
+	}
+}
+
+func TestReplaysOfAnOldBootDoNotTakeTheEchoFromALiveOne(t *testing.T) {
+	n := newNetwork(0)
+	n.run(2 * time.Second)
+	x, old := n.hosts[0], n.hosts[1]
+	n.powerOff(old)
+	y := n.boot(b, old.address)
+	n.restart(x)
+	n.run(time.Second)
+	x.Receive(x.now, &old.sent[0], y.address)
+	for _, h := range old.sent[1:] {
+		n.run(2 * pace)
+		x.Receive(x.now, &h, y.address)
+		n.send(x, b)
+		if echo := x.sent[len(x.sent)-1].Echo; echo.Boot != y.Boot {
+			t.Fatalf("it echoes %+v", echo)
+		}
+	}
+}
+
 func TestCloneIsNotCountedUntilOneIsGone(t *testing.T) {
 	for _, survivor := range []int{0, 1} {
 		n := newNetwork(0)

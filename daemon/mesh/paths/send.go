@@ -54,7 +54,7 @@ func (t *Table) Send(now lease.Time, to lease.NodeID, h *Header) Set {
 	if b := p.current; b != nil {
 		// Two nodes that each took the other's last boot for current would
 		// otherwise never give each other the echo that proves the new one.
-		if p.rival != nil && p.rival.first > b.last {
+		if p.rival != nil && p.rival.outlasts(b, h.Interval) {
 			b, h.Heard = p.rival, 0
 		}
 		h.Echo = Echo{Boot: b.id, Clock: b.stamp, Age: now.Sub(b.last)}
@@ -69,6 +69,13 @@ func (t *Table) Send(now lease.Time, to lease.NodeID, h *Header) Set {
 		p.due = now.Add(pace + pace/8)
 	}
 	return p.choose(now, pace)
+}
+
+// outlasts reports whether b seems to have taken the other's place: it turned
+// up after the other's last frame, or goes on while the other misses two
+// heartbeats. The first alone is undone for good by one late frame.
+func (b *boot) outlasts(other *boot, heartbeat time.Duration) bool {
+	return b.first > other.last || b.last.Sub(other.last) > 2*heartbeat
 }
 
 // choose picks two working paths, so that losing either loses nothing. It
