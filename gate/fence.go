@@ -156,11 +156,9 @@ func (f *Fence) thawIfEmpty() (cgroup.Dir, error) {
 	case err != nil, populated && thawed:
 		return "", err
 	case populated && !f.onlyStaged():
-		f.staged = nil
-		return dir, dir.Kill()
+		return dir, errors.Join(dir.Kill(), f.endStage())
 	}
-	f.staged = nil
-	if err := f.countStart(); err != nil {
+	if err := errors.Join(f.endStage(), f.countStart()); err != nil {
 		return "", err
 	}
 	if err := dir.Thaw(); err != nil {
@@ -246,9 +244,8 @@ func (f *Fence) shut() (cgroup.Dir, error) {
 	if f.record.Cgroup == "" {
 		return "", ErrRemoved
 	}
-	f.staged = nil
 	// Each step is tried even if one before it failed.
-	err := errors.Join(f.Arm(Lease{}), f.record.Shut())
+	err := errors.Join(f.Arm(Lease{}), f.record.Shut(), f.endStage())
 	if err == nil && !f.record.Adopted {
 		// A late start would make a cgroup that has vanished anew, open and ungated.
 		err = f.ensure()

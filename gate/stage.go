@@ -59,15 +59,25 @@ func (f *Fence) onlyStaged() bool {
 func (f *Fence) Unstage() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.staged = nil
 	if f.record.Cgroup == "" {
 		return ErrRemoved
 	}
 	if thawed, err := f.record.Cgroup.Thawed(); err != nil || thawed {
-		return err
+		return errors.Join(err, f.endStage())
 	}
-	return f.record.Cgroup.Kill()
+	return errors.Join(f.record.Cgroup.Kill(), f.endStage())
 }
 
-// Staged reports whether the cgroup is frozen and within the time that Stage was last given.
+// endStage takes back the watchdog's patience, so that none is left for a real copy.
+func (f *Fence) endStage() error {
+	f.staged = nil
+	if f.record.StagedUntil == 0 {
+		return nil
+	}
+	r := f.record
+	r.StagedUntil = 0
+	return f.publish(r)
+}
+
+// Staged reports whether the cgroup is frozen and a stage is in force.
 func (f *Fence) Staged() bool { return f.Record().Staged(f.host.clock, deadline.Now()) }

@@ -27,6 +27,7 @@ func TestWatchdog(t *testing.T) {
 		t.Run("spares a renewed copy", testSparesRenewed)
 		t.Run("spares the next copy", testSparesNext)
 		t.Run("spares a staged start, while it is frozen", testSparesStaged)
+		t.Run("has no patience once a stage is over", testStageEnds)
 		t.Run("is rung for a sooner deadline", testBell)
 		t.Run("reports what it cannot enforce", testProblems)
 		t.Run("drops abandoned fences", testAbandoned)
@@ -111,6 +112,34 @@ func testSparesStaged(t *testing.T) {
 		must(t, end(f))
 		w.scan()
 		awaitDead(t, dir)
+	}
+}
+
+func testStageEnds(t *testing.T) {
+	h := openHost(t)
+	for policy, end := range map[string]func(*gate.Fence, *watchdog){
+		"sealed":   func(f *gate.Fence, _ *watchdog) { must(t, f.Seal(t.Context())) },
+		"unstaged": func(f *gate.Fence, _ *watchdog) { must(t, f.Unstage()) },
+		"started": func(f *gate.Fence, w *watchdog) {
+			must(t, f.Arm(after(time.Hour)))
+			must(t, f.Open(t.Context()))
+			dir := enter(t, f.Record().Cgroup.Join("copy"))
+			must(t, f.Arm(gate.Lease{}))
+			w.scan()
+			awaitDead(t, dir)
+		},
+	} {
+		f, w := opened(t, h, policy), stepped(t)
+		must(t, f.Seal(t.Context()))
+		must(t, f.Stage(nil, deadline.Now().Add(time.Hour)))
+		end(f, w)
+		w.scan()
+		if w.placements[policy].killedAt != 0 || f.Staged() {
+			t.Fatalf("%s: a copy that is gone would reset the host, or a stuck one be taken for a stage", policy)
+		}
+		late := enter(t, f.Record().Cgroup.Join("late"))
+		w.scan()
+		awaitDead(t, late)
 	}
 }
 

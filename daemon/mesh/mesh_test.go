@@ -105,9 +105,10 @@ func sealedBy(from, to *node, number uint64, edit func(*label)) []byte {
 
 func unchanged(*label) {}
 
-func badDatagrams(a, b *node) map[string][][]byte {
+// badDatagrams delivers one good datagram, for some of the others to replay.
+func badDatagrams(a, b *node, deliver func([]byte)) map[string][][]byte {
 	good := sealedBy(a, b, 5000, unchanged)
-	b.open(good, a.Address(), make([]byte, MaxDatagram))
+	deliver(good)
 	with := func(i int, v byte) []byte { d := bytes.Clone(good); d[i] ^= v; return d }
 	reflected := sealedBy(b, a, 1, unchanged)
 	binary.BigEndian.PutUint64(reflected[1:], uint64(a.self))
@@ -173,20 +174,23 @@ func TestAFrameIsAnnouncedThoughTheSocketIsNeverEmpty(t *testing.T) {
 
 func TestBadDatagramsAreDroppedAndCounted(t *testing.T) {
 	a, b := idlePair(t)
-	bad := badDatagrams(a, b)
-	bad["not_a_relay"] = [][]byte{sealedBy(a, b, 1, func(l *label) { l.kind = kindForward })}
-	bad["malformed"] = [][]byte{sealedBy(a, b, 1, func(l *label) { l.kind = 99 })}
 	conn, err := net.Dial("udp", b.Address().String())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = conn.Close() }()
+	send := func(datagram []byte) {
+		if _, err := conn.Write(datagram); err != nil {
+			t.Fatal(err)
+		}
+	}
+	bad := badDatagrams(a, b, send)
+	bad["not_a_relay"] = [][]byte{sealedBy(a, b, 1, func(l *label) { l.kind = kindForward })}
+	bad["malformed"] = [][]byte{sealedBy(a, b, 1, func(l *label) { l.kind = 99 })}
 	want := map[string]uint64{}
 	for cause, datagrams := range bad {
 		for _, d := range datagrams {
-			if _, err := conn.Write(d); err != nil {
-				t.Fatal(err)
-			}
+			send(d)
 			want[cause]++
 		}
 		eventually(t, cause+" is counted", func() bool { return maps.Equal(b.Dropped(), want) })
@@ -199,7 +203,7 @@ func TestBadDatagramsAreDroppedAndCounted(t *testing.T) {
 func TestBadDatagramsAllocateNothing(t *testing.T) {
 	a, b := idlePair(t)
 	source, scratch := a.Address(), make([]byte, MaxDatagram)
-	for cause, datagrams := range badDatagrams(a, b) {
+	for cause, datagrams := range badDatagrams(a, b, func(good []byte) { b.open(good, a.Address(), make([]byte, MaxDatagram)) }) {
 		for _, d := range datagrams {
 			if n := testing.AllocsPerRun(100, func() { b.open(d, source, scratch) }); n != 0 {
 				t.Errorf("a %s datagram allocates %v times", cause, n)

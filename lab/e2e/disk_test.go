@@ -83,7 +83,9 @@ func (j *jobLab) attachSlowly() {
 		return s.Lease.Reason != nil && s.Lease.Reason.Code == api.CodeWaitingForDisk &&
 			!slices.ContainsFunc(s.Placements, func(p api.Placement) bool { return p.NodeState != api.NodeWaitingForDisk })
 	}).Lease.Holders[0]
+	j.disk.awaitAsked(1)
 	j.must(j.host(waiting.HolderNodeID).RestartService(j.ctx(), lab.ServiceDaemon, syscall.SIGKILL))
+	j.disk.awaitAsked(2)
 	j.staysDown("web", outlast)
 	j.awaitCheck(waiting.HolderNodeID, "instance", http.StatusOK)
 	j.awaitCheck(waiting.HolderNodeID, "app/web", http.StatusServiceUnavailable)

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -32,8 +33,9 @@ const (
 type san struct {
 	*storage.Disk
 	c *cluster
-	// slow, while it is locked, holds attaches up.
-	slow sync.Mutex
+	// slow, while it is locked, holds attaches up. asked counts those calls too.
+	slow  sync.Mutex
+	asked atomic.Int32
 
 	mu    sync.Mutex
 	ports map[string]*storage.Port
@@ -70,8 +72,19 @@ func (*san) volume(keys ...string) string {
 		sanDevice, call("attach"), call("detach"), strings.Join(keys, ", "))
 }
 
+func (s *san) awaitAsked(calls int32) {
+	s.c.t.Helper()
+	labtest.Await(s.c.t, fmt.Sprint("call ", calls, " to the storage"), func() error {
+		if s.asked.Load() < calls {
+			return os.ErrNotExist
+		}
+		return nil
+	})
+}
+
 func (s *san) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	verb, node, _ := strings.Cut(r.URL.Path[1:], "/")
+	s.asked.Add(1)
 	s.slow.Lock()
 	defer s.slow.Unlock()
 	s.mu.Lock()

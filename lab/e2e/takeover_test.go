@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"syscall"
@@ -9,9 +10,9 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
+	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/trace"
 	"github.com/incumbent-ha/incumbent/lab/workload"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // At patient timing no lease can run out in less than this. A takeover that
@@ -25,10 +26,6 @@ func TestHostKilled(t *testing.T) {
 		c.must(c.host(first.Node).Kill())
 		second := c.AwaitTakeover(first)
 
-		record := c.run(second.Node, "cat", deadline.DefaultPaths.RecordFile("web"))
-		if h := c.host(second.Node); strings.Contains(record, "stagedUntil") != (h.Runtime == lab.Containerd) {
-			t.Errorf("only containerd stages a start, but under %s the fence's record is %s", h.Runtime, record)
-		}
 		if node := c.who("http://" + second.Node + ":8080/"); node != second.Node {
 			t.Errorf("%s answers as %s", second.Node, node)
 		}
@@ -42,6 +39,25 @@ func TestHostKilled(t *testing.T) {
 		c.awaitPlacement(first.Node, "web", first.Node, api.PlacementStandby)
 		c.Keeps(second, outlast)
 	})
+}
+
+// To a standby that is cut off, the holder's lease runs out.
+func TestACutOffStandbyStagesAndRunsNothing(t *testing.T) {
+	c := start(t)
+	first := c.serve()
+	standby := c.host(c.runners(first.Node)[0])
+	c.awaitPlacement(standby.Name, "web", standby.Name, api.PlacementStandby)
+	c.must(standby.Isolate())
+	labtest.Await(t, "a staged start to come and go", func() error {
+		if log := standby.Log(lab.ServiceContainerd); !strings.Contains(log, "shim disconnected") || len(standby.PIDs("containerd-shim-runc-v2")) > 0 {
+			return errors.New(log)
+		}
+		return nil
+	})
+	c.Keeps(first, time.Second)
+	if runs := c.Trace(); len(runs) != 1 {
+		t.Fatalf("more than the holder's copy ran:\n%v", runs)
+	}
 }
 
 func TestHolderIsolatedThenHealed(t *testing.T) {
