@@ -26,7 +26,11 @@ func (s *pass) beginClosing() {
 
 // nameHolders lets the voters confirm whoever holds. Anyone who has ever been
 // named may have been confirmed, so each is remembered as loose.
+//
+// Nobody is named until a majority has saved the close. A restored controller
+// reads a majority, and so never takes such a policy to be still in lease mode.
 func (s *pass) nameHolders() {
+	saved := s.majorities(s.hasEntered)
 	for slot, h := range s.holdings {
 		named, ok := s.cfg.Assignment(slot)
 		switch {
@@ -34,7 +38,7 @@ func (s *pass) nameHolders() {
 			if ok {
 				s.unassign(named)
 			}
-		case h.Boot != 0 && h.Token > named.Token:
+		case saved && h.Boot != 0 && h.Token > named.Token:
 			if ok {
 				s.unassign(named)
 			}

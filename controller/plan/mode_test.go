@@ -32,6 +32,7 @@ func TestRoundTripKeepsTheCopy(t *testing.T) {
 				equal(t, "reason", w.web().Notes.Reason, nil)
 				w.setOutdated("edge", true)
 				within(t, "leaving", w.reaches(lease.ModeClosing, 2*settle), settle, settle+time.Second)
+				w.namesHolders()
 				equal(t, "confirmed at first", w.web().Notes.Retained[slots-1].Confirmed, false)
 				w.reaches(lease.ModeLegacy, time.Second)
 				w.run(time.Minute)
@@ -155,14 +156,26 @@ func closing(t *testing.T) *world {
 	return w
 }
 
+// namesHolders runs to the moment that a close names its holders.
+func (w *world) namesHolders() {
+	w.t.Helper()
+	w.until("the holders are named", time.Second, func() bool { return len(w.web().Lease.Assigned) > 0 })
+}
+
 func TestCutOffHolderIsReplacedOnceAMajorityRefusesIt(t *testing.T) {
-	w := closing(t)
-	w.host("n1").isolated = true
-	within(t, "replacing", w.runsOn("n2", time.Minute), 2*hold-time.Second, 3*hold)
+	for _, named := range []bool{false, true} {
+		w := closing(t)
+		if named {
+			w.namesHolders()
+		}
+		w.host("n1").isolated = true
+		within(t, "replacing", w.runsOn("n2", time.Minute), 2*hold-time.Second, 3*hold)
+	}
 }
 
 func TestHolderThatMayBeConfirmedIsReplacedOnlyAsALegacyCopy(t *testing.T) {
 	w := closing(t)
+	w.namesHolders()
 	w.p = nil
 	w.host("n3").isolated = true
 	for _, name := range []string{"n1", "n2"} {

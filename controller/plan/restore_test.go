@@ -177,3 +177,50 @@ func TestRestoredControllerWaitsForALegacyCopyOfASlotThatWasScaledAway(t *testin
 		w.run(time.Minute)
 	})
 }
+
+func TestCloseThatARestoreHasNotSeenLeavesTheHolderItsDeadline(t *testing.T) {
+	w := usual(t)
+	w.deploy(routed)
+	backup := maps.Clone(w.records)
+	w.started(w.p.Disable(w.now(), "web"))
+	late := w.web()
+	equal(t, "the lost controller's mode", late.Lease.Mode, lease.ModeClosing)
+	w.restore(backup)
+	for _, h := range w.hosts {
+		w.p.Observe(w.now(), w.report(h))
+	}
+	w.step()
+	equal(t, "the restored controller's mode", w.web().Lease.Mode, lease.ModeLease)
+	// A peer passes the lost controller's manifest on before the new one arrives.
+	w.p = nil
+	w.host("edge").manifests["web"] = late
+	w.run(time.Second)
+	w.host("n1").isolated = true
+	w.startController()
+	w.runsOn("n2", time.Minute)
+}
+
+func TestCloseThatARestoreHasSeenKeepsAConfirmedHoldersSlot(t *testing.T) {
+	w := usual(t)
+	w.deploy(routed)
+	backup := maps.Clone(w.records)
+	w.started(w.p.Disable(w.now(), "web"))
+	w.namesHolders()
+	late := w.web()
+	w.restore(backup)
+	for _, h := range w.hosts {
+		w.p.Observe(w.now(), w.report(h))
+		w.p.Adopt(w.now(), *h.manifests["web"])
+	}
+	w.step()
+	w.p = nil
+	w.host("edge").manifests["web"] = late
+	w.run(time.Second)
+	w.host("n1").isolated = true
+	w.startController()
+	w.undisturbed(func() {
+		w.run(time.Minute)
+		w.started(w.p.Start(w.now(), "web"))
+		w.run(2 * settle)
+	})
+}

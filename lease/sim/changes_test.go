@@ -136,7 +136,7 @@ func TestClosingHolderNeedsAMajoritysConfirmation(t *testing.T) {
 		o.c.beforeStep = func() {}
 		o.c.settings.Settle = ms
 		o.c.crashAt = func(out plan.Output) crashPoint {
-			if len(out.Manifests) > 0 && out.Manifests[0].Lease.Mode == lease.ModeClosing && holder.host.offline == 0 {
+			if len(out.Manifests) > 0 && len(out.Manifests[0].Lease.Assigned) > 0 && holder.host.offline == 0 {
 				// The manifest still reaches it, and nothing does after that.
 				s.split(1)
 				s.after(0, func() { holder.host.offline++ })
