@@ -3,6 +3,7 @@ package plan_test
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -23,21 +24,67 @@ func TestRandomCommandsAndFaults(t *testing.T) {
 	}
 }
 
+// Whatever the lost controller signed last may reach the nodes after its
+// successor has read them, and before they have heard from it.
+func TestRandomRestoresWithAManifestOnItsWay(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			w, r := randomWorld(t, seed)
+			for range 4 {
+				backup, logged := maps.Clone(w.records), len(w.events)
+				for range 1 + r.IntN(3) {
+					signed := len(w.signed) + 1 + r.IntN(3)
+					h := randomHost(w, r)
+					if r.IntN(3) == 0 {
+						randomFault(w, r, h)
+					}
+					randomCommand(w, r, h)
+					w.step()
+					for end := w.clock + 8*time.Second; len(w.signed) < signed && w.clock < end; {
+						w.catchUp(tick)
+					}
+				}
+				w.events = w.events[:logged] // the audit log goes back with the records
+				w.restoreOvertakenBy(w.web(), backup)
+				for _, h := range w.hosts[1:] {
+					h.isolated = h.isolated || h.boxes["web"] != nil && h.boxes["web"].running && r.IntN(3) > 0
+				}
+				for range 3 {
+					w.catchUp(5 * time.Second)
+					randomCommand(w, r, randomHost(w, r))
+					w.step()
+				}
+				healAll(w)
+				w.catchUp(10 * time.Second)
+			}
+			comesToServe(w)
+		})
+	}
+}
+
 func TestSameInputsGiveTheSameManifests(t *testing.T) {
 	a, b := randomHistory(t, 1), randomHistory(t, 1)
 	equal(t, "manifests", a.signed, b.signed)
 	equal(t, "events", a.events, b.events)
 }
 
-func randomHistory(t *testing.T, seed uint64) *world {
+func randomWorld(t *testing.T, seed uint64) (*world, *rand.Rand) {
 	t.Helper()
-	r := rand.New(rand.NewPCG(seed, 0))
 	w := newWorld(t, "ctl:controller+relay", "edge:relay+ingress", "n1", "n2", "n3", "n4", "n5")
 	w.settings.Settle = 2 * time.Second
 	w.startController()
 	w.deploy(routed)
+	return w, rand.New(rand.NewPCG(seed, 0))
+}
+
+// randomHost is any but the controller's.
+func randomHost(w *world, r *rand.Rand) *host { return w.hosts[1+r.IntN(len(w.hosts)-1)] }
+
+func randomHistory(t *testing.T, seed uint64) *world {
+	t.Helper()
+	w, r := randomWorld(t, seed)
 	for range 60 {
-		if h := w.hosts[1+r.IntN(len(w.hosts)-1)]; r.IntN(2) == 0 {
+		if h := randomHost(w, r); r.IntN(2) == 0 {
 			randomFault(w, r, h)
 		} else {
 			randomCommand(w, r, h)
@@ -45,7 +92,12 @@ func randomHistory(t *testing.T, seed uint64) *world {
 		w.step()
 		w.run([]time.Duration{0, tick, 2 * tick, time.Second, 4 * time.Second, 8 * time.Second}[r.IntN(6)])
 	}
+	comesToServe(w)
+	return w
+}
 
+func comesToServe(w *world) {
+	w.t.Helper()
 	w.crashy = false
 	for _, h := range w.hosts {
 		heal(w, h)
@@ -62,10 +114,15 @@ func randomHistory(t *testing.T, seed uint64) *world {
 	})
 	logged := map[string]bool{}
 	for _, e := range w.events {
-		equal(t, "logged twice: "+e.TakeoverID, e.TakeoverID != "" && logged[e.TakeoverID], false)
+		equal(w.t, "logged twice: "+e.TakeoverID, e.TakeoverID != "" && logged[e.TakeoverID], false)
 		logged[e.TakeoverID] = true
 	}
-	return w
+}
+
+func healAll(w *world) {
+	for _, h := range w.hosts {
+		heal(w, h)
+	}
 }
 
 func heal(w *world, h *host) {
@@ -84,9 +141,7 @@ func randomFault(w *world, r *rand.Rand, h *host) {
 		w.crashy = !w.crashy
 		w.startController()
 	case n == 1:
-		for _, h := range w.hosts {
-			heal(w, h)
-		}
+		healAll(w)
 	case n < 5, h.agent == nil:
 		heal(w, h)
 	case n < 8:

@@ -178,25 +178,39 @@ func TestRestoredControllerWaitsForALegacyCopyOfASlotThatWasScaledAway(t *testin
 	})
 }
 
+// restoreOvertakenBy restores the controller, which reads the nodes and signs.
+// Peers then pass on a manifest of the lost one's, before the new one arrives.
+func (w *world) restoreOvertakenBy(late *cluster.Manifest, backup map[string][]byte) {
+	w.t.Helper()
+	w.restore(backup)
+	for _, h := range w.hosts {
+		if h.connected() {
+			w.p.Observe(w.now(), w.report(h))
+			w.p.Adopt(w.now(), *h.manifests["web"])
+			if old := w.web(); old == nil || old.Revision < h.manifests["web"].Revision {
+				w.manifests["web"] = h.manifests["web"]
+			}
+		}
+	}
+	w.step()
+	w.p = nil
+	if ctl := w.host("ctl"); late.Revision > ctl.manifests["web"].Revision {
+		ctl.manifests["web"] = late
+		ctl.agent.Configure(w.nodeNow(), late)
+	}
+	w.run(time.Second)
+	w.startController()
+}
+
 func TestCloseThatARestoreHasNotSeenLeavesTheHolderItsDeadline(t *testing.T) {
 	w := usual(t)
 	w.deploy(routed)
 	backup := maps.Clone(w.records)
 	w.started(w.p.Disable(w.now(), "web"))
-	late := w.web()
-	equal(t, "the lost controller's mode", late.Lease.Mode, lease.ModeClosing)
-	w.restore(backup)
-	for _, h := range w.hosts {
-		w.p.Observe(w.now(), w.report(h))
-	}
-	w.step()
+	equal(t, "the lost controller's mode", w.web().Lease.Mode, lease.ModeClosing)
+	w.restoreOvertakenBy(w.web(), backup)
 	equal(t, "the restored controller's mode", w.web().Lease.Mode, lease.ModeLease)
-	// A peer passes the lost controller's manifest on before the new one arrives.
-	w.p = nil
-	w.host("edge").manifests["web"] = late
-	w.run(time.Second)
 	w.host("n1").isolated = true
-	w.startController()
 	w.runsOn("n2", time.Minute)
 }
 
@@ -206,18 +220,8 @@ func TestCloseThatARestoreHasSeenKeepsAConfirmedHoldersSlot(t *testing.T) {
 	backup := maps.Clone(w.records)
 	w.started(w.p.Disable(w.now(), "web"))
 	w.namesHolders()
-	late := w.web()
-	w.restore(backup)
-	for _, h := range w.hosts {
-		w.p.Observe(w.now(), w.report(h))
-		w.p.Adopt(w.now(), *h.manifests["web"])
-	}
-	w.step()
-	w.p = nil
-	w.host("edge").manifests["web"] = late
-	w.run(time.Second)
+	w.restoreOvertakenBy(w.web(), backup)
 	w.host("n1").isolated = true
-	w.startController()
 	w.undisturbed(func() {
 		w.run(time.Minute)
 		w.started(w.p.Start(w.now(), "web"))
