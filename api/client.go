@@ -41,6 +41,11 @@ func NewClient(socket string) *Client {
 	})}
 }
 
+// NewClientOver returns a client of the daemon to which a transport leads.
+func NewClientOver(transport http.RoundTripper) *Client {
+	return &Client{base: "http://incumbent", http: httpClient(transport)}
+}
+
 // WithToken returns a client that shows a token. On a node that is not the
 // controller, that is what lets a call through the socket change things.
 func (c *Client) WithToken(token string) *Client {
@@ -89,7 +94,7 @@ func NewRemoteClient(c Credentials) (*Client, error) {
 	})}, nil
 }
 
-func httpClient(transport *http.Transport) *http.Client {
+func httpClient(transport http.RoundTripper) *http.Client {
 	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error {
 		return http.ErrUseLastResponse
 	}}

@@ -12,7 +12,7 @@ type Overview struct {
 	Policies []PolicyOverview `json:"policies"`
 	Nodes    []NodeStatus     `json:"nodes"`
 	Paths    []Path           `json:"paths"`
-	// Operations are those not finished. Only the controller's host knows them.
+	// Operations are those not finished. Other nodes know them only while the controller answers.
 	Operations []Operation `json:"operations"`
 }
 

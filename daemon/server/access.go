@@ -23,6 +23,8 @@ const (
 	adminDirect
 	adminToken
 	anyToken
+	// anyMember is anyToken, for a call that the controller also takes from a member with none.
+	anyMember
 )
 
 // The calls that one token may make. The socket has no limit.
@@ -77,7 +79,7 @@ func (s *Server) authorize(r *http.Request, needs access) (api.Scope, error) {
 			WithRemedy("wait a second, and call less often")
 	case needs == socketOnly:
 		return "", api.Errorf(api.CodeForbidden, "only root on the host itself can do this").WithRemedy("run the command there")
-	case needs != anyToken && scope != api.ScopeAdmin:
+	case needs != anyToken && needs != anyMember && scope != api.ScopeAdmin:
 		return "", errReadOnly
 	}
 	return scope, nil

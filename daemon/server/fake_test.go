@@ -34,7 +34,8 @@ type fake struct {
 	reports     map[lease.NodeID]*cluster.Report
 	certificate *tls.Certificate
 	// uplink is nil while the controller is out of reach.
-	uplink http.Handler
+	uplink     http.Handler
+	operations ops
 
 	mu    sync.Mutex
 	calls []string
@@ -194,7 +195,8 @@ func (f *fake) RemoveSecret(_ ctx, name string) error       { f.record("RemoveSe
 func (f *fake) RemoveAPIToken(_ ctx, name string) error     { f.record("RemoveAPIToken", name); return nil }
 
 func (f *fake) Operations(_ ctx, q api.OperationQuery) (ops, error) {
-	return did[ops](f, "Operations", q)
+	f.record("Operations", q)
+	return f.operations, nil
 }
 
 func (f *fake) Operation(_ ctx, id uint64) (api.Operation, error) {

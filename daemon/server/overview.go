@@ -123,10 +123,16 @@ func (s *Server) overview(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := s.feed.snapshot(r.Context(), n).Overview()
-	o.Info, o.Operations = s.describe(), []api.Operation{}
 	scope := scopeOf(r)
 	c, err := s.controller()
+	var fetched []api.Operation
+	var fetching sync.WaitGroup
+	if api.CodeOf(err) == api.CodeNotController {
+		fetching.Go(func() { fetched = s.work.active(r.Context(), n) })
+	}
+	o := s.feed.snapshot(r.Context(), n).Overview()
+	fetching.Wait()
+	o.Info, o.Operations = s.describe(), append([]api.Operation{}, fetched...)
 	if err == nil {
 		// A controller whose disk has stalled must not stall the page.
 		var active []api.Operation
@@ -135,7 +141,7 @@ func (s *Server) overview(r *http.Request) (any, error) {
 	} else if passes(r, err) {
 		token, _ := bearer(r)
 		scope, _ = s.authenticate(token)
-		_, err = s.uplink()
+		_, err = s.uplink(changesWait)
 	}
 	if err == nil && scope != api.ScopeAdmin {
 		err = errReadOnly

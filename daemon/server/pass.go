@@ -10,26 +10,28 @@ import (
 )
 
 // passes reports whether a call that found no controller here goes on to it.
-// A member has no rights of its own there, so the call needs its caller's token.
+// A member may change nothing there by its own right, so the call needs its caller's token.
 func passes(r *http.Request, err error) bool {
 	_, given := bearer(r)
 	return given && api.CodeOf(err) == api.CodeNotController
 }
 
-func (s *Server) uplink() (http.RoundTripper, error) {
+const changesWait = "leases fail over without it, and changes wait for it"
+
+func (s *Server) uplink(remedy string) (http.RoundTripper, error) {
 	n := s.backend.Node()
 	transport, err := n.Uplink()
 	if err != nil {
 		roster, _ := n.Documents()
 		return nil, api.Errorf(api.CodeControllerUnreachable, "the controller, %s, does not answer: %v", controllerOf(roster).Name, err).
-			WithRemedy("leases fail over without it, and changes wait for it")
+			WithRemedy("%s", remedy)
 	}
 	return transport, nil
 }
 
-// passOn has the controller answer the call.
-func (s *Server) passOn() (any, error) {
-	transport, err := s.uplink()
+// passOn has the controller answer the call. The remedy is for when it is out of reach.
+func (s *Server) passOn(remedy string) (any, error) {
+	transport, err := s.uplink(remedy)
 	if err != nil {
 		return nil, err
 	}
@@ -46,18 +48,24 @@ func (s *Server) passOn() (any, error) {
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
+			if r.Method != http.MethodGet {
+				remedy = "it may have taken the call: see `incumbent ops` once it is back"
+			}
 			if _, refused := errors.AsType[*api.Error](err); !refused {
-				err = api.Errorf(api.CodeControllerUnreachable, "the controller did not answer: %v", err).
-					WithRemedy("it may have taken the call: see `incumbent ops` once it is back")
+				err = api.Errorf(api.CodeControllerUnreachable, "the controller did not answer: %v", err).WithRemedy("%s", remedy)
 			}
 			s.reply(w, r, nil, err)
 		},
 	}, nil
 }
 
-// Passed answers, on the controller, the calls that members pass on.
+// Passed answers, on the controller, the calls that members pass on. It must be
+// served only to callers that have proved to be members.
 func (s *Server) Passed() http.Handler {
 	h := s.handler(func(r *http.Request, needs access) (api.Scope, error) {
+		if _, given := bearer(r); !given && needs == anyMember {
+			return api.ScopeReadOnly, nil
+		}
 		scope, err := s.authorize(r, needs)
 		if err == nil && needs == adminDirect {
 			return "", api.Errorf(api.CodeForbidden, "this call carries a secret, and passes through no other node").

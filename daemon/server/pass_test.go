@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // member returns a node that is not the controller, and the controller that it reaches.
@@ -47,7 +49,7 @@ func TestAMemberPassesOnWhatItsCallerMayDo(t *testing.T) {
 func TestTheControllerTakesNoMembersWordForACall(t *testing.T) {
 	for pattern, row := range manualRows() {
 		for token, status := range map[string]int{"": 401, "revoked": 401, "reader": 403, "root": 403} {
-			if status == 403 && row.access == "read-only" || token == "root" && row.access == "admin" {
+			if status == 403 && row.access == "read-only" || token == "root" && row.access == "admin" || token != "revoked" && row.access == "member" {
 				continue
 			}
 			node, controller := member()
@@ -56,6 +58,53 @@ func TestTheControllerTakesNoMembersWordForACall(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestRootOnAMemberReadsOperationsAndEventsWithNoToken(t *testing.T) {
+	for pattern, row := range manualRows() {
+		if row.access != "member" {
+			continue
+		}
+		for token, status := range map[string]int{"": 200, "reader": 200, "revoked": 401} {
+			node, controller := member()
+			if w := ask(newServer(node).handler(trust), pattern, token, ""); w.Code != status || (controller.take() != "") != (status == 200) {
+				t.Errorf("%s with token %q: %d %s, want %d", pattern, token, w.Code, w.Body, status)
+			}
+		}
+		if w := ask(newServer(newFake(2)).handler(trust), pattern, "", ""); !strings.Contains(w.Body.String(), "controller_unreachable") {
+			t.Errorf("%s with the controller down: %d %s", pattern, w.Code, w.Body)
+		}
+	}
+}
+
+func TestAMembersPageListsOperationsAndOutlastsAHungController(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, controller := member()
+		controller.operations = ops{{ID: 7, Policy: "web"}}
+		h := newServer(node).handler(trust)
+		listed := func() bool {
+			return strings.Contains(ask(h, "GET /v1/overview", "", "").Body.String(), `"operations":[{"id":7`)
+		}
+		for range 2 {
+			if !listed() {
+				t.Error("the operation is not listed")
+			}
+		}
+		if calls := controller.take(); calls != "Operations { true}" {
+			t.Errorf("two pages at once made the calls %q", calls)
+		}
+
+		node.uplink = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+		time.Sleep(time.Second)
+		if began := time.Now(); !listed() || time.Since(began) > lateAfter {
+			t.Errorf("a late answer emptied the list, or held the page for %v", time.Since(began))
+		}
+		time.Sleep(reportTimeout)
+		if listed() {
+			t.Error("the operation is still listed, with no word of it")
+		}
+		time.Sleep(reportTimeout)
+	})
 }
 
 func TestAMemberSaysWhyItCannotPassACallOn(t *testing.T) {

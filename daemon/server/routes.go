@@ -57,9 +57,9 @@ func (s *Server) routes() []route {
 		{"POST /v1/nodes/{name}/confirm-down", adminToken, s.admin(onName(api.Admin.ConfirmDown))},
 		{"DELETE /v1/nodes/{name}", adminToken, s.admin(onName(api.Admin.RemoveNode))},
 
-		{"GET /v1/operations", anyToken, s.admin(operations)},
-		{"GET /v1/operations/{id}", anyToken, s.admin(operation)},
-		{"GET /v1/events", anyToken, s.admin(events)},
+		{"GET /v1/operations", anyMember, s.record(operations)},
+		{"GET /v1/operations/{id}", anyMember, s.record(operation)},
+		{"GET /v1/events", anyMember, s.record(events)},
 
 		{"GET /v1/secrets", anyToken, s.admin(listing(api.Admin.Secrets))},
 		{"PUT /v1/secrets/{name}", adminDirect, s.admin(setSecret)},
@@ -116,7 +116,20 @@ func (s *Server) admin(h adminHandler) handler {
 	return func(r *http.Request) (any, error) {
 		c, err := s.controller()
 		if passes(r, err) {
-			return s.passOn()
+			return s.passOn(changesWait)
+		} else if err != nil {
+			return nil, err
+		}
+		return h(c, r)
+	}
+}
+
+// record reads the controller's record of what has happened, as every member may.
+func (s *Server) record(h adminHandler) handler {
+	return func(r *http.Request) (any, error) {
+		c, err := s.controller()
+		if api.CodeOf(err) == api.CodeNotController {
+			return s.passOn("only it has this record; `incumbent status` and `incumbent why POLICY` work without it")
 		} else if err != nil {
 			return nil, err
 		}

@@ -39,6 +39,7 @@ type Server struct {
 	tcp     atomic.Pointer[endpoint]
 	limits  limits
 	feed    feed
+	work    work
 	shared  singleflight.Group
 }
 

@@ -109,12 +109,13 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 	}
 	for _, rt := range s.routes() {
 		statuses, listed := map[string][4]int{
+			"member":    {401, 401, 200, 200},
 			"read-only": {401, 401, 200, 200},
 			"admin":     {401, 401, 403, 200},
 			"direct":    {401, 401, 403, 200},
 			"socket":    {401, 401, 403, 403},
 		}[needs[rt.pattern].access]
-		if !listed || (needs[rt.pattern].access == "read-only" && !strings.HasPrefix(rt.pattern, "GET ")) {
+		if !listed || (statuses[2] == http.StatusOK && !strings.HasPrefix(rt.pattern, "GET ")) {
 			t.Errorf("docs/api.md gives %s the access %q", rt.pattern, needs[rt.pattern].access)
 		}
 		for i, token := range []string{"", "wrong", "reader", "root"} {

@@ -34,6 +34,11 @@ func TestAnAdminChangesThingsThroughAnyNode(t *testing.T) {
 	if next := c.AwaitSuccessor(first); next.Node != "n2" {
 		t.Errorf("the copy went to %s", next.Node)
 	}
+	for command, says := range map[string]string{"ops": "move", "events": "web"} {
+		if out := c.run("n3", "incumbent", command, "web"); !strings.Contains(out, says) {
+			t.Errorf("%s with no token printed %s", command, out)
+		}
+	}
 
 	var admin api.Credentials
 	c.must(json.Unmarshal([]byte(c.run("ctl", "cat", "/lab/admin.json")), &admin))
@@ -44,4 +49,5 @@ func TestAnAdminChangesThingsThroughAnyNode(t *testing.T) {
 
 	c.must(c.host("ctl").Kill())
 	c.refused("n3", "", as("admin", "undrain n3"), "controller_unreachable")
+	c.refused("n3", "", []string{"incumbent", "events"}, "controller_unreachable", "incumbent why")
 }
