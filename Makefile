@@ -16,11 +16,13 @@ build: ## Put the four programs in bin/
 	go build -tags $(TAGS) -trimpath -buildvcs=false -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 demo: ## Cut a host's power in a lab cluster and measure the takeover
+	@scripts/go.sh
 	@scripts/setup.sh demo
 	@$(MAKE) --no-print-directory build
 	$(SUDO) bin/incumbent-lab demo $(DEMO_FLAGS)
 
 test: ## Run the unit tests, then the lab tests
+	@scripts/go.sh
 	@scripts/setup.sh test
 	@scripts/test.sh
 
@@ -64,6 +66,7 @@ soak: ## Play the simulator's seeds from FROM up to SEEDS
 	go run ./lease/sim/soak -from $(FROM) -to $(SEEDS)
 
 setup: ## Install everything that any target needs
+	@scripts/go.sh
 	@scripts/setup.sh demo test bench lint generate model vm package
 
 INSTALL := $(if $(DESTDIR),,$(SUDO)) install -D
