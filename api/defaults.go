@@ -45,6 +45,7 @@ func (p Policy) WithDefaults() Policy {
 }
 
 func (r Route) withDefaults() Route {
+	r.Listen = r.Listen.usual()
 	if r.Port == 0 {
 		_, r.Port = r.Listen.AddrPort()
 	}

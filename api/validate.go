@@ -149,6 +149,8 @@ func (p *Policy) checkAddress(bad *Invalid) {
 		bad.Add("address", "%s cannot float between hosts; choose a free address of their network", addr)
 	case prefix == prefix.Masked() && prefix.Bits() < addr.BitLen()-1:
 		bad.Add("address", "%s is a network; choose a free address in it, such as %s/%d", prefix, addr.Next(), prefix.Bits())
+	case addr.Is4() && prefix.Bits() < 31 && !prefix.Contains(addr.Next()):
+		bad.Add("address", "%s is the broadcast address of %s; choose a free address in that network", addr, prefix.Masked())
 	case p.Replicas > 1:
 		bad.Add("address", "one address cannot follow %d replicas; use routes, or `mode: failover`", p.Replicas)
 	}

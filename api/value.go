@@ -96,6 +96,17 @@ const maxSocketPath = 107
 // Socket returns the path of a Unix socket, if l names one.
 func (l Listen) Socket() (string, bool) { return strings.CutPrefix(string(l), "unix:") }
 
+// usual respells UNIX:/PATH, and a port such as 080, or 80.0 as some JSON writers print it.
+func (l Listen) usual() Listen {
+	if scheme, socket, _ := strings.Cut(string(l), ":"); strings.EqualFold(scheme, "unix") && socket != "" {
+		return Listen("unix:" + socket)
+	}
+	if port, err := strconv.ParseUint(strings.TrimSuffix(string(l), ".0"), 10, 16); err == nil {
+		return Listen(strconv.FormatUint(port, 10))
+	}
+	return l
+}
+
 // AddrPort returns the address and the port. The address is the zero
 // netip.Addr where l names none, which means every address. The port is 0
 // for a socket, and for anything that is not valid.

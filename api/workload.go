@@ -17,6 +17,7 @@ const maxPort = 65535
 var (
 	containerName = regexp.MustCompile(`^/?[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 	userName      = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*(:[A-Za-z0-9_][A-Za-z0-9_.-]*)?$`)
+	withOption    = regexp.MustCompile(`^\S+( \S+)* --?[A-Za-z]`)
 	variableName  = regexp.MustCompile(`^[^=\s\x00-\x1f]+$`)
 
 	capabilities = strings.Fields(`AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE
@@ -131,7 +132,9 @@ func (p *Policy) checkContainer(bad *Invalid) {
 		Within(bad, "cpus", p.CPUs, 0.01, 4096)
 	}
 	for i, c := range p.Capabilities {
-		if near, ok := Nearest(c, capabilities); !ok {
+		if c == "ALL" {
+			bad.Add(item("capabilities", i), "there is no ALL; name each one that the copy needs, like NET_ADMIN")
+		} else if near, ok := Nearest(c, capabilities); !ok {
 			bad.Add(item("capabilities", i), "%q is not a capability; write one like NET_ADMIN", c)
 		} else if near != c {
 			bad.Add(item("capabilities", i), "%q is not a capability; did you mean %q?", c, near)
@@ -144,6 +147,9 @@ func checkArguments(bad *Invalid, key string, args []string) {
 		if strings.ContainsRune(arg, 0) {
 			bad.Add(item(key, i), "an argument cannot hold a NUL byte; remove it")
 		}
+	}
+	if len(args) == 1 && withOption.MatchString(args[0]) {
+		bad.Add(item(key, 0), "this is taken for one program's name; put commas between the arguments, as in [/web, --port, \"8080\"]")
 	}
 	if len(args) > 0 && args[0] == "" {
 		bad.Add(item(key, 0), "the program's name is empty; write it like [/web, --port, \"8080\"]")

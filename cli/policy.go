@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -18,11 +19,13 @@ import (
 func fileFlag(cmd *cobra.Command, paths *[]string) {
 	cmd.Flags().StringArrayVarP(paths, "file", "f", nil, "a policy `FILE`, or - for standard input; repeatable")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		switch {
+		switch first := slices.Index(*paths, stdin); {
 		case len(args) > 0:
 			return badCallf("each file goes after its own -f, as in `%s -f %s`", cmd.CommandPath(), args[0])
-		case len(*paths) == 0:
+		case len(*paths) == 0 || slices.Contains(*paths, ""):
 			return badCallf("-f FILE is missing")
+		case first >= 0 && slices.Contains((*paths)[first+1:], stdin):
+			return badCallf("standard input can be read only once; give one `-f -`, with `---` between its policies")
 		}
 		return nil
 	}
@@ -52,19 +55,17 @@ func (a *app) readPolicyFile(ctx context.Context, path string) ([]api.Policy, er
 	if err != nil {
 		return nil, err
 	}
-	policies, err := policyfile.Read(inputName(path), bytes.NewReader(data))
-	for i := range policies {
-		if policies[i].Compose == "" {
-			continue
+	return policyfile.ReadAndFill(inputName(path), bytes.NewReader(data), func(p *api.Policy) error {
+		if p.Compose == "" {
+			return nil
 		}
 		// For standard input, the folder is the current one.
-		notices, fillErr := compose.Fill(ctx, &policies[i], filepath.Dir(path))
+		notices, err := compose.Fill(ctx, p, filepath.Dir(path))
 		for _, notice := range notices {
-			a.err.warning(policies[i].Name, notice)
+			a.err.warning(p.Name, notice)
 		}
-		err = errors.Join(err, fillErr)
-	}
-	return policies, err
+		return err
+	})
 }
 
 func (a *app) validateCommand() *cobra.Command {

@@ -27,6 +27,7 @@ const maxFileSize = 1 << 20
 // the policy's Project, and the Service of each route and probe that names
 // none. A policy that it refuses is unchanged. It returns notices for the user,
 // and with an error those that may explain it, such as a variable that is not set.
+// A problem that names no file is in the policy itself.
 func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, error) {
 	path := policy.Compose
 	if !filepath.IsAbs(path) {
@@ -65,8 +66,13 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 	if len(bad) == 0 {
 		bad, _ = errors.AsType[api.Invalid](filled.Validate())
 	}
+	for i, p := range bad {
+		if top, _, _ := strings.Cut(p.Path, "."); top == "services" || top == "networks" {
+			bad[i] = lines.locate(p)
+		}
+	}
 	if len(bad) > 0 {
-		return clues, fmt.Errorf("policy %s: %w", policy.Name, bad)
+		return clues, bad
 	}
 	for _, warning := range filled.HurriedStops() {
 		c.notice(api.CodeComposeNotice, "%s", warning)

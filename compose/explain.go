@@ -18,6 +18,8 @@ import (
 // outline is where things are in a Compose file. The loader keeps no lines, and names no remedy.
 type outline struct {
 	path string
+	// text is the file as a YAML parser takes it.
+	text []byte
 	docs []*yamlfile.Document
 }
 
@@ -26,11 +28,11 @@ func readOutline(path string) (outline, error) {
 	o := outline{path: path}
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
-		return o, o.explain(errors.New("there is no such Compose file; its path is relative to the policy's file"))
+		return o, misnamed("there is no such Compose file as %s; its path is relative to the policy's file", path)
 	case err != nil:
 		return o, err
 	case !info.Mode().IsRegular():
-		return o, o.explain(errors.New("this is not a file; name the Compose file itself, as in ./compose.yaml"))
+		return o, misnamed("%s is not a file; name the Compose file itself, as in ./compose.yaml", path)
 	case info.Size() > maxFileSize:
 		return o, o.explain(fmt.Errorf("the file is larger than the limit of %v", api.Bytes(maxFileSize)))
 	}
@@ -39,7 +41,10 @@ func readOutline(path string) (outline, error) {
 		return o, err
 	}
 	defer f.Close()
-	if o.docs, err = yamlfile.Read(path, f); err != nil {
+	if o.text, err = yamlfile.Text(path, f); err != nil {
+		return o, err
+	}
+	if o.docs, err = yamlfile.Parse(path, o.text); err != nil {
 		return o, err
 	}
 	var bad api.Invalid
@@ -47,6 +52,11 @@ func readOutline(path string) (outline, error) {
 		bad = append(bad, doc.Index()...)
 	}
 	return o, bad.Err()
+}
+
+// misnamed is a problem of the policy, and not of the file that it names.
+func misnamed(format, path string) error {
+	return api.Invalid{{Path: "compose", Message: fmt.Sprintf(format, path)}}
 }
 
 // locate gives a problem the line of its path or, where that came by an alias or from another file, of what is around it.
@@ -65,6 +75,7 @@ func (o outline) locate(p api.Problem) api.Problem {
 
 var (
 	breach    = regexp.MustCompile(`^validating (.*): (\S*) (false schema|must be an? .*|additional properties '([^']*)'.*)$`)
+	noImage   = regexp.MustCompile(`^service "(.*)" has neither an image nor a build context`)
 	index     = regexp.MustCompile(`\.(\d+)\b`)
 	durations = regexp.MustCompile(`\.(\w*_period|\w*interval|timeout|delay|window|monitor)$`)
 	schemaKey = regexp.MustCompile(`"([a-z_]+)": *\{`)
@@ -77,6 +88,8 @@ func (o outline) explain(err error) api.Invalid {
 	switch {
 	case p.Message == "project name must not be empty":
 		p.Path, p.Message = "name", "a project's name needs Latin letters or digits; write one such as `name: shop`"
+	case noImage.MatchString(p.Message):
+		p.Path, p.Message = "services."+noImage.FindStringSubmatch(p.Message)[1], "it has nothing to run; add `image: NAME`"
 	case m == nil || !sameFile(m[1], o.path):
 	case strings.HasPrefix(m[3], "must"):
 		p.Path, p.Message = index.ReplaceAllString(m[2], "[$1]"), "it "+m[3]

@@ -24,6 +24,8 @@ func TestAMistakeGetsItsLineAndRemedy(t *testing.T) {
 		{"volums: {}", `line 4: volums: unknown key; did you mean "volumes"?`},
 		{"    privileged: true", "line 4: services.a.privileged: "},
 		{"    user:\u00a0a", "line 4: the line has a no-break space"},
+		{"  b:\n    image: Not An Image", "compose.yaml, line 5: services.b.image: "},
+		{"  b:\n    user: a", "compose.yaml, line 4: services.b: it has nothing to run; add `image: NAME`"},
 		{"name: магазин", "line 4: name: a project's name needs Latin letters"},
 		{"---\n- a", "is not a mapping"},
 		{"x-a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "line 4: values are nested more than 32 deep"},
@@ -54,6 +56,12 @@ func TestEmptyDocumentsAtTheEndAreLeftOut(t *testing.T) {
 		if err != nil || !strings.Contains(fmt.Sprint(policy.Project.Services[0].Env), "---\n") {
 			t.Errorf("%q gave %+v, %v", tail, policy.Project, err)
 		}
+	}
+}
+
+func TestAnEmptyLineMayHaveTabs(t *testing.T) {
+	if _, _, err := fill(t, api.Policy{}, one("services:\n\t\n  a:\n    image: x\n\t\n")); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -68,10 +68,7 @@ func loadProject(ctx context.Context, file outline, files *trail) (*types.Projec
 	if err != nil {
 		return nil, err
 	}
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
+	text := file.text
 	if tail := emptyTail.FindIndex(text); tail != nil {
 		text = text[:tail[0]]
 	}

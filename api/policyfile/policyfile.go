@@ -4,6 +4,7 @@ package policyfile
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 
@@ -28,6 +29,9 @@ var hints = map[string]string{
 	"healthcheck": "unknown key; a probe goes in `ready`",
 	"restart":     "unknown key; a copy that exits is always started again, so remove it",
 	"port":        "unknown key; an ingress's port goes in `routes`, a bridged copy's in `ports`",
+	"workdir":     `unknown key; did you mean "workingDir"?`,
+	"cap_add":     `unknown key; did you mean "capabilities"?`,
+	"mem_limit":   `unknown key; did you mean "memory"?`,
 	"nodes":       `unknown key; did you mean "candidates"?`,
 	"hosts":       `unknown key; did you mean "candidates"?`,
 
@@ -41,6 +45,12 @@ var hints = map[string]string{
 // Read returns a file's policies, checked and with their defaults filled in.
 // The file is called name in errors, which are an api.Invalid.
 func Read(name string, r io.Reader) ([]api.Policy, error) {
+	return ReadAndFill(name, r, func(*api.Policy) error { return nil })
+}
+
+// ReadAndFill is Read, and then has fill complete each policy from the files
+// that it names. A problem of fill's that names no file gets its line in this one.
+func ReadAndFill(name string, r io.Reader, fill func(*api.Policy) error) ([]api.Policy, error) {
 	docs, err := yamlfile.Read(name, r)
 	if err != nil {
 		return nil, err
@@ -71,6 +81,22 @@ func Read(name string, r io.Reader) ([]api.Policy, error) {
 		}
 		named[p.Name] = item.Line("name")
 		policies = append(policies, p)
+	}
+	if len(bad) > 0 {
+		return nil, bad
+	}
+	for i, item := range items {
+		err := fill(&policies[i])
+		found, ok := errors.AsType[api.Invalid](err)
+		if !ok {
+			found.Check("compose", err)
+		}
+		for _, p := range found {
+			if p.File == "" {
+				p.File, p.Line = name, item.Line(p.Path)
+			}
+			bad = append(bad, p)
+		}
 	}
 	if len(bad) > 0 {
 		return nil, bad

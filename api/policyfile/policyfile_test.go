@@ -42,6 +42,7 @@ witness: auto
 partitionMode: strict
 legacyFailover: manual
 timing: default
+failbackAfter: never
 stopTimeout: 10s
 ready:
   http: /
@@ -101,7 +102,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"UTF-16":          utf16,
 		"no last newline": strings.TrimSuffix(plain, "\n"),
 		"empty documents": "---\n# nothing\n---\n" + strings.Replace(plain, "---", "---\n\n---", 1) + "---\n",
-		"letter case":     strings.NewReplacer("replicated", "Replicated", "fast", "FAST", "n1", "N1").Replace(plain),
+		"lines of tabs":   "\t\n" + strings.ReplaceAll(plain, "x\n", "x\r\n\t \t\r\n") + "\t",
+		"files joined":    "\ufeff" + strings.Replace(plain, "---\n", "---\n\ufeff", 1),
+		"a YAML version":  "%YAML 1.2\n---\n" + plain,
+		"JSON values in a row": "\t" + `{"name": "a", "image": "x", "mode": "replicated", "replicas": 2, "timing": "fast",` + "\n" +
+			`"candidates": ["n1", "n2"], "env": {"TEXT": "é\ntwo\n"}}` + "\n\t\n" + `[] {"name": "b", "image": "x"}` + "\n\t",
+		"letter case": strings.NewReplacer("replicated", "Replicated", "fast", "FAST", "n1", "N1").Replace(plain),
 		"anchors": "- {x-base: &base {image: x, name: overridden}, <<: *base, name: a, mode: replicated, replicas: 2, timing: fast,\n" +
 			"   candidates: [n1, n2], env: {TEXT: \"é\\ntwo\\n\"}}\n- {name: b, <<: [*base]}\n",
 		"JSON with tabs": "[\n\t{\n\t\t\"name\":\"a\", \"image\": \"x\", \"mode\": \"replicated\", \"replicas\": 2.0, \"timing\": \"fast\",\n" +
@@ -111,6 +117,27 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		if got, err := read(text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
+	}
+}
+
+func TestAMistakeInJSONKeepsItsLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"{\"name\": \"a\", \"image\": \"x\"}\n\n  {\"name\": \"b\",\n\"imgae\": \"x\"}": "line 4: imgae: unknown key",
+		"{\n\t\"name\": \"a\",\n\t// why\n\t\"image\": \"x\"\n}":                        "line 3: `//` begins no comment",
+		"{\"name\": \"a\",\n\"image\": \"x\", // why\n\"user\": \"u\"}":                 "line 2: `//` begins no comment",
+		"[{\n  \"name\": \"a\",\n  // why\n  \"image\": \"x\"\n}]":                      "line 3: `//` begins no comment",
+		"```json\n{}\n```\n": "line 1: this is Markdown",
+	} {
+		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q:\n got %v\nwant %s", text, err, want)
+		}
+	}
+}
+
+func TestAListenIsReadInAnySpelling(t *testing.T) {
+	routes := mustRead(t, least+"routes: [{listen: 80.0}, {listen: 081}, {listen: 'UNIX:/Run/a', port: 1}]")[0].Routes
+	if got := fmt.Sprintf("%s %s %s", routes[0].Listen, routes[1].Listen, routes[2].Listen); got != "80 81 unix:/Run/a" {
+		t.Errorf("got %s", got)
 	}
 }
 
@@ -180,8 +207,21 @@ var mistakes = []struct{ text, want string }{
 	{"mode:failover\nuser: a", "line 3: a key needs a colon and a space"},
 	{"  mode: failover", "line 3: a colon is out of place"},
 	{"env:\n    A: b\n  B: c", "line 5: the line does not fit in"},
-	{"env: *nowhere", "nowhere"},
-	{"env: {A: \"\xe9\"}", "the file is not UTF-8 text"},
+	{"env: *nowhere", "line 3: no anchor is called \"nowhere\"; "},
+	{"env:\n  A: *.example.com", "line 4: no anchor is called \".example.com\"; put a value that begins with * in quotes"},
+	{"env:\n  A: @home", "line 4: YAML reserves a character here; put a value that begins with"},
+	{"env: {A: \"\xe9\"}", "line 3: the file is not UTF-8 text"},
+	{"user: a\n\x1a", "line 4: the line has the control character U+001A"},
+	{"command: /web --port 80", "write it like [/web, --port, 80]"},
+	{"command: /web --hosts a,b -c \"x y\"", `write it like [first, "second entry"]`},
+	{"command: /web " + strings.Repeat("--long ", 20), `write it like [first, "second entry"]`},
+	{"command: [/web --port 80]", "line 3: command[0]: this is taken for one program's name; put commas between"},
+	{"ready:\n  exec: [pg_isready -U app]", "line 4: ready.exec[0]: this is taken for one program's name"},
+	{"address: 192.0.2.255/24", "line 3: address: 192.0.2.255 is the broadcast address"},
+	{"capabilities: [all]", "line 3: capabilities[0]: there is no ALL; name each"},
+	{"failbackAfter: off", "line 3: failbackAfter: \"off\" is not a duration; write it like 500ms, 10s, 5m, 2h or 30d, or never"},
+	{"workdir: /a", `did you mean "workingDir"?`},
+	{"cap_add: [KILL]", `did you mean "capabilities"?`},
 }
 
 func TestMistakes(t *testing.T) {

@@ -111,8 +111,7 @@ func mismatch(n *yaml.Node, t reflect.Type) string {
 	case kind == reflect.Map:
 		return fmt.Sprintf("expected `NAME: value` pairs, found %s", found)
 	case kind == reflect.Slice && n.Kind == yaml.ScalarNode && t.Elem().Kind() == reflect.String:
-		words := strings.Fields(strings.ReplaceAll(fmt.Sprintf("%.60s", n.Value), ",", " "))
-		return fmt.Sprintf("expected a list, found %s; write it like [%s]", found, strings.Join(words, ", "))
+		return fmt.Sprintf("expected a list, found %s; write it like %s", found, asList(n.Value))
 	case kind == reflect.Slice:
 		return fmt.Sprintf("expected a list, found %s; put it in [ ], or begin each entry with \"- \"", found)
 	case n.Kind == yaml.MappingNode:
@@ -126,6 +125,16 @@ func mismatch(n *yaml.Node, t reflect.Type) string {
 	default:
 		return "expected a whole number, found " + found
 	}
+}
+
+// asList respells words as a list only where that is sure to mean the same, since people paste it.
+func asList(text string) string {
+	const longest = 60
+	text = strings.ReplaceAll(text, ", ", " ")
+	if len(text) > longest || strings.ContainsAny(text, ",\"'`\\$|&;<>*?!#%@{}[]()") {
+		return `[first, "second entry"]`
+	}
+	return "[" + strings.Join(strings.Fields(text), ", ") + "]"
 }
 
 // keysOf lists a struct's keys in order, and the field for each.
@@ -156,6 +165,9 @@ func (r *reader) fields(n *yaml.Node, v reflect.Value, path string) {
 			before := len(r.bad)
 			r.lines[at] = p.key.Line
 			r.value(value, v.FieldByIndex(f.Index), at)
+			if hasWord && len(r.bad) > before && value.Kind == yaml.ScalarNode {
+				r.bad[before].Message += ", or " + word
+			}
 			if len(r.bad) > before || !v.FieldByIndex(f.Index).IsZero() {
 				continue
 			}
@@ -171,6 +183,8 @@ func (r *reader) fields(n *yaml.Node, v reflect.Value, path string) {
 func (r *reader) unknown(key *yaml.Node, path, name string, names []string) {
 	if hint, ok := r.hints[path]; ok {
 		r.refuse(key, path, "%s", hint)
+	} else if strings.HasPrefix(name, "//") {
+		r.refuse(key, "", noSlashComments)
 	} else if before, after, ok := strings.Cut(name, ":"); ok && slices.Contains(names, before) {
 		r.refuse(key, path, "a space is missing after the colon; write `%s: %s`", before, after)
 	} else if near, ok := api.Nearest(name, names); ok {

@@ -3,16 +3,29 @@ package yamlfile
 import (
 	"bytes"
 	"encoding/json"
+	"reflect"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
 
-// Marshal writes v as YAML, by its json tags and in their order.
+// Marshal writes a struct as YAML, by its json tags and in their order. A
+// top-level zero that has a word is written as that word.
 func Marshal(v any) ([]byte, error) {
 	n, err := toNode(v)
 	if err != nil {
 		return nil, err
+	}
+	names, fields := keysOf(reflect.TypeOf(v))
+	at := 0
+	for _, name := range names {
+		if at < len(n.Content) && n.Content[at].Value == name {
+			at += 2
+		} else if word, ok := strings.CutPrefix(fields[name].Tag.Get("file"), "zero="); ok {
+			n.Content = slices.Insert(n.Content, at, &yaml.Node{Kind: yaml.ScalarNode, Value: name}, &yaml.Node{Kind: yaml.ScalarNode, Value: word})
+			at += 2
+		}
 	}
 	return dump(n)
 }

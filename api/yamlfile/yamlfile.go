@@ -10,19 +10,13 @@ package yamlfile
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
@@ -47,24 +41,18 @@ type Document struct {
 // Read parses a file, which is called name in errors. It leaves out empty
 // documents. An error about the file's content is an api.Invalid.
 func Read(name string, r io.Reader) ([]*Document, error) {
-	refuse := func(line int, format string, args ...any) error {
-		return api.Invalid{{File: name, Line: line, Message: fmt.Sprintf(format, args...)}}
-	}
-	raw, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+	text, err := Text(name, r)
 	if err != nil {
 		return nil, err
 	}
-	if len(raw) > MaxSize {
-		return nil, refuse(0, "the file is larger than 1 MiB; split it")
-	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	if err != nil || !utf8.Valid(text) || bytes.ContainsRune(text, 0) {
-		return nil, refuse(0, "the file is not UTF-8 text; save it as UTF-8")
-	}
-	if json.Valid(text) {
-		text = jsonString.ReplaceAllFunc(text, respell)
-	}
+	return Parse(name, text)
+}
 
+// Parse is Read, for what Text has returned.
+func Parse(name string, text []byte) ([]*Document, error) {
+	refuse := func(line int, format string, args ...any) error {
+		return api.Invalid{{File: name, Line: line, Message: fmt.Sprintf(format, args...)}}
+	}
 	var docs []*Document
 	budget := MaxValues
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
@@ -103,70 +91,6 @@ func measure(n *yaml.Node, depth int, budget *int) (*yaml.Node, error) {
 		}
 	}
 	return nil, nil
-}
-
-var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
-
-// respell quotes a JSON string so that YAML reads the same text. The two
-// differ on surrogate pairs, and on which characters are line breaks.
-func respell(quoted []byte) []byte {
-	var s string
-	if json.Unmarshal(quoted, &s) != nil {
-		return quoted
-	}
-	return strconv.AppendQuoteToASCII(nil, s)
-}
-
-var (
-	syntaxPlace  = regexp.MustCompile(`(?:line (\d+)(?:, column \d+)?|<unknown position>): `)
-	noBreakSpace = regexp.MustCompile(`^[ \w-]*:?\x{a0}`)
-	// The library counts lines from 0 in these errors, and from 1 in the others.
-	countsFromZero = regexp.MustCompile(`did not find expected (',|'-'|<|key|node content)`)
-)
-
-// explainSyntax turns the parser's error into a line and a message, with the
-// remedy for the mistakes that people make most.
-func explainSyntax(err error, text string) (int, string) {
-	message := strings.TrimPrefix(err.Error(), "yaml: ")
-	places := syntaxPlace.FindAllStringSubmatchIndex(message, -1)
-	if len(places) == 0 {
-		return 0, "not valid YAML: " + message
-	}
-	lineOf := func(place []int) int {
-		n, _ := strconv.Atoi(string(syntaxPlace.ExpandString(nil, "$1", message, place)))
-		if countsFromZero.MatchString(message) {
-			n++
-		}
-		return n
-	}
-	last := places[len(places)-1]
-	began, line := lineOf(places[0]), lineOf(last)
-	lines := strings.Split(text, "\n")
-	line = max(1, min(line, len(lines)))
-	indent := lines[line-1][:len(lines[line-1])-len(strings.TrimLeft(lines[line-1], " \t"))]
-	// Text that was copied from a web page has them. The parser notices up to two lines later.
-	for at := line; at > max(0, line-3); at-- {
-		if noBreakSpace.MatchString(lines[at-1]) {
-			return at, "the line has a no-break space; type a plain one in its place"
-		}
-	}
-	switch cause := message[last[1]:]; {
-	case strings.Contains(cause, "expected ',' or"):
-		return began, "the bracket opened here is not closed, or a comma is missing inside it"
-	case strings.Contains(message, "quoted scalar") && strings.Contains(cause, "unexpected"):
-		return began, "the quote opened here is not closed"
-	case strings.Contains(cause, "tab character") || strings.Contains(indent, "\t"):
-		return line, "the line is indented with a tab; YAML takes only spaces"
-	case strings.Contains(cause, "expected ':'"):
-		return began, "a key needs a colon and a space after it; write `key: value`"
-	case strings.Contains(cause, "mapping values are not allowed"):
-		return line, "a colon is out of place; line the key up with its neighbours, " +
-			"put a space after the colon on the line above, or quote a value that contains \": \""
-	case strings.Contains(cause, "expected key"), strings.Contains(cause, "expected '-'"):
-		return line, "the line does not fit in; line it up with its neighbours, and check its quotes"
-	default:
-		return line, "not valid YAML: " + cause
-	}
 }
 
 // Items returns the entries of a document that is a list, else the document itself.
