@@ -15,6 +15,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
@@ -138,6 +140,10 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(a.schemaCommand(), a.versionCommand())
 	root.InitDefaultCompletionCmd()
 	a.finish(root)
+	root.SetFlagErrorFunc(unknownFlag)
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"}) // It has just been added.
+	help.Args = helpTopic
 	return root
 }
 
@@ -162,52 +168,6 @@ func (a *app) finish(cmd *cobra.Command) {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a.running = true
 		return run(cmd, args)
-	}
-}
-
-func unknownCommand(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 && !cmd.HasParent() {
-		return cmd.Help()
-	}
-	var names []string
-	for _, sub := range cmd.Commands() {
-		names = append(names, sub.Name())
-	}
-	if len(args) == 0 {
-		return badCallf("`%s` needs one of: %s", cmd.CommandPath(), strings.Join(names, ", "))
-	}
-	near, ok := api.Nearest(args[0], names)
-	for _, sub := range cmd.Commands() {
-		for _, word := range sub.SuggestFor {
-			if word == args[0] {
-				near, ok = sub.Name(), true
-			}
-		}
-	}
-	if ok {
-		return badCallf("there is no command %q; did you mean %q?", args[0], near)
-	}
-	return badCallf("there is no command %q", args[0])
-}
-
-// positional lists the words of a usage line between the command and its first flag.
-func positional(use string) []string {
-	use, _, _ = strings.Cut(use, " -")
-	return strings.Fields(use)[1:]
-}
-
-func argumentsOf(use string) cobra.PositionalArgs {
-	words := positional(use)
-	return func(_ *cobra.Command, args []string) error {
-		for i, word := range words {
-			if given := i < len(args); (given && args[i] == "") || (!given && !strings.HasPrefix(word, "[")) {
-				return badCallf("%s is missing", strings.Trim(word, "[]"))
-			}
-		}
-		if len(args) > len(words) {
-			return badCallf("the argument %q is one too many", args[len(words)])
-		}
-		return nil
 	}
 }
 
@@ -243,7 +203,8 @@ func (a *app) client() (*api.Client, error) {
 		return nil, err
 	}
 	var credentials api.Credentials
-	if json.Unmarshal(data, &credentials) != nil {
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil || json.Unmarshal(data, &credentials) != nil {
 		return nil, api.Errorf(api.CodeInvalid, "%s does not hold credentials", path).
 			WithRemedy("make them with `incumbent api-token create NAME > FILE`")
 	}

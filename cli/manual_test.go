@@ -22,7 +22,7 @@ func manual(t *testing.T) string {
 
 // eachCommand leaves out the commands that cobra brings.
 func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
-	if cmd.Name() != "completion" {
+	if cmd.Name() != "completion" && cmd.Name() != "help" {
 		visit(cmd)
 		for _, sub := range cmd.Commands() {
 			eachCommand(sub, visit)

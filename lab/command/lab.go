@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/demo"
 	"github.com/incumbent-ha/incumbent/lab/image"
@@ -156,7 +157,13 @@ func imageCommand() *cobra.Command {
 func demoCommand() *cobra.Command {
 	options := demo.Options{Workload: "/proc/self/exe", Out: os.Stdout}
 	cmd := &cobra.Command{
-		Use: "demo", Short: "Serve a container, cut its host's power, and measure the takeover", Args: cobra.NoArgs,
+		Use: "demo", Short: "Serve a container, cut its host's power, and measure the takeover",
+		Args: cobra.MatchAll(cobra.NoArgs, func(*cobra.Command, []string) error {
+			if _, ok := api.NamedTiming(options.Timing); !ok {
+				return fmt.Errorf("--timing is fast, default or patient, not %q", options.Timing)
+			}
+			return nil
+		}),
 		RunE: work(func(cmd *cobra.Command, _ []string) (err error) {
 			if options.Programs, err = findPrograms(); err != nil {
 				return err

@@ -62,6 +62,7 @@ func TestLabCommands(t *testing.T) {
 	l := newLabCommand(t)
 	l.expect(1, "", "dir")
 	l.expect(2, "", "up", "--hosts", "0")
+	l.expect(2, "", "demo", "--timing", "quick")
 	l.expect(2, "", "up", "--runtime", "podman")
 	if said, page := l.expect(0, "", "up", "--hosts", "2"), l.expect(0, "", "page"); !strings.HasSuffix(said, "Watch it at "+page) {
 		t.Errorf("up printed %q, and page %q", said, page)

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/incumbent-ha/incumbent/api"
+)
+
+// unknownFlag adds the nearest spelling, also to a long flag that was given one dash.
+func unknownFlag(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+	typed, _, _ := strings.Cut(cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), "=")
+	if near, ok := api.Nearest(typed, names); ok && len(typed) > 1 {
+		return badCallf("%v; did you mean --%s?", err, near)
+	}
+	return err
+}
+
+// helpTopic refuses a wrong name, which cobra would answer with the help of the command above it.
+func helpTopic(help *cobra.Command, args []string) error {
+	cmd, rest, err := help.Root().Find(args)
+	if err == nil && len(rest) > 0 && cmd.HasSubCommands() {
+		return unknownCommand(cmd, rest)
+	}
+	return err
+}
+
+func unknownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 && !cmd.HasParent() {
+		return cmd.Help()
+	}
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	if len(args) == 0 {
+		return badCallf("`%s` needs one of: %s", cmd.CommandPath(), strings.Join(names, ", "))
+	}
+	if cmd.HasParent() {
+		// Among so few short words the nearest misleads: `secret get` is not `secret set`.
+		return badCallf("there is no command %q; `%s` has: %s", args[0], cmd.CommandPath(), strings.Join(names, ", "))
+	}
+	near, ok := api.Nearest(args[0], names)
+	for _, sub := range cmd.Commands() {
+		for _, word := range sub.SuggestFor {
+			if word == args[0] {
+				near, ok = sub.Name(), true
+			}
+		}
+	}
+	if ok {
+		return badCallf("there is no command %q; did you mean %q?", args[0], near)
+	}
+	return badCallf("there is no command %q", args[0])
+}
+
+// positional lists the words of a usage line between the command and its first flag.
+func positional(use string) []string {
+	use, _, _ = strings.Cut(use, " -")
+	return strings.Fields(use)[1:]
+}
+
+func argumentsOf(use string) cobra.PositionalArgs {
+	words := positional(use)
+	return func(_ *cobra.Command, args []string) error {
+		for i, word := range words {
+			if given := i < len(args); (given && args[i] == "") || (!given && !strings.HasPrefix(word, "[")) {
+				return badCallf("%s is missing", strings.Trim(word, "[]"))
+			}
+		}
+		if len(args) > len(words) {
+			return badCallf("the argument %q is one too many", args[len(words)])
+		}
+		return nil
+	}
+}
