@@ -109,3 +109,6 @@ type Change struct {
 	// or a shutdown of its host. It is also true for a running copy's new token.
 	Planned bool `json:"planned,omitempty"`
 }
+
+// OnlyNewToken reports whether the copy ran before, provisionally or in another mode.
+func (c Change) OnlyNewToken() bool { return c.Planned && c.Previous.Token == 0 }

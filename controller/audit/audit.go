@@ -25,6 +25,8 @@ const (
 	crossing = 500 * time.Millisecond
 	// trustedOffset is the clock offset that a slow report could explain.
 	trustedOffset = 2 * time.Second
+	// slowestReport bounds how long a report is on its way, a stalled controller included.
+	slowestReport = 10 * time.Second
 	// keptHoldings stay in full, so that a late report can still improve them.
 	keptHoldings = 16
 	// keptTokens more are remembered as logged. Nodes repeat their history in
@@ -59,6 +61,8 @@ type Holding struct {
 	PreviousNode  lease.NodeID `json:"previousNode,string,omitempty"`
 	PreviousToken lease.Ballot `json:"previousToken,omitempty"`
 	Ended         api.Code     `json:"ended,omitempty"`
+	// Hearsay is set while only the next holder has told of this one.
+	Hearsay bool `json:"hearsay,omitempty"`
 	// Decided is set once the holding has been logged, or found to be no takeover.
 	Decided bool `json:"decided,omitempty"`
 	// Event is the entry as it stands in the log.
@@ -73,15 +77,17 @@ type Log struct {
 	// open slots have changed or have a holding that is not decided.
 	open    map[lease.Slot]bool
 	changed map[lease.Slot]bool
-	// heard is when each node last reported.
-	heard map[lease.NodeID]time.Duration
+	heard   map[lease.NodeID]contact
 }
+
+// contact is when a node last reported, and how far ahead its clock seemed then.
+type contact struct{ at, offset time.Duration }
 
 // New resumes from saved records. Waits for a better clock start again.
 func New(records []Record, now Now) *Log {
 	l := &Log{
 		slots: map[lease.Slot]*Record{}, open: map[lease.Slot]bool{}, changed: map[lease.Slot]bool{},
-		heard: map[lease.NodeID]time.Duration{},
+		heard: map[lease.NodeID]contact{},
 	}
 	for _, r := range records {
 		r.Holdings, r.Logged = slices.Clone(r.Holdings), slices.Clone(r.Logged)
@@ -95,18 +101,21 @@ func New(records []Record, now Now) *Log {
 
 // Observe takes in a report that has just arrived.
 func (l *Log) Observe(now Now, report *cluster.Report) {
-	node := report.Holder.Node
-	l.heard[node] = now.Mono
+	node, offset := report.Holder.Node, l.measure(now, report)
 	for _, c := range report.History {
+		var previous lease.Holding
 		l.note(now, c.Slot, c.Token, node, func(h *Holding) {
 			if c.Ended != "" {
 				h.Ended = cmp.Or(h.Ended, c.Ended)
 			} else if !h.Reported {
-				h.Reported, h.Planned = true, h.Planned || c.Planned
-				h.PreviousNode, h.PreviousToken = c.Previous.Node, c.Previous.Token
-				h.HolderAt = corrected(c.At, report.Wall, now.Wall)
+				h.Reported, h.Planned, previous = true, c.Planned && !c.OnlyNewToken(), c.Previous
+				h.PreviousNode, h.PreviousToken = previous.Node, previous.Token
+				if !c.At.IsZero() && !report.Wall.IsZero() {
+					h.HolderAt = c.At.Add(-offset).UTC()
+				}
 			}
 		})
+		l.hearOf(now, c.Slot, previous)
 	}
 	for _, policy := range slices.Sorted(maps.Keys(report.Policies)) {
 		part := report.Policies[policy]
@@ -127,18 +136,43 @@ func (l *Log) Observe(now Now, report *cluster.Report) {
 			})
 		}
 	}
+	l.dropHearsay(node)
 }
 
-// corrected turns a node's time into the controller's. It is zero when the
-// offset cannot be measured.
-func corrected(at, nodeNow, now time.Time) time.Time {
-	if at.IsZero() || nodeNow.IsZero() {
-		return time.Time{}
+// measure returns how far ahead a node's clock is, or 0 if that is too little to tell.
+func (l *Log) measure(now Now, report *cluster.Report) time.Duration {
+	offset := report.Wall.Sub(now.Wall)
+	last, known := l.heard[report.Holder.Node]
+	l.heard[report.Holder.Node] = contact{now.Mono, offset}
+	// A clock that seems to have lost no more than the time since the last report has only been read late.
+	if known && offset < last.offset && offset >= last.offset-min(now.Mono-last.at, slowestReport) {
+		offset = last.offset
 	}
-	if offset := nodeNow.Sub(now); offset.Abs() > trustedOffset {
-		at = at.Add(-offset)
+	if offset.Abs() <= trustedOffset {
+		return 0
 	}
-	return at.UTC()
+	return offset
+}
+
+// hearOf takes in a holder's word on its predecessor, which may have died with its history.
+func (l *Log) hearOf(now Now, slot lease.Slot, previous lease.Holding) {
+	if previous.Token == 0 {
+		return
+	}
+	if _, found := l.slots[slot].find(previous.Token); !found {
+		l.note(now, slot, previous.Token, previous.Node, func(h *Holding) { h.Hearsay = true })
+	}
+}
+
+// dropHearsay forgets what a node's own report has not borne out. A voter that
+// has restarted may take a claim that lost for a holding.
+func (l *Log) dropHearsay(node lease.NodeID) {
+	denied := func(h Holding) bool { return h.Hearsay && !h.Decided && h.Node == node }
+	for slot := range l.open {
+		if r := l.slots[slot]; slices.ContainsFunc(r.Holdings, denied) {
+			r.Holdings, l.changed[slot] = slices.DeleteFunc(r.Holdings, denied), true
+		}
+	}
 }
 
 // Notice takes in a holding that is known to exist, with no word on when it began.
@@ -183,6 +217,7 @@ func (l *Log) note(now Now, slot lease.Slot, token lease.Ballot, node lease.Node
 		r.Holdings = slices.Insert(r.Holdings, i, Holding{Token: token, Node: node, NoticedAt: now.Wall.UTC(), noticed: now.Mono})
 	}
 	before := r.Holdings[i]
+	r.Holdings[i].Hearsay = false
 	learn(&r.Holdings[i])
 	if !found || before != r.Holdings[i] {
 		l.open[slot], l.changed[slot] = true, true

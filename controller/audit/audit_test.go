@@ -27,6 +27,10 @@ var (
 // token is the i-th that a claim wins in the policy's first generation.
 func token(i int) lease.Ballot { return lease.FirstBallot(1) + lease.Ballot(i) }
 
+func held(node lease.NodeID, i int) lease.Holding {
+	return lease.Holding{Holder: lease.Holder{Node: node}, Token: token(i)}
+}
+
 // rig is a log on a fake clock, with the disk that a controller would give it.
 type rig struct {
 	t      *testing.T
@@ -84,6 +88,9 @@ func (r *rig) holder(node lease.NodeID, offset time.Duration, history ...cluster
 	history = slices.Clone(history)
 	for i := range history {
 		history[i].Slot, history[i].At = web, history[i].At.Add(offset)
+		if history[i].Planned {
+			history[i].Previous = held(n1, 1)
+		}
 	}
 	r.log.Observe(r.now(), &cluster.Report{Holder: lease.Holder{Node: node}, Wall: r.now().Wall.Add(offset), History: history})
 	r.wait(0)
@@ -91,7 +98,7 @@ func (r *rig) holder(node lease.NodeID, offset time.Duration, history ...cluster
 
 // voter says that n2 has been renewing the second token for a while.
 func (r *rig) voter(node lease.NodeID, age time.Duration) {
-	vote := lease.Vote{Holding: lease.Holding{Holder: lease.Holder{Node: n2}, Token: token(2)}, Renewed: true, Age: age}
+	vote := lease.Vote{Holding: held(n2, 2), Renewed: true, Age: age}
 	r.log.Observe(r.now(), &cluster.Report{
 		Holder: lease.Holder{Node: node}, Policies: map[string]cluster.PolicyReport{"web": {Votes: []lease.Vote{vote}}},
 	})
@@ -129,6 +136,28 @@ func TestHoldersClockIsCorrectedOnlyBeyondTwoSeconds(t *testing.T) {
 			t.Errorf("the event is %+v", e)
 		}
 	}
+}
+
+func TestALateReportIsNotTakenForAWrongClock(t *testing.T) {
+	for _, offset := range []time.Duration{0, time.Hour, -time.Hour} {
+		r := newRig(t)
+		r.holder(n2, offset)
+		r.wait(5 * time.Second)
+		at := r.ago(4 * time.Second)
+		r.log.Observe(r.now(), &cluster.Report{
+			Holder: lease.Holder{Node: n2}, Wall: at.Add(offset), History: []cluster.Change{{Slot: web, Token: token(2), At: at.Add(offset)}},
+		})
+		r.wait(0)
+		r.expect(api.SourceHolder, at)
+	}
+}
+
+func TestAClockThatWasJustSetBackIsCorrected(t *testing.T) {
+	r := newRig(t)
+	r.holder(n2, 0)
+	r.wait(time.Second)
+	r.holder(n2, -time.Hour, cluster.Change{Token: token(2), At: r.ago(0)})
+	r.expect(api.SourceHolder, r.ago(0))
 }
 
 func TestVotersDateATakeoverAfterAMinuteUntilTheHolderDoes(t *testing.T) {
@@ -228,8 +257,40 @@ func TestAFormerHolderThatOnlyTheVotersRecallIsLogged(t *testing.T) {
 	r := &rig{t: t, period: 1, disk: map[lease.Slot][]byte{}}
 	r.crash()
 	at := r.ago(0)
-	r.holder(n2, 0, cluster.Change{Token: token(2), At: at, Previous: lease.Holding{Holder: lease.Holder{Node: n1}, Token: token(1)}})
+	r.holder(n2, 0, cluster.Change{Token: token(2), At: at, Previous: held(n1, 1)})
 	if e := r.expect(api.SourceHolder, at); e.Type != api.EventLeaseFailover || e.FromNodeID != "n1" {
+		t.Errorf("%+v", e)
+	}
+}
+
+func TestAHoldingThatOnlyItsSuccessorTellsOfIsLoggedUnlessItsNodeKnowsOfNone(t *testing.T) {
+	for denied, want := range map[bool]int{false: 2, true: 1} {
+		r := newRig(t)
+		noticed := r.now().Wall
+		for range 10 {
+			r.holder(n3, 0, cluster.Change{Token: token(3), At: noticed, Previous: held(n2, 2)})
+			r.crash()
+			r.wait(time.Second)
+			if denied {
+				r.holder(n2, 0)
+			}
+		}
+		r.wait(time.Hour)
+		if len(r.events) != want {
+			t.Fatalf("the log has %+v, want %d events", r.events, want)
+		}
+		if e := r.events[want-1]; !denied && (e.NodeID != "n2" || e.FromNodeID != "n1" || e.TakeoverSource != api.SourceNoticed || !e.TakeoverAt.Equal(noticed)) {
+			t.Errorf("%+v", e)
+		}
+	}
+}
+
+func TestAShutdownIsAHandoffThoughTheSuccessorNeverReports(t *testing.T) {
+	r := newRig(t)
+	r.holder(n1, 0, cluster.Change{Token: token(1), Ended: api.CodeShutdown})
+	r.voter(n3, 0)
+	r.wait(time.Minute)
+	if e := r.expect(api.SourceVoters, r.ago(time.Minute)); e.Type != api.EventLeaseHandoff {
 		t.Errorf("%+v", e)
 	}
 }

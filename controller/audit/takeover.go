@@ -75,7 +75,7 @@ func (h *Holding) due(now Now) bool {
 func (l *Log) expectsWord(r *Record, i int, now Now) bool {
 	h, previous := r.Holdings[i], r.previous(i)
 	heard, ok := l.heard[previous.Node]
-	return ok && previous.Ended == "" && now.Mono-heard < silence && heard < h.noticed+crossing
+	return ok && previous.Ended == "" && now.Mono-heard.at < silence && heard.at < h.noticed+crossing
 }
 
 func (h *Holding) dated() (time.Time, string) {
@@ -135,7 +135,7 @@ func (r *Record) describe(i int, c Cluster, e api.Event) api.Event {
 	e.TakeoverAt, e.TakeoverSource = h.dated()
 	e.FromNodeID, e.Reason = c.NodeName(previous.Node), previous.Ended
 	switch {
-	case h.Planned || previous.Ended == api.CodeHandoff:
+	case h.Planned || previous.Ended == api.CodeHandoff || previous.Ended == api.CodeShutdown && !h.Reported:
 		e.Type, e.Message = api.EventLeaseHandoff, fmt.Sprintf("%s handed over to %s", e.FromNodeID, e.NodeID)
 		if previous.Node == h.Node {
 			e.Message = fmt.Sprintf("%s stopped its copy as planned, and took the slot again", e.NodeID)
