@@ -24,6 +24,7 @@ func scrape(t *testing.T) string {
 	tally.Add(1, cluster.Change{Slot: web})
 	tally.Add(1, cluster.Change{Slot: web, Ended: api.CodeHandoff})
 	tally.Add(1, cluster.Change{Slot: web, Previous: lease.Holding{Holder: lease.Holder{Node: 2}}})
+	tally.Add(1, cluster.Change{Slot: web, Planned: true}) // Its running copy gets a new token, which is no takeover.
 	all, counts := []lease.NodeID{1, 2, 3}, tally.Counts()
 	counts.GateDrops["web"] = Drops{Out: 7}
 	unfit := api.Reason{Code: api.CodePortInUse}

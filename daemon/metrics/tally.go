@@ -45,6 +45,8 @@ func (t *Tally) Add(self lease.NodeID, c cluster.Change) {
 	case c.Ended != "":
 		t.stops[[2]string{c.Slot.Policy, string(c.Ended)}]++
 		return
+	case c.OnlyNewToken():
+		return
 	case c.Planned:
 		kind = kindHandoff
 	case c.Previous.Node == 0:
