@@ -16,7 +16,9 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	AddressMapAsked           = "asked"
 	AddressMapLease           = "lease"
+	AddressMapReadiness       = "readiness"
 	AddressProgAddressEgress  = "address_egress"
 	AddressProgAddressIngress = "address_ingress"
 	AddressVarAddress         = "address"
@@ -73,7 +75,9 @@ type AddressProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type AddressMapSpecs struct {
-	Lease *ebpf.MapSpec `ebpf:"lease"`
+	Asked     *ebpf.MapSpec `ebpf:"asked"`
+	Lease     *ebpf.MapSpec `ebpf:"lease"`
+	Readiness *ebpf.MapSpec `ebpf:"readiness"`
 }
 
 // AddressVariableSpecs contains global variables before they are loaded into the kernel.
@@ -104,12 +108,16 @@ func (o *AddressObjects) Close() error {
 //
 // It can be passed to LoadAddressObjects or ebpf.CollectionSpec.LoadAndAssign.
 type AddressMaps struct {
-	Lease *ebpf.Map `ebpf:"lease"`
+	Asked     *ebpf.Map `ebpf:"asked"`
+	Lease     *ebpf.Map `ebpf:"lease"`
+	Readiness *ebpf.Map `ebpf:"readiness"`
 }
 
 func (m *AddressMaps) Close() error {
 	return _AddressClose(
+		m.Asked,
 		m.Lease,
+		m.Readiness,
 	)
 }
 

@@ -105,7 +105,7 @@ func (m *Manager) placement(policy string) *placement {
 	p := m.placements[policy]
 	if p == nil {
 		p = &placement{Manager: m, policy: policy, turn: make(chan struct{}, 1)}
-		p.floating = address.New(m.Gate.Paths(), policy, m.Log)
+		p.floating = address.New(m.life, m.Gate.Paths(), policy, m.Log)
 		m.placements[policy] = p
 	}
 	return p

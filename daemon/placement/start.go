@@ -61,7 +61,7 @@ func (p *placement) resume(rec *record) error {
 	// A copy whose lease is over is about to be sealed.
 	if err := p.holdFloating(rec); !errors.Is(err, address.ErrNoLease) {
 		errs = append(errs, err)
-		p.floating.Announce(r.wanted)
+		p.floating.Keep(r.wanted, p.marked(markReady))
 	}
 	for _, s := range rec.Services {
 		_, err := r.attach(s)
@@ -106,10 +106,10 @@ func (m *Manager) Start(ctx context.Context, policy string) error {
 	if err := p.holdFloating(rec); err != nil {
 		return err
 	}
+	p.floating.Keep(r.wanted, false)
 	if err := r.startAll(ctx); err != nil {
 		return err
 	}
-	p.floating.Announce(r.wanted)
 	p.mark(markStarted, true)
 	return nil
 }

@@ -129,6 +129,10 @@ func (w *watch) update(change func()) {
 		return
 	}
 	w.told = now
+	// The address comes first, so that status is never ahead of what clients find.
+	if now != Exited {
+		w.floating.Keep(w.wanted, now == Ready)
+	}
 	w.report(now, detail)
 	w.mark(markReady, now == Ready)
 	if now == Exited {

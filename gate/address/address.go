@@ -1,6 +1,7 @@
 // Package address puts a policy's floating address on the host that holds its
 // slot. It owns that address, the tc gate that silences it at the deadline with
-// no process alive, and its announcements.
+// no process alive and keeps clients from a copy that is not ready, and its
+// announcements.
 //
 // It reads the placement's lease and never writes it, and it never removes an
 // address that it did not add.
@@ -32,6 +33,9 @@ const (
 	// refresh is the wait at which the doubling ends. Announcements go on, since
 	// a former holder that wakes from a pause may answer before it learns of it.
 	refresh = 5 * time.Second
+	// dialPoll is the longest wait to learn that a copy has dialled out from the
+	// address. The announcement then comes before its SYN is sent again.
+	dialPoll = 400 * time.Millisecond
 )
 
 // ErrNoLease refuses an address that no live lease covers.
@@ -39,6 +43,7 @@ var ErrNoLease = errors.New("a floating address needs a live lease")
 
 // Floating is one placement's address. Its methods may be called concurrently.
 type Floating struct {
+	life   context.Context
 	paths  deadline.Paths
 	policy string
 	log    *slog.Logger
@@ -47,12 +52,13 @@ type Floating struct {
 
 	mu     sync.Mutex
 	wanted netip.Prefix
+	ready  bool
 	hush   context.CancelFunc
 }
 
-// New touches nothing.
-func New(paths deadline.Paths, policy string, log *slog.Logger) *Floating {
-	return &Floating{paths: paths, policy: policy, log: log.With("policy", policy), hush: func() {}}
+// New touches nothing. The end of life leaves the address as it is, to the next daemon.
+func New(life context.Context, paths deadline.Paths, policy string, log *slog.Logger) *Floating {
+	return &Floating{life: life, paths: paths, policy: policy, log: log.With("policy", policy), hush: func() {}}
 }
 
 // Hold adds the address, behind its gate, to the interface that is on its
@@ -113,47 +119,62 @@ func (f *Floating) hold() (deadline.Address, error) {
 	return a, netlink.AddrAdd(device(a.Link), kernelAddress(a.Prefix))
 }
 
-// Announce tells the neighbours of a held address, now and until Drop or the
-// end of ctx, and adds it again if it vanishes. Call it once the copy has started.
-func (f *Floating) Announce(ctx context.Context) {
+// Keep says whether the copy of a held address is ready. One that is not gets
+// no new clients. Call it after Hold and at each change.
+//
+// Until Drop or the end of ctx it adds the address again if it vanishes, and
+// announces it once the copy is ready or has dialled out from it.
+func (f *Floating) Keep(ctx context.Context, ready bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.hush()
-	if !f.wanted.IsValid() {
+	if ctx.Err() != nil || !f.wanted.IsValid() {
 		return
 	}
-	ctx, f.hush = context.WithCancel(ctx)
-	go f.keep(ctx, f.wanted.Addr())
+	f.hush()
+	f.ready = ready
+	_, _ = f.tellGate() // keep tries again, and logs a failure.
+	var held context.Context
+	held, f.hush = context.WithCancel(f.life)
+	go f.keep(held, ctx, f.wanted.Addr())
 }
 
-func (f *Floating) keep(ctx context.Context, ip netip.Addr) {
-	failing := false
-	for wait := firstRepeat; ctx.Err() == nil; wait = min(2*wait, refresh) {
-		err := f.announceOnce(ctx)
+// keep outlives wanted, so that the gate stays shut while an unhealthy copy stops.
+func (f *Floating) keep(held, wanted context.Context, ip netip.Addr) {
+	failing, begun := false, false
+	for wait := firstRepeat; held.Err() == nil; wait *= 2 {
+		a, due, err := f.tend(held, wanted)
+		if due {
+			err = errors.Join(err, announce(a))
+		}
 		if err != nil && !failing && !errors.Is(err, ErrNoLease) {
-			f.log.Warn("cannot announce the floating address", "address", ip, "error", err)
+			f.log.Warn("cannot keep the floating address", "address", ip, "error", err)
 		}
 		failing = err != nil
-		if wait == firstRepeat {
+		if due && !begun {
+			begun, wait = true, firstRepeat
 			// A UDP flow that came before the copy's ports were mapped would never reach it.
 			f.clearFlows(flows{to: ip, spareTCP: true})
 		}
-		loops.Sleep(ctx, wait)
+		if wait = min(wait, refresh); !begun {
+			wait = min(wait, dialPoll)
+		}
+		loops.Sleep(held, wait)
 	}
 }
 
-func (f *Floating) announceOnce(ctx context.Context) error {
+// tend brings the address and its gate up to date, and says whether to announce it.
+func (f *Floating) tend(held, wanted context.Context) (a deadline.Address, due bool, err error) {
 	f.mu.Lock()
-	if ctx.Err() != nil {
-		f.mu.Unlock()
-		return nil
+	defer f.mu.Unlock()
+	if held.Err() != nil {
+		return a, false, nil
 	}
-	a, err := f.hold()
-	f.mu.Unlock()
-	if err != nil {
-		return err
+	spoke, gateErr := f.tellGate()
+	if wanted.Err() != nil {
+		return a, false, gateErr
 	}
-	return announce(a)
+	a, err = f.hold()
+	return a, err == nil && (f.ready || spoke), errors.Join(gateErr, err)
 }
 
 // Drop takes away the address, whichever daemon added it, and then its gate.
@@ -162,7 +183,7 @@ func (f *Floating) Drop() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.hush()
-	f.wanted = netip.Prefix{}
+	f.wanted, f.ready = netip.Prefix{}, false
 	ip, err := remove(f.paths, f.policy)
 	if ip.IsValid() {
 		// This reads the whole table, and a release need not wait for it.

@@ -34,7 +34,7 @@ func TestFloating(t *testing.T) {
 	labtest.InHost(t, "", func(t *testing.T) {
 		sh(t, `ip netns add neighbour
 			ip link add near address `+ourMAC+` type veth peer name far netns neighbour
-			ip address add 10.99.0.1/24 dev near; ip address add fd99::1/64 dev near nodad; ip link set near up
+			ip address add 10.99.0.1/24 dev near; ip address add fd99::1/64 dev near nodad; ip link set near up; ip link set lo up
 			ip -n neighbour address add 10.99.0.2/24 dev far; ip -n neighbour address add fd99::2/64 dev far nodad
 			ip -n neighbour link set far up`)
 		host, err := gate.Open(gate.Paths{}, gate.WithoutKernelKill())
@@ -42,15 +42,20 @@ func TestFloating(t *testing.T) {
 		fence, err := host.Ensure("web")
 		must(t, err)
 		for _, hook := range []string{"tcx", "clsact"} {
-			for floating, own := range map[string]string{"10.99.0.200/24": "10.99.0.1", "fd99::200/64": "fd99::1"} {
-				t.Run(hook+" "+own, func(t *testing.T) {
-					testLife(t, fence, hook == "clsact", netip.MustParsePrefix(floating), netip.MustParseAddr(own))
+			for text, own := range map[string]string{"10.99.0.200/24": "10.99.0.1", "fd99::200/64": "fd99::1"} {
+				noTCX, prefix, own := hook == "clsact", netip.MustParsePrefix(text), netip.MustParseAddr(own)
+				t.Run(fmt.Sprint(hook, " ", own), func(t *testing.T) {
+					t.Run("life", func(t *testing.T) { testLife(t, fence, noTCX, prefix, own) })
+					must(t, fence.Arm(gate.Lease{Deadline: lease.Forever}))
+					t.Run("readiness", func(t *testing.T) { testReadiness(t, floating(t.Context(), noTCX), prefix) })
+					t.Run("dialling out", func(t *testing.T) { testDiallingOut(t, floating(t.Context(), noTCX), prefix, own.Next()) })
 				})
 			}
 		}
+		must(t, fence.Arm(gate.Lease{Deadline: lease.Forever}))
+		t.Run("from daemon to daemon", func(t *testing.T) { testVersion1Readiness(t, netip.MustParsePrefix("10.99.0.200/24")) })
 		t.Run("leaves the host's own address alone", func(t *testing.T) {
-			must(t, fence.Arm(gate.Lease{Deadline: lease.Forever}))
-			f := floating(false)
+			f := floating(t.Context(), false)
 			if err := f.Hold(netip.MustParsePrefix("10.99.0.1/24")); err == nil {
 				t.Fatal("took it")
 			}
@@ -69,8 +74,8 @@ func sh(t *testing.T, script string) string {
 	return string(out)
 }
 
-func floating(noTCX bool) *Floating {
-	f := New(deadline.DefaultPaths, "web", slog.Default())
+func floating(life context.Context, noTCX bool) *Floating {
+	f := New(life, deadline.DefaultPaths, "web", slog.Default())
 	f.noTCX = noTCX
 	return f
 }
@@ -102,7 +107,9 @@ func cache(t *testing.T, ip netip.Addr, mac string) {
 }
 
 func testLife(t *testing.T, fence *gate.Fence, noTCX bool, prefix netip.Prefix, own netip.Addr) {
-	ip, f := prefix.Addr(), floating(noTCX)
+	alive, die := context.WithCancel(t.Context())
+	defer die()
+	ip, f := prefix.Addr(), floating(alive, noTCX)
 	must(t, fence.Arm(gate.Lease{}))
 	if err := f.Hold(prefix); !errors.Is(err, ErrNoLease) {
 		t.Fatalf("with no lease: %v", err)
@@ -116,9 +123,7 @@ func testLife(t *testing.T, fence *gate.Fence, noTCX bool, prefix netip.Prefix, 
 	if route := sh(t, fmt.Sprint("ip route get ", own.Next())); !strings.Contains(route, fmt.Sprint("src ", own, " ")) {
 		t.Fatalf("the host's own traffic leaves from another address: %s", route)
 	}
-	alive, die := context.WithCancel(t.Context())
-	defer die()
-	f.Announce(alive)
+	f.Keep(alive, true)
 	labtest.Await(t, "the neighbour to learn, and the stale flow to go", func() error {
 		if entry := cached(t, ip); !strings.Contains(entry, ourMAC) || tracked() {
 			return fmt.Errorf("it has %q; tracked: %v", entry, tracked())
@@ -130,7 +135,7 @@ func testLife(t *testing.T, fence *gate.Fence, noTCX bool, prefix netip.Prefix, 
 
 	// A second daemon takes it up and dies, and then the lease runs out.
 	die()
-	must(t, floating(noTCX).Hold(prefix))
+	must(t, floating(t.Context(), noTCX).Hold(prefix))
 	awaitAnswer(t, ip)
 	must(t, fence.Arm(gate.Lease{Deadline: deadline.Now()}))
 	cache(t, ip, ourMAC)
@@ -151,7 +156,7 @@ func testLife(t *testing.T, fence *gate.Fence, noTCX bool, prefix netip.Prefix, 
 
 	// A third daemon clears it away.
 	began = time.Now()
-	must(t, floating(noTCX).Drop())
+	must(t, floating(t.Context(), noTCX).Drop())
 	t.Logf("dropped in %v", time.Since(began))
 	left := sh(t, "ip address show near; tc filter show dev near ingress; tc filter show dev near egress")
 	if _, err := os.Stat(pinDir(deadline.DefaultPaths, "web")); err == nil || strings.Contains(left, ip.String()) || strings.Contains(left, "incumbent") {

@@ -56,6 +56,9 @@ func (f *Floating) attach(a deadline.Address, lease *deadline.Map) error {
 	if err := errors.Join(detach(f.paths, f.policy, a), os.MkdirAll(pinDir(f.paths, f.policy), 0o700)); err != nil {
 		return err
 	}
+	if err := errors.Join(writeReadiness(objects.Readiness, f.ready), objects.Readiness.Pin(f.readinessPath())); err != nil {
+		return err
+	}
 	for _, index := range a.Gated {
 		for h, program := range map[hook]*ebpf.Program{ingress: objects.AddressIngress, egress: objects.AddressEgress} {
 			err := f.attachTCX(index, h, program)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -17,8 +18,10 @@ import (
 	"github.com/mdlayher/arp"
 	"github.com/vishvananda/netlink"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
+	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
 // arpAnswerers asks from the client host who has an address, and names the hosts that reply.
@@ -132,6 +135,71 @@ func TestOnlyTheNewHolderAnswersARP(t *testing.T) {
 
 	c.startService(first.Node, lab.ServiceWatchdog, lab.ServiceDaemon)
 	c.awaitNoAddress(first.Node, ip)
+}
+
+// shutAt checks that neither a new connection nor a datagram is answered at an address.
+func (c *cluster) shutAt(ip netip.Addr, when string) {
+	c.t.Helper()
+	echo := netip.AddrPortFrom(ip, workload.EchoPort).String()
+	flow, err := c.host("client").Dial(c.ctx(), "udp", echo)
+	c.must(err)
+	defer flow.Close()
+	_, err = flow.Write([]byte(workload.WhoAmI))
+	c.must(err)
+	ctx, cancel := context.WithTimeout(c.ctx(), 400*time.Millisecond)
+	defer cancel()
+	if conn, err := c.host("client").Dial(ctx, "tcp", echo); err == nil {
+		conn.Close()
+		c.t.Fatalf("a client connects %s", when)
+	}
+	c.must(flow.SetReadDeadline(time.Now().Add(50 * time.Millisecond)))
+	if _, err := flow.Read(make([]byte, 1)); err == nil {
+		c.t.Fatalf("a datagram is answered %s", when)
+	}
+}
+
+func TestTheAddressLeadsOnlyToAReadyCopy(t *testing.T) {
+	c := start(t)
+	ip := netip.MustParseAddr("10.77.0.200")
+	restartDaemon := func() {
+		c.must(c.host("n1").RestartService(c.ctx(), lab.ServiceDaemon, syscall.SIGKILL))
+		c.awaitStatus("n1", "web", "the new daemon to answer", func(api.PolicyStatus) bool { return true })
+	}
+	awaitReady := func(want int) {
+		c.awaitStatus("n1", "web", fmt.Sprint(want, " ready"), func(s api.PolicyStatus) bool { return s.Ready == want })
+	}
+	// With one candidate an unhealthy copy keeps its slot.
+	c.order("n1", workload.Unhealthy)
+	c.apply(policy("web", "address: 10.77.0.200/24", "candidates: [n1]", "ready: {http: /healthz, port: 8080, interval: 100ms}"))
+	run := c.awaitCopy("web", 0)
+	c.who("http://n1:8080/")
+	c.run("n1", "workload", "get", "http://10.77.0.200:8080/")
+	c.shutAt(ip, "before the copy is ready")
+	restartDaemon()
+	c.shutAt(ip, "after a restart of the daemon")
+
+	c.withdraw("n1", workload.Unhealthy)
+	c.awaitServedAt(ip, "n1")
+	open, err := c.host("client").Dial(c.ctx(), "tcp", netip.AddrPortFrom(ip, workload.EchoPort).String())
+	c.must(err)
+	defer open.Close()
+	load := c.load("http://10.77.0.200:8080/")
+	restartDaemon()
+	awaitReady(1)
+	c.awaitAnswers(load, "n1")
+	c.failedNoRequest(load)
+
+	c.order("n1", workload.Unhealthy)
+	awaitReady(0)
+	c.shutAt(ip, "to an unhealthy copy")
+	_, err = open.Write([]byte("on"))
+	c.must(errors.Join(err, open.SetReadDeadline(time.Now().Add(labtest.Patience))))
+	_, err = io.ReadFull(open, make([]byte, 2))
+	c.must(err)
+
+	c.withdraw("n1", workload.Unhealthy)
+	c.awaitServedAt(ip, "n1")
+	c.Keeps(run, 100*time.Millisecond)
 }
 
 func TestRoutesAndAnAddressOverIPv6WithASmallMTUAndNoFragments(t *testing.T) {

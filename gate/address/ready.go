@@ -1,0 +1,52 @@
+package address
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+)
+
+// readinessPin names the layout of the map, which a later daemon takes over.
+const readinessPin = "readiness_v1"
+
+// The keys of that map, as bpf/address.c has them.
+const (
+	keyShutUntil uint32 = iota
+	keySpoke
+)
+
+// shutFor is how long the word that a copy is not ready lasts. It outlasts a
+// restart of the daemon. It must end, or a copy that became ready with no daemon
+// or under an earlier release would hold the slot and never get a client.
+const shutFor = 3 * refresh
+
+func (f *Floating) readinessPath() string {
+	return filepath.Join(pinDir(f.paths, f.policy), readinessPin)
+}
+
+func writeReadiness(m *ebpf.Map, ready bool) error {
+	var until uint64
+	if !ready {
+		until = uint64(deadline.Now().Add(shutFor))
+	}
+	return m.Put(keyShutUntil, until)
+}
+
+// tellGate says whether the copy is ready, and learns whether the host has sent from the address.
+func (f *Floating) tellGate() (spoke bool, err error) {
+	m, err := ebpf.LoadPinnedMap(f.readinessPath(), nil)
+	if errors.Is(err, fs.ErrNotExist) {
+		// An earlier release attached this gate, and announced the address.
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer m.Close()
+	var sent uint64
+	err = errors.Join(writeReadiness(m, f.ready), m.Lookup(keySpoke, &sent))
+	return sent != 0, err
+}
