@@ -87,7 +87,8 @@ func TestTheStorageRefusesAWokenHolder(t *testing.T) {
 		d.regionalDisk()
 		d.wakeStaleHolder("driver: gce, disk: "+gcetest.Disk, gcetest.Instances("n1", "n2"))
 	})
-	d.step("onDiskLoss", d.loseDisk)
+	d.step("onDiskLoss: reboot", d.rebootForDisk)
+	d.step("onDiskLoss: poweroff", func() { d.loseDisk(api.LossPoweroff, "true").AwaitOff() })
 }
 
 // regionalDisk serves the Compute Engine API, and hot-plugs one disk as that says.
@@ -159,6 +160,10 @@ func (d *diskLab) wakeStaleHolder(volume string, lines ...string) {
 		d.t.Fatal("a write of the woken holder has landed")
 	}
 	d.must(host.Heal())
+	d.awaitStopped()
+}
+
+func (d *diskLab) awaitStopped() {
 	d.awaitStatus("both nodes to be standbys", func(s api.PolicyStatus) bool {
 		return !slices.ContainsFunc(s.Placements, func(p api.Placement) bool { return p.State != api.PlacementStandby })
 	})
@@ -173,19 +178,48 @@ func (d *diskLab) wakeStaleHolder(volume string, lines ...string) {
 	})
 }
 
-// loseDisk has the holder's disk go read-only, with a policy that powers its host off for that.
-func (d *diskLab) loseDisk() {
+// loseDisk runs a script on the holder and has its disk go read-only. It returns
+// that guest once the other has resumed the job.
+func (d *diskLab) loseDisk(onLoss, script string) *vm.Guest {
 	d.apply(job, "candidates: [n1, n2]", "witness: edge", gcetest.Instances("n1", "n2"),
-		"volume: {driver: gce, disk: "+gcetest.Disk+", path: /data, deviceTimeout: 1m, onDiskLoss: poweroff}")
+		"volume: {driver: gce, disk: "+gcetest.Disk+", path: /data, deviceTimeout: 1m, onDiskLoss: "+onLoss+"}")
 	d.incumbent("start", "web")
 	old := d.AwaitRun("a copy", func(trace.Run) bool { return true })
 	saved := d.awaitJob(old).Saved
 	g := d.guests[old.Node]
+	g.Run(script)
 	g.Run(`echo test >/sys/fs/ext4/$(basename "$(realpath /dev/disk/by-id/google-data)")/trigger_fs_error`)
 	if resumed := d.awaitJob(d.AwaitTakeover(old)).Resumed; resumed < saved {
 		d.t.Errorf("the job had saved item %d, and resumed from %d", saved, resumed)
 	}
-	g.AwaitOff()
+	return g
+}
+
+// initiators stand in for the services that take a host's disks away as they stop,
+// ordered as Debian and as open-iscsi itself ship them. Each notes whether the
+// daemon has been stopped by then. The daemon is made slow to stop, as by a slow copy.
+const initiators = `
+	note='sh -c "systemctl is-active incumbentd >>/root/at-logout"'
+	systemd-run --unit open-iscsi --remain-after-exit -p Before=remote-fs-pre.target -p Wants=remote-fs-pre.target -p ExecStop="-$note" true
+	systemd-run --unit iscsi --remain-after-exit -p ExecStop="-$note" true
+	mkdir -p /run/systemd/system/incumbentd.service.d
+	printf '[Service]\nExecStopPost=sleep 5\n' >/run/systemd/system/incumbentd.service.d/slow.conf
+	systemctl daemon-reload`
+
+func (d *diskLab) rebootForDisk() {
+	g := d.loseDisk(api.LossReboot, initiators)
+	next := d.AwaitRun("the other guest's copy", func(r trace.Run) bool { return r.Node != g.Name })
+	g.AwaitBoot()
+	d.awaitStatus(g.Name+" to be a standby", func(s api.PolicyStatus) bool {
+		return slices.ContainsFunc(s.Placements, func(p api.Placement) bool { return p.NodeID == g.Name && p.State == api.PlacementStandby })
+	})
+	d.awaitUnmounted(g.Name)
+	d.Keeps(next, 0)
+	if states := g.Run("cat /root/at-logout"); states != "inactive\ninactive" {
+		d.t.Errorf("when the initiators logged out, the daemon was %q", states)
+	}
+	d.incumbent("stop", "web", "--no-wait")
+	d.awaitStopped()
 }
 
 // awaitJob waits until a copy's job has made a checkpoint.
