@@ -71,6 +71,8 @@ setup: ## Install everything that any target needs
 
 INSTALL := $(if $(DESTDIR),,$(SUDO)) install -D
 install: build ## Install the programs and the units, and start the services
+	@[ -n '$(DESTDIR)' ] || [ '$(PREFIX)' = /usr ] || [ ! -e /usr/bin/incumbentd ] || \
+		{ echo 'a package has installed Incumbent here: use apt or dnf to update or remove it' >&2; exit 1; }
 	$(INSTALL) -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/incumbent bin/incumbentd bin/incumbent-watchdog bin/incumbent-lab
 	cd units && for unit in *.service *.slice *.d/*.conf; do \
 		sed 's|/usr/local/bin/|$(PREFIX)/bin/|' $$unit | $(INSTALL) -m 644 /dev/stdin $(abspath $(DESTDIR)$(UNITDIR))/$$unit || exit; \

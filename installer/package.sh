@@ -11,6 +11,8 @@ if [[ ! $VERSION =~ ^[0-9][0-9A-Za-z.+-]*$ ]]; then
 	echo "package.sh: '$VERSION' cannot name a release: use a version such as 1.2.0" >&2
 	exit 2
 fi
+# Packages sort what follows a hyphen before the release, and git describe means a later commit by it.
+package_version=$(sed -E 's/-([0-9]+)-(g[0-9a-f]+)/+\1.\2/; s/(\+.*)-dirty$/\1.dirty/; s/-dirty$/+0.dirty/' <<<"$VERSION")
 
 mkdir -p "$1"
 out=$(realpath "$1")
@@ -32,7 +34,8 @@ for build in "$@"; do
 	sed -i 's|/usr/local/bin/|/usr/bin/|' "$stage"/*.service
 	cp "$top"/installer/package/* "$stage"
 	for format in ${FORMATS-deb rpm}; do
-		(cd "$stage" && export VERSION && ARCH=$arch nfpm package --packager "$format" --target "$out/incumbent_${VERSION}_$arch.$format")
+		target=$out/incumbent_${VERSION}_$arch.$format
+		(cd "$stage" && VERSION=$package_version ARCH=$arch nfpm package --packager "$format" --target "$target")
 	done
 done
 

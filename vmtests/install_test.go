@@ -34,6 +34,11 @@ const inventory = `
 // release packages the programs, with some of them replaced by scripts, and returns its folder.
 func release(t *testing.T, formats string, scripts map[string]string) string {
 	t.Helper()
+	return releaseAs(t, api.Version, formats, scripts)
+}
+
+func releaseAs(t *testing.T, version, formats string, scripts map[string]string) string {
+	t.Helper()
 	labtest.Require(t)
 	programs, out := t.TempDir(), t.TempDir()
 	for _, name := range shipped {
@@ -44,7 +49,7 @@ func release(t *testing.T, formats string, scripts map[string]string) string {
 		}
 	}
 	cmd := exec.Command("../installer/package.sh", out, "amd64="+programs)
-	cmd.Env = append(os.Environ(), "FORMATS="+formats, "VERSION="+api.Version)
+	cmd.Env = append(os.Environ(), "FORMATS="+formats, "VERSION="+version)
 	if text, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, text)
 	}
