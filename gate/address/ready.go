@@ -29,11 +29,14 @@ func (f *Floating) readinessPath() string {
 }
 
 func writeReadiness(m *ebpf.Map, ready bool) error {
-	var until uint64
-	if !ready {
-		until = uint64(deadline.Now().Add(shutFor))
+	if ready {
+		return m.Put(keyShutUntil, uint64(0))
 	}
-	return m.Put(keyShutUntil, until)
+	clock, err := deadline.NewClock()
+	if err != nil {
+		return err
+	}
+	return m.Put(keyShutUntil, clock.ToKernel(deadline.Now().Add(shutFor)))
 }
 
 // tellGate says whether the copy is ready, and learns whether the host has sent from the address.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"os/exec"
 	"runtime"
 	"strings"
 	"testing"
@@ -191,4 +192,27 @@ func testVersion1Readiness(t *testing.T, prefix netip.Prefix) {
 	cache(t, ip, formerMAC)
 	holdUnready(t, floating(t.Context(), false), prefix)
 	awaitAnnounced(t, ip)
+}
+
+// The gate's clock ignores time namespaces.
+func TestTheGateIsShutByItsOwnClock(t *testing.T) {
+	labtest.InHost(t, "", func(t *testing.T) {
+		const variable, ahead = "INCUMBENT_TEST_AHEAD", 24 * time.Hour
+		if os.Getenv(variable) == "" {
+			out, err := exec.Command("unshare", "--time", fmt.Sprint("--boottime=", ahead.Seconds()), "--fork",
+				"env", variable+"=1", os.Args[0], "-test.run", t.Name()).CombinedOutput()
+			if err != nil {
+				t.Fatalf("%v: %s", err, out)
+			}
+			return
+		}
+		m, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 2})
+		must(t, err)
+		defer m.Close()
+		var until int64
+		must(t, errors.Join(writeReadiness(m, false), m.Lookup(keyShutUntil, &until)))
+		if left := time.Duration(until-int64(deadline.Now())) + ahead; left <= 0 || left > shutFor {
+			t.Fatalf("it is shut for %v", left)
+		}
+	})
 }
