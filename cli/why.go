@@ -50,8 +50,12 @@ func (a *app) whyCommand() *cobra.Command {
 
 func explain(st api.PolicyStatus, nodes []api.NodeStatus, paths ...api.Path) explanation {
 	e := explanation{Policy: st.Name, IfLost: []forecast{}}
-	for _, t := range st.History {
-		if t.Ended == "" {
+	for i, t := range st.History {
+		// A running copy's new token is no takeover, but may be all that is left of one.
+		onlyNewToken := t.Planned && t.FromNodeID == "" && slices.ContainsFunc(st.History[:i], func(earlier api.Transition) bool {
+			return earlier.Slot == t.Slot && earlier.NodeID == t.NodeID && earlier.Ended == ""
+		})
+		if t.Ended == "" && !onlyNewToken {
 			e.LastTakeover = &t
 		}
 	}

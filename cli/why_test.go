@@ -104,4 +104,15 @@ func TestTheStoryOfATakeover(t *testing.T) {
 	if got := explain(st, nil).story(st.Lease); !strings.Contains(got, "handed slot 0 by n1") || strings.Contains(got, "dies") {
 		t.Error(got)
 	}
+	// A change of mode gives the running copy a new token, which is no takeover.
+	renewed := api.Transition{NodeID: "n2", Token: 5, Planned: true}
+	st.History = append(st.History, renewed)
+	if got := explain(st, nil).story(st.Lease); !strings.Contains(got, "handed slot 0 by n1") {
+		t.Error(got)
+	}
+	// The history is short, and may have nothing else of the copy.
+	st.History = []api.Transition{{NodeID: "n1", Token: 3}, renewed}
+	if got := explain(st, nil).story(st.Lease); !strings.Contains(got, "n2 took slot 0") {
+		t.Error(got)
+	}
 }
