@@ -32,7 +32,7 @@ type placements interface {
 	Start(ctx context.Context, policy string) error
 	Watch(ctx context.Context, policy *api.Policy, report func(placement.Condition, string))
 	Publish(policy string) error
-	Address(policy, service string, port int) (string, error)
+	Addresses(policy, service string, port int) ([]string, error)
 	Logs(ctx context.Context, policy string, lines int) ([]byte, error)
 	Terminate(ctx context.Context, policy string) error
 	Disclaim(policy string)

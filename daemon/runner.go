@@ -228,7 +228,7 @@ var observations = map[placement.Condition]agent.Observation{
 func (r *runner) watch(cmd agent.Command) {
 	n, policy := r.node, cmd.Policy
 	if n.traffic != nil {
-		n.traffic.Serve(policy, func(service string, port int) (string, error) { return r.placements.Address(policy, service, port) })
+		n.traffic.Serve(policy, func(service string, port int) ([]string, error) { return r.placements.Addresses(policy, service, port) })
 	}
 	ctx, cancel := context.WithCancel(n.daemon.life)
 	cmd.Op = agent.OpWatch

@@ -210,9 +210,9 @@ func fetch(method, address, path string) (string, error) {
 
 func (n *node) address(service string) string {
 	n.t.Helper()
-	address, err := n.Address(n.name, service, workload.HTTPPort)
+	addresses, err := n.Addresses(n.name, service, workload.HTTPPort)
 	labtest.Must(n.t, err)
-	return address
+	return addresses[0]
 }
 
 func (n *node) get(address, path string) string {

@@ -40,7 +40,7 @@ type Options struct {
 }
 
 // Manager has a node's placements. Its methods may be called concurrently, and
-// all but Arm and Address may block until their context ends.
+// all but Arm and Addresses may block until their context ends.
 type Manager struct {
 	Options
 	runtime container.Runtime

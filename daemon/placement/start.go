@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -219,7 +217,7 @@ func (r *run) awaitHealthy(ctx context.Context, s service) error {
 
 func (r *run) target(s service) probe.Target {
 	return probe.Target{
-		Address: func(port int) (string, error) { return r.address(s.Name, port) },
+		Addresses: func(port int) ([]string, error) { return r.addresses(s.Name, port) },
 		Exec: func(ctx context.Context, argv []string) (probe.Verdict, error) {
 			err := r.runtime.Exec(ctx, s.ID, argv)
 			if err == nil {
@@ -230,33 +228,4 @@ func (r *run) target(s service) probe.Target {
 			return probe.Unknown, err
 		},
 	}
-}
-
-// Address gives the host and port at which this host reaches a port of the
-// running copy. An empty service is the first. It never blocks. Ask each time:
-// a service that is restarted may get another address.
-func (m *Manager) Address(policy, service string, port int) (string, error) {
-	r := m.placement(policy).run.Load()
-	if r == nil {
-		return "", fmt.Errorf("no copy of %s runs here", policy)
-	}
-	if service == "" {
-		service = r.record.Services[0].Name
-	}
-	return r.address(service, port)
-}
-
-func (r *run) address(service string, port int) (string, error) {
-	latest := r.processes[service]
-	if latest == nil {
-		return "", fmt.Errorf("%s has no service %s", r.policy, service)
-	}
-	proc := latest.Load()
-	switch {
-	case proc == nil || proc.gone():
-		return "", fmt.Errorf("%s is not running", service)
-	case !proc.address.IsValid():
-		return "", fmt.Errorf("%s is on no network", service)
-	}
-	return net.JoinHostPort(proc.address.String(), strconv.Itoa(port)), nil
 }

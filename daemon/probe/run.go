@@ -7,13 +7,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"syscall"
 	"time"
 )
 
 // Target is a running container.
 type Target struct {
-	// Address gives the host and port at which a port of it is reached.
-	Address func(port int) (string, error)
+	// Addresses gives where a port of it may listen, in the order to try them.
+	Addresses func(port int) ([]string, error)
 	// Exec runs a command in it. The error explains any verdict but Pass.
 	Exec func(ctx context.Context, argv []string) (Verdict, error)
 }
@@ -74,20 +75,26 @@ func check(ctx context.Context, plan Plan, target Target) (Verdict, error) {
 	if len(plan.Exec) > 0 {
 		return target.Exec(ctx, plan.Exec)
 	}
-	address, err := target.Address(plan.Port)
-	switch {
-	case err != nil:
-	case plan.Path != "" && plan.Proxied:
-		err = get(ctx, proxiedTransport, "http://"+address+plan.Path)
-	case plan.Path != "":
-		err = get(ctx, transport, "http://"+address+plan.Path)
-	default:
-		err = dial(ctx, address)
+	addresses, err := target.Addresses(plan.Port)
+	for _, address := range addresses {
+		if err = reach(ctx, plan, address); !errors.Is(err, syscall.ECONNREFUSED) {
+			break
+		}
 	}
 	if err != nil {
 		return Fail, err
 	}
 	return Pass, nil
+}
+
+func reach(ctx context.Context, plan Plan, address string) error {
+	switch {
+	case plan.Path == "":
+		return dial(ctx, address)
+	case plan.Proxied:
+		return get(ctx, proxiedTransport, "http://"+address+plan.Path)
+	}
+	return get(ctx, transport, "http://"+address+plan.Path)
 }
 
 func dial(ctx context.Context, address string) error {

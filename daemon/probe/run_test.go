@@ -92,7 +92,7 @@ func TestRequestsAndConnections(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	target := Target{Address: func(int) (string, error) { return server.Listener.Addr().String(), nil }}
+	target := Target{Addresses: func(int) ([]string, error) { return []string{server.Listener.Addr().String()}, nil }}
 	expect := func(path string, timeout time.Duration, want Verdict) {
 		t.Helper()
 		if got, err := check(t.Context(), Plan{Rule: Rule{Timeout: timeout}, Path: path}, target); got != want || (err == nil) != (want == Pass) {
@@ -134,7 +134,7 @@ func TestARequestHasAPROXYHeaderOnlyWhereARouteSendsOne(t *testing.T) {
 	server.Listener = strictListener{server.Listener}
 	server.Start()
 	defer server.Close()
-	target := Target{Address: func(int) (string, error) { return server.Listener.Addr().String(), nil }}
+	target := Target{Addresses: func(int) ([]string, error) { return []string{server.Listener.Addr().String()}, nil }}
 	for _, c := range []struct {
 		route api.Route
 		want  Verdict

@@ -8,15 +8,16 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// Address returns the host and port at which this node reaches a port of a
-// running copy. The service is empty but for a Compose project.
-type Address func(service string, port int) (string, error)
+// Addresses returns where a port of a running copy may listen, in the order to
+// try them. The service is empty but for a Compose project.
+type Addresses func(service string, port int) ([]string, error)
 
 // Holder is a runner's end of its links. Only Drain blocks.
 type Holder struct {
@@ -41,9 +42,9 @@ type running struct {
 	gone, leave  context.CancelFunc
 
 	// Guarded by Holder.mu.
-	address Address
-	open    int
-	drained chan struct{} // closed when it is draining and has no connection
+	addresses Addresses
+	open      int
+	drained   chan struct{} // closed when it is draining and has no connection
 }
 
 // NewHolder returns a holder with no placements.
@@ -86,7 +87,7 @@ func (h *Holder) placements() map[string]bool {
 }
 
 // Serve lets connections through to a copy. After a Drain it starts afresh.
-func (h *Holder) Serve(policy string, address Address) {
+func (h *Holder) Serve(policy string, addresses Addresses) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	c := h.copies[policy]
@@ -100,7 +101,7 @@ func (h *Holder) Serve(policy string, address Address) {
 		next.staying, next.leave = context.WithCancel(context.Background())
 		c, h.copies[policy] = next, next
 	}
-	c.address = address
+	c.addresses = addresses
 }
 
 // Withdraw resets the connections of a copy that has stopped. Its own resets
@@ -202,12 +203,12 @@ func (h *Holder) serve(w *wire, peer lease.NodeID) {
 		return
 	}
 	defer h.host.Connections.Give()
-	c, address, err := h.enter(target)
+	c, addresses, err := h.enter(target)
 	if err != nil {
 		h.refuse(w, kindDecline, err)
 		return
 	}
-	local, err := dialCopy(c.ctx, address, target)
+	local, err := dialCopy(c.ctx, addresses, target)
 	if err != nil {
 		h.exit(c)
 		h.refuse(w, kindDecline, err)
@@ -260,7 +261,7 @@ func (h *Holder) refuse(w *wire, kind Kind, why error) {
 
 // enter counts a connection to a copy, so that a Drain either waits for it or
 // has already barred it.
-func (h *Holder) enter(t Target) (*running, Address, error) {
+func (h *Holder) enter(t Target) (*running, Addresses, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	c := h.copies[t.Policy]
@@ -271,7 +272,7 @@ func (h *Holder) enter(t Target) (*running, Address, error) {
 		return nil, nil, errors.New("the policy has no such route")
 	}
 	c.open++
-	return c, c.address, nil
+	return c, c.addresses, nil
 }
 
 func (h *Holder) exit(c *running) {
@@ -282,8 +283,8 @@ func (h *Holder) exit(c *running) {
 	}
 }
 
-func dialCopy(ctx context.Context, address Address, t Target) (Socket, error) {
-	at, err := address(t.Service, t.Port)
+func dialCopy(ctx context.Context, addresses Addresses, t Target) (Socket, error) {
+	places, err := addresses(t.Service, t.Port)
 	if err != nil {
 		return nil, err
 	}
@@ -291,7 +292,13 @@ func dialCopy(ctx context.Context, address Address, t Target) (Socket, error) {
 	if t.UDP {
 		network = "udp"
 	}
-	conn, err := (&net.Dialer{Timeout: copyWithin, KeepAlive: -1}).DialContext(ctx, network, at)
+	var conn net.Conn
+	for _, at := range places {
+		conn, err = (&net.Dialer{Timeout: copyWithin, KeepAlive: -1}).DialContext(ctx, network, at)
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			break
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

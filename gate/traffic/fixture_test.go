@@ -176,7 +176,7 @@ func (w *world) window(holder string, token lease.Ballot, left time.Duration, re
 
 // hold makes a node the ready holder of a copy at an address.
 func (w *world) hold(name string, token lease.Ballot, address string) {
-	w.nodes[name].Serve(policy, func(string, int) (string, error) { return address, nil })
+	w.nodes[name].Serve(policy, func(string, int) ([]string, error) { return []string{address}, nil })
 	w.window(name, token, time.Hour, true)
 }
 

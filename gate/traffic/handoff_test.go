@@ -133,7 +133,7 @@ func TestADrainWaitsForAReplyThatPauses(t *testing.T) {
 	}()
 	<-begun
 	// This connection is closed for being quiet, which shows that the pause is long enough.
-	w.nodes["n1"].Serve(policy, func(string, int) (string, error) { return echo(t, "n1"), nil })
+	w.nodes["n1"].Serve(policy, func(string, int) ([]string, error) { return []string{echo(t, "n1")}, nil })
 	quiet, _ := w.greeted()
 	wait := w.drain("n1")
 	_, err := quiet.ReadByte()

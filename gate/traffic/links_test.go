@@ -92,7 +92,7 @@ func TestManyPoliciesShareOnePool(t *testing.T) {
 		m := *w.manifest
 		m.Policy.Name = fmt.Sprint("p", i)
 		m.Policy.Routes = []api.Route{{Listen: api.Listen("unix:" + socket(i)), Port: 8080, Protocol: api.ProtocolTCP}}
-		w.nodes["n1"].Serve(m.Policy.Name, func(string, int) (string, error) { return address, nil })
+		w.nodes["n1"].Serve(m.Policy.Name, func(string, int) ([]string, error) { return []string{address}, nil })
 		for name, n := range w.nodes {
 			n.SetManifest(&m)
 			n.SetPlacement(m.Policy.Name, name == "n1" || name == "n2")

@@ -119,7 +119,7 @@ func (n *Node) SetPlacement(policy string, exists bool) {
 }
 
 // Serve lets connections through to a copy that has started.
-func (n *Node) Serve(policy string, address link.Address) { n.holder.Serve(policy, address) }
+func (n *Node) Serve(policy string, addresses link.Addresses) { n.holder.Serve(policy, addresses) }
 
 // Withdraw resets the connections of a copy that has stopped.
 func (n *Node) Withdraw(policy string) { n.holder.Withdraw(policy) }

@@ -202,6 +202,39 @@ func TestTheAddressLeadsOnlyToAReadyCopy(t *testing.T) {
 	c.Keeps(run, 100*time.Millisecond)
 }
 
+func TestACopyThatBindsOnlyTheAddressGetsReady(t *testing.T) {
+	c := start(t)
+	ip := netip.MustParseAddr("10.77.0.200")
+	c.apply(policy("web", "address: 10.77.0.200/24", "candidates: [n1, n2]", "routes: [{listen: 80, port: 8080}]",
+		"command: [/workload, -bind, 10.77.0.200]", "ready: {http: /healthz, port: 8080}"))
+	c.awaitServedAt(ip, "n1")
+	c.awaitSettled("web")
+	load := c.load("http://edge/")
+	c.run("ctl", "incumbent", "move", "web", "--to", "n2")
+	c.awaitServedAt(ip, "n2")
+	c.awaitAnswers(load, "n2")
+	c.failedNoRequest(load)
+}
+
+func TestTheAddressOfABridgedCopyOutlivesItsLease(t *testing.T) {
+	c := start(t, mixed()...)
+	ip := netip.MustParseAddr("10.77.0.200")
+	c.serve("address: 10.77.0.200/24", "candidates: [n1, n2, n3]", "network: bridge", `ports: ["8080:8080"]`,
+		"ready: {http: /healthz, port: 8080}")
+	c.awaitServedAt(ip, "n1")
+	c.run("ctl", "incumbent", "move", "web", "--to", "n2")
+	c.awaitServedAt(ip, "n2")
+
+	load := c.load("http://10.77.0.200:8080/")
+	c.run("ctl", "incumbent", "disable", "web")
+	c.must(c.host("n2").RestartService(c.ctx(), lab.ServiceDaemon, syscall.SIGKILL))
+	c.awaitStatus("n2", "web", "the new daemon to find the copy ready", func(s api.PolicyStatus) bool {
+		return s.Lease.Mode == api.LeaseModeLegacy && s.Ready == 1
+	})
+	c.awaitAnswers(load, "n2")
+	c.failedNoRequest(load)
+}
+
 func TestRoutesAndAnAddressOverIPv6WithASmallMTUAndNoFragments(t *testing.T) {
 	c := startSpec(t, lab.Spec{Hosts: standard(), IPv6Only: true, MTU: 1280})
 	c.must(c.Impair(lab.Fault{Fragments: true, Loss: 100}))

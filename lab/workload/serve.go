@@ -12,15 +12,15 @@ import (
 )
 
 func (p *process) serve(port int) error {
-	web, err := net.Listen("tcp", fmt.Sprintf(":%d", port))
+	web, err := net.Listen("tcp", net.JoinHostPort(p.bind, strconv.Itoa(port)))
 	if err != nil {
 		return err
 	}
-	streams, err := net.Listen("tcp", fmt.Sprintf(":%d", port+1))
+	streams, err := net.Listen("tcp", net.JoinHostPort(p.bind, strconv.Itoa(port+1)))
 	if err != nil {
 		return err
 	}
-	datagrams, err := net.ListenPacket("udp", fmt.Sprintf(":%d", port+1))
+	datagrams, err := net.ListenPacket("udp", net.JoinHostPort(p.bind, strconv.Itoa(port+1)))
 	if err != nil {
 		return err
 	}

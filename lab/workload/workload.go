@@ -54,6 +54,7 @@ type Identity struct {
 
 type process struct {
 	dir        string
+	bind       string
 	ignoreTerm bool
 	tick       time.Duration
 	identity   atomic.Pointer[Identity]
@@ -72,6 +73,7 @@ func Main(args []string) int {
 	port := flags.Int("port", HTTPPort, "HTTP port; the next one echoes; 0 for neither")
 	name := flags.String("name", os.Getenv("INCUMBENT_POLICY"), "the policy's name where there is no lease file")
 	beacon := flags.String("beacon", "", "send a datagram here at every tick")
+	flags.StringVar(&p.bind, "bind", "", "listen on this IP address alone")
 	flags.DurationVar(&p.tick, "tick", tick, "the time between signs of life")
 	flags.StringVar(&p.dir, "dir", "/lab", "the lab's folder")
 	flags.BoolVar(&p.ignoreTerm, "ignore-sigterm", false, "run on after SIGTERM")
