@@ -19,6 +19,7 @@ contents:
   - {type: dir, dst: /usr/lib/systemd/system/incumbent-.slice.d}
   - {src: incumbent-.slice.d/shutdown.conf, dst: /usr/lib/systemd/system/incumbent-.slice.d/shutdown.conf}
   - {src: LICENSE, dst: /usr/share/doc/incumbent/copyright, packager: deb}
+  - {type: dir, dst: /usr/share/licenses/incumbent, packager: rpm}
   - {src: LICENSE, dst: /usr/share/licenses/incumbent/LICENSE, packager: rpm, type: license}
 
 scripts:
