@@ -126,6 +126,9 @@ func TestAMistakeInJSONKeepsItsLine(t *testing.T) {
 		"{\n\t\"name\": \"a\",\n\t// why\n\t\"image\": \"x\"\n}":                        "line 3: `//` begins no comment",
 		"{\"name\": \"a\",\n\"image\": \"x\", // why\n\"user\": \"u\"}":                 "line 2: `//` begins no comment",
 		"[{\n  \"name\": \"a\",\n  // why\n  \"image\": \"x\"\n}]":                      "line 3: `//` begins no comment",
+		"{\"name\": \"a\"}\n{\n\"name\": \"b\"\n\"image\": \"x\"\n}":                    "line 4: not valid JSON: ",
+		"{\"name\": \"a\"}\n\n{\n\"name\": \"b\"\n":                                     "line 3: the bracket opened here is not closed",
+		"{\"name\": \"a\"}\n{\"name\": \"b\",\n}":                                       "line 3: not valid JSON: ",
 		"```json\n{}\n```\n": "line 1: this is Markdown",
 	} {
 		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {

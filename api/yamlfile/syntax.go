@@ -16,7 +16,10 @@ var (
 	countsFromZero = regexp.MustCompile(`did not find expected (',|'-'|<|key|node content)`)
 )
 
-const noSlashComments = "`//` begins no comment in JSON or YAML; remove it, or begin the comment with #"
+const (
+	noSlashComments = "`//` begins no comment in JSON or YAML; remove it, or begin the comment with #"
+	unclosedBracket = "the bracket opened here is not closed, or a comma is missing inside it"
+)
 
 // explainSyntax turns the parser's error into a line and a message, with the
 // remedy for the mistakes that people make most.
@@ -49,7 +52,7 @@ func explainSyntax(err error, text string) (int, string) {
 	}
 	switch cause := message[last[1]:]; {
 	case strings.Contains(cause, "expected ',' or"):
-		return began, "the bracket opened here is not closed, or a comma is missing inside it"
+		return began, unclosedBracket
 	case strings.Contains(message, "quoted scalar") && strings.Contains(cause, "unexpected"):
 		return began, "the quote opened here is not closed"
 	case strings.Contains(cause, "tab character") || strings.Contains(indent, "\t"):

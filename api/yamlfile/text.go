@@ -47,8 +47,14 @@ func Text(name string, r io.Reader) ([]byte, error) {
 		return nil, api.Invalid{{File: name, Line: line, Message: "the file is not UTF-8 text; save it as UTF-8"}}
 	}
 	text = laterMark.ReplaceAll(text, nil)
-	if documents, ok := fromJSON(text); ok {
+	documents, rest, err := fromJSON(text)
+	if errors.Is(err, io.EOF) {
 		return documents, nil
+	}
+	// YAML takes no two values in a row, and would blame the second for being there.
+	if next := bytes.TrimSpace(rest); len(documents) > 0 && (bytes.HasPrefix(next, []byte("{")) || bytes.HasPrefix(next, []byte("["))) {
+		at, message := explainJSON(rest)
+		return nil, api.Invalid{{File: name, Line: 1 + bytes.Count(text[:len(text)-len(rest)+at], []byte("\n")), Message: message}}
 	}
 	if at := control.FindIndex(text); at != nil {
 		found, _ := utf8.DecodeRune(text[at[0]:])
@@ -59,12 +65,13 @@ func Text(name string, r io.Reader) ([]byte, error) {
 }
 
 // fromJSON makes a document of each of the JSON values in a row, as jq prints them.
-func fromJSON(text []byte) (documents []byte, ok bool) {
+// The error is io.EOF if that is the whole text.
+func fromJSON(text []byte) (documents, rest []byte, err error) {
 	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
 		from := decoder.InputOffset()
 		var value json.RawMessage
 		if err := decoder.Decode(&value); err != nil {
-			return documents, errors.Is(err, io.EOF)
+			return documents, text[from:], err
 		}
 		breaks := bytes.Count(text[from:int(decoder.InputOffset())-len(value)], []byte("\n"))
 		if from == 0 {
@@ -74,6 +81,15 @@ func fromJSON(text []byte) (documents []byte, ok bool) {
 		}
 		documents = append(documents, jsonString.ReplaceAllFunc(value, respell)...)
 	}
+}
+
+// explainJSON finds the offset of the mistake in a value that is not valid.
+func explainJSON(text []byte) (at int, message string) {
+	err := json.NewDecoder(bytes.NewReader(text)).Decode(new(json.RawMessage))
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return max(0, int(syntax.Offset)-1), fmt.Sprintf("not valid JSON: %v; check the commas and quotes up to here", err)
+	}
+	return bytes.IndexAny(text, "{["), unclosedBracket
 }
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
