@@ -217,6 +217,7 @@ var mistakes = []struct{ text, want string }{
 	{"user: a\n\x1a", "line 4: the line has the control character U+001A"},
 	{"command: /web --port 80", "write it like [/web, --port, 80]"},
 	{"command: /web --hosts a,b -c \"x y\"", `write it like [first, "second entry"]`},
+	{"command: echo hello, world", `write it like [first, "second entry"]`},
 	{"command: /web " + strings.Repeat("--long ", 20), `write it like [first, "second entry"]`},
 	{"command: [/web --port 80]", "line 3: command[0]: this is taken for one program's name; put commas between"},
 	{"ready:\n  exec: [pg_isready -U app]", "line 4: ready.exec[0]: this is taken for one program's name"},

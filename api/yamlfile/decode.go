@@ -130,7 +130,10 @@ func mismatch(n *yaml.Node, t reflect.Type) string {
 // asList respells words as a list only where that is sure to mean the same, since people paste it.
 func asList(text string) string {
 	const longest = 60
-	text = strings.ReplaceAll(text, ", ", " ")
+	// Commas are separators only if every word has one.
+	if strings.Count(text, ", ") == len(strings.Fields(text))-1 {
+		text = strings.ReplaceAll(text, ", ", " ")
+	}
 	if len(text) > longest || strings.ContainsAny(text, ",\"'`\\$|&;<>*?!#%@{}[]()") {
 		return `[first, "second entry"]`
 	}
