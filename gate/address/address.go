@@ -135,11 +135,11 @@ func (f *Floating) Keep(ctx context.Context, ready bool) {
 	_, _ = f.tellGate() // keep tries again, and logs a failure.
 	var held context.Context
 	held, f.hush = context.WithCancel(f.life)
-	go f.keep(held, ctx, f.wanted.Addr())
+	go f.keep(held, ctx, f.wanted.Addr(), ready)
 }
 
 // keep outlives wanted, so that the gate stays shut while an unhealthy copy stops.
-func (f *Floating) keep(held, wanted context.Context, ip netip.Addr) {
+func (f *Floating) keep(held, wanted context.Context, ip netip.Addr, ready bool) {
 	failing, begun := false, false
 	for wait := firstRepeat; held.Err() == nil; wait *= 2 {
 		a, due, err := f.tend(held, wanted)
@@ -153,7 +153,10 @@ func (f *Floating) keep(held, wanted context.Context, ip netip.Addr) {
 		if due && !begun {
 			begun, wait = true, firstRepeat
 			// A UDP flow that came before the copy's ports were mapped would never reach it.
-			f.clearFlows(flows{to: ip, spareTCP: true})
+			// An unhealthy copy needs its entries, to go on sending from the address.
+			if ready {
+				f.clearFlows(flows{to: ip, spareTCP: true})
+			}
 		}
 		if wait = min(wait, refresh); !begun {
 			wait = min(wait, dialPoll)

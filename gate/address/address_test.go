@@ -54,6 +54,7 @@ func TestFloating(t *testing.T) {
 		}
 		must(t, fence.Arm(gate.Lease{Deadline: lease.Forever}))
 		t.Run("from daemon to daemon", func(t *testing.T) { testVersion1Readiness(t, netip.MustParsePrefix("10.99.0.200/24")) })
+		t.Run("keeps an unhealthy copy's flows", func(t *testing.T) { testFlowsOfAnUnhealthyCopy(t, netip.MustParsePrefix("10.99.0.201/24")) })
 		t.Run("leaves the host's own address alone", func(t *testing.T) {
 			f := floating(t.Context(), false)
 			if err := f.Hold(netip.MustParsePrefix("10.99.0.1/24")); err == nil {

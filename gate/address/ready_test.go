@@ -151,6 +151,30 @@ func testDiallingOut(t *testing.T, f *Floating, prefix netip.Prefix, peer netip.
 	labtest.Await(t, "a client's datagram", func() error { return arrives(stranger, ours) })
 }
 
+// Without its conntrack entry, a bridged copy's datagram would leave from the host's own address.
+func testFlowsOfAnUnhealthyCopy(t *testing.T, prefix netip.Prefix) {
+	ip, client, f := prefix.Addr(), netip.MustParseAddr("10.99.0.2"), floating(t.Context(), false)
+	holdUnready(t, f, prefix)
+	tracked := track(t, ip, client)
+	f.Keep(t.Context(), true)
+	labtest.Await(t, "the stale flow to go", func() error {
+		if tracked() {
+			return errors.New("it is tracked")
+		}
+		return nil
+	})
+	tracked = track(t, ip, client)
+	f.Keep(t.Context(), false)
+	// Flows are cleared between the first two announcements.
+	for range 2 {
+		cache(t, ip, formerMAC)
+		awaitAnnounced(t, ip)
+	}
+	if !tracked() {
+		t.Fatal("an open flow lost its entry when the copy became unhealthy")
+	}
+}
+
 // The pin's name and layout are spelled out, since later releases take it over.
 func testVersion1Readiness(t *testing.T, prefix netip.Prefix) {
 	const pin = "/sys/fs/bpf/incumbent/addresses/web/readiness_v1"
