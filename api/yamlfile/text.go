@@ -54,15 +54,17 @@ func Text(name string, r io.Reader) ([]byte, error) {
 	// YAML takes no two values in a row, and would blame the second for being there.
 	if next := bytes.TrimSpace(rest); len(documents) > 0 && (bytes.HasPrefix(next, []byte("{")) || bytes.HasPrefix(next, []byte("["))) {
 		at, message := explainJSON(rest)
-		return nil, api.Invalid{{File: name, Line: 1 + bytes.Count(text[:len(text)-len(rest)+at], []byte("\n")), Message: message}}
+		return nil, api.Invalid{{File: name, Line: lineAt(text, len(text)-len(rest)+at), Message: message}}
 	}
 	if at := control.FindIndex(text); at != nil {
 		found, _ := utf8.DecodeRune(text[at[0]:])
-		return nil, api.Invalid{{File: name, Line: 1 + bytes.Count(text[:at[0]], []byte("\n")),
+		return nil, api.Invalid{{File: name, Line: lineAt(text, at[0]),
 			Message: fmt.Sprintf("the line has the control character %U; remove it", found)}}
 	}
 	return yamlVersion.ReplaceAll(emptyOfTabs.ReplaceAll(text, []byte("$1")), []byte("%YAML 1.1")), nil
 }
+
+func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
 
 // fromJSON makes a document of each of the JSON values in a row, as jq prints them.
 // The error is io.EOF if that is the whole text.
