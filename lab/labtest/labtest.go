@@ -38,15 +38,19 @@ const (
 // Require skips a test that cannot have a lab here. Under CI it fails instead.
 func Require(t testing.TB) {
 	t.Helper()
+	var why string
 	switch {
 	case testing.Short():
-		t.Skip("needs a lab, which -short leaves out")
-	case os.Geteuid() == 0:
-	case os.Getenv("CI") != "":
-		t.Fatal("needs root, and under CI nothing skips")
+		why = "needs a lab, which -short leaves out"
+	case os.Geteuid() != 0:
+		why = "needs root: run `make test`"
 	default:
-		t.Skip("needs root: run `make test`")
+		return
 	}
+	if os.Getenv("CI") != "" {
+		t.Fatal(why + "; under CI nothing skips")
+	}
+	t.Skip(why)
 }
 
 // Lock waits until no other test has a lab, and holds them off until this test ends.
