@@ -41,14 +41,20 @@ func TestFloating(t *testing.T) {
 		must(t, err)
 		fence, err := host.Ensure("web")
 		must(t, err)
+		// No address is used twice: an earlier test's closed sockets may still send from theirs.
+		last := 100
+		fresh := func(format string) netip.Prefix {
+			last++
+			return netip.MustParsePrefix(fmt.Sprintf(format, last))
+		}
 		for _, hook := range []string{"tcx", "clsact"} {
-			for text, own := range map[string]string{"10.99.0.200/24": "10.99.0.1", "fd99::200/64": "fd99::1"} {
-				noTCX, prefix, own := hook == "clsact", netip.MustParsePrefix(text), netip.MustParseAddr(own)
+			for format, own := range map[string]string{"10.99.0.%d/24": "10.99.0.1", "fd99::%d/64": "fd99::1"} {
+				noTCX, own := hook == "clsact", netip.MustParseAddr(own)
 				t.Run(fmt.Sprint(hook, " ", own), func(t *testing.T) {
-					t.Run("life", func(t *testing.T) { testLife(t, fence, noTCX, prefix, own) })
+					t.Run("life", func(t *testing.T) { testLife(t, fence, noTCX, fresh(format), own) })
 					must(t, fence.Arm(gate.Lease{Deadline: lease.Forever}))
-					t.Run("readiness", func(t *testing.T) { testReadiness(t, floating(t.Context(), noTCX), prefix) })
-					t.Run("dialling out", func(t *testing.T) { testDiallingOut(t, floating(t.Context(), noTCX), prefix, own.Next()) })
+					t.Run("readiness", func(t *testing.T) { testReadiness(t, floating(t.Context(), noTCX), fresh(format)) })
+					t.Run("dialling out", func(t *testing.T) { testDiallingOut(t, floating(t.Context(), noTCX), fresh(format), own.Next()) })
 				})
 			}
 		}

@@ -73,6 +73,13 @@ func holdUnready(t *testing.T, f *Floating, prefix netip.Prefix) {
 	must(t, f.Hold(prefix))
 	t.Cleanup(func() { must(t, f.Drop()) })
 	f.Keep(t.Context(), false)
+	// A kernel worker adds an IPv6 address's local route. A SYN before that goes to the network.
+	labtest.Await(t, "the local route", func() error {
+		if route := sh(t, fmt.Sprint("ip route get ", prefix.Addr())); !strings.HasPrefix(route, "local ") {
+			return fmt.Errorf("the route is %q", route)
+		}
+		return nil
+	})
 }
 
 func testReadiness(t *testing.T, f *Floating, prefix netip.Prefix) {
@@ -88,7 +95,8 @@ func testReadiness(t *testing.T, f *Floating, prefix netip.Prefix) {
 	_, err = server.Accept()
 	must(t, err)
 	if answers(ip) || !strings.Contains(cached(t, ip), formerMAC) {
-		t.Fatal("it is announced before the copy is ready")
+		spoke, err := f.tellGate()
+		t.Fatalf("it is announced before the copy is ready: the neighbour has %q; sent from it: %v, %v", cached(t, ip), spoke, err)
 	}
 
 	// A client that is waiting for the address needs no second SYN, which would come after a second.
