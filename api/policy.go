@@ -37,7 +37,10 @@ type Policy struct {
 	Routes  []Route `json:"routes,omitempty"`
 	Address string  `json:"address,omitempty"`
 
-	Volume      *Volume      `json:"volume,omitempty"`
+	Volume *Volume `json:"volume,omitempty"`
+	// UnmanagedData names writable places that Incumbent neither moves nor fences.
+	UnmanagedData []string `json:"unmanagedData,omitempty"`
+
 	ColdStandby *ColdStandby `json:"coldStandby,omitempty"`
 	// Instances has each candidate's Compute Engine VM.
 	Instances map[string]string `json:"instances,omitempty"`

@@ -92,8 +92,8 @@ const (
 	MountTmpfs  = "tmpfs"
 )
 
-// Mount is a host's path, a local volume or a tmpfs. A volume with no source
-// belongs to its container.
+// Mount is a host's path, a local volume or a tmpfs. A volume with no source is
+// unnamed, and its runtime knows it as [UnnamedVolume].
 type Mount struct {
 	Kind     string `json:"kind"`
 	Source   string `json:"source,omitempty"`
@@ -101,6 +101,12 @@ type Mount struct {
 	ReadOnly bool   `json:"readOnly,omitempty"`
 	// An External volume is one that the user has made on each candidate. It is never made empty.
 	External bool `json:"external,omitempty"`
+	// Name is the source as a Compose file has it: a volume's key, or a path
+	// inside the project's folder, as "./data". It is the same wherever the file is applied from.
+	Name string `json:"name,omitempty"`
+	// Derived is true for a volume whose Source Compose made from the project's
+	// name. The controller may give it another.
+	Derived bool `json:"derived,omitempty"`
 	// Options are a tmpfs's, as mount(8) takes them.
 	Options []string `json:"options,omitempty"`
 }

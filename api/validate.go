@@ -29,6 +29,7 @@ func (p Policy) Validate() error {
 	p.checkRoutes(&bad)
 	p.checkAddress(&bad)
 	p.checkVolume(&bad)
+	p.checkUnmanaged(&bad)
 	p.checkColdStandby(&bad)
 	p.checkInstances(&bad)
 	if p.Ready != nil {

@@ -13,8 +13,11 @@ type Volume struct {
 	Driver string `json:"driver"`
 	Device string `json:"device,omitempty"`
 	// Path is where the containers have it. Service narrows that to one of a Compose project's.
-	Path    string `json:"path"`
+	// With no Path, the volume carries every writable place.
+	Path    string `json:"path,omitempty"`
 	Service string `json:"service,omitempty"`
+	// From is the node whose data is brought onto the volume when it is first used.
+	From string `json:"from,omitempty"`
 
 	Filesystem string   `json:"filesystem,omitempty"`
 	UUID       string   `json:"uuid,omitempty"`
@@ -111,7 +114,7 @@ var (
 )
 
 func (v Volume) withDefaults() Volume {
-	v.Driver, v.UUID = strings.ToLower(v.Driver), strings.ToLower(v.UUID)
+	v.Driver, v.UUID, v.From = strings.ToLower(v.Driver), strings.ToLower(v.UUID), strings.ToLower(v.From)
 	if v.Driver == DriverGCE && v.Disk != "" {
 		v.Device = cmp.Or(v.Device, "/dev/disk/by-id/google-"+path.Base(v.Disk))
 	}
@@ -137,8 +140,11 @@ func (p *Policy) checkVolume(bad *Invalid) {
 		bad.Add("volume", "`partitionMode: available` would mount the disk on both sides of a split; use strict")
 	case p.LegacyFailover == LegacyAuto:
 		bad.Add("volume", "`legacyFailover: auto` could take the disk from a copy that still runs; use manual")
-	case p.Adopt != "":
-		bad.Add("volume", "an adopted container keeps its own mounts; name its image instead")
+	case p.Adopt != "" && v.Path != "":
+		bad.Add("volume.path", "an adopted container keeps its own mounts; remove `path`, and the volume carries them")
+	}
+	if v.From != "" {
+		bad.Check("volume.from", CheckNodeName(v.From))
 	}
 	v.checkDriver(bad)
 	v.checkFilesystem(bad)
@@ -190,6 +196,12 @@ func (v *Volume) checkFilesystem(bad *Invalid) {
 
 func (p *Policy) checkVolumePath(bad *Invalid) {
 	v := p.Volume
+	if v.Path == "" {
+		if v.Service != "" {
+			bad.Add("volume.service", "with no `path` the volume carries the data of every service; remove this, or add `path`")
+		}
+		return
+	}
 	at := path.Clean(v.Path)
 	if !path.IsAbs(at) || at == "/" || strings.HasPrefix(at+"/", LeaseDir+"/") || strings.ContainsRune(at, 0) {
 		bad.Add("volume.path", "%q is not a folder that the disk can be mounted on; write it like /data", v.Path)
@@ -211,7 +223,7 @@ func (p *Policy) checkVolumePath(bad *Invalid) {
 	}
 }
 
-// Serves reports whether a service of the policy has the volume.
+// Serves reports whether a service of the policy has the volume at its Path.
 func (v *Volume) Serves(service string) bool {
-	return v != nil && (v.Service == "" || v.Service == service)
+	return v != nil && v.Path != "" && (v.Service == "" || v.Service == service)
 }

@@ -22,6 +22,7 @@ type Manifest struct {
 	// Workload is a digest of all that shapes the containers. A placement that
 	// was made for another is out of date.
 	Workload string `json:"workload"`
+	Data     Data   `json:"data,omitzero"`
 	// Standbys are the candidates that keep a prepared placement while they hold no slot.
 	Standbys []lease.NodeID `json:"standbys,omitempty"`
 	Handoffs []Handoff      `json:"handoffs,omitempty"`

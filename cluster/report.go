@@ -77,6 +77,9 @@ type PlacementReport struct {
 	Fault    *api.Reason `json:"fault,omitempty"`
 	// BackOff is how much longer the node ranks last.
 	BackOff time.Duration `json:"backOff,omitempty"`
+	// NeverStarted is the node's word that no container of the manifest's workload
+	// has run here. A daemon that has restarted since it got the workload cannot give it.
+	NeverStarted bool `json:"neverStarted,omitempty"`
 }
 
 // CopyReport describes a copy that may be running.
@@ -94,6 +97,13 @@ type CopyReport struct {
 	Age time.Duration `json:"age"`
 	// Attach is how long the copy waited for its volume.
 	Attach time.Duration `json:"attach,omitempty"`
+	// Filesystem is the UUID of the volume that the copy has mounted.
+	Filesystem string `json:"filesystem,omitempty"`
+	// Filled is the [Intake] that the volume has had in full.
+	Filled uint64 `json:"filled,omitempty"`
+	// Copied of ToCopy bytes have been brought onto the volume, while that goes on.
+	Copied int64 `json:"copied,omitempty"`
+	ToCopy int64 `json:"toCopy,omitempty"`
 }
 
 // Change is the start or the end of a holding, as its holder saw it.

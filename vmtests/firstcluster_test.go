@@ -18,7 +18,7 @@ import (
 // no registry and leaves a trace, and a term that suits emulated hosts.
 var readersOwn = strings.NewReplacer(
 	"192.0.2.", "10.77.0.",
-	"nginxinc/nginx-unprivileged:stable", labtest.Image+"\nmounts: [\"/lab:/lab\"]\n"+timing,
+	"nginxinc/nginx-unprivileged:stable", labtest.Image+"\nmounts: [\"/lab:/lab\"]\nunmanagedData: [/lab]\n"+timing,
 )
 
 func TestTheFirstClusterPageLeadsToAFailover(t *testing.T) {

@@ -154,7 +154,7 @@ func (c *cluster) incumbent(args ...string) string {
 // apply applies the policy "web", for the test workload, with more lines of YAML.
 func (c *cluster) apply(lines ...string) {
 	c.t.Helper()
-	file := fmt.Sprintf("name: web\nimage: %s\nmounts: [\"/lab:/lab\"]\n%s\n%s\n", labtest.Image, timing, strings.Join(lines, "\n"))
+	file := fmt.Sprintf("name: web\nimage: %s\nmounts: [\"/lab:/lab\"]\nunmanagedData: [/lab]\n%s\n%s\n", labtest.Image, timing, strings.Join(lines, "\n"))
 	if !strings.Contains(file, "\ncommand:") {
 		// At its usual pace the workload would take a guest's whole processor.
 		file += "command: [/workload, --tick, 50ms]\n"

@@ -38,7 +38,7 @@ func TestUpgradeUnderSystemd(t *testing.T) {
 		g.Run("systemctl is-enabled incumbent-watchdog")
 	})
 	// A release's first start takes an emulated guest almost the whole of the usual term.
-	policy := fmt.Sprintf("name: web\nimage: %s\nmounts: [\"/lab:/lab\"]\ncandidates: [n1, n2]\n"+
+	policy := fmt.Sprintf("name: web\nimage: %s\nmounts: [\"/lab:/lab\"]\nunmanagedData: [/lab]\ncandidates: [n1, n2]\n"+
 		"command: [/workload, --tick, 50ms]\ntiming: patient\n", labtest.Image)
 	_, err := c.host("ctl").Pipe(c.ctx(), strings.NewReader(policy), "incumbent", "apply", "-f", "-")
 	c.must(err)

@@ -54,6 +54,9 @@ const (
 	OpAttach
 	// OpMount checks and mounts the volume.
 	OpMount
+	// OpFill does the intake of Command.Manifest, if it has one. If not, it sees
+	// that the mounted volume is the policy's own and has every place.
+	OpFill
 	// OpWatchDisk makes [Agent.ObserveDisk] hear of a mounted volume. It is not answered.
 	OpWatchDisk
 	// OpDiscard stops the volume's file system with nothing more written. It is not answered.
@@ -70,7 +73,7 @@ const (
 func (o Op) String() string {
 	return [...]string{
 		"", "arm", "prepare", "remove", "start", "watch", "publish", "drain", "terminate", "seal",
-		"attach", "mount", "watch-disk", "discard", "unmount", "detach", "stage",
+		"attach", "mount", "fill", "watch-disk", "discard", "unmount", "detach", "stage",
 	}[o]
 }
 

@@ -3,15 +3,8 @@ package placement
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"os"
-	"path"
-	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/container"
 	"github.com/incumbent-ha/incumbent/gate"
@@ -143,67 +136,6 @@ func (p *placement) finish(r *record, prepared container.Prepared) error {
 	p.mark(markStarted, false)
 	p.mark(markReady, false)
 	return p.setRecord(r)
-}
-
-// group adds to the project all that only this node knows.
-func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[string]string) (container.Group, error) {
-	g := container.Group{Policy: p.policy, Workload: m.Workload, Project: project, Cgroup: gate.Parent(p.policy)}
-	env := map[string]string{}
-	for variable, name := range m.Policy.Secrets {
-		value, ok := secrets[name]
-		if !ok {
-			return g, fmt.Errorf("the secret %s has not reached this node", name)
-		} else if strings.ContainsRune(value, 0) {
-			return g, fmt.Errorf("the secret %s has a zero byte, which no variable can hold; set it again, encoded", name)
-		}
-		env[variable] = value
-	}
-	env["INCUMBENT_NODE"], env["INCUMBENT_POLICY"] = p.Node, p.policy
-	g.Images = map[string]container.Image{}
-	g.Project.Services = slices.Clone(project.Services)
-	for i := range g.Project.Services {
-		s := &g.Project.Services[i]
-		image := container.Image{Pin: m.Pins[s.Image]}
-		if r := m.Policy.RegistryFor(s.Image); r != nil {
-			image.Login = container.Login{Username: r.Username, Password: secrets[r.PasswordSecret]}
-		}
-		g.Images[s.Image] = image
-		own := s.Env
-		s.Env = map[string]string{}
-		maps.Copy(s.Env, own)
-		maps.Copy(s.Env, env)
-		var err error
-		if s.Mounts, err = p.mounts(i, s); err != nil {
-			return g, err
-		}
-		if v := m.Policy.Volume; v.Serves(s.Name) {
-			dir, err := p.MountPoint(p.policy)
-			if err != nil {
-				return g, err
-			}
-			s.Mounts = append(s.Mounts, api.Mount{Kind: api.MountBind, Source: dir, Target: path.Clean(v.Path)})
-		}
-	}
-	return g, nil
-}
-
-// mounts finds a missing source now, rather than in the middle of a takeover.
-func (p *placement) mounts(index int, s *api.Service) ([]api.Mount, error) {
-	for _, m := range s.Mounts {
-		if _, err := os.Stat(m.Source); m.Kind == api.MountBind && err != nil {
-			return nil, fmt.Errorf("%s mounts %s, which must be on every candidate: %w", s.Name, m.Source, err)
-		}
-	}
-	// The folder is mounted, not the file, so that the file can be replaced.
-	mounts := append(slices.Clone(s.Mounts), api.Mount{Kind: api.MountBind, Source: p.file("lease"), Target: api.LeaseDir, ReadOnly: true})
-	for i, f := range s.Files {
-		path := p.file("file-" + strconv.Itoa(index) + "-" + strconv.Itoa(i))
-		if err := errors.Join(os.WriteFile(path, f.Content, 0o600), os.Chown(path, f.UID, f.GID), os.Chmod(path, os.FileMode(f.Mode).Perm())); err != nil {
-			return nil, err
-		}
-		mounts = append(mounts, api.Mount{Kind: api.MountBind, Source: path, Target: f.Target, ReadOnly: true})
-	}
-	return mounts, nil
 }
 
 // Remove takes away the containers, and then the fence.

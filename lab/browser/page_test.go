@@ -22,6 +22,7 @@ const policies = `
   name: web
   image: ` + labtest.Image + `
   mounts: ["/lab:/lab"]
+  unmanagedData: [/lab]
   candidates: [n1, n2, n3]
   routes: [{listen: 80, port: 8080}]
 - <<: *policy

@@ -32,6 +32,7 @@ type Options struct {
 const policy = `name: web
 image: %s
 mounts: ["/lab:/lab"]
+unmanagedData: [/lab]
 timing: %s
 routes: [{listen: 80, port: 8080}]
 `

@@ -151,7 +151,7 @@ func (c *cluster) try(host, stdin string, argv ...string) (string, int) {
 
 // policy is a policy file for the test workload, with more lines of YAML.
 func policy(name string, lines ...string) string {
-	return fmt.Sprintf("name: %s\nimage: %s\nmounts: [\"/lab:/lab\"]\n%s\n", name, labtest.Image, strings.Join(lines, "\n"))
+	return fmt.Sprintf("name: %s\nimage: %s\nmounts: [\"/lab:/lab\"]\nunmanagedData: [/lab]\n%s\n", name, labtest.Image, strings.Join(lines, "\n"))
 }
 
 // apply applies a policy file and returns what the command printed.

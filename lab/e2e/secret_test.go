@@ -117,6 +117,7 @@ image: %s
 registry: {username: %s, passwordSecret: registry}
 secrets: {DATABASE_URL: db}
 mounts: ["/lab:/lab"]
+unmanagedData: [/lab]
 candidates: [n1, n2, n3]
 %s`, tag, registry.Username, webRoute), 0o600))
 	serves := func(version, url string) {

@@ -27,6 +27,7 @@ const incumbentPolicy = `name: %s
 image: ` + image.WorkloadTag + `
 command: [/workload, --port, "%[2]d"]
 mounts: ["/lab:/lab"]
+unmanagedData: [/lab]
 routes: [{listen: %[2]d, port: %[2]d}]
 timing: %s
 `

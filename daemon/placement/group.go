@@ -1,0 +1,56 @@
+package placement
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/daemon/container"
+	"github.com/incumbent-ha/incumbent/gate"
+)
+
+// group adds to the project all that only this node knows.
+func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[string]string) (container.Group, error) {
+	g := container.Group{Policy: p.policy, Workload: m.Workload, Project: project, Cgroup: gate.Parent(p.policy)}
+	env := map[string]string{}
+	for variable, name := range m.Policy.Secrets {
+		value, ok := secrets[name]
+		if !ok {
+			return g, fmt.Errorf("the secret %s has not reached this node", name)
+		} else if strings.ContainsRune(value, 0) {
+			return g, fmt.Errorf("the secret %s has a zero byte, which no variable can hold; set it again, encoded", name)
+		}
+		env[variable] = value
+	}
+	env["INCUMBENT_NODE"], env["INCUMBENT_POLICY"] = p.Node, p.policy
+	g.Images = map[string]container.Image{}
+	g.Project.Services = slices.Clone(project.Services)
+	for i := range g.Project.Services {
+		s := &g.Project.Services[i]
+		image := container.Image{Pin: m.Pins[s.Image]}
+		if r := m.Policy.RegistryFor(s.Image); r != nil {
+			image.Login = container.Login{Username: r.Username, Password: secrets[r.PasswordSecret]}
+		}
+		g.Images[s.Image] = image
+		own := s.Env
+		s.Env = map[string]string{}
+		maps.Copy(s.Env, own)
+		maps.Copy(s.Env, env)
+		var err error
+		if s.Mounts, err = p.mounts(m, i, s, secrets); err != nil {
+			return g, err
+		}
+		if v := m.Policy.Volume; v.Serves(s.Name) {
+			dir, err := p.MountPoint(p.policy)
+			if err != nil {
+				return g, err
+			}
+			s.Mounts = append(s.Mounts, api.Mount{Kind: api.MountBind, Source: dir, Target: path.Clean(v.Path)})
+		}
+	}
+	return g, nil
+}

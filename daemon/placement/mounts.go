@@ -1,0 +1,31 @@
+package placement
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+)
+
+// mounts finds a missing source now, rather than in the middle of a takeover.
+func (p *placement) mounts(_ *cluster.Manifest, index int, s *api.Service, _ map[string]string) ([]api.Mount, error) {
+	for _, m := range s.Mounts {
+		if _, err := os.Stat(m.Source); m.Kind == api.MountBind && err != nil {
+			return nil, fmt.Errorf("%s mounts %s, which must be on every candidate: %w", s.Name, m.Source, err)
+		}
+	}
+	// The folder is mounted, not the file, so that the file can be replaced.
+	mounts := append(slices.Clone(s.Mounts), api.Mount{Kind: api.MountBind, Source: p.file("lease"), Target: api.LeaseDir, ReadOnly: true})
+	for i, f := range s.Files {
+		path := p.file("file-" + strconv.Itoa(index) + "-" + strconv.Itoa(i))
+		if err := errors.Join(os.WriteFile(path, f.Content, 0o600), os.Chown(path, f.UID, f.GID), os.Chmod(path, os.FileMode(f.Mode).Perm())); err != nil {
+			return nil, err
+		}
+		mounts = append(mounts, api.Mount{Kind: api.MountBind, Source: path, Target: f.Target, ReadOnly: true})
+	}
+	return mounts, nil
+}
