@@ -29,6 +29,9 @@ type Runtime interface {
 	// Resolve pins an image: by id if it was loaded on this host, else by the
 	// digest that its registry has now, else by a stale one.
 	Resolve(ctx context.Context, image string, login Login) (cluster.Pin, error)
+	// ImageVolumes returns a pinned image's VOLUME paths, clean and sorted. It
+	// fetches the image if the host lacks it.
+	ImageVolumes(ctx context.Context, name string, want Image) ([]string, error)
 	// Prepare leaves the group's containers made and not running, and no others
 	// of its policy. Those already made for its workload are kept, and then
 	// no registry is asked.

@@ -64,6 +64,11 @@ func wasPulled(ctx context.Context, image containerd.Image) bool {
 	return false
 }
 
+func (r *containerdRuntime) ImageVolumes(ctx context.Context, name string, want Image) ([]string, error) {
+	_, config, err := r.fetch(ctx, name, want)
+	return volumePaths(config), err
+}
+
 // fetch returns the pinned image, unpacked, with its configuration.
 func (r *containerdRuntime) fetch(ctx context.Context, name string, want Image) (containerd.Image, imagespec.DockerOCIImageConfig, error) {
 	var parsed imagespec.DockerOCIImage

@@ -59,6 +59,11 @@ func pulledDigest(local image.InspectResponse, named reference.Named) string {
 	return ""
 }
 
+func (r *dockerRuntime) ImageVolumes(ctx context.Context, name string, want Image) ([]string, error) {
+	local, err := r.fetch(ctx, name, want)
+	return volumePaths(configOf(local)), err
+}
+
 func (r *dockerRuntime) fetch(ctx context.Context, name string, want Image) (image.InspectResponse, error) {
 	pinned, err := pinnedName(name, want.Pin)
 	if err != nil {

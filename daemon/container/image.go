@@ -3,6 +3,7 @@ package container
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -60,6 +61,15 @@ func notLoaded(image, id, command string) error {
 func notFetched(image string, cause error) error {
 	return fmt.Errorf("%w: %s is not on this host and its registry did not give it (%w); check the name and the policy's registry login, or load it on every candidate",
 		ErrImageNotFound, image, cause)
+}
+
+func volumePaths(image imagespec.DockerOCIImageConfig) []string {
+	var paths []string
+	for target := range image.Volumes {
+		paths = append(paths, path.Join("/", target))
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }
 
 // describe lays a service over its image's stop signal and health check.

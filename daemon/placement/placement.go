@@ -51,6 +51,8 @@ type Manager struct {
 
 	mu         sync.Mutex
 	placements map[string]*placement
+	// surveys has a *survey for each imageQuestion whose answer nobody has taken.
+	surveys sync.Map
 }
 
 // placement is one policy on this node.
