@@ -43,8 +43,7 @@ const (
 
 // What a Compose file asks for and gets in another way.
 const (
-	CodeRestartOverridden Code = "restart_overridden"
-	CodeLocalVolume       Code = "local_volume"
-	CodeLocalMount        Code = "local_mount"
-	CodeComposeNotice     Code = "compose_notice"
+	CodeLocalVolume   Code = "local_volume"
+	CodeLocalMount    Code = "local_mount"
+	CodeComposeNotice Code = "compose_notice"
 )

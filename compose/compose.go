@@ -1,5 +1,5 @@
 // Package compose turns a Compose file into an api.Project. Whatever the file
-// asks for is honoured, refused by name, or overridden with a notice.
+// asks for is honoured, refused by name, or overridden as the manual says.
 //
 // It runs where the policy is applied, so it may read the user's files and
 // environment. No node imports it.
@@ -14,8 +14,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/compose-spec/compose-go/v2/types"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
@@ -62,7 +60,7 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 	}
 	filled := *policy
 	filled.Project = project.Without(policy.Secrets)
-	bad := aim(&filled, source)
+	bad := aim(&filled, source.Project)
 	if len(bad) == 0 {
 		bad, _ = errors.AsType[api.Invalid](filled.Validate())
 	}
@@ -92,7 +90,7 @@ func overrideOf(path string) string {
 
 // converter collects all that is wrong, so that one attempt finds it all.
 type converter struct {
-	source  *types.Project
+	source  *loaded
 	bad     api.Invalid
 	notices []api.Reason
 }
@@ -105,7 +103,7 @@ func (c *converter) notice(code api.Code, format string, args ...any) {
 }
 
 func (c *converter) project() api.Project {
-	c.only("", *c.source, "name services networks volumes secrets configs")
+	c.only("", c.source.Project, "name services networks volumes secrets configs")
 	var p api.Project
 	for _, key := range sorted(c.source.Networks) {
 		p.Networks = append(p.Networks, c.network(key))

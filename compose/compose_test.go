@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -144,17 +145,33 @@ func TestAValueThatASecretReplacesIsLeftOut(t *testing.T) {
 	}
 }
 
-func TestWhatPutsDataAtRiskDrawsANotice(t *testing.T) {
-	policy, notices, err := fill(t, api.Policy{}, one(`services:
-  db: {image: x, stop_grace_period: 1m, volumes: ["nfs:/shared", /data]}
-  app: {image: x, stop_grace_period: 10s}
+func TestOnlyWhatTheUserCanActOnDrawsANotice(t *testing.T) {
+	_, notices, err := fill(t, api.Policy{}, one(`version: "3"
+services:
+  db: {image: x, stop_grace_period: 1m, volumes: ["nfs:/shared", /data, "/srv/rw:/rw", "/srv/ro:/ro:ro"]}
+  app: {image: x, stop_grace_period: 10s, restart: always, container_name: ab, pull_policy: always, logging: {driver: local}}
 volumes: {nfs: {external: true}}`))
-	want := []string{"nfs must be on every candidate", "at /data is local", "db asks for 1m"}
+	want := []string{"/srv/ro is not copied", "db asks for 1m"}
 	if err != nil || !slices.EqualFunc(notices, want, func(n api.Reason, words string) bool { return strings.Contains(n.Message, words) }) {
 		t.Fatalf("got %+v, %v", notices, err)
 	}
-	if mounts := policy.Project.Services[1].Mounts; !mounts[0].External || mounts[1].External {
-		t.Errorf("the mounts are %+v", mounts)
+}
+
+func TestAMountKeepsTheNameThatTheFileGivesIt(t *testing.T) {
+	policy, _, err := fill(t, api.Policy{}, one(`name: shop
+services:
+  db: {image: x, volumes: ["own:/a", "named:/b", "nfs:/c", /d, "./x/../data/:/e", ".:/f", "../up:/g"]}
+volumes: {own: null, named: {name: shop_named}, nfs: {external: true}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, m := range policy.Project.Services[0].Mounts {
+		got = append(got, fmt.Sprint(m.Name, " ", m.Derived, m.External))
+	}
+	want := []string{"own true false", "named false false", "nfs false true", " false false", "./data false false", ". false false", " false false"}
+	if source := policy.Project.Services[0].Mounts[0].Source; !slices.Equal(got, want) || source != "shop_own" {
+		t.Errorf("the mounts are %q, and the first is %s", got, source)
 	}
 }
 

@@ -27,11 +27,20 @@ type collector struct{ messages []string }
 func (*collector) Levels() []logrus.Level { return []logrus.Level{logrus.WarnLevel} }
 
 func (c *collector) Fire(entry *logrus.Entry) error {
-	c.messages = append(c.messages, entry.Message)
+	if !strings.Contains(entry.Message, "`version` is obsolete") {
+		c.messages = append(c.messages, entry.Message)
+	}
 	return nil
 }
 
-func load(ctx context.Context, file outline, files *trail) (project *types.Project, warnings []string, err error) {
+// loaded is a project as Compose understands it.
+type loaded struct {
+	*types.Project
+	// named are the keys of the volumes that the file gives a `name`.
+	named []string
+}
+
+func load(ctx context.Context, file outline, files *trail) (project *loaded, warnings []string, err error) {
 	loading.Lock()
 	defer loading.Unlock()
 	var heard collector
@@ -51,14 +60,15 @@ func load(ctx context.Context, file outline, files *trail) (project *types.Proje
 		return nil, nil, err
 	}
 	slices.Sort(heard.messages)
-	return project.WithoutUnnecessaryResources(), slices.Compact(heard.messages), nil
+	project.Project = project.WithoutUnnecessaryResources()
+	return project, slices.Compact(heard.messages), nil
 }
 
 // emptyTail is the documents with nothing in them at a file's end, which the loader refuses.
 var emptyTail = regexp.MustCompile(`(?m)(^---(\s+#.*)*\s*)+\z`)
 
 // loadProject does as cli.ProjectOptions.LoadProject, which takes no text but that on disk.
-func loadProject(ctx context.Context, file outline, files *trail) (*types.Project, error) {
+func loadProject(ctx context.Context, file outline, files *trail) (*loaded, error) {
 	path, err := filepath.Abs(file.path)
 	if err != nil {
 		return nil, err
@@ -74,7 +84,7 @@ func loadProject(ctx context.Context, file outline, files *trail) (*types.Projec
 	}
 	dir, env := filepath.Dir(path), options.Environment
 	details := types.ConfigDetails{WorkingDir: dir, Environment: env, ConfigFiles: []types.ConfigFile{{Filename: path, Content: text}}}
-	project, err := loader.LoadWithContext(ctx, details, func(o *loader.Options) {
+	project, err := loadNoting(ctx, details, func(o *loader.Options) {
 		o.ResourceLoaders = append(o.ResourceLoaders, files)
 		if name := env[consts.ComposeProjectName]; name != "" {
 			o.SetProjectName(name, true)
@@ -98,6 +108,23 @@ func loadProject(ctx context.Context, file outline, files *trail) (*types.Projec
 		project.Services[name] = service
 	}
 	return project, nil
+}
+
+// loadNoting loads twice, since a whole load gives every volume a name.
+func loadNoting(ctx context.Context, details types.ConfigDetails, set func(*loader.Options)) (*loaded, error) {
+	whole, err := loader.LoadWithContext(ctx, details, set)
+	if err != nil {
+		return nil, err
+	}
+	project := &loaded{Project: whole}
+	model, err := loader.LoadModelWithContext(ctx, details, set, func(o *loader.Options) { o.SkipNormalization, o.SkipValidation = true, true })
+	volumes, _ := model["volumes"].(map[string]any)
+	for key, volume := range volumes {
+		if settings, _ := volume.(map[string]any); settings["name"] != nil {
+			project.named = append(project.named, key)
+		}
+	}
+	return project, err
 }
 
 var bareReturn = regexp.MustCompile(`\r[^\r\n]`)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -42,7 +43,9 @@ func (c *converter) volume(at string, from types.ServiceVolumeConfig) api.Mount 
 	m := api.Mount{Kind: from.Type, Source: from.Source, Target: from.Target, ReadOnly: from.ReadOnly}
 	switch from.Type {
 	case types.VolumeTypeBind:
-		c.onEveryCandidate(m.Source)
+		if m.Name = c.inProject(m.Source); m.ReadOnly {
+			c.onEveryCandidate(m.Source)
+		}
 	case types.VolumeTypeTmpfs:
 		if t := from.Tmpfs; t != nil {
 			m.Options = api.TmpfsOptions(int64(t.Size), t.Mode)
@@ -54,17 +57,25 @@ func (c *converter) volume(at string, from types.ServiceVolumeConfig) api.Mount 
 				c.refuse("volumes."+from.Source+".driver", remedies["driver_opts"])
 			}
 			// Compose's own name for it finds the data that the project has had so far.
-			m.Source, m.External = named.Name, bool(named.External)
-		}
-		if m.External {
-			c.notice(api.CodeLocalVolume, "the volume %s must be on every candidate; unless its storage is shared, its data will not move with a takeover", m.Source)
-		} else {
-			c.notice(api.CodeLocalVolume, "the volume %s is local to each host: its data will not move with a takeover", cmp.Or(from.Source, "at "+from.Target))
+			m.Name, m.Source, m.External = from.Source, named.Name, bool(named.External)
+			m.Derived = !m.External && !slices.Contains(c.source.named, from.Source)
 		}
 	default:
 		c.refuse(at+".type", "use bind, volume or tmpfs")
 	}
 	return m
+}
+
+// inProject writes a path inside the project's folder as "./data". It is empty for any other.
+func (c *converter) inProject(source string) string {
+	switch relative, within := api.Beneath(c.source.WorkingDir, source); {
+	case !within:
+		return ""
+	case relative == ".":
+		return relative
+	default:
+		return "./" + relative
+	}
 }
 
 func (c *converter) onEveryCandidate(path string) {
@@ -81,7 +92,8 @@ func (c *converter) secret(at string, use types.ServiceSecretConfig) api.Mount {
 		c.only("secrets."+use.Source, from, "name file")
 		c.onEveryCandidate(from.File)
 	}
-	return api.Mount{Kind: api.MountBind, Source: from.File, Target: under("/run/secrets", cmp.Or(use.Target, use.Source)), ReadOnly: true}
+	target := under("/run/secrets", cmp.Or(use.Target, use.Source))
+	return api.Mount{Kind: api.MountBind, Source: from.File, Name: c.inProject(from.File), Target: target, ReadOnly: true}
 }
 
 func (c *converter) config(at string, use types.ServiceConfigObjConfig) api.File {

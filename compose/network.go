@@ -36,15 +36,8 @@ func (c *converter) connect(at string, from types.ServiceConfig, s *api.Service)
 		s.Network = api.NetworkBridge
 	case api.NetworkHost, api.NetworkNone:
 		s.Network = from.NetworkMode
-		if len(from.Ports) > 0 {
-			c.notice(api.CodeComposeNotice, "%s.ports does nothing with network_mode: %s", at, from.NetworkMode)
-		}
 	default:
 		c.refuse(at+".network_mode", "use host, bridge or none, or put the services on one network")
-	}
-	if from.ContainerName != "" {
-		c.notice(api.CodeComposeNotice, "%s.container_name is overridden: Incumbent names the container, and other services still find it as %s",
-			at, from.ContainerName)
 	}
 	if len(from.Links) > 0 && len(from.Networks) == 0 {
 		c.refuse(at+".links", "services find each other by name only on a network; remove network_mode")

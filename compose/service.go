@@ -12,7 +12,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 )
 
-// serviceKeys are honoured or draw a notice. Attach and develop do nothing under `up -d` either.
+// serviceKeys are honoured or overridden. Attach and develop do nothing under `up -d` either.
 const serviceKeys = `name profiles attach develop image build pull_policy entrypoint command environment env_file
 	user group_add working_dir labels label_file init tty stdin_open read_only volumes tmpfs configs secrets
 	network_mode networks links ports expose hostname container_name extra_hosts dns dns_search dns_opt
@@ -65,15 +65,10 @@ func (c *converter) overridden(at string, from types.ServiceConfig, s *api.Servi
 	case from.Image == "":
 		c.bad.Add(at+".build", "Incumbent builds no images; build it, push or load it, and name it in `image`")
 	case from.Build != nil:
-		c.notice(api.CodeComposeNotice, "%s.build is not run; the image %s is used as it is", at, from.Image)
-	}
-	if from.PullPolicy != "" {
-		c.notice(api.CodeComposeNotice, "%s.pull_policy is overridden: the image is pinned when the policy is applied", at)
+		c.notice(api.CodeComposeNotice, "%s.build is not run; build the image %s yourself, and push or load it", at, from.Image)
 	}
 	if l := from.Logging; l != nil && !slices.Contains([]string{"", "json-file", "local"}, l.Driver) {
 		c.refuse(at+".logging.driver", "remove it, and read the output with `incumbent logs`")
-	} else if l != nil {
-		c.notice(api.CodeComposeNotice, "%s.logging is overridden: Incumbent keeps the latest output, for `incumbent logs`", at)
 	}
 	key, restart := "restart", from.Restart
 	if d := from.Deploy; d != nil && d.RestartPolicy != nil {
@@ -86,10 +81,6 @@ func (c *converter) overridden(at string, from types.ServiceConfig, s *api.Servi
 	case "", types.RestartPolicyNo, types.RestartPolicyOnFailure, "none":
 	default:
 		c.bad.Add(at+"."+key, "%q is not a restart policy; remove it, since Incumbent restarts a crashed service anyway", restart)
-	}
-	if restart != "" {
-		c.notice(api.CodeRestartOverridden, "%s.%s: %s is overridden: a service that crashes is restarted only under the lease, and the slot moves if it keeps crashing",
-			at, key, restart)
 	}
 	if from.GetScale() != 1 {
 		c.refuse(at+".scale", "a project has one container of each service; for more, give the policy `mode: replicated`")
@@ -170,7 +161,7 @@ func (c *converter) dependencies(at string, from types.ServiceConfig) []api.Depe
 			c.bad.Add(at+".depends_on."+name, "its health check is disabled, so it would never be healthy; enable it, or wait for service_started")
 		}
 		if !d.Required && d.Condition != types.ServiceConditionStarted {
-			c.notice(api.CodeComposeNotice, "%s.depends_on.%s.required is overridden: the start fails if the condition is not met", at, name)
+			c.notice(api.CodeComposeNotice, "%s.depends_on.%s.required is overridden: the start fails if the condition is not met; to go on without it, wait for service_started", at, name)
 		}
 		all = append(all, api.Dependency{Service: name, When: conditions[d.Condition]})
 	}

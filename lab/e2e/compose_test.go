@@ -87,10 +87,7 @@ func TestComposeProjectFailsOverAsOne(t *testing.T) {
 		}
 	}
 
-	out, status := c.try("ctl", "", "incumbent", "apply", "-f", file)
-	if status != 0 || !strings.Contains(out, string(api.CodeRestartOverridden)) || !strings.Contains(out, string(api.CodeLocalVolume)) {
-		t.Fatalf("apply exited with %d, and should have warned of the restart policy and the volume:\n%s", status, out)
-	}
+	c.incumbent("apply", "-f", file)
 	c.awaitSettled("shop")
 	first := c.awaitCopy("shop", 0)
 	counts(edgeURL, "1")
