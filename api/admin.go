@@ -50,6 +50,8 @@ type Admin interface {
 type ApplyRequest struct {
 	Policies []Policy `json:"policies"`
 	DryRun   bool     `json:"dryRun,omitempty"`
+	// Files has the carried files of each policy that mounts any, by its name.
+	Files map[string]Carried `json:"files,omitempty"`
 }
 
 // ApplyResponse has one result for each policy, in the request's order.

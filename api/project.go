@@ -14,6 +14,8 @@ type Project struct {
 	// Services are in an order in which each follows all that it depends on.
 	Services []Service `json:"services"`
 	Networks []Network `json:"networks,omitempty"`
+	// Carried may be secret, so it is never written with the project. It travels in ApplyRequest.Files.
+	Carried Carried `json:"-"`
 }
 
 // Service is one container. What it leaves empty comes from its image.

@@ -120,7 +120,7 @@ func (a *app) applyCommand() *cobra.Command {
 			return err
 		}
 		r, err := busy(a, "checking images and nodes", func() (api.ApplyResponse, error) {
-			return c.Apply(ctx, api.ApplyRequest{Policies: policies, DryRun: dryRun})
+			return c.Apply(ctx, api.ApplyRequest{Policies: policies, Files: api.CarriedBy(policies), DryRun: dryRun})
 		})
 		if err != nil {
 			return err

@@ -22,8 +22,10 @@ import (
 const maxFileSize = 1 << 20
 
 // Fill reads the policy's Compose file, whose path is relative to dir, and sets
-// the policy's Project, and the Service of each route and probe that names
-// none. A policy that it refuses is unchanged. It returns notices for the user,
+// the policy's Project with its carried files, and the Service of each route and
+// probe that names none.
+//
+// A policy that it refuses is unchanged. It returns notices for the user,
 // and with an error those that may explain it, such as a variable that is not set.
 // A problem that names no file is in the policy itself.
 func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, error) {
@@ -43,7 +45,7 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 		}
 		return nil, lines.explain(err)
 	}
-	c := converter{source: source}
+	c := converter{source: source, policy: policy, secretKeys: map[mountAt]string{}}
 	for _, warning := range warnings {
 		c.notice(api.CodeComposeNotice, "%s", warning)
 	}
@@ -52,6 +54,7 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 	}
 	clues := c.notices
 	project := c.project()
+	c.carry(&project)
 	for i := range c.bad {
 		c.bad[i] = lines.locate(c.bad[i])
 	}
@@ -93,7 +96,12 @@ type converter struct {
 	source  *loaded
 	bad     api.Invalid
 	notices []api.Reason
+	policy  *api.Policy
+	// secretKeys has the key in the file of each mount that is a secret.
+	secretKeys map[mountAt]string
 }
+
+type mountAt struct{ service, target string }
 
 func (c *converter) notice(code api.Code, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)

@@ -27,7 +27,7 @@ func (c *converter) mount(at string, from types.ServiceConfig, s *api.Service) {
 		s.Mounts = append(s.Mounts, api.Mount{Kind: api.MountTmpfs, Target: target, Options: strings.FieldsFunc(options, func(r rune) bool { return r == ',' })})
 	}
 	for _, secret := range from.Secrets {
-		s.Mounts = append(s.Mounts, c.secret(at+".secrets."+secret.Source, secret))
+		s.Mounts = append(s.Mounts, c.secret(at+".secrets."+secret.Source, s.Name, secret))
 	}
 	for _, config := range from.Configs {
 		s.Files = append(s.Files, c.config(at+".configs."+config.Source, config))
@@ -43,9 +43,7 @@ func (c *converter) volume(at string, from types.ServiceVolumeConfig) api.Mount 
 	m := api.Mount{Kind: from.Type, Source: from.Source, Target: from.Target, ReadOnly: from.ReadOnly}
 	switch from.Type {
 	case types.VolumeTypeBind:
-		if m.Name = c.inProject(m.Source); m.ReadOnly {
-			c.onEveryCandidate(m.Source)
-		}
+		m.Name = c.inProject(m.Source)
 	case types.VolumeTypeTmpfs:
 		if t := from.Tmpfs; t != nil {
 			m.Options = api.TmpfsOptions(int64(t.Size), t.Mode)
@@ -78,21 +76,17 @@ func (c *converter) inProject(source string) string {
 	}
 }
 
-func (c *converter) onEveryCandidate(path string) {
-	c.notice(api.CodeLocalMount, "%s is not copied: it must be at that path on every candidate", path)
-}
-
 // secret is mounted from its file, as Compose does, and so never enters a manifest.
-func (c *converter) secret(at string, use types.ServiceSecretConfig) api.Mount {
-	from := c.source.Secrets[use.Source]
-	c.only(at, use, "source target")
+func (c *converter) secret(at, service string, secret types.ServiceSecretConfig) api.Mount {
+	from, key := c.source.Secrets[secret.Source], "secrets."+secret.Source
+	c.only(at, secret, "source target")
 	if from.File == "" {
-		c.refuse("secrets."+use.Source, "give it a `file`, or use `incumbent secret set` and the policy's `secrets`")
+		c.refuse(key, "give it a `file`, or use `incumbent secret set` and the policy's `secrets`")
 	} else {
-		c.only("secrets."+use.Source, from, "name file")
-		c.onEveryCandidate(from.File)
+		c.only(key, from, "name file")
 	}
-	target := under("/run/secrets", cmp.Or(use.Target, use.Source))
+	target := under("/run/secrets", cmp.Or(secret.Target, secret.Source))
+	c.secretKeys[mountAt{service, target}] = key + ".file"
 	return api.Mount{Kind: api.MountBind, Source: from.File, Name: c.inProject(from.File), Target: target, ReadOnly: true}
 }
 
@@ -112,7 +106,7 @@ func (c *converter) config(at string, use types.ServiceConfigObjConfig) api.File
 		c.bad.Add(at+".gid", "%q is not a number", use.GID)
 	}
 	if from.File != "" {
-		f.Content, err = readSmall(from.File)
+		f.Content, err = readUpTo(from.File, maxConfigSize)
 		c.bad.Check("configs."+use.Source+".file", err)
 	}
 	if len(f.Content) > maxConfigSize {
@@ -121,13 +115,14 @@ func (c *converter) config(at string, use types.ServiceConfigObjConfig) api.File
 	return f
 }
 
-func readSmall(name string) ([]byte, error) {
+// readUpTo returns one byte more than the limit of a file that is over it.
+func readUpTo(name string, limit int) ([]byte, error) {
 	f, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, maxConfigSize+1))
+	return io.ReadAll(io.LimitReader(f, int64(limit)+1))
 }
 
 func under(dir, target string) string {

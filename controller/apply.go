@@ -32,6 +32,7 @@ type draft struct {
 	ask      []cluster.Member
 	password string
 	warnings []api.Reason
+	carried  carried
 }
 
 // Apply checks the policies, asks their candidates about images and containers
@@ -39,6 +40,9 @@ type draft struct {
 func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyResponse, error) {
 	drafts, err := newDrafts(req.Policies)
 	if err != nil {
+		return api.ApplyResponse{}, err
+	}
+	if err := attachFiles(drafts, req.Files); err != nil {
 		return api.ApplyResponse{}, err
 	}
 	if err := c.prepareDrafts(ctx, drafts); err != nil {
@@ -68,7 +72,9 @@ func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.Apply
 		if err != nil {
 			return err
 		}
-		results, err = c.planner.Apply(t.now, specs, req.DryRun)
+		if results, err = c.planner.Apply(t.now, specs, req.DryRun); err == nil && !req.DryRun {
+			t.keepFiles(drafts)
+		}
 		return err
 	})
 	if err != nil {
@@ -194,6 +200,7 @@ func (c *Controller) finishDrafts(tx *records.Tx, drafts []*draft) ([]plan.Spec,
 		if err := d.nameSecrets(tx); err != nil {
 			return nil, err
 		}
+		d.nameFiles(tx)
 		if err := checkFloating(&d.Policy, c.saved.roster.Members); err != nil {
 			return nil, err
 		}
@@ -202,7 +209,7 @@ func (c *Controller) finishDrafts(tx *records.Tx, drafts []*draft) ([]plan.Spec,
 		}
 		specs = append(specs, d.Spec)
 	}
-	return specs, nil
+	return specs, checkRoomForFiles(tx, drafts)
 }
 
 func (d *draft) nameSecrets(tx *records.Tx) error {

@@ -23,7 +23,8 @@ const maxSecrets = 1024
 type secretRecord struct {
 	Version   uint64    `json:"version"`
 	UpdatedAt time.Time `json:"updatedAt"`
-	Removed   bool      `json:"removed,omitempty"`
+	// Removed hides the secret, and keeps only the values that a policy needs. Carried files always have it.
+	Removed bool `json:"removed,omitempty"`
 	// Kept lists the versions that have a value in tableValues.
 	Kept []uint64 `json:"kept,omitempty"`
 }
@@ -166,7 +167,7 @@ func (t *txn) noteSecrets(m *cluster.Manifest) {
 	for name, version := range m.SecretVersions {
 		var record secretRecord
 		if t.Get(tableSecrets, name, &record); version > record.Version {
-			record.Version, record.UpdatedAt, record.Removed = version, t.now.Wall, false
+			record.Version, record.UpdatedAt, record.Removed = version, t.now.Wall, cluster.IsCarriedSecret(name)
 			t.Put(tableSecrets, name, record)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -12,20 +13,39 @@ import (
 )
 
 // mounts finds a missing source now, rather than in the middle of a takeover.
-func (p *placement) mounts(_ *cluster.Manifest, index int, s *api.Service, _ map[string]string) ([]api.Mount, error) {
+func (p *placement) mounts(manifest *cluster.Manifest, index int, s *api.Service, secrets map[string]string) ([]api.Mount, error) {
+	unpacked, err := unpackCarried(p.file("carried"), manifest, secrets)
+	if err != nil {
+		return nil, err
+	}
+	var mounts, carried []api.Mount
 	for _, m := range s.Mounts {
+		if name, ok := m.Carried(); ok {
+			m.Source = filepath.Join(unpacked, name)
+			carried = append(carried, m)
+		}
 		if _, err := os.Stat(m.Source); m.Kind == api.MountBind && err != nil {
 			return nil, fmt.Errorf("%s mounts %s, which must be on every candidate: %w", s.Name, m.Source, err)
 		}
+		mounts = append(mounts, m)
 	}
 	// The folder is mounted, not the file, so that the file can be replaced.
-	mounts := append(slices.Clone(s.Mounts), api.Mount{Kind: api.MountBind, Source: p.file("lease"), Target: api.LeaseDir, ReadOnly: true})
+	mounts = append(mounts, api.Mount{Kind: api.MountBind, Source: p.file("lease"), Target: api.LeaseDir, ReadOnly: true})
 	for i, f := range s.Files {
 		path := p.file("file-" + strconv.Itoa(index) + "-" + strconv.Itoa(i))
 		if err := errors.Join(os.WriteFile(path, f.Content, 0o600), os.Chown(path, f.UID, f.GID), os.Chmod(path, os.FileMode(f.Mode).Perm())); err != nil {
 			return nil, err
 		}
 		mounts = append(mounts, api.Mount{Kind: api.MountBind, Source: path, Target: f.Target, ReadOnly: true})
+	}
+	all := mounts
+	if v := manifest.Policy.Volume; v.Serves(s.Name) {
+		all = append(slices.Clone(mounts), api.Mount{Kind: api.MountVolume, Target: v.Path})
+	}
+	for _, folder := range carried {
+		if err := makeMountPoints(folder, all); err != nil {
+			return nil, err
+		}
 	}
 	return mounts, nil
 }

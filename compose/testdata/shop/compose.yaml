@@ -53,4 +53,4 @@ volumes:
 configs:
   site: {content: "server {}"}
 secrets:
-  key: {file: /etc/shop/key}
+  key: {file: ./app.env}
