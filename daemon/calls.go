@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/container"
 	"github.com/incumbent-ha/incumbent/daemon/mesh"
@@ -27,6 +28,9 @@ const (
 	callResolve   callKind = 4
 	callInspect   callKind = 5
 	callLinks     callKind = 6
+	// Only the controller may make these.
+	callLook         callKind = 7
+	callImageVolumes callKind = 8
 	// callCertificate has a public key in DER, and is answered with a certificate for the API.
 	callCertificate callKind = 16
 )
@@ -36,6 +40,14 @@ type question struct {
 	Name  string          `json:"name,omitempty"`
 	Lines int             `json:"lines,omitempty"`
 	Login container.Login `json:"login,omitzero"`
+	Kind  string          `json:"kind,omitempty"`
+	Pin   cluster.Pin     `json:"pin,omitzero"`
+}
+
+// imageVolumes answers callImageVolumes.
+type imageVolumes struct {
+	Paths []string `json:"paths,omitempty"`
+	Done  bool     `json:"done"`
 }
 
 // Calls asks things of any member, this node included, over the mesh.
@@ -79,6 +91,17 @@ func (c *Calls) Resolve(ctx context.Context, on lease.NodeID, image string, logi
 // Inspect has a runner describe a container that is to be adopted.
 func (c *Calls) Inspect(ctx context.Context, on lease.NodeID, name string) (container.Inspection, error) {
 	return ask[container.Inspection](ctx, c, on, callInspect, question{Name: name})
+}
+
+// Look asks a runner what it has at a bind's or a volume's source.
+func (c *Calls) Look(ctx context.Context, on lease.NodeID, kind, source string) (cluster.Finding, error) {
+	return ask[cluster.Finding](ctx, c, on, callLook, question{Kind: kind, Name: source})
+}
+
+// ImageVolumes asks a runner for a pinned image's VOLUME paths. Done is false while it is still pulling the image.
+func (c *Calls) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error) {
+	answer, err := ask[imageVolumes](ctx, c, on, callImageVolumes, question{Name: image, Pin: pin, Login: login})
+	return answer.Paths, answer.Done, err
 }
 
 func (c *Calls) callTraffic(ctx context.Context, to lease.NodeID, request []byte) ([]byte, error) {
@@ -127,14 +150,14 @@ func (n *node) answer(ctx context.Context, from lease.NodeID, request []byte) ([
 	if err := json.Unmarshal(body, &q); err != nil {
 		return nil, err
 	}
-	answer, err := n.answerQuestion(ctx, kind, q)
+	answer, err := n.answerQuestion(ctx, from, kind, q)
 	if err != nil {
 		return nil, err
 	}
 	return json.Marshal(answer)
 }
 
-func (n *node) answerQuestion(ctx context.Context, kind callKind, q question) (any, error) {
+func (n *node) answerQuestion(ctx context.Context, from lease.NodeID, kind callKind, q question) (any, error) {
 	switch {
 	case kind == callReport:
 		return n.report(ctx)
@@ -146,6 +169,21 @@ func (n *node) answerQuestion(ctx context.Context, kind callKind, q question) (a
 		return n.runner.placements.Resolve(ctx, q.Name, q.Login)
 	case kind == callInspect:
 		return n.runner.placements.Inspect(ctx, q.Name)
+	}
+	if caller, _ := n.docs.Roster().ByID(from); !caller.Has(api.RoleController) {
+		return nil, fmt.Errorf("node %s takes a call of kind %d only from the controller", n.config.Name, kind)
+	}
+	return n.answerController(ctx, kind, q)
+}
+
+// answerController has the calls that read a host's files, or delete them.
+func (n *node) answerController(ctx context.Context, kind callKind, q question) (any, error) {
+	switch kind {
+	case callLook:
+		return n.runner.placements.Look(ctx, q.Kind, q.Name)
+	case callImageVolumes:
+		paths, done, err := n.runner.placements.ImageVolumes(ctx, q.Name, q.Pin, q.Login)
+		return imageVolumes{paths, done}, err
 	}
 	return nil, fmt.Errorf("this release has no call of kind %d", kind)
 }

@@ -26,6 +26,8 @@ type placements interface {
 	Recover() ([]placement.Found, error)
 	Resolve(ctx context.Context, image string, login container.Login) (cluster.Pin, error)
 	Inspect(ctx context.Context, name string) (container.Inspection, error)
+	Look(ctx context.Context, kind, source string) (cluster.Finding, error)
+	ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error)
 	Prepare(ctx context.Context, m *cluster.Manifest, secrets map[string]string) error
 	Arm(policy string, l gate.Lease) error
 	Stage(ctx context.Context, policy string, until lease.Time) error

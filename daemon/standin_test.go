@@ -63,6 +63,14 @@ func (noContainers) Resolve(_ context.Context, image string, _ container.Login) 
 	return cluster.Pin{ID: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(image)))}, nil
 }
 
+func (noContainers) Look(context.Context, string, string) (cluster.Finding, error) {
+	return cluster.Finding{}, nil
+}
+
+func (noContainers) ImageVolumes(context.Context, string, cluster.Pin, container.Login) ([]string, bool, error) {
+	return nil, true, nil
+}
+
 func (noContainers) Start(_ context.Context, policy string) error {
 	_, err := fmt.Println("start", policy)
 	return err

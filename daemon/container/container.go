@@ -24,6 +24,7 @@ const (
 // Runtime is a container engine. It connects when first used, and again
 // whenever the engine has restarted. Every call ends with its context.
 type Runtime interface {
+	Volumes
 	// Check is cheap. Its error says what is wrong with the engine and what to do.
 	Check(ctx context.Context) error
 	// Resolve pins an image: by id if it was loaded on this host, else by the
@@ -45,7 +46,7 @@ type Runtime interface {
 	Exec(ctx context.Context, id string, argv []string) error
 	// Logs returns the last lines of a container's output, at most maxLogRead bytes.
 	Logs(ctx context.Context, id string, lines int) ([]byte, error)
-	// Remove removes the policy's containers and networks. Named volumes stay.
+	// Remove removes the policy's containers and networks. Every volume stays.
 	Remove(ctx context.Context, policy string) error
 	Close() error
 }
@@ -66,6 +67,8 @@ type Adopter interface {
 	// Adopt describes an inspected container as Prepare would, unless it
 	// is stopped or gone.
 	Adopt(ctx context.Context, id string, s api.Service) (p Prepared, running bool, err error)
+	// Hold keeps the anonymous volumes of a container that was run with --rm from ending with it.
+	Hold(ctx context.Context, policy, id string) error
 	// Retire removes an adopted container and leaves its volumes.
 	Retire(ctx context.Context, id string) error
 }
@@ -136,8 +139,8 @@ var ErrImageNotFound = errors.New("image not found")
 // Options say where things are. Socket may be empty, for the engine's usual one.
 type Options struct {
 	Socket string
-	// StateDir outlives a reboot and RunDir does not. Both are the runtime's own.
-	StateDir, RunDir string
+	// DataDir has users' volumes and logs, and StateDir has links to them. RunDir does not outlive a reboot.
+	DataDir, StateDir, RunDir string
 }
 
 // Open returns the named runtime. It succeeds with the engine down.

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
@@ -41,6 +42,8 @@ type containerdRuntime struct {
 	client *containerd.Client
 	bridge bridge
 	logs   *logFiles
+	// shelving is held while a volume is moved, or a container comes to have one.
+	shelving sync.Mutex
 }
 
 func openContainerd(o Options) (Runtime, error) {
@@ -58,7 +61,7 @@ func openContainerd(o Options) (Runtime, error) {
 	return &containerdRuntime{
 		Options: o, client: client,
 		bridge: bridge{dir: filepath.Join(o.RunDir, "bridge")},
-		logs:   keepLogs(filepath.Join(o.StateDir, "logs")),
+		logs:   keepLogs(o.folder(logsFolder)),
 	}, nil
 }
 
@@ -104,7 +107,7 @@ func (r *containerdRuntime) Prepare(ctx context.Context, g Group) (Prepared, err
 		if err != nil {
 			return Prepared{}, err
 		}
-		g.Project.Services[i].Mounts = withImageVolumes(s.Mounts, config.Volumes)
+		g.Project.Services[i].Mounts = withVolumes(g.Policy, s, config.Volumes)
 		c.ID = containerdID(g, s.Name)
 		c.Cgroup = path.Join(g.Cgroup, c.ID)
 		prepared.Containers, ids, images = append(prepared.Containers, c), append(ids, c.ID), append(images, image)
@@ -133,6 +136,11 @@ func (r *containerdRuntime) Prepare(ctx context.Context, g Group) (Prepared, err
 }
 
 func (r *containerdRuntime) create(ctx context.Context, g Group, s api.Service, c Container, image containerd.Image) error {
+	r.shelving.Lock()
+	defer r.shelving.Unlock()
+	if err := r.reclaim(g.Policy, c.ID, s); err != nil {
+		return err
+	}
 	labels := map[string]string{}
 	maps.Copy(labels, s.Labels)
 	labels[labelPolicy], labels[labelService], labels[labelWorkload] = g.Policy, s.Name, g.Workload
@@ -156,11 +164,19 @@ func (r *containerdRuntime) removeOthers(ctx context.Context, policy string, kee
 		if err := r.clearTask(ctx, c); err != nil {
 			return nil, fmt.Errorf("clear the task of %s: %w", c.ID(), err)
 		}
-		if slices.Contains(keep, c.ID()) {
+		info, err := c.Info(ctx, containerd.WithoutRefreshedMetadata)
+		if err != nil {
+			return nil, err
+		}
+		stale, err := r.untieAll(info)
+		if err != nil {
+			return nil, err
+		}
+		if slices.Contains(keep, c.ID()) && !stale {
 			kept = append(kept, c.ID())
 			continue
 		}
-		err := errors.Join(r.bridge.leave(ctx, c.ID()), r.logs.remove(c.ID()), os.RemoveAll(r.etcDir(c.ID())), os.RemoveAll(r.ownVolumes(c.ID())))
+		err = errors.Join(r.bridge.leave(ctx, c.ID()), r.logs.remove(c.ID()), os.RemoveAll(r.etcDir(c.ID())))
 		if err == nil {
 			err = c.Delete(ctx, containerd.WithSnapshotCleanup)
 		}

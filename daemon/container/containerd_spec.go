@@ -8,15 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/contrib/seccomp"
 	"github.com/containerd/containerd/v2/core/containers"
-	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/pkg/oci"
-	"github.com/containerd/continuity/fs"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -196,7 +193,7 @@ func (r *containerdRuntime) mounts(s api.Service, id string) []specs.Mount {
 		{Type: "bind", Source: filepath.Join(r.etcDir(id), "hosts"), Destination: "/etc/hosts", Options: []string{"bind", "ro"}},
 		{Type: "bind", Source: filepath.Join(r.etcDir(id), "resolv.conf"), Destination: "/etc/resolv.conf", Options: []string{"bind", "ro"}},
 	}
-	for i, m := range s.Mounts {
+	for _, m := range s.Mounts {
 		access := "rw"
 		if m.ReadOnly {
 			access = "ro"
@@ -204,7 +201,7 @@ func (r *containerdRuntime) mounts(s api.Service, id string) []specs.Mount {
 		out := specs.Mount{Type: "bind", Source: m.Source, Destination: m.Target, Options: []string{"rbind", "rprivate", access}}
 		switch m.Kind {
 		case api.MountVolume:
-			out.Source = r.volumeDir(id, i, m)
+			out.Source = r.volumeDir(m.Source)
 		case api.MountTmpfs:
 			out.Type, out.Source = "tmpfs", "tmpfs"
 			out.Options = append([]string{"nosuid", "noexec", "nodev", access}, m.Options...)
@@ -216,74 +213,4 @@ func (r *containerdRuntime) mounts(s api.Service, id string) []specs.Mount {
 		return strings.Count(a.Destination, "/") - strings.Count(b.Destination, "/")
 	})
 	return mounts
-}
-
-// withImageVolumes adds a volume wherever the image asks for one and nothing is mounted, as Docker does.
-func withImageVolumes(mounts []api.Mount, wanted map[string]struct{}) []api.Mount {
-	mounts = slices.Clone(mounts)
-	for _, target := range slices.Sorted(maps.Keys(wanted)) {
-		target = filepath.Join("/", target)
-		if !slices.ContainsFunc(mounts, func(m api.Mount) bool { return filepath.Clean(m.Target) == target }) {
-			mounts = append(mounts, api.Mount{Kind: api.MountVolume, Target: target})
-		}
-	}
-	return mounts
-}
-
-func (r *containerdRuntime) ownVolumes(id string) string {
-	return filepath.Join(r.StateDir, "unnamed-volumes", id)
-}
-
-func (r *containerdRuntime) volumeDir(id string, index int, m api.Mount) string {
-	if m.Source == "" {
-		return filepath.Join(r.ownVolumes(id), strconv.Itoa(index))
-	}
-	return filepath.Join(r.StateDir, "volumes", filepath.Base(m.Source))
-}
-
-// fillVolumes makes each new volume from what the image has at its place,
-// owner included, as Docker does.
-func (r *containerdRuntime) fillVolumes(ctx context.Context, id string, s api.Service) error {
-	for i, m := range s.Mounts {
-		if m.Kind != api.MountVolume {
-			continue
-		}
-		dir := r.volumeDir(id, i, m)
-		if _, err := os.Stat(dir); err == nil {
-			continue
-		}
-		c, err := r.client.ContainerService().Get(ctx, id)
-		if err != nil {
-			return err
-		}
-		rootfs, err := r.client.SnapshotService(c.Snapshotter).Mounts(ctx, c.SnapshotKey)
-		if err != nil {
-			return err
-		}
-		if err := mount.WithReadonlyTempMount(ctx, rootfs, func(root string) error { return copyUp(root, m.Target, dir) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func copyUp(root, target, dir string) error {
-	source, err := fs.RootPath(root, target)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
-		return err
-	}
-	if _, err := os.Stat(source); os.IsNotExist(err) {
-		return os.Mkdir(dir, 0o755)
-	}
-	partial := filepath.Join(filepath.Dir(dir), "."+filepath.Base(dir))
-	if err := os.RemoveAll(partial); err != nil {
-		return err
-	}
-	if err := fs.CopyDir(partial, source); err != nil {
-		return err
-	}
-	return os.Rename(partial, dir)
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -39,6 +40,8 @@ type dockerRuntime struct {
 	client *client.Client
 	// tasks is the socket of the containerd that dockerd last said it uses.
 	tasks atomic.Pointer[string]
+	// shelving keeps a volume that is being untied from being missed in both places.
+	shelving sync.RWMutex
 }
 
 func openDocker(o Options) (Runtime, error) {
@@ -122,7 +125,8 @@ func (r *dockerRuntime) Prepare(ctx context.Context, g Group) (Prepared, error) 
 	prepared := tasksOf(info)
 	var images []string
 	// Images come first, so that a failed pull leaves the old containers be.
-	for _, s := range g.Project.Services {
+	g.Project.Services = slices.Clone(g.Project.Services)
+	for i, s := range g.Project.Services {
 		if err := r.findVolumes(ctx, s); err != nil {
 			return Prepared{}, err
 		}
@@ -134,6 +138,7 @@ func (r *dockerRuntime) Prepare(ctx context.Context, g Group) (Prepared, error) 
 		if err != nil {
 			return Prepared{}, err
 		}
+		g.Project.Services[i].Mounts = withVolumes(g.Policy, s, configOf(image).Volumes)
 		prepared.Containers, images = append(prepared.Containers, c), append(images, image.ID)
 	}
 	parent, _ := cgroupNames(info.CgroupDriver, g.Cgroup, "")
@@ -198,6 +203,9 @@ func (r *dockerRuntime) reusable(ctx context.Context, g Group, parent string) ([
 			return nil, err
 		}
 		if c.State.Dead || c.HostConfig.CgroupParent != parent || !c.HostConfig.RestartPolicy.IsNone() || len(c.NetworkSettings.Networks) < len(s.Joins) {
+			return nil, nil
+		}
+		if len(anonymousOf(c)) > 0 {
 			return nil, nil
 		}
 		if c.State.Running {
@@ -276,8 +284,7 @@ func (r *dockerRuntime) Remove(ctx context.Context, policy string) error {
 		return fmt.Errorf("list containers: %w", err)
 	}
 	for _, c := range all {
-		err := r.client.ContainerRemove(ctx, c.ID, docker.RemoveOptions{Force: true, RemoveVolumes: true})
-		if err != nil && !errdefs.IsNotFound(err) {
+		if err := r.removeContainer(ctx, c.ID); err != nil {
 			return err
 		}
 	}

@@ -83,12 +83,16 @@ func New(o Options) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	runtime, err := container.Open(o.Runtime, container.In(o.Socket, o.StateDir, o.RunDir))
-	if err != nil {
-		return nil, err
-	}
 	if o.Log == nil {
 		o.Log = slog.Default()
+	}
+	folders := container.In(o.Socket, o.StateDir, o.RunDir)
+	if err := container.MoveData(folders); err != nil {
+		o.Log.Warn("users' data is inside the state folder; do not delete that", "error", err)
+	}
+	runtime, err := container.Open(o.Runtime, folders)
+	if err != nil {
+		return nil, err
 	}
 	m := &Manager{Options: o, runtime: runtime, cgroups: cgroups, placements: map[string]*placement{}}
 	m.life, m.close = context.WithCancel(context.Background())
