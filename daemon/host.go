@@ -29,6 +29,7 @@ type placements interface {
 	Look(ctx context.Context, kind, source string) (cluster.Finding, error)
 	ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error)
 	Prepare(ctx context.Context, m *cluster.Manifest, secrets map[string]string) error
+	ImageContent(ctx context.Context, m *cluster.Manifest, place api.Place, scratch string, use func(path string) error) error
 	Arm(policy string, l gate.Lease) error
 	Stage(ctx context.Context, policy string, until lease.Time) error
 	Start(ctx context.Context, policy string) error

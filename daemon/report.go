@@ -42,7 +42,9 @@ func (n *node) report(ctx context.Context) (*cluster.Report, error) {
 		n.reportFreezes(&r.Fences)
 		for name, policy := range r.Policies {
 			if p := policy.Placement; p != nil && p.Copy != nil {
-				p.Copy.Attach = n.runner.disks.Took(name)
+				disks := n.runner.disks
+				p.Copy.Attach, p.Copy.Filesystem = disks.Took(name), disks.Filesystem(name)
+				p.Copy.Copied, p.Copy.ToCopy = disks.Progress(name)
 			}
 		}
 		var missing error

@@ -127,7 +127,7 @@ func (r *runner) do(cmd agent.Command) error {
 				r.node.log.Error("cannot tell the copy its token", "policy", policy, "error", err)
 			}
 		}()
-	case agent.OpAttach, agent.OpMount, agent.OpWatchDisk, agent.OpDiscard, agent.OpUnmount, agent.OpDetach:
+	case agent.OpAttach, agent.OpMount, agent.OpFill, agent.OpWatchDisk, agent.OpDiscard, agent.OpUnmount, agent.OpDetach:
 		return r.doDisk(cmd)
 	default:
 		r.stop(cmd)

@@ -2,13 +2,17 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/disk"
+	"github.com/incumbent-ha/incumbent/daemon/disk/intake"
 	"github.com/incumbent-ha/incumbent/daemon/gce"
+	"github.com/incumbent-ha/incumbent/daemon/placement"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -16,6 +20,8 @@ import (
 const (
 	// diskTimeout has room for the check of a large file system. An attach has the policy's own limit.
 	diskTimeout = 6 * time.Hour
+	// fillTimeout is far off, since a copy that is cut short begins again.
+	fillTimeout = 30 * 24 * time.Hour
 	// detachTimeout bounds what a release waits for and the next holder can do without.
 	detachTimeout = 30 * time.Second
 	// confirmPoll is how often an attach looks whether its round has been won.
@@ -56,14 +62,17 @@ func (r *runner) doDisk(cmd agent.Command) error {
 		claim := disk.Claim{
 			Policy: policy, Volume: *p.Volume, Token: uint64(cmd.Lease.Token),
 			Previous: n.nodeName(cmd.Previous), Instance: p.Instances[n.config.Name], User: p.User,
+			Filesystem: cmd.Manifest.Data.Filesystem,
 		}
 		confirm := func(ctx context.Context) error { return r.confirmLease(ctx, cmd) }
-		r.diskTasks[policy] = r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Attach(ctx, claim, confirm) })
+		r.addDiskTask(r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Attach(ctx, claim, confirm) }))
 	case agent.OpMount:
-		r.diskTasks[policy] = r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Mount(ctx, policy) })
+		r.addDiskTask(r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Mount(ctx, policy, cmd.Manifest.Data.Filesystem) }))
+	case agent.OpFill:
+		r.addDiskTask(r.begin(cmd, fillTimeout, func(ctx context.Context) error { return r.fill(ctx, cmd.Manifest) }))
 	case agent.OpWatchDisk:
 		ctx, cancel := context.WithCancel(r.node.daemon.life)
-		r.diskTasks[policy] = task{cmd, cancel}
+		r.addDiskTask(task{cmd, cancel})
 		go r.disks.Watch(ctx, policy, func(c disk.Condition, detail string) { r.tellOfDisk(cmd, c, detail) })
 	case agent.OpDiscard:
 		r.disks.Discard(policy)
@@ -78,6 +87,27 @@ func (r *runner) doDisk(cmd agent.Command) error {
 		r.begin(cmd, detachTimeout, func(ctx context.Context) error { return r.disks.Detach(ctx, policy) })
 	}
 	return nil
+}
+
+// fill does a manifest's intake. If it has none, it readies the volume for the manifest's copy.
+func (r *runner) fill(ctx context.Context, m *cluster.Manifest) error {
+	n, policy, in := r.node, m.Policy.Name, m.Data.Intake
+	if in == nil {
+		folders, err := placement.Folders(m)
+		if err != nil {
+			return err
+		}
+		return r.disks.Release(ctx, policy, m.Data.Filesystem, folders)
+	}
+	if in.From != 0 && in.From != n.self.Node {
+		return errors.New("the data that the volume begins with is on another node, and only that one can bring it in")
+	}
+	return r.disks.Fill(ctx, policy, m.Data.Filesystem, intake.Job{
+		Intake: *in, Cluster: string(n.docs.Snapshot().Chain.Cluster()), Log: n.log.With("policy", policy), Look: r.placements.Look,
+		Image: func(ctx context.Context, place api.Place, scratch string, use func(string) error) error {
+			return r.placements.ImageContent(ctx, m, place, scratch, use)
+		},
+	})
 }
 
 // confirmLease is the [disk.Confirm] of an attach. The answer comes from the
@@ -99,7 +129,16 @@ func (r *runner) confirmLease(ctx context.Context, cmd agent.Command) error {
 	}
 }
 
-// leaveDisk cuts short the attach, mount or watch of a copy that is being sealed.
+// addDiskTask keeps a task beside the policy's earlier ones: a fill and a watch may run at once.
+func (r *runner) addDiskTask(t task) {
+	if earlier, ok := r.diskTasks[t.Policy]; ok {
+		cancel := t.cancel
+		t.cancel = func() { earlier.cancel(); cancel() }
+	}
+	r.diskTasks[t.Policy] = t
+}
+
+// leaveDisk cuts short the attach, mount, fill or watch of a copy that is being sealed.
 func (r *runner) leaveDisk(policy string) {
 	if t, ok := r.diskTasks[policy]; ok {
 		t.cancel()

@@ -33,6 +33,8 @@ type Runtime interface {
 	// ImageVolumes returns a pinned image's VOLUME paths, clean and sorted. It
 	// fetches the image if the host lacks it.
 	ImageVolumes(ctx context.Context, name string, want Image) ([]string, error)
+	// ImageContent calls use with a path that has a part of an image, unless the image lacks it.
+	ImageContent(ctx context.Context, part ImagePart, use func(path string) error) error
 	// Prepare leaves the group's containers made and not running, and no others
 	// of its policy. Those already made for its workload are kept, and then
 	// no registry is asked.

@@ -2,19 +2,24 @@ package container
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/core/remotes"
 	registry "github.com/containerd/containerd/v2/core/remotes/docker"
 	"github.com/containerd/containerd/v2/core/remotes/docker/config"
 	"github.com/containerd/containerd/v2/pkg/labels"
+	"github.com/containerd/continuity/fs"
 	"github.com/containerd/errdefs"
 	imagespec "github.com/moby/docker-image-spec/specs-go/v1"
+	"github.com/opencontainers/image-spec/identity"
 
 	"github.com/incumbent-ha/incumbent/cluster"
 )
@@ -67,6 +72,37 @@ func wasPulled(ctx context.Context, image containerd.Image) bool {
 func (r *containerdRuntime) ImageVolumes(ctx context.Context, name string, want Image) ([]string, error) {
 	_, config, err := r.fetch(ctx, name, want)
 	return volumePaths(config), err
+}
+
+func (r *containerdRuntime) ImageContent(ctx context.Context, part ImagePart, use func(path string) error) error {
+	image, _, err := r.fetch(ctx, part.Image, Image{Pin: part.Pin})
+	if err != nil {
+		return err
+	}
+	layers, err := image.RootFS(ctx)
+	if err != nil {
+		return err
+	}
+	// The view is collected when its lease is given up or runs out.
+	ctx, release, err := r.client.WithLease(ctx)
+	if err != nil {
+		return err
+	}
+	defer tidyUp(ctx, release)
+	view, err := r.client.SnapshotService("").View(ctx, "content-"+rand.Text(), identity.ChainID(layers).String())
+	if err != nil {
+		return fmt.Errorf("open %s: %w", part.Image, err)
+	}
+	return mount.WithReadonlyTempMount(ctx, view, func(root string) error {
+		content, err := fs.RootPath(root, part.Path)
+		if err != nil {
+			return err
+		}
+		if _, err := os.Lstat(content); os.IsNotExist(err) {
+			return nil
+		}
+		return use(content)
+	})
 }
 
 // fetch returns the pinned image, unpacked, with its configuration.

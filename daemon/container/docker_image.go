@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"path/filepath"
 	"strings"
 
+	"github.com/containerd/containerd/v2/pkg/archive"
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
+	docker "github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/pkg/jsonmessage"
@@ -62,6 +65,38 @@ func pulledDigest(local image.InspectResponse, named reference.Named) string {
 func (r *dockerRuntime) ImageVolumes(ctx context.Context, name string, want Image) ([]string, error) {
 	local, err := r.fetch(ctx, name, want)
 	return volumePaths(configOf(local)), err
+}
+
+// ImageContent reads from a container that is never started: Docker has no other way into an image.
+func (r *dockerRuntime) ImageContent(ctx context.Context, part ImagePart, use func(path string) error) error {
+	local, err := r.fetch(ctx, part.Image, Image{Pin: part.Pin})
+	if err != nil {
+		return err
+	}
+	// With the policy's label, one that a crash leaves goes at the next Prepare.
+	config := &docker.Config{Image: local.ID, Entrypoint: []string{"/never-started"}, Labels: map[string]string{labelPolicy: part.Policy}}
+	made, err := r.client.ContainerCreate(ctx, config, &docker.HostConfig{NetworkMode: "none"}, nil, nil, "")
+	if err != nil {
+		return fmt.Errorf("open %s: %w", part.Image, err)
+	}
+	defer tidyUp(ctx, func(ctx context.Context) error {
+		return r.client.ContainerRemove(ctx, made.ID, docker.RemoveOptions{Force: true, RemoveVolumes: true})
+	})
+	stream, stat, err := r.client.CopyFromContainer(ctx, made.ID, part.Path)
+	if err == nil && stat.LinkTarget != "" {
+		_ = stream.Close()
+		stream, stat, err = r.client.CopyFromContainer(ctx, made.ID, stat.LinkTarget)
+	}
+	if errdefs.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("read %s in %s: %w", part.Path, part.Image, err)
+	}
+	defer stream.Close()
+	if _, err := archive.Apply(ctx, part.Scratch, stream); err != nil {
+		return fmt.Errorf("unpack %s of %s: %w", part.Path, part.Image, err)
+	}
+	return use(filepath.Join(part.Scratch, stat.Name))
 }
 
 func (r *dockerRuntime) fetch(ctx context.Context, name string, want Image) (image.InspectResponse, error) {

@@ -2,6 +2,7 @@ package container
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"path"
 	"slices"
@@ -16,6 +17,17 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 )
+
+// ImagePart is the file or folder that an image on this host has at a path.
+type ImagePart struct {
+	// Policy is the one that it is wanted for.
+	Policy string
+	Image  string
+	Pin    cluster.Pin
+	Path   string
+	// Scratch is an empty folder, for a runtime that must unpack the part.
+	Scratch string
+}
 
 // selfPin is the pin of a name that is an image id or carries a digest.
 func selfPin(image string) (cluster.Pin, bool) {
@@ -61,6 +73,13 @@ func notLoaded(image, id, command string) error {
 func notFetched(image string, cause error) error {
 	return fmt.Errorf("%w: %s is not on this host and its registry did not give it (%w); check the name and the policy's registry login, or load it on every candidate",
 		ErrImageNotFound, image, cause)
+}
+
+// tidyUp makes a call that is due even if the context has ended.
+func tidyUp(ctx context.Context, call func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupWait)
+	defer cancel()
+	_ = call(ctx) // What it leaves is removed later.
 }
 
 func volumePaths(image imagespec.DockerOCIImageConfig) []string {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/disk/intake"
 	"github.com/incumbent-ha/incumbent/daemon/durable"
 	"github.com/incumbent-ha/incumbent/daemon/gce"
 )
@@ -40,6 +41,8 @@ type Claim struct {
 	// Instance is this node's VM, and User the policy's.
 	Instance string `json:"instance,omitempty"`
 	User     string `json:"user,omitempty"`
+	// Filesystem is the UUID of the file system that has the policy's data, once there is one.
+	Filesystem string `json:"filesystem,omitempty"`
 }
 
 // Confirm waits until the claim's lease is known to have been held since the
@@ -56,12 +59,14 @@ type record struct {
 	Operation string `json:"operation,omitempty"`
 	// Device is set from before the file system is first written to until it is seen unmounted.
 	Device *device `json:"device,omitempty"`
+	// UUID is that of the file system on Device.
+	UUID string `json:"uuid,omitempty"`
 	// Took is the time from the start of the attach to the end of the mount.
 	Took time.Duration `json:"took,omitempty"`
 }
 
 // Manager has a node's volumes. Its methods may be called concurrently, and
-// all but Took and Discard may block for as long as the disk does.
+// all but Took, Filesystem, Progress and Discard may block for as long as the disk does.
 type Manager struct {
 	Options
 
@@ -75,7 +80,7 @@ type volume struct {
 	policy string
 	record atomic.Pointer[record]
 
-	// turn is held by Attach, Mount, Unmount and Detach.
+	// turn is held by Attach, Mount, Fill, Release, Unmount and Detach.
 	turn   sync.Mutex
 	driver driver
 	began  time.Time
@@ -83,6 +88,8 @@ type volume struct {
 	using sync.RWMutex
 	// discarded is true from Discard to the next Mount.
 	discarded atomic.Bool
+	// progress is set during a Fill.
+	progress atomic.Pointer[intake.Progress]
 }
 
 // New touches no disk.
@@ -137,7 +144,11 @@ func (m *Manager) Recover() ([]string, error) {
 			err = errors.Join(err, fmt.Errorf("read %s: %w", file, readErr))
 			continue
 		}
-		m.volume(policy).record.Store(&r)
+		v := m.volume(policy)
+		v.record.Store(&r)
+		if r.Device != nil && r.UUID == "" {
+			go v.learnUUID(&r)
+		}
 	}
 	return policies, err
 }

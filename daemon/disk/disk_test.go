@@ -89,7 +89,7 @@ func (r *rig) up() error {
 	if err := r.Attach(r.t.Context(), r.claim, held); err != nil {
 		return err
 	}
-	return r.Mount(r.t.Context(), "db")
+	return r.Mount(r.t.Context(), "db", r.claim.Filesystem)
 }
 
 func (r *rig) down() error { return errors.Join(r.Unmount("db"), r.Detach(r.t.Context(), "db")) }

@@ -33,38 +33,40 @@ func exitStatus(err error) int {
 	return -1
 }
 
-// identify sees that the device has the file system that the policy names, or
-// is blank and may be formatted. It writes nothing.
-func identify(ctx context.Context, v *api.Volume, path string) (format bool, err error) {
+// identify sees that the device has the file system that the claim names, and
+// returns its UUID. With none, the device is blank and may be formatted. It writes nothing.
+func identify(ctx context.Context, c Claim, path string) (uuid string, err error) {
+	v := &c.Volume
 	head, err := readFresh(path)
 	if err != nil {
-		return false, fmt.Errorf("read %s: %w", v.Device, err)
+		return "", fmt.Errorf("read %s: %w", v.Device, err)
 	}
-	out, err := hook.Run(ctx, []string{"blkid", "--probe", "--output", "export", path})
-	if err != nil && exitStatus(err) != blkidFoundNothing {
-		return false, fmt.Errorf("identify %s: %w", v.Device, err)
+	found, err := probe(ctx, path)
+	if err != nil {
+		return "", err
 	}
-	found := map[string]string{}
-	for line := range strings.SplitSeq(out, "\n") {
-		key, value, _ := strings.Cut(line, "=")
-		found[key] = value
+	// This comes first, so that a volume is formatted once in its life.
+	if err := checkIdentity(v.Device, found["UUID"], c.Filesystem); err != nil {
+		return "", err
 	}
 	switch kind := found["TYPE"]; {
 	case kind == "" && found["PTTYPE"] != "":
-		return false, fmt.Errorf("%s has a partition table and no file system; name the partition in `device`", v.Device)
-	case kind == "" && slices.Max(head) != 0:
-		return false, fmt.Errorf("%s has data but no file system that can be recognised; repair it by hand, or check `device`", v.Device)
+		return "", fmt.Errorf("%s has a partition table and no file system; name the partition in `device`", v.Device)
+	case kind == "" && !isBlank(head):
+		return "", fmt.Errorf("%s has data but no file system that can be recognised; repair it by hand, or check `device`", v.Device)
 	case kind == "" && !v.Format:
-		return false, fmt.Errorf("%s has no file system; run mkfs.%s on it, or set `format: true`", v.Device, v.Filesystem)
+		return "", fmt.Errorf("%s has no file system; run mkfs.%s on it, or set `format: true`", v.Device, v.Filesystem)
 	case kind == "":
-		return true, nil
+		return "", nil
 	case kind != v.Filesystem:
-		return false, fmt.Errorf("%s holds %s, not %s; check `device` and `filesystem`", v.Device, kind, v.Filesystem)
+		return "", fmt.Errorf("%s holds %s, not %s; check `device` and `filesystem`", v.Device, kind, v.Filesystem)
 	case v.UUID != "" && !strings.EqualFold(found["UUID"], v.UUID):
-		return false, fmt.Errorf("%s has the file system %s, not %s; check `device` and `uuid`", v.Device, found["UUID"], v.UUID)
+		return "", fmt.Errorf("%s has the file system %s, not %s; check `device` and `uuid`", v.Device, found["UUID"], v.UUID)
 	}
-	return false, nil
+	return uuidIn(found, v.Device)
 }
+
+func isBlank(head []byte) bool { return slices.Max(head) == 0 }
 
 // readFresh drops what this host cached while another one wrote, and returns the start of the disk.
 func readFresh(path string) ([]byte, error) {
@@ -81,13 +83,15 @@ func readFresh(path string) ([]byte, error) {
 	return head, err
 }
 
-func makeFilesystem(ctx context.Context, v *api.Volume, path string) error {
+func makeFilesystem(ctx context.Context, v *api.Volume, path string) (uuid string, err error) {
 	argv := []string{"mkfs." + v.Filesystem, "-q"}
 	if v.UUID != "" {
 		argv = append(argv, map[string][]string{api.FilesystemExt4: {"-U", v.UUID}, api.FilesystemXFS: {"-m", "uuid=" + v.UUID}}[v.Filesystem]...)
 	}
-	_, err := hook.Run(ctx, append(argv, path))
-	return err
+	if _, err := hook.Run(ctx, append(argv, path)); err != nil {
+		return "", err
+	}
+	return uuidOf(ctx, path)
 }
 
 // checkFilesystem replays ext4's journal and makes the repairs that lose

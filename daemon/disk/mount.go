@@ -27,8 +27,9 @@ const (
 )
 
 // Mount checks and mounts a disk that is attached, and sees it take a write.
-// Whether it fails or not, Unmount must follow.
-func (m *Manager) Mount(ctx context.Context, policy string) error {
+// Filesystem is the UUID that it must have, if that is known. Whether it fails
+// or not, Unmount must follow.
+func (m *Manager) Mount(ctx context.Context, policy, filesystem string) error {
 	v := m.volume(policy)
 	v.turn.Lock()
 	defer v.turn.Unlock()
@@ -43,17 +44,18 @@ func (m *Manager) Mount(ctx context.Context, policy string) error {
 	if isHeld(d.Path) {
 		return errInUse(&r.Volume)
 	}
-	format, err := identify(ctx, &r.Volume, d.Path)
-	if err != nil {
+	r.Filesystem = filesystem
+	if r.UUID, err = identify(ctx, r.Claim, d.Path); err != nil {
 		return err
 	}
+	format := r.UUID == ""
 	r.Device = d
 	if err := v.save(r); err != nil {
 		return err
 	}
 	v.discarded.Store(false)
 	if format {
-		err = makeFilesystem(ctx, &r.Volume, d.Path)
+		r.UUID, err = makeFilesystem(ctx, &r.Volume, d.Path)
 	} else {
 		err = checkFilesystem(ctx, &r.Volume, d.Path)
 	}

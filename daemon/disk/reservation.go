@@ -40,6 +40,9 @@ func (r reservation) attach(ctx context.Context, _ Confirm) error {
 	if err := awaitDevice(ctx, &r.Volume); err != nil {
 		return err
 	}
+	if err := checkBeforeFencing(ctx, r.Claim); err != nil {
+		return err
+	}
 	disk, err := openReservations(r.Volume.Device)
 	if err != nil {
 		return err

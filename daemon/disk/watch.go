@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/disk/intake"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
@@ -31,7 +32,7 @@ const (
 
 const (
 	// CheckFile is the file, in the root of the volume, that each check overwrites.
-	CheckFile = ".incumbent-check"
+	CheckFile = intake.CheckFile
 	checkSize = 4096
 	// leastFree is the room below which a disk counts as full. File systems
 	// refuse writes a little before their count reaches zero.

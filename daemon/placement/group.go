@@ -40,16 +40,19 @@ func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[
 		s.Env = map[string]string{}
 		maps.Copy(s.Env, own)
 		maps.Copy(s.Env, env)
+		var onVolume []api.Mount
 		var err error
-		if s.Mounts, err = p.mounts(m, i, s, secrets); err != nil {
+		s.Mounts, onVolume = splitMounts(m, *s)
+		if s.Mounts, err = p.mounts(m, i, s, onVolume, secrets); err != nil {
 			return g, err
 		}
-		if v := m.Policy.Volume; v.Serves(s.Name) {
+		for _, mount := range onVolume {
 			dir, err := p.MountPoint(p.policy)
 			if err != nil {
 				return g, err
 			}
-			s.Mounts = append(s.Mounts, api.Mount{Kind: api.MountBind, Source: dir, Target: path.Clean(v.Path)})
+			mount.Source = path.Join(dir, mount.Source)
+			s.Mounts = append(s.Mounts, mount)
 		}
 	}
 	return g, nil

@@ -13,7 +13,7 @@ import (
 )
 
 // mounts finds a missing source now, rather than in the middle of a takeover.
-func (p *placement) mounts(manifest *cluster.Manifest, index int, s *api.Service, secrets map[string]string) ([]api.Mount, error) {
+func (p *placement) mounts(manifest *cluster.Manifest, index int, s *api.Service, onVolume []api.Mount, secrets map[string]string) ([]api.Mount, error) {
 	unpacked, err := unpackCarried(p.file("carried"), manifest, secrets)
 	if err != nil {
 		return nil, err
@@ -38,9 +38,9 @@ func (p *placement) mounts(manifest *cluster.Manifest, index int, s *api.Service
 		}
 		mounts = append(mounts, api.Mount{Kind: api.MountBind, Source: path, Target: f.Target, ReadOnly: true})
 	}
-	all := mounts
-	if v := manifest.Policy.Volume; v.Serves(s.Name) {
-		all = append(slices.Clone(mounts), api.Mount{Kind: api.MountVolume, Target: v.Path})
+	all := slices.Clone(mounts)
+	for _, m := range onVolume {
+		all = append(all, api.Mount{Kind: api.MountVolume, Target: m.Target})
 	}
 	for _, folder := range carried {
 		if err := makeMountPoints(folder, all); err != nil {

@@ -65,7 +65,7 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 	if err != nil {
 		return err
 	}
-	prepared, err := m.runtime.Prepare(ctx, group)
+	prepared, err := p.makeContainers(ctx, manifest, group)
 	if err != nil {
 		return err
 	}
