@@ -64,6 +64,8 @@ type ApplyResult struct {
 	Policy   string   `json:"policy"`
 	Outcome  Outcome  `json:"outcome"`
 	Warnings []Reason `json:"warnings,omitempty"`
+	// Notes say what becomes of the policy's data.
+	Notes []string `json:"notes,omitempty"`
 	// Revision is that of the policy's manifest after the call.
 	Revision uint64 `json:"revision,omitempty"`
 	// Operation is the id of the rollout or scaling that was started, if any.

@@ -43,7 +43,6 @@ const (
 
 // What a Compose file asks for and gets in another way.
 const (
-	CodeLocalVolume   Code = "local_volume"
 	CodeLocalMount    Code = "local_mount"
 	CodeComposeNotice Code = "compose_notice"
 )

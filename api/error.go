@@ -22,6 +22,14 @@ func (e *Error) WithRemedy(format string, args ...any) *Error {
 	return &Error{Code: e.Code, Message: e.Message, Remedy: fmt.Sprintf(format, args...)}
 }
 
+// And joins two refusals of one kind. The first may be nil.
+func (e *Error) And(next *Error) *Error {
+	if e == nil {
+		return next
+	}
+	return &Error{Code: e.Code, Message: e.Message + "\n" + e.Remedy + "\n" + next.Message, Remedy: next.Remedy}
+}
+
 func (e *Error) Error() string {
 	if e.Remedy == "" {
 		return e.Message

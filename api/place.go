@@ -214,3 +214,45 @@ func Enclosing(places []Place, place Place) (outer Place, relative string, found
 	}
 	return outer, relative, found
 }
+
+// WithFolders puts on the policy's volume the places that it carries. A place
+// that was there before keeps its folder.
+func (p *Policy) WithFolders(places, before []Place) []Place {
+	v := p.Volume
+	if v == nil {
+		return places
+	}
+	places = slices.Clone(places)
+	// A bind that lies inside another is given its folder after that one.
+	order := make([]*Place, len(places))
+	for i := range places {
+		order[i] = &places[i]
+	}
+	slices.SortStableFunc(order, func(a, b *Place) int { return len(a.Source) - len(b.Source) })
+	for _, place := range order {
+		inside, beneathPath := Beneath(v.Path, place.Target)
+		was := slices.IndexFunc(before, place.Same)
+		outer, rest, enclosed := Enclosing(places, *place)
+		switch {
+		case place.Unmanaged:
+		case place.Kind == PlaceDisk:
+			place.Folder = "."
+		case v.Path != "":
+			if place.Unnamed && beneathPath && v.Serves(place.Service) {
+				place.Folder = inside
+			}
+		case was >= 0 && before[was].Folder != "":
+			place.Folder = before[was].Folder
+		case enclosed && outer.Folder != "":
+			place.Folder = strings.TrimSuffix(outer.Folder+"/"+rest, "/.")
+		default:
+			place.Folder = place.Key
+		}
+	}
+	return places
+}
+
+// Same reports whether two versions of a policy mean one place.
+func (p Place) Same(other Place) bool {
+	return p.Key == other.Key || p.Kind == other.Kind && p.Source == other.Source
+}

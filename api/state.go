@@ -19,15 +19,27 @@ type PolicyStatus struct {
 	History []Transition `json:"history"`
 
 	// Workload is the image, the Compose file or the adopted container.
-	Workload string  `json:"workload"`
-	Routes   []Route `json:"routes"`
-	Address  string  `json:"address,omitempty"`
-	Revision uint64  `json:"revision"`
+	Workload string     `json:"workload"`
+	Routes   []Route    `json:"routes"`
+	Address  string     `json:"address,omitempty"`
+	Revision uint64     `json:"revision"`
+	Data     DataStatus `json:"data"`
 	// Recovery is set for a policy with a volume.
 	Recovery *Recovery `json:"recovery,omitempty"`
 	// Settled is true when every member in reach acts on this revision, and
 	// has finished preparing for it or has failed to.
 	Settled bool `json:"settled"`
+}
+
+// DataStatus says where a policy's data is.
+type DataStatus struct {
+	Places []Place `json:"places"`
+	// NodeIDs have the places that are neither on the volume nor unmanaged.
+	NodeIDs []string `json:"nodeIds"`
+	// Filesystem is the volume's UUID, once it has been mounted.
+	Filesystem string `json:"filesystem,omitempty"`
+	// Fence says, for people, what keeps a former holder from writing to the volume.
+	Fence string `json:"fence,omitempty"`
 }
 
 // PolicyState sums a policy up in a word.

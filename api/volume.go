@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -226,4 +227,23 @@ func (p *Policy) checkVolumePath(bad *Invalid) {
 // Serves reports whether a service of the policy has the volume at its Path.
 func (v *Volume) Serves(service string) bool {
 	return v != nil && v.Path != "" && (v.Service == "" || v.Service == service)
+}
+
+// Progress says how much of some data has been copied.
+func Progress(copied, total int64) string {
+	const mebibyte = 1 << 20
+	return fmt.Sprintf("%d%% of %.1f MiB", min(100, 100*copied/max(total, 1)), float64(total)/mebibyte)
+}
+
+// Fence says what keeps a former holder from writing to the volume.
+func (v *Volume) Fence() string {
+	switch v.Driver {
+	case DriverReservation:
+		return "a persistent reservation"
+	case DriverGCE:
+		return "Compute Engine's force-attach"
+	case DriverExec:
+		return "your own `attach` command, which Incumbent cannot check: unless it cuts the other hosts off, the disk is unfenced"
+	}
+	return "none"
 }

@@ -79,6 +79,9 @@ func (a *app) validateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := a.checkPlaces(policies); err != nil {
+				return err
+			}
 			if a.json {
 				return a.out.json(policies, "  ")
 			}
@@ -106,7 +109,7 @@ func (a *app) applyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "apply -f FILE",
 		Short:      "Create or change the policies in a file",
-		Long:       "Create or change the policies in a file: all of them, or none. A changed\nworkload is rolled out one copy at a time, and rolled back if it never gets\nready.",
+		Long:       "Create or change the policies in a file: all of them, or none. A changed\nworkload is rolled out one copy at a time, and rolled back if it never gets\nready, unless it has started on data that is kept.",
 		Example:    "  incumbent apply -f web.yaml --wait\n  echo '{name: web, image: nginx}' | incumbent apply -f -",
 		SuggestFor: []string{"create", "run", "up", "deploy"},
 	}
@@ -145,6 +148,9 @@ func (a *app) printApplied(results []api.ApplyResult, dryRun bool) {
 			outcome = "would be " + outcome + " (dry run)"
 		}
 		a.out.printf("%s: %s\n", r.Policy, outcome)
+		for _, note := range r.Notes {
+			a.out.paragraph(plain("  "), note)
+		}
 		for _, w := range r.Warnings {
 			a.err.warning("", w)
 		}

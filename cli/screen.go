@@ -118,7 +118,8 @@ func columns(text string) int { return utf8.RuneCountInString(text) }
 
 // fold breaks text at spaces, so that a name or a token can still be copied whole.
 func fold(text string, width int) []string {
-	if width <= 0 || columns(text) <= width {
+	// An indented line is one to paste.
+	if width <= 0 || columns(text) <= width || strings.HasPrefix(text, "  ") {
 		return []string{text}
 	}
 	lines := []string{""}

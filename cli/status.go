@@ -153,6 +153,12 @@ func (s *screen) policy(st api.PolicyStatus) {
 		fact("Recovery", "%s after a lost host, %s after a lost disk, %s after failed probes, plus the copy's start; the attach took %s",
 			brief(r.HostLoss), brief(r.DiskLoss), brief(r.ProbeFailure), brief(r.Attach))
 	}
+	for _, place := range st.Data.Places {
+		fact("Data", "%s: %s", place.Name, whereIs(place, st.Data))
+	}
+	if st.Data.Fence != "" {
+		fact("Disk fence", "%s", st.Data.Fence)
+	}
 	fact("Mode", "%s, %s", l.Mode, l.PartitionMode)
 	switch {
 	case l.Mode != api.LeaseModeLegacy:
@@ -161,6 +167,8 @@ func (s *screen) policy(st api.PolicyStatus) {
 			commas(l.Voters), l.VoterMargin.Reachable, l.VoterMargin.Required, l.VoterMargin.Margin)
 	case l.Reason != nil && l.Reason.Code == api.CodeDisabled:
 		fact("Failover", "disabled")
+	case len(st.Placements) == 1 || l.Reason != nil && l.Reason.Code == api.CodeSingleCandidate:
+		fact("Failover", "none, with one candidate")
 	case l.LegacyFailover == api.LegacyAuto:
 		fact("Failover", "by the controller, 15s after the node goes offline")
 	default:

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"slices"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -35,6 +36,9 @@ type Data struct {
 	Halted bool `json:"halted,omitempty"`
 }
 
+// LongestMigration is how long a start may take while the workload is on trial.
+const LongestMigration = 7 * 24 * time.Hour
+
 // Kept reports whether the policy has data that must not be lost.
 func (d *Data) Kept() bool {
 	return slices.ContainsFunc(d.Places, func(p api.Place) bool { return !p.Unmanaged })
@@ -53,6 +57,14 @@ type Intake struct {
 	From lease.NodeID `json:"from,string,omitempty"`
 	// Fillings has an outer folder before those inside it.
 	Fillings []Filling `json:"fillings,omitempty"`
+}
+
+// Number is the intake's ID, or 0 if there is none.
+func (in *Intake) Number() uint64 {
+	if in == nil {
+		return 0
+	}
+	return in.ID
 }
 
 // Filling is what one folder of a volume begins with.

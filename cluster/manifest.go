@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"strings"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -46,6 +47,15 @@ type Pin struct {
 	Stale bool `json:"stale,omitempty"`
 }
 
+// Name names exactly the pinned image, given any name of it.
+func (p Pin) Name(image string) string {
+	if p.Digest == "" {
+		return p.ID
+	}
+	name, _, _ := strings.Cut(image, "@")
+	return name + "@" + p.Digest
+}
+
 // Handoff asks the holder of one token to stop, release and name a successor.
 // It lapses with that token. A handoff to the holder itself is a restart.
 type Handoff struct {
@@ -62,7 +72,9 @@ type Adoption struct {
 
 // Notes say why a policy is as it is.
 type Notes struct {
-	Reason   *api.Reason        `json:"reason,omitempty"`
+	Reason *api.Reason `json:"reason,omitempty"`
+	// Pinned says why local data keeps the policy off some of its candidates.
+	Pinned   *api.Reason        `json:"pinned,omitempty"`
 	Excluded []api.ExcludedNode `json:"excluded,omitempty"`
 	Witness  *api.Witness       `json:"witness,omitempty"`
 	Retained []api.Retained     `json:"retained,omitempty"`

@@ -17,9 +17,11 @@ type Report struct {
 	// Wall is the node's wall clock. It dates events and decides nothing.
 	Wall time.Time `json:"wall"`
 	// Leases is the lease capability.
-	Leases  bool       `json:"leases"`
-	Runtime string     `json:"runtime,omitempty"`
-	Fences  api.Fences `json:"fences"`
+	Leases bool `json:"leases"`
+	// Features are those of the daemon's release that a policy may need.
+	Features []string   `json:"features,omitempty"`
+	Runtime  string     `json:"runtime,omitempty"`
+	Fences   api.Fences `json:"fences"`
 	// Problems say why the node takes no slot, or needs attention.
 	Problems       []api.Reason `json:"problems,omitempty"`
 	RosterRevision uint64       `json:"rosterRevision"`
@@ -36,6 +38,12 @@ type Report struct {
 	History []Change     `json:"history,omitempty"`
 	Update  UpdateReport `json:"update,omitzero"`
 }
+
+// FeatureData is a daemon that reads a manifest's [Data], and a project's files.
+const FeatureData = "data"
+
+// Features are this release's.
+var Features = []string{FeatureData}
 
 // PeerReport is the node's view of its paths to one peer.
 type PeerReport struct {

@@ -11,7 +11,7 @@ import (
 )
 
 // adopt fills in a draft from the one candidate that runs its container.
-func (d *draft) adopt(ctx context.Context, pins *pinner) error {
+func (p *pinner) adopt(ctx context.Context, d *draft) error {
 	name, container := d.Policy.Name, d.Policy.Adopt
 	if was := d.previous; was != nil {
 		if was.Policy.Adopt != container {
@@ -23,7 +23,7 @@ func (d *draft) adopt(ctx context.Context, pins *pinner) error {
 		return d.checkAdopted()
 	}
 	answers := askAll(ctx, d.ask, func(ctx context.Context, node lease.NodeID) (Inspection, error) {
-		return pins.mesh.Inspect(ctx, node, container)
+		return p.mesh.Inspect(ctx, node, container)
 	})
 	found := slices.DeleteFunc(slices.Clone(answers), func(a answer[Inspection]) bool { return a.err != nil })
 	switch len(found) {
@@ -45,7 +45,7 @@ func (d *draft) adopt(ctx context.Context, pins *pinner) error {
 	}
 	// The standbys get the image that the container runs, whatever others have under its name.
 	d.ask = []cluster.Member{only.node}
-	return pins.pin(ctx, d)
+	return p.pin(ctx, d)
 }
 
 // checkAdopted does the checks that had to wait for the container's settings.
@@ -55,11 +55,6 @@ func (d *draft) checkAdopted() error {
 	}
 	for _, warning := range d.Policy.HurriedStops() {
 		d.warn(api.CodeComposeNotice, warning, []string{})
-	}
-	for _, m := range d.Policy.Project.Services[0].Mounts {
-		if m.Kind == api.MountVolume && !m.External {
-			d.warn(api.CodeLocalVolume, fmt.Sprintf("the volume at %s is local to each host: its data will not move with a takeover", m.Target), []string{})
-		}
 	}
 	return nil
 }

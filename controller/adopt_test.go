@@ -8,7 +8,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 )
 
-func TestAdoptingADatabaseHidesItsPasswordAndWarnsOfItsData(t *testing.T) {
+func TestAdoptingADatabaseHidesItsPasswordAndKeepsItWithItsData(t *testing.T) {
 	w, n := newWorld(t, "n1", "n2", "n3")
 	db := api.Service{
 		Name: "db", Image: "web:1", Network: api.NetworkHost, Env: map[string]string{"PASSWORD": "hunter2", "MODE": "kept"},
@@ -19,7 +19,11 @@ func TestAdoptingADatabaseHidesItsPasswordAndWarnsOfItsData(t *testing.T) {
 	})
 	must(w.ctl.admin.SetSecret(t.Context(), "pw", []byte("hunter2")))
 	policy := api.Policy{Name: "db", Adopt: "db", Secrets: map[string]string{"PASSWORD": "pw"}}
-	if got := w.apply(policy); !warned(got, api.CodeLocalVolume) || !warned(got, api.CodeComposeNotice) {
+	if _, err := w.ctl.admin.Apply(t.Context(), api.ApplyRequest{Policies: []api.Policy{policy}}); api.CodeOf(err) != api.CodeLocalData {
+		t.Fatalf("with three candidates, apply gave %v", err)
+	}
+	policy.Candidates = []string{"n1"}
+	if got := w.apply(policy); !warned(got, api.CodeComposeNotice) {
 		t.Errorf("apply warned of %+v", got.Warnings)
 	}
 	w.await("n3 has the policy", func() bool { return n[2].manifest("db") != nil })

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/controller/plan"
 )
 
 // Amend applies a policy again with another witness or partition mode. Its
@@ -29,10 +28,7 @@ func (c *Controller) Amend(ctx context.Context, policy string, req api.Amendment
 			p.LegacyFailover = api.LegacyManual
 		}
 		spec.Policy = p
-		results, err := c.planner.Apply(t.now, []plan.Spec{spec}, false)
-		if err == nil {
-			result = results[0]
-		}
+		result, err = c.planner.Amend(t.now, spec)
 		return err
 	})
 	return result, err

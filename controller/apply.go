@@ -48,15 +48,19 @@ func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.Apply
 	if err := c.prepareDrafts(ctx, drafts); err != nil {
 		return api.ApplyResponse{}, err
 	}
-	pins := &pinner{mesh: c.opts.Mesh, asked: map[question]func() []answer[cluster.Pin]{}}
+	pins := newPinner(c.opts.Mesh)
 	group, askCtx := errgroup.WithContext(ctx)
 	group.SetLimit(maxAsking)
 	for _, d := range drafts {
 		group.Go(func() error {
+			resolve := pins.pin
 			if d.Policy.Adopt != "" {
-				return d.adopt(askCtx, pins)
+				resolve = pins.adopt
 			}
-			return pins.pin(askCtx, d)
+			if err := resolve(askCtx, d); err != nil {
+				return err
+			}
+			return c.surveyPlaces(askCtx, pins, d)
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -116,6 +120,9 @@ func newDrafts(policies []api.Policy) ([]*draft, error) {
 // prepareDrafts refuses what it can before any node is asked.
 func (c *Controller) prepareDrafts(ctx context.Context, drafts []*draft) error {
 	c.awaitReports(ctx)
+	c.surveyStored(ctx, func(name string) bool {
+		return slices.ContainsFunc(drafts, func(d *draft) bool { return d.Policy.Name == name })
+	})
 	return c.withPlanner(func(p *plan.Planner) error {
 		return c.db.View(func(tx *records.Tx) error {
 			if _, err := c.finishDrafts(tx, drafts); err != nil {
@@ -125,10 +132,7 @@ func (c *Controller) prepareDrafts(ctx context.Context, drafts []*draft) error {
 				if previous, ok := p.Spec(d.Policy.Name); ok {
 					d.previous = &previous
 				}
-				if r := d.Policy.Registry; r != nil {
-					value, _ := secretValue(tx, cluster.SecretRef{Name: r.PasswordSecret, Version: d.SecretVersions[r.PasswordSecret]})
-					d.password = string(value)
-				}
+				d.readPassword(tx)
 				var err error
 				if d.ask, err = c.reachableCandidates(&d.Policy); err != nil {
 					return err

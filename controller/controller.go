@@ -41,6 +41,9 @@ type Mesh interface {
 	Report(ctx context.Context, node lease.NodeID) (*cluster.Report, error)
 	Resolve(ctx context.Context, node lease.NodeID, image string, login Login) (cluster.Pin, error)
 	Inspect(ctx context.Context, node lease.NodeID, container string) (Inspection, error)
+	// ImageVolumes says done=false while the node is still fetching the image.
+	ImageVolumes(ctx context.Context, node lease.NodeID, image string, pin cluster.Pin, login Login) (paths []string, done bool, err error)
+	Look(ctx context.Context, node lease.NodeID, kind, source string) (cluster.Finding, error)
 	// Windows are those of the local relay. It does not block.
 	Windows() []lease.Window
 }
@@ -126,7 +129,7 @@ func unreadable(err error) error {
 func (c *Controller) Run(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var loops sync.WaitGroup
-	for _, loop := range []func(context.Context){c.stepLoop, c.chaseLoop, c.webhookLoop, c.pruneLoop, c.rollLoop} {
+	for _, loop := range []func(context.Context){c.stepLoop, c.chaseLoop, c.webhookLoop, c.pruneLoop, c.rollLoop, c.surveyLoop} {
 		loops.Go(func() { loop(ctx) })
 	}
 	err := c.serve(ctx, listener)

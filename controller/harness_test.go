@@ -210,6 +210,14 @@ func (w *world) Inspect(_ context.Context, id lease.NodeID, name string) (Inspec
 	return Inspection{}, errors.New("no such container")
 }
 
+func (*world) ImageVolumes(context.Context, lease.NodeID, string, cluster.Pin, Login) ([]string, bool, error) {
+	return nil, true, nil
+}
+
+func (*world) Look(context.Context, lease.NodeID, string, string) (cluster.Finding, error) {
+	return cluster.Finding{}, nil
+}
+
 func (*world) Windows() []lease.Window { return nil }
 
 func (w *world) edit(change func()) {

@@ -18,25 +18,38 @@ import (
 type pinner struct {
 	mesh Mesh
 
-	mu    sync.Mutex
-	asked map[question]func() []answer[cluster.Pin]
+	mu     sync.Mutex
+	asked  map[question]func() []answer[cluster.Pin]
+	pulled map[question]func() ([]string, error)
+}
+
+func newPinner(mesh Mesh) *pinner {
+	return &pinner{mesh: mesh, asked: map[question]func() []answer[cluster.Pin]{}, pulled: map[question]func() ([]string, error){}}
 }
 
 type question struct {
 	image, nodes string
 	login        Login
+	pin          cluster.Pin
 }
 
-func (p *pinner) resolve(ctx context.Context, nodes []cluster.Member, image string, login Login) []answer[cluster.Pin] {
-	q := question{image: image, login: login}
-	for _, m := range nodes {
+func (d *draft) question(image string) question {
+	q := question{image: image}
+	if r := d.Policy.RegistryFor(image); r != nil {
+		q.login = Login{Username: r.Username, Password: d.password}
+	}
+	for _, m := range d.ask {
 		q.nodes += m.Name + " "
 	}
+	return q
+}
+
+func (p *pinner) resolve(ctx context.Context, nodes []cluster.Member, q question) []answer[cluster.Pin] {
 	p.mu.Lock()
 	if p.asked[q] == nil {
 		p.asked[q] = sync.OnceValue(func() []answer[cluster.Pin] {
 			return askAll(ctx, nodes, func(ctx context.Context, node lease.NodeID) (cluster.Pin, error) {
-				return p.mesh.Resolve(ctx, node, image, login)
+				return p.mesh.Resolve(ctx, node, q.image, q.login)
 			})
 		})
 	}
@@ -48,19 +61,19 @@ func (p *pinner) resolve(ctx context.Context, nodes []cluster.Member, image stri
 func (p *pinner) pin(ctx context.Context, d *draft) error {
 	d.Pins = map[string]cluster.Pin{}
 	for _, image := range d.Policy.Images() {
-		var login Login
-		if r := d.Policy.RegistryFor(image); r != nil {
-			login = Login{Username: r.Username, Password: d.password}
-		}
 		var previous cluster.Pin
 		if d.previous != nil {
 			previous = d.previous.Pins[image]
 		}
-		answers := weighStale(p.resolve(ctx, d.ask, image, login), previous)
+		answers := weighStale(p.resolve(ctx, d.ask, d.question(image)), previous)
 		pin, found := choosePin(answers, previous)
 		switch {
 		case found:
 			d.warnOfOthers(image, pin, answers)
+			if previous != (cluster.Pin{}) && pin != previous {
+				d.warn(api.CodeImageMoved, fmt.Sprintf("%s is no longer the image that %s runs, so this apply restarts it on the new one, %s; "+
+					"to stay on the old one, write `image: %s`", image, d.Policy.Name, cmp.Or(pin.Digest, pin.ID), previous.Name(image)), []string{})
+			}
 		case previous != cluster.Pin{}:
 			// A registry that is down should not keep the rest of a policy from changing.
 			pin = previous

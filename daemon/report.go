@@ -15,7 +15,7 @@ import (
 
 // report gathers all that the node says of itself.
 func (n *node) report(ctx context.Context) (*cluster.Report, error) {
-	r := &cluster.Report{Holder: n.self, Process: n.process, Version: api.Version, Leases: n.config.Leases, Dropped: n.mesh.Dropped()}
+	r := &cluster.Report{Holder: n.self, Process: n.process, Version: api.Version, Leases: n.config.Leases, Features: cluster.Features, Dropped: n.mesh.Dropped()}
 	l, done := n.loop, make(chan struct{})
 	l.ask(func(now lease.Now) {
 		// What is reported must already be in force.

@@ -109,7 +109,10 @@ func (r *runner) do(cmd agent.Command) error {
 			return err
 		}
 		timeout := startTimeout
-		if cmd.Manifest.Policy.Compose != "" {
+		switch m := cmd.Manifest; {
+		case m.Policy.Compose != "" && m.Data.OnTrial:
+			timeout = cluster.LongestMigration
+		case m.Policy.Compose != "":
 			timeout = projectTimeout
 		}
 		r.watching[policy] = r.begin(cmd, timeout, func(ctx context.Context) error { return m.Start(ctx, policy) })

@@ -26,7 +26,7 @@ groups:
           summary: "One more loss ends failover for {{ $labels.policy }}"
 
       - alert: IncumbentNotLeased
-        expr: max by (policy) (incumbent_policy_leased) == 0
+        expr: max by (policy) (incumbent_policy_leased) == 0 unless max by (policy) (incumbent_policy_candidates) == 1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -98,6 +98,9 @@ func (n *Node) onGrant(now Now, p *policy, from Holder, m *Message) {
 	if c == nil || i < 0 || m.Holding != c.holding || m.Slot.Index != c.slot || m.Sent <= c.void || m.Hold != p.pace.Hold() {
 		return
 	}
+	if !c.won && m.Generation < p.config.ClaimsFrom {
+		return // This voter would still grant a claim under an older manifest.
+	}
 	a := &c.answers[i]
 	*a = answer{sent: max(a.sent, m.Sent), ballot: max(a.ballot, m.Ballot), confirmed: a.confirmed || m.Close}
 	if c.raise != 0 && p.quorum.eldersAgree(func(i int) bool { return c.answers[i].ballot >= c.raise }) {

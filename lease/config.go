@@ -50,8 +50,13 @@ type Config struct {
 	// Voters refuse older ones. A new policy, a joint configuration and
 	// ModeBootstrapping set it to their own generation; all others inherit it.
 	Since uint64 `json:"since"`
-	Mode  Mode   `json:"mode"`
-	Slots int    `json:"slots"`
+	// ClaimsFrom is the oldest generation under which a slot may be won. A win
+	// needs a majority that has reached it, and those refuse every older claim. So
+	// once a slot is won under it, no node with an older manifest ever wins.
+	ClaimsFrom uint64 `json:"claimsFrom,omitempty"`
+
+	Mode  Mode `json:"mode"`
+	Slots int  `json:"slots"`
 	// Candidates are in takeover order.
 	Candidates []NodeID `json:"candidates"`
 	Voters     []NodeID `json:"voters"`

@@ -79,6 +79,9 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 	if m.Generation < p.config.Since {
 		return // Its majority need not meet ours. The sender will fetch our manifest.
 	}
+	if m.Kind == KindClaim && m.Generation < p.config.ClaimsFrom {
+		return // Its manifest may have the data in another place, or an older program for it.
+	}
 	if m.Kind == KindRenew {
 		if m.Holding.Token > v.proven.Token {
 			v.proven, v.provenAt = m.Holding, now.Raw

@@ -127,3 +127,7 @@ func (m controllerMesh) Inspect(ctx context.Context, on lease.NodeID, name strin
 	found, err := m.Calls.Inspect(ctx, on, name)
 	return controller.Inspection(found), err
 }
+
+func (m controllerMesh) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login controller.Login) ([]string, bool, error) {
+	return m.Calls.ImageVolumes(ctx, on, image, pin, container.Login(login))
+}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -15,10 +16,49 @@ import (
 func (p *Planner) Apply(now Now, specs []Spec, dryRun bool) ([]api.ApplyResult, error) {
 	p.now = now
 	specs = slices.Clone(specs)
-	results := make([]api.ApplyResult, len(specs))
+	notes := make([][]string, len(specs))
+	var stranded *api.Error
 	for i := range specs {
-		specs[i].Policy = specs[i].Policy.WithDefaults()
+		spec := &specs[i]
+		spec.Policy = spec.Policy.WithDefaults()
+		err := p.checkPolicy(&spec.Policy)
+		if err == nil {
+			notes[i], err = p.placeData(spec, specs[:i])
+		}
+		if refusal, _ := errors.AsType[*api.Error](err); api.CodeOf(err) == api.CodeLocalData {
+			stranded = stranded.And(refusal)
+		} else if err != nil {
+			return nil, err
+		}
 	}
+	if stranded != nil {
+		return nil, stranded
+	}
+	results, err := p.admit(specs, dryRun)
+	for i := range results {
+		if results[i].Outcome != api.OutcomeUnchanged {
+			results[i].Notes = notes[i]
+		}
+	}
+	return results, err
+}
+
+// Amend takes in one of [Planner.Spec] with a change that bears on neither its
+// data nor its candidates.
+func (p *Planner) Amend(now Now, spec Spec) (api.ApplyResult, error) {
+	p.now = now
+	if err := p.checkPolicy(&spec.Policy); err != nil {
+		return api.ApplyResult{}, err
+	}
+	results, err := p.admit([]Spec{spec}, false)
+	if err != nil {
+		return api.ApplyResult{}, err
+	}
+	return results[0], nil
+}
+
+func (p *Planner) admit(specs []Spec, dryRun bool) ([]api.ApplyResult, error) {
+	results := make([]api.ApplyResult, len(specs))
 	for i, spec := range specs {
 		if err := p.checkSpec(spec, specs[:i], specs); err != nil {
 			return nil, err
@@ -84,14 +124,15 @@ func (p *Planner) checkAdoption(spec Spec) error {
 	return nil
 }
 
-func (p *Planner) checkSpec(spec Spec, earlier, batch []Spec) error {
-	policy := &spec.Policy
+func (p *Planner) checkPolicy(policy *api.Policy) error {
 	if err := policy.Validate(); err != nil {
 		return api.Errorf(api.CodeInvalid, "policy %s: %v", policy.Name, err)
 	}
-	if err := p.checkNames(policy); err != nil {
-		return err
-	}
+	return p.checkNames(policy)
+}
+
+func (p *Planner) checkSpec(spec Spec, earlier, batch []Spec) error {
+	policy := &spec.Policy
 	if err := p.checkColdStandby(spec); err != nil {
 		return err
 	}
@@ -148,6 +189,11 @@ func (p *Planner) checkNames(policy *api.Policy) error {
 			}
 		}
 	}
+	if v := policy.Volume; v != nil && v.From != "" {
+		if err := check("volume.from", v.From, old.Volume != nil && old.Volume.From == v.From, api.RoleRunner); err != nil {
+			return err
+		}
+	}
 	if policy.Witness != api.WitnessAuto {
 		return check("witness", policy.Witness, policy.Witness == old.Witness, api.RoleRelay, api.RoleRunner)
 	}
@@ -172,7 +218,7 @@ func conflict(one, other *Spec) error {
 		return api.Errorf(api.CodeConflict, "policy %s cannot have the address %s: policy %s does", a.Name, mine.Addr(), b.Name).
 			WithRemedy("choose another address")
 	}
-	return diskConflict(a, b)
+	return cmp.Or(diskConflict(a, b), volumeConflict(one, other))
 }
 
 // trial looks at the spec in a copy of the record.
@@ -193,11 +239,11 @@ func (p *Planner) warnings(spec Spec) []api.Reason {
 	warn := func(code api.Code, nodes []lease.NodeID, format string, args ...any) {
 		list = append(list, *p.reason(code, nodes, nil, format, args...))
 	}
-	if r := s.impossible(); r != nil {
+	if r := s.impossible(); r != nil && !s.alone() {
 		r.Message += "; until then the policy runs in legacy mode, where only the controller can fail it over"
 		list = append(list, *r)
 	}
-	if w, e := s.witness(), s.wantedVoters(); w != nil && e.enough() {
+	if w, e := s.witness(), s.wantedVoters(); w != nil && e.enough() && !s.alone() {
 		switch w.Warning {
 		case api.CodeNoEligibleWitness:
 			warn(w.Warning, nil, "no witness can make the number of voters odd, so one candidate does not vote; to add one, %s", addWitness)
@@ -259,7 +305,7 @@ func (p *Planner) accept(spec Spec, outcome api.Outcome) uint64 {
 // reorders reports whether the spec's list prefers other nodes than the present one.
 func (s *pass) reorders(spec Spec) bool {
 	first := func(nodes []*node) []lease.NodeID { return idsOf(nodes[:min(len(nodes), s.cfg.Slots)], nil) }
-	return len(spec.Policy.Candidates) > 0 && !sameSet(first(s.wanted), first(s.p.wantedBy(&spec.Policy)))
+	return len(spec.Policy.Candidates) > 0 && !sameSet(first(s.wanted), first(s.p.candidatesOf(&spec.Policy, &spec.Data)))
 }
 
 // queue has a spec wait for its turn. A later one takes its place.
@@ -270,9 +316,28 @@ func (p *Planner) queue(pol *policy, spec Spec, kind api.OperationKind) uint64 {
 	return pol.Queued.ID
 }
 
+// startCreate begins the operation that makes a policy. A container that is to
+// have a volume is adopted as it runs, and then rolled out onto that.
+func (s *pass) startCreate(op operation, spec Spec) {
+	if spec.Adopted == nil || spec.Policy.Volume == nil {
+		s.create(spec)
+		s.run(op)
+		return
+	}
+	asItRuns := spec
+	asItRuns.Policy.Volume, asItRuns.Data.Places, asItRuns.Data.Homes = nil, nil, []lease.NodeID{spec.Adopted.Node}
+	for _, place := range spec.Data.Places {
+		asItRuns.Data.Places = append(asItRuns.Data.Places, *original(place))
+	}
+	s.create(asItRuns)
+	s.run(s.p.newOperation(api.OperationCreate, s.name()))
+	op.Kind = api.OperationRollout
+	s.Queued, s.Waiting = op, &spec
+}
+
 // create starts a policy under a name that is new, or whose last copy is gone.
 func (s *pass) create(spec Spec) {
-	s.policyRecord = policyRecord{Manifest: cluster.Manifest{Revision: s.m.Revision, Lease: lease.Config{
+	s.policyRecord = policyRecord{Manifest: cluster.Manifest{Revision: s.m.Revision, Data: dataLeftBy(s.m, &spec.Policy), Lease: lease.Config{
 		Policy: s.name(), Generation: s.cfg.Generation, Mode: lease.ModeLegacy,
 	}}}
 	s.setSpec(spec)

@@ -34,7 +34,7 @@ func (s *pass) advanceCandidates() {
 	// bar would outlast the fault if the controller were down when it ended.
 	s.cfg.Barred = without(s.cfg.Candidates, func(id lease.NodeID) bool {
 		n := s.p.node(id)
-		return slices.Contains(s.wanted, n) && !n.member.Drained && n.member.FaultDomain != ""
+		return slices.Contains(s.wanted, n) && !n.member.Drained && n.member.FaultDomain != "" && s.canHaveData(n)
 	})
 }
 

@@ -147,7 +147,7 @@ func (s *pass) advanceMove() (bool, *api.Error) {
 	default:
 		s.say("waiting for the new copy to be ready")
 	}
-	if s.overdue("handoff", s.startLimit()) {
+	if !s.copying() && s.overdue("handoff", s.startLimit()) {
 		return false, api.Errorf(api.CodeTimedOut, "gave up %s", op.Message).WithRemedy("see `incumbent logs %s`", s.name())
 	}
 	return false, nil

@@ -98,6 +98,11 @@ func (s *pass) anyHeld() bool {
 	return slices.ContainsFunc(s.holdings, func(h holding) bool { return !h.vacant() })
 }
 
+// anyOutdated reports whether a copy of another workload than the manifest's is seen.
+func (s *pass) anyOutdated() bool {
+	return slices.ContainsFunc(s.serving(), func(h holding) bool { return h.workload != "" && h.workload != s.m.Workload })
+}
+
 // readyCopies counts those that are ready with the manifest's workload, and
 // those that there is room for.
 func (s *pass) readyCopies() (ready, want int) {
@@ -129,7 +134,7 @@ func (s *pass) exclusion(n *node) api.Code {
 
 // usable reports whether the controller may plan a copy on the node.
 func (s *pass) usable(n *node) bool {
-	return slices.Contains(s.wanted, n) && !n.member.Drained && s.exclusion(n) == ""
+	return slices.Contains(s.wanted, n) && !n.member.Drained && s.exclusion(n) == "" && s.canHaveData(n)
 }
 
 // free are the usable candidates that hold no slot, best first.

@@ -133,7 +133,7 @@ func (w *world) carryOut(h *host) bool {
 
 func (w *world) report(h *host) *cluster.Report {
 	r := &cluster.Report{
-		Holder: h.self, Process: h.starts, Wall: w.now().Wall, Leases: !h.outdated, Lag: h.lag,
+		Holder: h.self, Process: h.starts, Wall: w.now().Wall, Leases: !h.outdated, Features: cluster.Features, Lag: h.lag,
 		Fences: api.Fences{Watchdog: h.agent.Watched()}, Policies: h.agent.Report(w.nodeNow()), History: slices.Clone(h.history),
 	}
 	for _, peer := range w.hosts {

@@ -14,6 +14,9 @@ func (s *pass) inLegacy() {
 		s.Survivor = s.survivor()
 	}
 	for _, a := range s.cfg.Assigned {
+		if s.alone() && s.wanted[0].ID == a.Node && s.rebooted(a) {
+			a = s.reassign(a)
+		}
 		if s.mustStop(a) {
 			s.unassign(a)
 		}
@@ -50,13 +53,25 @@ func (s *pass) survivor() lease.NodeID {
 	return 0
 }
 
+func (s *pass) rebooted(a lease.Assignment) bool {
+	n := s.p.node(a.Node)
+	return n.online && n.report.Holder != a.Holder && s.hasSeen(n, s.m.Revision) && !s.p.cloned(n.ID)
+}
+
+// reassign names a sole candidate's new boot. It stops nothing, since the node
+// may have started its copy again by itself.
+func (s *pass) reassign(old lease.Assignment) lease.Assignment {
+	s.cfg.Assigned = without(s.cfg.Assigned, func(a lease.Assignment) bool { return a == old })
+	return s.give(old.Slot, s.p.node(old.Node))
+}
+
 func (s *pass) mustStop(a lease.Assignment) bool {
 	n := s.p.node(a.Node)
 	switch {
 	case s.m.Deleted, s.m.Stopped, a.Slot >= s.cfg.Slots, n.Down, !n.onRoster:
 		return true
-	case n.online && n.report.Holder != a.Holder && s.hasSeen(n, s.m.Revision) && !s.p.cloned(n.ID):
-		return true // it has rebooted
+	case s.rebooted(a):
+		return true
 	case s.Disabled:
 		return a.Node != s.Survivor
 	case s.givenUp(n):
@@ -84,9 +99,12 @@ func (s *pass) fill(slot int) {
 	} else if h.Token == 0 && s.usable(s.p.node(h.Node)) {
 		n = s.p.node(h.Node) // a provisional copy need not move
 	}
-	if n == nil {
-		return
+	if n != nil {
+		s.give(slot, n)
 	}
+}
+
+func (s *pass) give(slot int, n *node) lease.Assignment {
 	a := lease.Assignment{Slot: slot, Holder: n.report.Holder, Token: lease.FirstBallot(s.nextGeneration())}
 	s.assign(a)
 	s.holdings[slot] = holding{Assignment: a}
@@ -94,6 +112,7 @@ func (s *pass) fill(slot int) {
 		Type: api.EventLegacyAssigned, Policy: s.name(), NodeID: n.Name, Slot: slot, Token: uint64(a.Token),
 		Message: fmt.Sprintf("the controller gave %s to %s, with no lease", s.name(), n.Name),
 	})
+	return a
 }
 
 func (s *pass) successor(slot int) *node {

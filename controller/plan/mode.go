@@ -64,6 +64,11 @@ func (s *pass) dueToLeave() bool {
 		s.reason = s.disabledReason()
 		return true
 	}
+	if s.alone() {
+		// A former candidate hands over first, and so does an older version.
+		s.reason = s.impossible()
+		return len(s.cfg.Candidates) == 1 && !s.Running.handsOff()
+	}
 	if s.reason = s.impossible(); s.reason == nil {
 		return false
 	}
@@ -83,6 +88,8 @@ func (s *pass) enter() {
 		s.reason = s.disabledReason()
 		return
 	}
+	// Nothing is unsettled about a policy that is only given a second candidate.
+	s.Eager = s.Eager || s.alone()
 	if s.reason = s.impossible(); s.reason != nil {
 		return
 	}

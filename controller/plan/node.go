@@ -21,6 +21,8 @@ type nodeRecord struct {
 	// Reported is set by the node's first report, and Leases by its latest.
 	Reported bool `json:"reported,omitempty"`
 	Leases   bool `json:"leases,omitempty"`
+	// Features are those of its latest report.
+	Features []string `json:"features,omitempty"`
 	// Down is the operator's word. It lapses when the node is heard again.
 	Down    bool          `json:"down,omitempty"`
 	Removal api.Operation `json:"removal,omitzero"`
@@ -98,8 +100,8 @@ func (p *Planner) Observe(now Now, report *cluster.Report) {
 		n.capabilitySince = now.Mono
 	}
 	n.report, n.online, n.heard = report, true, now.Mono
-	if !n.Reported || n.Leases != report.Leases || n.Down {
-		n.Reported, n.Leases, n.Down = true, report.Leases, false
+	if !n.Reported || n.Leases != report.Leases || n.Down || !slices.Equal(n.Features, report.Features) {
+		n.Reported, n.Leases, n.Features, n.Down = true, report.Leases, report.Features, false
 		p.saveNode(n)
 	}
 	p.log.Observe(now, report)
@@ -181,6 +183,9 @@ func (n *node) problem(codes ...api.Code) api.Code {
 func (n *node) unfit() api.Code {
 	return n.problem(api.CodeHostUnfit, api.CodeRuntimeMissing, api.CodeNodeCloned)
 }
+
+// lacks reports whether the node's release is known to be without a feature.
+func (n *node) lacks(feature string) bool { return n.Reported && !slices.Contains(n.Features, feature) }
 
 func (n *node) lacksWatchdog() bool { return n.report != nil && !n.report.Fences.Watchdog }
 

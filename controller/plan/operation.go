@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -22,6 +23,8 @@ type operation struct {
 	Pending []int `json:"pending,omitempty"`
 	// Reorder moves copies to the best-ranked candidates as well.
 	Reorder bool `json:"reorder,omitempty"`
+	// Failure is set while it is not known whether a failed rollout may be undone.
+	Failure *api.Error `json:"failure,omitempty"`
 	// Cause is set while a rollout is being undone.
 	Cause *api.Error `json:"cause,omitempty"`
 }
@@ -154,8 +157,9 @@ func (s *pass) startQueued() {
 		if s.Running.ID != 0 {
 			s.succeed()
 		}
-		s.create(*spec)
-		s.run(op)
+		s.startCreate(op, *spec)
+	case s.m.Adopted != nil && s.Running.is(api.OperationCreate) && spec.Policy.Volume != nil:
+		s.Queued.Message = "waiting for the container to be adopted"
 	case s.Running.ID != 0 && !s.Running.yields():
 		s.Queued.Message = fmt.Sprintf("waiting for the %s to end", s.Running.Kind)
 	case s.changingMode():
@@ -163,10 +167,18 @@ func (s *pass) startQueued() {
 	case !s.Running.is(api.OperationRepair) && !s.p.heavyRoom():
 		s.Queued.Message = fmt.Sprintf("waiting for one of %d other policies to finish", heavyAtOnce)
 	default:
+		// The data may have been brought onto the volume while the spec waited.
+		if err, ok := errors.AsType[*api.Error](checkNotLeavingVolume(&s.m.Data, spec)); ok {
+			s.p.finish(op.Operation, err)
+			s.Queued, s.Waiting = operation{}, nil
+			return
+		}
 		s.cancel("a " + string(op.Kind))
 		if s.Proven {
 			old := s.inForce()
 			s.Fallback, s.Proven = &old, false
+		} else if s.m.Data.OnTrial {
+			s.Fallback = nil // The version between may have changed the data.
 		}
 		op.Reorder = s.reorders(*spec)
 		s.Queued, s.Waiting = operation{}, nil
@@ -224,12 +236,11 @@ func (s *pass) startLimit() time.Duration {
 func (s *pass) awaitReady() {
 	ready, want := s.readyCopies()
 	s.Running.Done, s.Running.Total = min(ready, want), want
+	s.say("waiting for a copy to be ready")
 	if ready >= want {
 		s.succeed()
 	} else if err := s.neverReady(); err != nil {
 		s.fail(err)
-	} else {
-		s.say("waiting for a copy to be ready")
 	}
 }
 

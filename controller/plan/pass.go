@@ -15,7 +15,8 @@ type pass struct {
 	p   *Planner
 	m   *cluster.Manifest
 	cfg *lease.Config
-	// wanted are the members that the policy names as candidates, in order.
+	// wanted are the members that the policy names as candidates, in order, less
+	// those that lack its local data.
 	wanted []*node
 	// holdings has one entry for each slot that may be held.
 	holdings []holding
@@ -30,7 +31,7 @@ func (p *Planner) begin(pol *policy) *pass {
 }
 
 func (s *pass) look() {
-	s.wanted = s.p.wantedBy(&s.m.Policy)
+	s.wanted = s.p.candidatesOf(&s.m.Policy, &s.m.Data)
 	s.holdings = s.findHoldings()
 }
 
@@ -56,6 +57,7 @@ func (p *Planner) reconcile(pol *policy) {
 	if !p.frozen(pol) {
 		s := p.begin(pol)
 		if s.informed() {
+			s.advanceData()
 			s.startQueued()
 			s.advanceCandidates()
 			s.advanceOperation()

@@ -52,6 +52,9 @@ func (s *pass) impossible() *api.Reason {
 	p := s.p
 	incapable := func(n *node) bool { return !p.capable(n) }
 	switch {
+	case s.alone():
+		return p.reason(api.CodeSingleCandidate, idsOf(s.wanted, nil), nil,
+			"%s is the only candidate, so its copy needs no lease, and there is no failover", s.wanted[0].Name)
 	case p.settings.NoLeases:
 		return p.reason(api.CodeControllerUnsupported, nil, nil, "the controller is set to `leases: false`")
 	case p.keyPending:
@@ -158,10 +161,13 @@ func (s *pass) writeNotes() {
 		return
 	}
 	old := s.m.Notes
-	notes := cluster.Notes{Witness: s.witness()}
+	notes := cluster.Notes{Pinned: s.pinnedReason()}
+	if !s.alone() {
+		notes.Witness = s.witness()
+	}
 	if s.reason != nil {
 		r := *s.reason
-		if s.cfg.Mode == lease.ModeLegacy && !s.Disabled && s.reason != old.Reason {
+		if s.cfg.Mode == lease.ModeLegacy && !s.Disabled && !s.alone() && s.reason != old.Reason {
 			r.Message += "; " + s.legacyRule()
 		}
 		if r.Since.IsZero() {

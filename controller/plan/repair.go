@@ -40,12 +40,11 @@ func (s *pass) startMoves(failback move) {
 		s.run(op)
 		s.advanceOperation()
 	}
-	outdated := slices.ContainsFunc(s.serving(), func(h holding) bool { return h.workload != "" && h.workload != s.m.Workload })
 	if m := s.evacuation(); m.active() {
 		start(api.OperationDrain, m, m.From.Node)
 	} else if m := s.secondSlot(); m.active() {
 		start(api.OperationRepair, m, m.From.Node)
-	} else if outdated && s.Queued.ID == 0 && s.p.heavyRoom() && (s.bestSuccessor() != nil || len(s.free()) == 0) {
+	} else if s.anyOutdated() && s.Queued.ID == 0 && s.p.heavyRoom() && (s.bestSuccessor() != nil || len(s.free()) == 0) {
 		start(api.OperationRollout, move{}, 0) // one that was cut short, or that the holder missed
 	} else if failback.active() {
 		start(api.OperationFailback, failback, failback.To)
@@ -55,7 +54,8 @@ func (s *pass) startMoves(failback move) {
 // failback is a move to a better-ranked candidate that has been fit for the whole delay.
 func (s *pass) failback() move {
 	delay := time.Duration(s.m.Policy.FailbackAfter)
-	if delay == 0 {
+	// A new version may be migrating its data, and an unsurveyed policy may have some that would stay behind.
+	if delay == 0 || s.m.Data.OnTrial || !s.m.Data.Surveyed {
 		return move{}
 	}
 	var best move

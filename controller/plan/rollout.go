@@ -26,6 +26,10 @@ func (s *pass) advanceRollout() {
 		s.succeed()
 		return
 	}
+	if op.Failure != nil {
+		s.advanceVerdict()
+		return
+	}
 	ready, want := s.readyCopies()
 	op.Done, op.Total = min(ready, want), want
 	done, err := s.stepRollout()
@@ -39,6 +43,8 @@ func (s *pass) advanceRollout() {
 	case done:
 		s.Proven, s.Fallback = true, nil
 		s.succeed()
+	case err != nil && s.Fallback != nil && s.m.Data.OnTrial:
+		s.beginVerdict(err)
 	case err != nil && s.Fallback != nil:
 		s.rollBack(err)
 	case err != nil && op.Cause != nil:
@@ -97,6 +103,9 @@ func (s *pass) rollBack(cause *api.Error) {
 	op, spec := s.Running, *s.Fallback
 	op.Move, op.Reorder, op.Cause = move{}, false, cause
 	s.Fallback, s.m.Handoffs = nil, nil
+	if spec.Data.Surveyed || len(spec.Data.Places) > 0 {
+		s.m.Data = spec.Data // Nothing has been written since, so it is all where it was.
+	}
 	s.setSpec(spec)
 	s.run(op)
 	s.Running.Revision, s.Running.Reason = s.nextRevision(), api.CodeRolledBack
@@ -125,12 +134,19 @@ func (s *pass) neverReady() *api.Error {
 		}
 	}
 	spares := without(s.free(), func(n *node) bool { return !slices.Contains(s.m.Standbys, n.ID) })
+	if len(spares) == 0 {
+		// A copy that is remade in place is prepared by its holder.
+		spares = without(s.wanted, func(n *node) bool { h, holds := s.heldBy(n.ID); return !holds || h.workload != "" })
+	}
 	if last != nil && s.failures(op.Revision) >= op.Faults+patience {
 		return api.Errorf(api.CodeCrashed, "the copy keeps failing, as on %s%s", last.Name, s.faultOn(last)).
 			WithRemedy("see `incumbent logs %s`", s.name())
 	}
 	if len(spares) > 0 && !slices.ContainsFunc(spares, func(n *node) bool { return !s.cannotPrepare(n) }) {
 		return api.Errorf(api.CodePrepareFailed, "%s cannot prepare the containers%s", spares[0].Name, s.faultOn(spares[0]))
+	}
+	if s.copying() {
+		return nil
 	}
 	preparing := slices.ContainsFunc(s.wanted, func(n *node) bool {
 		placement := n.placement(s.name())

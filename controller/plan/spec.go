@@ -10,6 +10,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Spec is a policy with its images and secrets fixed.
@@ -19,6 +20,12 @@ type Spec struct {
 	SecretVersions map[string]uint64      `json:"secretVersions,omitempty"`
 	// Adopted is heeded only for a policy that does not exist yet.
 	Adopted *cluster.Adoption `json:"adopted,omitempty"`
+
+	// Survey is given to [Planner.Apply], which works out Data and From.
+	Survey Survey       `json:"-"`
+	Data   cluster.Data `json:"data,omitzero"`
+	// From is the node whose data is to be brought onto the volume, or 0.
+	From lease.NodeID `json:"from,string,omitempty"`
 }
 
 // Workload is a digest of all that shapes the containers. It names the fields
@@ -32,20 +39,36 @@ func (s Spec) Workload() string {
 	p.FailbackAfter, p.StopTimeout = 0, 0
 	p.Ready, p.Routes = nil, nil
 	p.ColdStandby, p.Instances = nil, nil
-	s.Adopted = nil
+	if p.Volume != nil {
+		p.Volume = new(*p.Volume)
+		p.Volume.From = ""
+	}
+	editMounts(p, func(m *api.Mount) { m.Name, m.Derived = "", false })
+	// Of unmanagedData, only what it keeps off the volume counts.
+	var folders []api.Place
+	for _, place := range carried(s.Data.Places) {
+		folders = append(folders, api.Place{Key: place.Key, Folder: place.Folder})
+	}
+	p.UnmanagedData, s.Data, s.From, s.Adopted = nil, cluster.Data{Places: folders}, 0, nil
 	sum := sha256.Sum256(encode(s))
 	return hex.EncodeToString(sum[:16])
 }
 
 func (s Spec) equal(other Spec) bool {
-	s.Adopted, other.Adopted = nil, nil
-	return bytes.Equal(encode(s), encode(other))
+	applied := func(s Spec) []byte {
+		return encode(Spec{Policy: s.Policy, Pins: s.Pins, SecretVersions: s.SecretVersions, Data: cluster.Data{Places: s.Data.Places, Homes: s.Data.Homes}})
+	}
+	return bytes.Equal(applied(s), applied(other))
 }
 
 // inForce is the spec in the manifest.
 func (pol *policy) inForce() Spec {
 	m := &pol.Manifest
-	return Spec{m.Policy, m.Pins, m.SecretVersions, m.Adopted}
+	spec := Spec{Policy: m.Policy, Pins: m.Pins, SecretVersions: m.SecretVersions, Adopted: m.Adopted, Data: m.Data}
+	if in := m.Data.Intake; in != nil {
+		spec.From = in.From
+	}
+	return spec
 }
 
 func (pol *policy) applied() Spec {
@@ -83,6 +106,7 @@ func (s *pass) setSpec(spec Spec) {
 	if workload != s.m.Workload {
 		s.m.Adopted = nil
 	}
+	s.setData(&spec, workload != s.m.Workload)
 	s.m.Policy, s.m.Pins, s.m.SecretVersions, s.m.Workload = spec.Policy, spec.Pins, spec.SecretVersions, workload
 	s.cfg.Slots, s.cfg.Available = spec.Policy.Slots(), spec.Policy.PartitionMode == api.PartitionAvailable
 	s.Widest = max(s.Widest, s.cfg.Slots)

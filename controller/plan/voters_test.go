@@ -19,7 +19,7 @@ func TestVoters(t *testing.T) {
 	}{
 		{"three need no witness", ctl + "n1 n2 n3 r:relay", "n3 n1 n2", "r", "n3 n1 n2", nil},
 		{"two get one", ctl + "n1 n2 r:relay", "", "", "n1 n2 r", &api.Witness{NodeID: "r"}},
-		{"one gets two", ctl + "n1 r:relay", "", "", "n1 r ctl", &api.Witness{NodeID: "r"}},
+		{"one host gets two", ctl + "n1@a n2@a r:relay", "", "", "n1 r ctl", &api.Witness{NodeID: "r"}},
 		{"four get one", ctl + "n1 n2 n3 n4", "", "", "n1 n2 n3 n4 ctl", &api.Witness{NodeID: "ctl"}},
 		{"four and none to be had", "n1 n2 n3 n4", "", "", "n1 n2 n3", &api.Witness{Warning: api.CodeNoEligibleWitness}},
 		{"seven at most", "n1 n2 n3 n4 n5 n6 n7 n8 n9", "", "", "n1 n2 n3 n4 n5 n6 n7", nil},

@@ -108,7 +108,7 @@ func (a *Agent) Configure(now lease.Now, m *cluster.Manifest) {
 			return
 		}
 		if old.Workload != m.Workload {
-			p.faults, p.retryAt = faults{}, 0
+			p.faults, p.retryAt, p.starts = faults{}, 0, neverStarted
 		}
 	}
 	p.manifest = m

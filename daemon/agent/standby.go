@@ -30,6 +30,11 @@ type placement struct {
 	// stagedUntil is the end of the last OpStage.
 	stagedUntil lease.Time
 
+	// starts is what is known of starts of the manifest's workload on this node.
+	starts starts
+	// inTouch is since when a rebooted sole candidate has heard a majority, or 0.
+	inTouch lease.Time
+
 	copy   *running
 	faults faults
 	cold   cold

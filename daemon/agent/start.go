@@ -27,6 +27,8 @@ type running struct {
 	id    CopyID
 	phase phase
 	lease Lease
+	// workload is the one that its containers were made for, once it has any.
+	workload string
 	// written is the deadline that the map is known to have, or 0.
 	written lease.Time
 	// round is the latest moment at which the copy is known to have had its slot.
@@ -40,6 +42,7 @@ type running struct {
 	wasLegacy, unwritten bool
 
 	ready, unhealthy bool
+	wasReady         bool
 	detail           string
 	reason           api.Code
 	successor        lease.NodeID
@@ -61,13 +64,15 @@ func leaseOf(t *lease.Tenure) Lease {
 	return Lease{Slot: t.Slot, Token: t.Holding.Token, Began: t.Holding.Began, Deadline: t.Deadline}
 }
 
-// assignment returns the slot that the manifest gives to this boot of this node.
+// assignment returns the slot that the manifest gives to this boot of this node
+// or, if it is the only candidate, to any boot.
 // A closing manifest may also name one that the node has left, so the slot of
 // its copy goes first.
 func (a *Agent) assignment(p *placement) (found lease.Assignment, ok bool) {
 	if c := &p.manifest.Lease; c.Mode != lease.ModeLease {
 		for _, named := range c.Assigned {
-			if named.Holder == a.self && (!ok || p.copy != nil && p.copy.lease.Slot == named.Slot) {
+			mine := named.Holder == a.self || named.Node == a.self.Node && a.alone(p)
+			if mine && (!ok || p.copy != nil && p.copy.lease.Slot == named.Slot) {
 				found, ok = named, true
 			}
 		}
@@ -91,6 +96,9 @@ func (a *Agent) begin(now lease.Now, p *placement) {
 	} else {
 		named, ok := a.assignment(p)
 		if !ok || m.Lease.Mode != lease.ModeLegacy || m.Stopped || m.Deleted || !a.host.Runs || a.host.leaving || p.busy == OpStart {
+			return
+		}
+		if named.Holder != a.self && !a.mayResume(now, p) {
 			return
 		}
 		if now.Boot < p.faults.pause {
@@ -130,7 +138,7 @@ func (a *Agent) recover(now lease.Now, p *placement, f *Found) {
 		return
 	}
 	c := a.newCopy(p, f.Lease)
-	c.phase, c.written = serving, f.Lease.Deadline
+	c.phase, c.written, c.workload = serving, f.Lease.Deadline, f.Workload
 	switch {
 	case f.Mounted || f.Disk && f.Running:
 		c.disk.step = mounted
@@ -209,7 +217,7 @@ func (a *Agent) advanceCopy(now lease.Now, p *placement) {
 	c := p.copy
 	switch {
 	case c == nil:
-	case c.phase == waiting && p.busy == 0 && p.prepared():
+	case c.phase == waiting && p.busy == 0 && p.prepared() && !p.manifest.Data.Halted:
 		a.beginStart(p)
 	case c.phase == starting:
 		a.advanceDisk(now, p)
@@ -223,7 +231,7 @@ func (a *Agent) advanceCopy(now lease.Now, p *placement) {
 func (a *Agent) Done(now lease.Now, cmd Command, err error) {
 	p := a.byName[cmd.Policy]
 	if cmd.Op == OpStart {
-		p.busy = 0
+		p.busy, p.starts = 0, p.starts.after(err)
 	}
 	a.catchUp(now)
 	switch c := p.copyOf(cmd.Copy); {
@@ -238,7 +246,7 @@ func (a *Agent) Done(now lease.Now, cmd Command, err error) {
 	case cmd.Op == OpStart:
 		c.phase = max(c.phase, serving)
 	case cmd.Op >= OpAttach && cmd.Op <= OpDetach:
-		a.diskDone(now, p, cmd.Op, err)
+		a.diskDone(now, p, cmd, err)
 	default:
 		a.stopDone(now, p, cmd.Op, err)
 	}
@@ -256,7 +264,7 @@ func (a *Agent) Observe(now lease.Now, policy string, id CopyID, seen Observatio
 	}
 	switch seen {
 	case Ready:
-		c.ready, c.unhealthy = true, false
+		c.ready, c.wasReady, c.unhealthy = true, true, false
 	case Unready:
 		c.ready = false
 	case Unhealthy:

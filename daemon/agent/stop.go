@@ -86,7 +86,7 @@ func (a *Agent) checkHandoff(now lease.Now, p *placement) {
 	}
 	// Each won round brings the agent back here.
 	a.checkRoom(now, p)
-	if c.phase == serving && c.unhealthy && a.node.HasSuccessor(now, p.name) {
+	if c.phase == serving && c.unhealthy && !p.mayBeMigrating() && a.node.HasSuccessor(now, p.name) {
 		a.blame(now, p, api.CodeUnhealthy, c.detail)
 		a.terminate(now, p, api.CodeUnhealthy)
 	}
@@ -134,9 +134,9 @@ func (a *Agent) kill(now lease.Now, p *placement, reason api.Code) {
 	if c.phase >= sealing {
 		return
 	}
-	neverStarted := c.phase == waiting && !a.adopting(p)
+	nothingRuns := c.phase == waiting && !a.adopting(p)
 	c.enter(now, p, sealing, reason)
-	if neverStarted {
+	if nothingRuns {
 		a.finish(now, p)
 		return
 	}

@@ -10,7 +10,8 @@ import (
 // runtimeWait is how long an interrupted attach waits for word of the runtime.
 const runtimeWait = 5 * time.Second
 
-// diskStep is how far a copy's volume has come. It only moves forward.
+// diskStep is how far a copy's volume has come. It only moves forward, but for
+// a fill that is done again under a newer manifest.
 type diskStep uint8
 
 const (
@@ -21,6 +22,10 @@ const (
 	// attached waits for a round of the lease that was sent after the attach.
 	attached
 	mounting
+	filling
+	// filled waits for the controller to record an intake, if there was one.
+	filled
+	// mounted has the containers on it.
 	mounted
 	unmounting
 	detaching
@@ -30,6 +35,8 @@ const (
 type volume struct {
 	step       diskStep
 	attachedAt lease.Time
+	// filled is the intake that the last fill did, or 0 if it had none to do.
+	filled uint64
 	// runtimeBy is how long a new daemon's runtime has to answer for the first time.
 	runtimeBy lease.Time
 	seen      DiskNews
@@ -56,7 +63,7 @@ const (
 // beginStart starts the containers, or first gets their disk.
 func (a *Agent) beginStart(p *placement) {
 	c := p.copy
-	c.phase, p.fresh = starting, false
+	c.phase, c.workload, p.fresh = starting, p.manifest.Workload, false
 	if p.manifest.Policy.Volume == nil {
 		a.startContainers(p)
 		return
@@ -66,20 +73,39 @@ func (a *Agent) beginStart(p *placement) {
 }
 
 func (a *Agent) startContainers(p *placement) {
-	p.busy = OpStart
+	p.busy, p.starts = OpStart, p.starts.begun()
 	a.command(p, OpStart)
 }
 
 // advanceDisk takes the steps of a start that wait for something other than the disk.
 func (a *Agent) advanceDisk(now lease.Now, p *placement) {
-	switch c := p.copy; {
+	switch c, m := p.copy, p.manifest; {
+	case c.disk.step == noDisk || c.disk.step >= mounted:
+	case c.workload != m.Workload:
+		// Its containers have not run yet, and the data may be another version's by now.
+		c.successor = a.self.Node
+		a.kill(now, p, api.CodeHandoff)
 	case c.disk.step == interrupted && a.host.Runs:
 		c.disk.runtimeBy = 0
 		a.beginStart(p)
 	case c.disk.step == attached && a.heldSince(now, p, c.disk.attachedAt):
 		c.disk.step = mounting
 		a.command(p, OpMount)
+	case c.disk.step != filled:
+	case c.disk.filled != m.Data.Intake.Number():
+		a.fill(p)
+	case m.Data.Intake != nil:
+		// Until the controller has recorded it, the data's old place is the true one.
+	case !m.Data.Halted:
+		c.disk.step, c.disk.seen = mounted, DiskWritable
+		a.command(p, OpWatchDisk)
+		a.startContainers(p)
 	}
+}
+
+func (a *Agent) fill(p *placement) {
+	p.copy.disk.step = filling
+	a.command(p, OpFill)
 }
 
 // Confirmed reports whether a starting copy has had its slot since the given
@@ -102,8 +128,8 @@ func (a *Agent) heldSince(now lease.Now, p *placement, since lease.Time) bool {
 }
 
 // diskDone takes the next step after one of the disk's commands.
-func (a *Agent) diskDone(now lease.Now, p *placement, op Op, err error) {
-	c := p.copy
+func (a *Agent) diskDone(now lease.Now, p *placement, cmd Command, err error) {
+	c, op := p.copy, cmd.Op
 	switch {
 	case op == OpDetach:
 		a.haltIfDue(p)
@@ -119,10 +145,10 @@ func (a *Agent) diskDone(now lease.Now, p *placement, op Op, err error) {
 		a.fail(now, p, api.CodeDiskFailed, err.Error())
 	case op == OpAttach:
 		c.disk.step, c.disk.attachedAt = attached, now.Boot
+	case op == OpMount:
+		a.fill(p)
 	default:
-		c.disk.step, c.disk.seen = mounted, DiskWritable
-		a.command(p, OpWatchDisk)
-		a.startContainers(p)
+		c.disk.step, c.disk.filled = filled, cmd.Manifest.Data.Intake.Number()
 	}
 }
 

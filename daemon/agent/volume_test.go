@@ -22,7 +22,7 @@ func diskRig(t *testing.T, onLoss string, hold ...Op) *rig {
 
 func mountedRig(t *testing.T, onLoss string, hold ...Op) *rig {
 	r := diskRig(t, onLoss, hold...)
-	r.expect("prepare attach mount watch-disk start")
+	r.expect("prepare attach mount fill watch-disk start")
 	r.observe(Ready)
 	return r
 }
@@ -61,7 +61,7 @@ func TestASlowAttachRunsUnderARenewedLease(t *testing.T) {
 	r.expectChecks(false, true)
 	r.finishHeld(OpAttach, nil)
 	r.run(time.Second)
-	r.expect("mount watch-disk start")
+	r.expect("mount fill watch-disk start")
 	if r.pinned.Token != token {
 		t.Fatal("the token changed")
 	}
@@ -173,7 +173,7 @@ func TestARestartDuringAnAttachKeepsTheSlotAndAttachesAgain(t *testing.T) {
 	r.expect("")
 	r.runtimeHung = false
 	r.run(time.Minute)
-	r.expect("attach mount watch-disk start")
+	r.expect("attach mount fill watch-disk start")
 	if r.pinned.Token != token {
 		t.Fatalf("the token %v became %v", token, r.pinned.Token)
 	}

@@ -45,16 +45,17 @@ var (
 	direct    = gauge("peer_direct", "Whether frames pass with no relay.", "peer", "direction")
 	dropped   = counter("mesh_dropped", "Refused datagrams and messages.", "cause")
 
-	wanted    = gauge("policy_replicas", "The copies that should serve; 0 for a stopped policy.", "policy")
-	leased    = gauge("policy_leased", "Whether the policy is in lease mode.", "policy")
-	margin    = gauge("voter_margin", "How many more voters this candidate can lose.", "policy")
-	holding   = gauge("copy_held", "Whether this candidate holds a slot.", "policy")
-	ready     = gauge("copy_ready", "Whether this candidate's copy takes traffic.", "policy")
-	headroom  = gauge("lease_headroom_seconds", "The time left to the holder's deadline.", "policy")
-	term      = gauge("lease_full_seconds", "The headroom just after a renewal: term and grace.", "policy")
-	takeovers = counter("takeovers", "Slots that this node has taken.", "policy", "kind")
-	stops     = counter("stops", "Slots that this node has given up.", "policy", "reason")
-	gateDrops = counter("gate_dropped_packets", "Packets that a copy's gate has refused.", "policy", "direction")
+	wanted     = gauge("policy_replicas", "The copies that should serve; 0 for a stopped policy.", "policy")
+	candidates = gauge("policy_candidates", "How many nodes may run the policy's copies.", "policy")
+	leased     = gauge("policy_leased", "Whether the policy is in lease mode.", "policy")
+	margin     = gauge("voter_margin", "How many more voters this candidate can lose.", "policy")
+	holding    = gauge("copy_held", "Whether this candidate holds a slot.", "policy")
+	ready      = gauge("copy_ready", "Whether this candidate's copy takes traffic.", "policy")
+	headroom   = gauge("lease_headroom_seconds", "The time left to the holder's deadline.", "policy")
+	term       = gauge("lease_full_seconds", "The headroom just after a renewal: term and grace.", "policy")
+	takeovers  = counter("takeovers", "Slots that this node has taken.", "policy", "kind")
+	stops      = counter("stops", "Slots that this node has given up.", "policy", "reason")
+	gateDrops  = counter("gate_dropped_packets", "Packets that a copy's gate has refused.", "policy", "direction")
 
 	linkDrops     = counter("link_gate_dropped_packets", "Packets refused on links whose window was closed.")
 	trafficLevel  = gauge("traffic_open", "What links and routes have open now.", "what")
@@ -150,6 +151,7 @@ func (s *Sample) peers(put sink) {
 func (s *Sample) policy(put sink, m *cluster.Manifest) {
 	name := m.Policy.Name
 	put(wanted, float64(m.Lease.Slots)*truth(!m.Stopped), name)
+	put(candidates, float64(len(m.Lease.Candidates)), name)
 	put(leased, truth(m.Lease.Mode == lease.ModeLease), name)
 	p := s.Report.Policies[name].Placement
 	if p == nil {

@@ -53,7 +53,9 @@ type service struct {
 
 func newRecord(m *cluster.Manifest, project api.Project, prepared container.Prepared) *record {
 	r := &record{Version: recordVersion, Workload: m.Workload, Floating: m.Policy.Address, Restarts: m.Policy.Compose != ""}
-	if m.Policy.Ready != nil {
+	if m.Data.OnTrial {
+		r.StartTimeout = cluster.LongestMigration
+	} else if m.Policy.Ready != nil {
 		r.StartTimeout = time.Duration(m.Policy.Ready.StartTimeout)
 	}
 	for i, s := range project.Services {

@@ -10,8 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/container"
 	"github.com/incumbent-ha/incumbent/daemon/probe"
+	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/address"
 )
 
@@ -31,6 +33,8 @@ type run struct {
 	unwant context.CancelCauseFunc
 	// processes has each service's latest, or nil.
 	processes map[string]*atomic.Pointer[process]
+	// launched is set once any container may have run.
+	launched atomic.Bool
 }
 
 func (p *placement) newRun(rec *record) *run {
@@ -95,20 +99,27 @@ func (m *Manager) Start(ctx context.Context, policy string) error {
 	defer cancel()
 	p.mark(markStarted, false)
 	p.mark(markReady, false)
+	if err = r.start(ctx, f); err != nil && !r.launched.Load() {
+		return fmt.Errorf("%w; %w", err, agent.ErrNothingStarted)
+	}
+	return err
+}
+
+func (r *run) start(ctx context.Context, f *gate.Fence) error {
 	if err := f.Open(ctx); err != nil {
 		return err
 	}
-	if err := m.Publish(policy); err != nil {
+	if err := r.Publish(r.policy); err != nil {
 		return err
 	}
-	if err := p.holdFloating(rec); err != nil {
+	if err := r.holdFloating(r.record); err != nil {
 		return err
 	}
-	p.floating.Keep(r.wanted, false)
+	r.floating.Keep(r.wanted, false)
 	if err := r.startAll(ctx); err != nil {
 		return err
 	}
-	p.mark(markStarted, true)
+	r.mark(markStarted, true)
 	return nil
 }
 
@@ -161,9 +172,14 @@ func (r *run) bringUp(ctx context.Context, s service, reach func(when string)) e
 func (r *run) launch(ctx context.Context, s service) error {
 	if !r.head.finish(ctx, s.ID) {
 		if err := r.runtime.Start(ctx, s.ID); err != nil {
+			// Only a runtime that still answers has refused. One that was cut off may have gone on.
+			if ctx.Err() != nil || r.runtime.Check(ctx) != nil {
+				r.launched.Store(true)
+			}
 			return fmt.Errorf("start %s: %w", s.Name, err)
 		}
 	}
+	r.launched.Store(true)
 	proc, err := r.attach(s)
 	if err != nil || proc.pid != 0 {
 		return err

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -56,4 +57,25 @@ func (v view) diskWarning() []api.Reason {
 // resting reports whether a node is silent because it is a cold standby.
 func (v view) resting(id lease.NodeID) bool {
 	return v.Reports[id] == nil && v.m.Policy.ColdStandby.Has(v.name(id))
+}
+
+// diskWork says what a holder that waits for its disk is doing.
+func (v view) diskWork(c *cluster.CopyReport) string {
+	switch in := v.m.Data.Intake; {
+	case in == nil || c == nil:
+	case c.Filled == in.ID:
+		return "waits for the controller to record the volume's first use"
+	case c.ToCopy > 0:
+		return "is copying the data onto the volume: " + api.Progress(c.Copied, c.ToCopy)
+	}
+	return "is attaching and checking the disk"
+}
+
+func (v view) data() api.DataStatus {
+	d := &v.m.Data
+	st := api.DataStatus{Places: list(d.Places), NodeIDs: v.names(d.Homes), Filesystem: d.Filesystem}
+	if disk := v.m.Policy.Volume; disk != nil {
+		st.Fence = disk.Fence()
+	}
+	return st
 }

@@ -70,6 +70,8 @@ func (v view) ifGone(id lease.NodeID) string {
 	switch {
 	case v.m.Lease.Mode == lease.ModeLease:
 		return fmt.Sprintf("if it is gone, its lease ends within %v", api.Duration(v.m.Lease.Hold()))
+	case len(v.m.Lease.Candidates) == 1:
+		return "it is the only candidate, so its copy runs on if it is up, and starts again when it is back"
 	case v.m.Policy.LegacyFailover == api.LegacyAuto:
 		return "if it is gone, the controller replaces it"
 	}
@@ -83,8 +85,7 @@ func (v view) unready(h holding) (api.PolicyState, api.Reason) {
 		return api.StateStarting, v.reason(api.CodePreparing, about,
 			"the image is being pulled and the containers made on %s", v.spell(about))
 	case api.PlacementWaitingForDisk:
-		return api.StateStarting, v.reason(api.CodeWaitingForDisk, about,
-			"%s has the slot, and is attaching and checking the disk", v.spell(about))
+		return api.StateStarting, v.reason(api.CodeWaitingForDisk, about, "%s has the slot, and %s", v.spell(about), v.diskWork(p.Copy))
 	case api.PlacementStopping:
 		return api.StateStarting, v.reason(api.CodeTakeoverPending, about,
 			"%s is stopping its copy, and then gives up the slot", v.spell(about))

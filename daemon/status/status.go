@@ -74,7 +74,7 @@ func (v view) status() api.PolicyStatus {
 	st := api.PolicyStatus{
 		Name: p.Name, Replicas: v.m.Lease.Slots, Revision: v.m.Revision, Settled: v.settled(),
 		Workload: cmp.Or(p.Image, p.Compose, p.Adopt), Routes: list(p.Routes), Address: p.Address,
-		Placements: v.placements(), History: v.history(), Recovery: v.recovery(held), Warnings: []api.Reason{},
+		Placements: v.placements(), History: v.history(), Recovery: v.recovery(held), Data: v.data(), Warnings: []api.Reason{},
 		Lease: api.LeaseStatus{
 			Mode: string(v.m.Lease.Mode), Holders: []api.Holder{}, Witness: v.witness(),
 			ExcludedNodes: v.excluded(), RetainedHolders: v.retained(),
@@ -98,7 +98,8 @@ func (v view) status() api.PolicyStatus {
 	var why *api.Reason
 	st.State, why = v.state(held, st.Ready)
 	st.Lease.Reason = why
-	if noted := v.m.Notes.Reason; noted != nil {
+	// That it has one candidate explains no outage.
+	if noted := v.m.Notes.Reason; noted != nil && (why == nil || noted.Code != api.CodeSingleCandidate) {
 		st.Lease.Reason = new(complete(*noted))
 		if why != nil {
 			st.Warnings = append(st.Warnings, *why)
@@ -159,6 +160,12 @@ func (v view) placements() []api.Placement {
 }
 
 func (v view) settled() bool {
+	// A change of mode that waits for no node is over in a moment, and decides who could take over.
+	noted := v.m.Notes.Reason
+	entering := noted != nil && noted.Code == api.CodeParticipantsSettling && len(noted.NodeIDs)+len(noted.RelayIDs) == 0
+	if entering || v.m.Lease.Mode == lease.ModeBootstrapping || v.m.Lease.Mode == lease.ModeClosing {
+		return false
+	}
 	for _, id := range v.participants() {
 		r, p := v.Reports[id], v.placement(id)
 		if r == nil {

@@ -22,6 +22,9 @@ func (v view) warnings(held []holding) []api.Reason {
 				"%s serves without a majority, as `partitionMode: available` allows; another copy may be running too", v.spell(about)))
 		}
 	}
+	if pinned := v.m.Notes.Pinned; pinned != nil {
+		all = append(all, complete(*pinned))
+	}
 	if v.m.Lease.Mode != lease.ModeLegacy {
 		all = slices.Concat(all, v.marginWarning(), v.zoneWarning())
 	}

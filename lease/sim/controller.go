@@ -149,7 +149,7 @@ func (c *controller) collect(d *daemon) {
 	}
 	now := h.now()
 	r := &cluster.Report{
-		Process: d.process, Leases: !d.noLeases, Wall: c.clock().Wall, RosterRevision: c.listed.Revision,
+		Process: d.process, Leases: !d.noLeases, Features: cluster.Features, Wall: c.clock().Wall, RosterRevision: c.listed.Revision,
 		Fences:   api.Fences{Watchdog: d.agent.Watched(), Gate: true, KernelKill: !h.oldKernel},
 		Policies: d.agent.Report(now), Peers: d.table.Reports(now.Boot),
 	}

@@ -1,0 +1,182 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/controller/plan"
+	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// This file asks the candidates about a policy's writable places, for the planner to judge.
+
+const (
+	// pullLimit is how long an apply waits for one candidate to have an image. The API's own limit is 10 minutes.
+	pullLimit = 8 * time.Minute
+	// pullPoll is the least time between questions about an image that is on its way.
+	pullPoll = 100 * time.Millisecond
+	// resurveyEvery is how often stored policies that nobody could tell about are tried again.
+	resurveyEvery = time.Second
+)
+
+// surveyPlaces fills in the Survey of a draft whose images are pinned.
+func (c *Controller) surveyPlaces(ctx context.Context, pins *pinner, d *draft) error {
+	volumes := map[string][]string{}
+	for _, image := range d.Policy.Images() {
+		paths, err := pins.volumesOf(ctx, d, image)
+		if err != nil {
+			return err
+		}
+		if len(paths) > 0 {
+			volumes[image] = paths
+		}
+	}
+	if len(volumes) > 0 {
+		d.Survey.ImageVolumes = volumes
+	}
+	var sources []api.Place
+	err := c.withPlanner(func(p *plan.Planner) error {
+		sources = p.Sources(&d.Policy, volumes)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	d.Survey.Found = map[lease.NodeID]map[string]cluster.Finding{}
+	answers := askAll(ctx, d.ask, func(ctx context.Context, node lease.NodeID) (map[string]cluster.Finding, error) {
+		found := map[string]cluster.Finding{}
+		for _, place := range sources {
+			var err error
+			if found[place.Source], err = c.opts.Mesh.Look(ctx, node, place.Kind, place.Source); err != nil {
+				return nil, err
+			}
+		}
+		return found, nil
+	})
+	for _, a := range answers {
+		if a.err == nil {
+			d.Survey.Found[a.node.ID] = a.value
+		}
+	}
+	if len(d.Survey.Found) == 0 {
+		return api.Errorf(api.CodeNodeUnreachable, "policy %s: no candidate can say what data it has (%s)", d.Policy.Name, causes(answers)).
+			WithRemedy("see `incumbent nodes`; one of them must be up, with this release and its runtime")
+	}
+	return nil
+}
+
+// volumesOf returns the VOLUME paths of a pinned image.
+func (p *pinner) volumesOf(ctx context.Context, d *draft, image string) ([]string, error) {
+	pin := d.Pins[image]
+	if was := d.previous; was != nil && was.Data.Surveyed && was.Pins[image] == pin {
+		return was.Data.ImageVolumes[image], nil
+	}
+	q := d.question(image)
+	q.pin = pin
+	p.mu.Lock()
+	if p.pulled[q] == nil {
+		p.pulled[q] = sync.OnceValues(func() ([]string, error) { return p.pull(ctx, d.ask, q) })
+	}
+	pulled := p.pulled[q]
+	p.mu.Unlock()
+	paths, err := pulled()
+	if err != nil {
+		return nil, api.Errorf(api.CodeImageUnresolved, "policy %s: no candidate can read image %s, to see where it keeps data (%v)", d.Policy.Name, image, err).
+			WithRemedy("check that a candidate can pull it or has it loaded, and runs this release; a pull that is under way goes on, so apply again")
+	}
+	return paths, nil
+}
+
+// pull has the first candidate fetch an image, and one more join in with each round that brings no answer.
+func (p *pinner) pull(ctx context.Context, nodes []cluster.Member, q question) ([]string, error) {
+	type progress struct {
+		paths []string
+		done  bool
+	}
+	ctx, cancel := context.WithTimeout(ctx, pullLimit)
+	defer cancel()
+	var failed []answer[progress]
+	for nodes, width := slices.Clone(nodes), 1; len(nodes) > 0; {
+		for _, a := range askAll(ctx, nodes[:min(width, len(nodes))], func(ctx context.Context, node lease.NodeID) (got progress, err error) {
+			got.paths, got.done, err = p.mesh.ImageVolumes(ctx, node, q.image, q.pin, q.login)
+			return got, err
+		}) {
+			switch {
+			case a.err != nil:
+				failed, nodes = append(failed, a), slices.DeleteFunc(nodes, func(m cluster.Member) bool { return m.ID == a.node.ID })
+			case a.value.done:
+				return a.value.paths, nil
+			}
+		}
+		if width++; !loops.Sleep(ctx, pullPoll) {
+			return nil, fmt.Errorf("it has not arrived within %v", api.Duration(pullLimit))
+		}
+	}
+	return nil, fmt.Errorf("%s", causes(failed))
+}
+
+// surveyLoop completes the places of the policies that a manifest of format 1 brought.
+func (c *Controller) surveyLoop(ctx context.Context) {
+	for loops.Sleep(ctx, resurveyEvery) {
+		c.surveyStored(ctx, func(string) bool { return true })
+	}
+}
+
+// surveyStored leaves a policy unsurveyed if no candidate can tell about it yet.
+func (c *Controller) surveyStored(ctx context.Context, wanted func(policy string) bool) {
+	var drafts []*draft
+	// The step loop logs why there is no planner.
+	_ = c.withPlanner(func(p *plan.Planner) error {
+		for _, spec := range p.Unsurveyed() {
+			d := &draft{Spec: spec}
+			for _, m := range c.saved.roster.Members {
+				candidate := m.Has(api.RoleRunner) && (len(spec.Policy.Candidates) == 0 || slices.Contains(spec.Policy.Candidates, m.Name))
+				if candidate && c.answering(m.ID) && slices.Contains(c.nodes[m.ID].report.Features, cluster.FeatureData) {
+					d.ask = append(d.ask, m)
+				}
+			}
+			if len(d.ask) > 0 && wanted(spec.Policy.Name) {
+				drafts = append(drafts, d)
+			}
+		}
+		return c.db.View(func(tx *records.Tx) error {
+			for _, d := range drafts {
+				d.readPassword(tx)
+			}
+			return nil
+		})
+	})
+	pins := newPinner(c.opts.Mesh)
+	var group errgroup.Group
+	group.SetLimit(maxAsking)
+	for _, d := range drafts {
+		group.Go(func() error {
+			if err := c.surveyPlaces(ctx, pins, d); err != nil {
+				return err
+			}
+			return c.change(func(t *txn) error {
+				c.planner.Surveyed(t.now, d.Spec)
+				return nil
+			})
+		})
+	}
+	if err := group.Wait(); err != nil {
+		c.opts.Log.Debug("cannot survey a stored policy yet", "error", err)
+	}
+}
+
+func (d *draft) readPassword(tx *records.Tx) {
+	if r := d.Policy.Registry; r != nil {
+		value, _ := secretValue(tx, cluster.SecretRef{Name: r.PasswordSecret, Version: d.SecretVersions[r.PasswordSecret]})
+		d.password = string(value)
+	}
+}

@@ -1,0 +1,261 @@
+package plan
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// This file brings data onto a volume.
+//
+// A place has one true copy at any time. That is its original until the
+// controller records the intake, and the volume's from then on. No node starts
+// a copy under a manifest that has an intake, so neither is served too soon.
+
+// pending finds the filling that a place is waiting for.
+func pending(d *cluster.Data, place api.Place) (cluster.Filling, bool) {
+	if d.Intake != nil {
+		if i := slices.IndexFunc(d.Intake.Fillings, func(f cluster.Filling) bool { return f.Place.Folder == place.Folder }); i >= 0 {
+			return d.Intake.Fillings[i], true
+		}
+	}
+	return cluster.Filling{}, false
+}
+
+// onVolume reports whether the true copy of one of the data's places is the volume's.
+func onVolume(d *cluster.Data, place api.Place) bool {
+	_, waits := pending(d, place)
+	return place.Folder != "" && !waits
+}
+
+// homesOf lists the nodes that have the only true copy of some place.
+func homesOf(d *cluster.Data) []lease.NodeID {
+	if len(d.Homes) == 0 && d.Intake != nil && slices.ContainsFunc(d.Intake.Fillings, func(f cluster.Filling) bool { return f.Replace }) {
+		return []lease.NodeID{d.Intake.From}
+	}
+	return d.Homes
+}
+
+// filesystemFor is the identity that the spec's volume must have, or "" at its first use.
+func filesystemFor(before *cluster.Data, spec *Spec) string {
+	v := spec.Policy.Volume
+	if v == nil || v.UUID != "" && v.UUID != before.Filesystem {
+		return ""
+	}
+	return before.Filesystem
+}
+
+// fillingsFor lists the folders that the spec's volume does not have yet.
+func fillingsFor(before *cluster.Data, spec *Spec) []cluster.Filling {
+	var all []cluster.Filling
+	for _, place := range carried(spec.Data.Places) {
+		if f, needed := fillingFor(before, spec, place); needed {
+			all = append(all, f)
+		}
+	}
+	for _, f := range beneathPath(before, spec) {
+		if !slices.ContainsFunc(all, func(other cluster.Filling) bool { return other.Place.Folder == f.Place.Folder }) {
+			all = append(all, f)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b cluster.Filling) int { return len(a.Place.Folder) - len(b.Place.Folder) })
+	return all
+}
+
+func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Filling, needed bool) {
+	f = cluster.Filling{Place: place, Source: original(place)}
+	if outer, _, ok := api.Enclosing(spec.Data.Places, place); ok && outer.Folder != "" {
+		if _, comesWithIt := fillingFor(before, spec, outer); comesWithIt {
+			return cluster.Filling{Place: place}, true
+		}
+	}
+	i := slices.IndexFunc(before.Places, func(was api.Place) bool {
+		return place.Same(was) || place.Unnamed && was.Local() && replaces(place, was, spec.Data.Places)
+	})
+	if i < 0 {
+		return f, true
+	}
+	was := before.Places[i]
+	switch earlier, waits := pending(before, was); {
+	case waits && earlier.Replace:
+		f.Source, f.Replace = earlier.Source, true
+	case waits:
+	case was.Folder == "":
+		// An unmanaged place is newer than the volume's only if a copy has served from it.
+		f.Source, f.Replace = original(was), was.Local() || !before.OnTrial
+	case filesystemFor(before, spec) != "":
+		return f, false
+	case spec.Policy.Volume.From == "":
+		// This may be another disk, but the originals are older than the last one.
+		f.Source = nil
+	}
+	return f, true
+}
+
+// beneathPath brings in what the workload had in places that a volume with a path now covers.
+func beneathPath(before *cluster.Data, spec *Spec) []cluster.Filling {
+	i := slices.IndexFunc(spec.Data.Places, func(p api.Place) bool { return p.Kind == api.PlaceDisk })
+	if i < 0 {
+		return nil
+	}
+	var all []cluster.Filling
+	sources := before.Local()
+	if before.Intake != nil {
+		for _, f := range before.Intake.Fillings {
+			if f.Replace {
+				sources = append(sources, *f.Source)
+			}
+		}
+	}
+	for _, was := range sources {
+		place := spec.Data.Places[i]
+		folder, covered := api.Beneath(place.Target, was.Target)
+		if covered && spec.Policy.Volume.Serves(was.Service) && !slices.ContainsFunc(spec.Data.Places, was.Same) && !spec.Policy.Unmanaged(was) {
+			place.Folder, place.Target = folder, was.Target
+			all = append(all, cluster.Filling{Place: place, Source: original(was), Replace: true})
+		}
+	}
+	return all
+}
+
+func original(place api.Place) *api.Place {
+	place.Folder = ""
+	return &place
+}
+
+// chooseSource picks the node whose data an intake brings in, if any has some.
+func (c *dataChange) chooseSource() error {
+	var sources []api.Place
+	served := false
+	for _, f := range fillingsFor(&c.before, c.spec) {
+		if f.Source != nil {
+			sources, served = append(sources, *f.Source), served || f.Replace
+		}
+	}
+	if len(sources) == 0 {
+		return nil
+	}
+	n, err := c.sourceNode(sources, served || c.spec.Adopted != nil)
+	if n == nil {
+		return err
+	}
+	if !slices.Contains(c.candidates, n) {
+		return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data on %s, which must bring it onto the volume", c.spec.Policy.Name, n.Name).
+			WithRemedy("keep %s among the `candidates` for this apply", n.Name)
+	}
+	for _, source := range sources {
+		switch f := c.found(n, source.Source); {
+		case f.Remote:
+			return api.Errorf(api.CodeInvalid, "policy %s: %s is mounted by Docker from other storage, and cannot be brought onto the volume", c.spec.Policy.Name, source).
+				WithRemedy("if every candidate has it, add\n  %s", c.spec.Policy.UnmanagedLine(source))
+		case f.HasData:
+			c.notef("%s is copied onto the volume; the original stays on %s, in %s", source.Name, n.Name, f.Path)
+		}
+	}
+	c.spec.From = n.ID
+	return nil
+}
+
+// sourceNode is nil if there is nothing to bring in. Served is true if the policy
+// has been writing to some of the sources.
+func (c *dataChange) sourceNode(sources []api.Place, served bool) (*node, error) {
+	name, named := c.spec.Policy.Name, c.p.member(c.spec.Policy.Volume.From)
+	firstUse := filesystemFor(&c.before, c.spec) == ""
+	having, homes := c.having(sources), homesOf(&c.before)
+	silent := without(c.candidates, func(n *node) bool { return c.spec.Survey.Found[n.ID] != nil })
+	refuse := func(format string, args ...any) (*node, error) {
+		suggested := slices.Concat(without(having, func(n *node) bool { return !slices.Contains(homes, n.ID) }), having, c.candidates)
+		return nil, api.Errorf(api.CodeDataAmbiguous, "policy "+name+": "+format, args...).
+			WithRemedy("name the node whose data is to be brought in, by adding this to `volume`:\n  from: %s", suggested[0].Name)
+	}
+	// A copy that only waits for an earlier intake has served nothing.
+	serves := c.serving != nil && c.before.Intake == nil
+	switch {
+	case len(c.candidates) == 0:
+		return nil, nil
+	case serves && (served || slices.Contains(having, c.serving)):
+		if firstUse && named != nil && named != c.serving {
+			return nil, api.Errorf(api.CodeDataAmbiguous, "policy %s: `volume.from` names %s, but the copy serves on %s, and has the latest data", name, named.Name, c.serving.Name).
+				WithRemedy("remove `from` or, to bring in the other data, run `incumbent stop %s` first", name)
+		}
+		return c.serving, nil
+	case slices.Contains(having, named):
+		return named, nil
+	case firstUse && slices.Contains(silent, named):
+		return nil, api.Errorf(api.CodeDataAmbiguous, "policy %s: `volume.from` names %s, which does not answer", name, named.Name).WithRemedy("bring it back first")
+	case firstUse && named != nil && len(having) > 0:
+		return refuse("`volume.from` names %s, which has none of its data, while there is some on %s", named.Name, c.p.list(idsOf(having, nil)))
+	case len(having) > 1:
+		return refuse("there is data for it on %s, and no copy serves from it to show which is the latest", c.p.list(idsOf(having, nil)))
+	case served && len(homes) > 0 && (len(having) == 0 || having[0].ID == homes[0]):
+		return c.p.node(homes[0]), nil
+	case served && len(homes) > 0:
+		return refuse("it last ran on %s, but there is data for it on %s", c.p.list(homes), having[0].Name)
+	case len(silent) > 0 && !serves && named == nil:
+		return refuse("%s did not answer, and may have data for it", c.p.list(idsOf(silent, nil)))
+	case len(having) == 1:
+		return having[0], nil
+	}
+	return nil, nil
+}
+
+// intakeFor is what must be done to the volume before the spec's first copy
+// starts, or nil. The spec may have waited, so this goes by the manifest in force.
+func (s *pass) intakeFor(spec *Spec, newWorkload bool) *cluster.Intake {
+	before := &s.m.Data
+	in := cluster.Intake{Fillings: fillingsFor(before, spec), From: spec.From}
+	firstUse := spec.Policy.Volume != nil && filesystemFor(before, spec) == "" && (newWorkload || before.Intake != nil)
+	if len(in.Fillings) == 0 && !firstUse {
+		return nil
+	}
+	if homes := homesOf(before); len(homes) > 0 {
+		in.From = cmp.Or(in.From, homes[0])
+	}
+	if !slices.ContainsFunc(in.Fillings, func(f cluster.Filling) bool { return f.Source != nil }) {
+		in.From = 0
+	}
+	for i := range in.Fillings {
+		if in.From == 0 {
+			in.Fillings[i].Source, in.Fillings[i].Replace = nil, false
+		}
+	}
+	if in.ID = before.Intake.Number(); !reflect.DeepEqual(&in, before.Intake) {
+		in.ID = s.nextRevision()
+	}
+	return &in
+}
+
+// recordVolume notes the identity of the volume that a holder has mounted, and
+// ends an intake that it has done.
+func (s *pass) recordVolume() {
+	d := &s.m.Data
+	if s.m.Policy.Volume == nil || d.Filesystem != "" && d.Intake == nil {
+		return
+	}
+	for _, h := range s.serving() {
+		c := s.p.node(h.Node).placement(s.name()).Copy
+		switch {
+		case !h.direct || h.workload != s.m.Workload || c.Filesystem == "":
+		case d.Filesystem != "" && d.Filesystem != c.Filesystem:
+		case d.Intake == nil || len(d.Intake.Fillings) == 0 || c.Filled == d.Intake.ID:
+			d.Filesystem, d.Intake = c.Filesystem, nil
+			s.outdateManifests()
+		}
+	}
+}
+
+// copying reports whether a holder is bringing data in, and getting on with it.
+func (s *pass) copying() bool {
+	for _, h := range s.serving() {
+		n := s.p.node(h.Node)
+		if c := n.placement(s.name()).Copy; h.direct && c.ToCopy > 0 && s.m.Data.Intake != nil {
+			s.say("copying the data on %s onto the volume: %s", n.Name, api.Progress(c.Copied, c.ToCopy))
+			return s.lasted("copying", uint64(c.Copied), 0) < s.startLimit() //nolint:gosec // only a key
+		}
+	}
+	return false
+}

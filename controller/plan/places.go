@@ -1,0 +1,266 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// This file works out, as a policy is applied, where its data will be. It
+// refuses every change after which a copy could start without that data.
+
+// Survey is what the candidates said of a policy's images and places.
+type Survey struct {
+	// ImageVolumes has the VOLUME paths of each image that has any.
+	ImageVolumes map[string][]string
+	// Found has, for each node that answered, what it has at each of [Planner.Sources].
+	Found map[lease.NodeID]map[string]cluster.Finding
+}
+
+func (v *Survey) anywhere(source string, match func(cluster.Finding) bool) bool {
+	for _, found := range v.Found {
+		if match(found[source]) {
+			return true
+		}
+	}
+	return false
+}
+
+func exists(f cluster.Finding) bool  { return f.Exists }
+func hasData(f cluster.Finding) bool { return f.HasData }
+
+// places leaves out the binds that lead to sockets and devices.
+func (v *Survey) places(policy *api.Policy) []api.Place {
+	return without(policy.Places(v.ImageVolumes), func(p api.Place) bool {
+		if p.Kind != api.MountBind || !v.anywhere(p.Source, exists) {
+			return p.LooksLikeASocket()
+		}
+		return !v.anywhere(p.Source, func(f cluster.Finding) bool { return f.Exists && !f.Special })
+	})
+}
+
+// Sources lists the places that a survey for the policy must look at.
+func (p *Planner) Sources(policy *api.Policy, imageVolumes map[string][]string) []api.Place {
+	var all []api.Place
+	add := func(places ...api.Place) {
+		for _, place := range places {
+			if place.Kind != api.PlaceDisk && !slices.ContainsFunc(all, func(old api.Place) bool { return old.Source == place.Source }) {
+				all = append(all, place)
+			}
+		}
+	}
+	add(without(policy.Places(imageVolumes), func(place api.Place) bool { return place.Unmanaged })...)
+	for _, m := range mountsOf(policy) {
+		if m.Derived {
+			add(api.Place{Kind: m.Kind, Source: m.Source}, api.Place{Kind: m.Kind, Source: api.OwnVolume(policy.Name, m.Name)})
+		}
+	}
+	if pol := p.policy(policy.Name); pol != nil {
+		add(without(pol.Manifest.Data.Places, func(place api.Place) bool { return place.Unmanaged && policy.Volume == nil })...)
+	}
+	return all
+}
+
+// placeData fills in the spec's Data, and says what will happen to the data.
+// Earlier are the specs before it in the same apply.
+func (p *Planner) placeData(spec *Spec, earlier []Spec) (notes []string, err error) {
+	c := p.newDataChange(spec)
+	c.keepSources(earlier)
+	places := spec.Policy.WithFolders(spec.Survey.places(&spec.Policy), c.before.Places)
+	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true}
+	for _, step := range []func() error{c.pinLocalData, c.chooseSource, c.checkReplaced, c.checkUnused, c.checkFeatures} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return c.notes, nil
+}
+
+// dataChange is one apply, as it bears on one policy's data.
+type dataChange struct {
+	p    *Planner
+	spec *Spec
+	// old is the manifest in force, which may be a tombstone, and before is the data that it leaves.
+	old    *cluster.Manifest
+	before cluster.Data
+	// candidates are the spec's. serving is the node that runs a copy now, or nil.
+	candidates []*node
+	serving    *node
+	notes      []string
+}
+
+func (p *Planner) newDataChange(spec *Spec) *dataChange {
+	c := &dataChange{p: p, spec: spec, old: &cluster.Manifest{}, candidates: p.wantedBy(&spec.Policy)}
+	if pol := p.policy(spec.Policy.Name); pol != nil {
+		c.old, c.before = &pol.Manifest, dataLeftBy(&pol.Manifest, &spec.Policy)
+		if h, held := p.begin(pol).worstHolder(); held && !c.old.Deleted && !c.old.Stopped {
+			c.serving = p.node(h.Node)
+		}
+	}
+	if spec.Adopted != nil && c.serving == nil {
+		c.serving = p.node(spec.Adopted.Node)
+	}
+	return c
+}
+
+// dataLeftBy is what a policy's next version finds. After a delete only the
+// same disk is taken to be as it was left: the user may have removed the rest.
+func dataLeftBy(m *cluster.Manifest, next *api.Policy) cluster.Data {
+	old, now := m.Policy.Volume, next.Volume
+	switch {
+	case !m.Deleted:
+		return m.Data
+	case old == nil || now == nil || old.Device != now.Device:
+		return cluster.Data{}
+	}
+	return cluster.Data{Places: without(m.Data.Places, func(p api.Place) bool { return !onVolume(&m.Data, p) })}
+}
+
+func (c *dataChange) notef(format string, args ...any) {
+	c.notes = append(c.notes, fmt.Sprintf(format, args...))
+}
+
+func (c *dataChange) found(n *node, source string) cluster.Finding {
+	return c.spec.Survey.Found[n.ID][source]
+}
+
+// pinLocalData gives local places their one candidate.
+func (c *dataChange) pinLocalData() error {
+	policy, local := &c.spec.Policy, c.spec.Data.Local()
+	if len(local) == 0 {
+		return nil
+	}
+	if err := checkNotLeavingVolume(&c.before, c.spec); err != nil {
+		return err
+	}
+	// These are the nodes that have been writing to one of the local places.
+	var homes []*node
+	if !c.before.Surveyed || slices.ContainsFunc(local, func(p api.Place) bool { return slices.ContainsFunc(c.before.Places, p.Same) }) {
+		for _, id := range homesOf(&c.before) {
+			homes = append(homes, c.p.node(id))
+		}
+		if len(homes) == 0 && c.serving != nil {
+			homes = []*node{c.serving}
+		}
+	}
+	suggested := "NODE"
+	if all := slices.Concat(homes, c.having(local), c.candidates); len(all) > 0 {
+		suggested = all[0].Name
+	}
+	if count := max(len(c.candidates), len(policy.Candidates)); count != 1 || len(c.candidates) == 0 {
+		return policy.Stranded(local, fmt.Sprintf("has %d candidates", count), suggested)
+	}
+	n := c.candidates[0]
+	if len(homes) > 0 && !slices.Contains(homes, n) && !c.rejoined(n, homes[0], local) {
+		if homes[0].Name == n.Name {
+			return api.Errorf(api.CodeLocalData, "policy %s kept its data on a node named %s that has left, and the one that has the name now lacks it",
+				policy.Name, n.Name).WithRemedy("copy the data there or, to start without it, run `incumbent delete %s` first", policy.Name)
+		}
+		return policy.Stranded(local, fmt.Sprintf("has its data on %s, not on %s", homes[0].Name, n.Name), suggested)
+	}
+	c.spec.Data.Homes = []lease.NodeID{n.ID}
+	if was := c.old.Data.Homes; c.old.Deleted && len(was) > 0 && !slices.Contains(was, n.ID) {
+		c.notef("the deleted policy of this name left its data on %s; this one has only what is on %s", c.p.list(was), n.Name)
+	}
+	return nil
+}
+
+// rejoined reports whether a node is a former home with a new key, as after
+// `incumbent reset`, and so still has the data.
+func (c *dataChange) rejoined(n, home *node, local []api.Place) bool {
+	return !home.onRoster && home.Name == n.Name && slices.Contains(c.having(local), n)
+}
+
+// having lists the candidates that have data at any of the places.
+func (c *dataChange) having(places []api.Place) []*node {
+	return without(c.candidates, func(n *node) bool {
+		return !slices.ContainsFunc(places, func(p api.Place) bool { return c.found(n, p.Source).HasData })
+	})
+}
+
+// checkNotLeavingVolume refuses to go back to a host's own disk, where the data
+// is as old as the day that it was brought onto the volume.
+func checkNotLeavingVolume(before *cluster.Data, spec *Spec) error {
+	for _, was := range before.Places {
+		if !onVolume(before, was) || spec.Policy.Unmanaged(was) {
+			continue
+		}
+		for _, now := range spec.Data.Local() {
+			if now.Same(was) || replaces(now, was, spec.Data.Places) {
+				return api.Errorf(api.CodeDataLeftBehind, "policy %s has the data of %s on its volume, and would start on an older or empty one on a host",
+					spec.Policy.Name, was).WithRemedy("keep the volume as it was. Or stop the policy, copy the data off the volume, and apply once with\n  %s",
+					spec.Policy.UnmanagedLine(was, now))
+			}
+		}
+	}
+	return nil
+}
+
+// replaces reports whether a place is mounted where one was that the workload has no more.
+func replaces(now, was api.Place, all []api.Place) bool {
+	if now.Target != was.Target || slices.ContainsFunc(all, was.Same) {
+		return false
+	}
+	renamed := !slices.ContainsFunc(all, func(p api.Place) bool { return p.Service == was.Service })
+	return now.Service == was.Service || renamed
+}
+
+// checkReplaced refuses to put an empty place where the workload had its data.
+func (c *dataChange) checkReplaced() error {
+	policy, places, fillings := &c.spec.Policy, c.spec.Data.Places, fillingsFor(&c.before, c.spec)
+	for _, was := range c.before.Places {
+		broughtIn := slices.ContainsFunc(fillings, func(f cluster.Filling) bool { return f.Source != nil && f.Source.Same(was) })
+		if was.Unmanaged || policy.Unmanaged(was) || broughtIn {
+			continue
+		}
+		for _, now := range places {
+			repointed := now.Key == was.Key && now.Source != was.Source && now.Local()
+			isNew := replaces(now, was, places) && !slices.ContainsFunc(c.before.Places, now.Same)
+			if !now.Unmanaged && (repointed || isNew) && len(c.having([]api.Place{now})) == 0 {
+				return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data in %s, and would start on %s, which is empty", policy.Name, was, now).
+					WithRemedy("keep the mount as it was, or copy the data to the new place first. To start empty, apply once with\n  %s", policy.UnmanagedLine(was))
+			}
+		}
+	}
+	return nil
+}
+
+// checkUnused refuses a volume that is new to the policy while another container has it.
+func (c *dataChange) checkUnused() error {
+	for _, place := range c.spec.Data.Places {
+		if place.Unmanaged || c.spec.Policy.Adopt != "" || slices.ContainsFunc(c.before.Places, place.Same) {
+			continue
+		}
+		for _, n := range c.candidates {
+			if users := c.found(n, place.Source).UsedBy; len(users) > 0 {
+				return api.Errorf(api.CodeConflict, "policy %s: the volume %s is in use on %s by the container %s", c.spec.Policy.Name, place.Source, n.Name, users[0]).
+					WithRemedy("stop that first, as with `docker compose down`; its data stays")
+			}
+		}
+	}
+	return nil
+}
+
+// checkFeatures refuses a policy that a candidate's release would misread.
+func (c *dataChange) checkFeatures() error {
+	for _, n := range c.candidates {
+		if needsDataFeature(&c.spec.Policy, &c.spec.Data) && n.lacks(cluster.FeatureData) {
+			return api.Errorf(api.CodeDaemonOutdated, "policy %s: the release on %s would run it without its data or its files", c.spec.Policy.Name, n.Name).
+				WithRemedy("run `incumbent upgrade` first, or leave %s out of `candidates`", n.Name)
+		}
+	}
+	return nil
+}
+
+func needsDataFeature(policy *api.Policy, d *cluster.Data) bool {
+	pathless := policy.Volume != nil && policy.Volume.Path == ""
+	return pathless || policy.CarriesFiles() || len(carried(d.Places)) > 0 || d.Intake != nil && len(d.Intake.Fillings) > 0
+}
+
+// carried are the places that have a folder of their own on the volume.
+func carried(places []api.Place) []api.Place {
+	return without(places, func(p api.Place) bool { return p.Folder == "" || p.Kind == api.PlaceDisk })
+}

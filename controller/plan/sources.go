@@ -1,0 +1,139 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// This file keeps a Compose project's data in one place, wherever its file is
+// applied from. Compose itself names volumes, and finds ./data, by that folder.
+
+func mountsOf(policy *api.Policy) []api.Mount {
+	var all []api.Mount
+	if policy.Project != nil {
+		for _, s := range policy.Project.Services {
+			all = append(all, s.Mounts...)
+		}
+	}
+	return all
+}
+
+// editMounts changes a copy of the policy's project.
+func editMounts(policy *api.Policy, edit func(*api.Mount)) {
+	if policy.Project == nil {
+		return
+	}
+	project := *policy.Project
+	project.Services = slices.Clone(project.Services)
+	for i := range project.Services {
+		mounts := slices.Clone(project.Services[i].Mounts)
+		for j := range mounts {
+			edit(&mounts[j])
+		}
+		project.Services[i].Mounts = mounts
+	}
+	policy.Project = &project
+}
+
+// keepSources settles what each of the project's own volumes and folders leads to.
+func (c *dataChange) keepSources(earlier []Spec) {
+	chosen := map[string]string{}
+	editMounts(&c.spec.Policy, func(m *api.Mount) {
+		switch source, done := chosen[m.Source]; {
+		case done:
+			m.Source = source
+		case m.Derived:
+			chosen[m.Source] = c.volumeName(*m, earlier)
+			m.Source = chosen[m.Source]
+		case m.Kind == api.MountBind && m.Name != "":
+			chosen[m.Source] = c.projectFolder(*m)
+			m.Source = chosen[m.Source]
+		}
+	})
+}
+
+// volumeName is the name that the volume has had in this policy. For a new one it
+// is Compose's, if `docker compose` has left one that is no other policy's.
+func (c *dataChange) volumeName(m api.Mount, earlier []Spec) string {
+	own, survey := api.OwnVolume(c.spec.Policy.Name, m.Name), &c.spec.Survey
+	if name, ok := c.formerName(m); ok && (!c.old.Deleted || name == own || survey.anywhere(name, exists)) {
+		return name
+	}
+	if survey.anywhere(own, exists) || !survey.anywhere(m.Source, exists) {
+		return own
+	}
+	if owner := c.ownerOf(m.Source, earlier); owner != "" {
+		c.notef("the volume %s is policy %s's, so %s gets a new one, %s", m.Source, owner, m.Name, own)
+		return own
+	}
+	c.notef("%s is the existing volume %s", m.Name, m.Source)
+	return m.Source
+}
+
+func (c *dataChange) formerName(m api.Mount) (string, bool) {
+	old := mountsOf(&c.old.Policy)
+	for _, match := range []func(was api.Mount) bool{
+		func(was api.Mount) bool { return was.Name == m.Name },
+		// A manifest of format 1 does not have the keys.
+		func(was api.Mount) bool { return was.Name == "" && was.Source == m.Source },
+		func(was api.Mount) bool {
+			return was.Name == "" && was.Target == m.Target && strings.HasSuffix(was.Source, "_"+m.Name)
+		},
+	} {
+		if i := slices.IndexFunc(old, func(was api.Mount) bool { return was.Kind == api.MountVolume && match(was) }); i >= 0 {
+			return old[i].Source, true
+		}
+	}
+	return "", false
+}
+
+// ownerOf names another policy that has, or had when it was deleted, the volume on one of the candidates.
+func (c *dataChange) ownerOf(volume string, earlier []Spec) string {
+	others := slices.Clone(earlier)
+	for _, pol := range c.p.policies {
+		others = append(append(others, pol.inForce()), pol.specs()...)
+	}
+	for _, other := range others {
+		has := slices.ContainsFunc(mountsOf(&other.Policy), func(m api.Mount) bool { return m.Source == volume })
+		meet := slices.ContainsFunc(c.p.candidatesOf(&other.Policy, &other.Data), func(n *node) bool { return c.found(n, volume).Exists })
+		if has && meet && other.Policy.Name != c.spec.Policy.Name {
+			return other.Policy.Name
+		}
+	}
+	return ""
+}
+
+// projectFolder is where a bind such as ./data has its data, for as long as that is there.
+func (c *dataChange) projectFolder(m api.Mount) string {
+	now := c.spec.Policy.PlaceOf("", m)
+	for _, was := range c.before.Places {
+		if was.Key != now.Key || was.Source == m.Source || c.spec.Policy.Unmanaged(now) {
+			continue
+		}
+		if onVolume(&c.before, was) {
+			return was.Source
+		}
+		if c.spec.Survey.anywhere(was.Source, hasData) {
+			c.notef("%s stays %s, where its data is", m.Name, was.Source)
+			return was.Source
+		}
+	}
+	return m.Source
+}
+
+// volumeConflict refuses two policies that would write to one volume of one host.
+func volumeConflict(one, other *Spec) error {
+	if !slices.ContainsFunc(one.Data.Homes, func(id lease.NodeID) bool { return slices.Contains(other.Data.Homes, id) }) {
+		return nil
+	}
+	for _, mine := range one.Data.Local() {
+		if mine.Kind == api.MountVolume && slices.ContainsFunc(other.Data.Local(), func(p api.Place) bool { return p.Source == mine.Source }) {
+			return api.Errorf(api.CodeConflict, "policy %s cannot have the volume %s: policy %s does", one.Policy.Name, mine.Source, other.Policy.Name).
+				WithRemedy("give it another `name` in the Compose file or, if they are meant to share it, add\n  %s", one.Policy.UnmanagedLine(mine))
+		}
+	}
+	return nil
+}
