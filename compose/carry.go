@@ -157,7 +157,7 @@ func (k *carrier) tree(source string) (*tree, error) {
 		err = k.add(t, source, ".", info)
 		k.full = errors.Is(err, errTooMuch)
 	}
-	slices.Sort(t.holes)
+	t.holes = slices.Compact(slices.Sorted(slices.Values(t.holes)))
 	return t, err
 }
 
@@ -202,14 +202,12 @@ func (k *carrier) addEntries(t *tree, source, folder string) error {
 	}
 	for _, name := range names {
 		relative := path.Join(folder, name)
-		if slices.Contains(t.holes, relative) {
+		full := filepath.Join(source, relative)
+		if slices.Contains(t.holes, relative) || k.unmanaged(full) {
+			k.leaveOut(t, full, relative)
 			continue
 		}
-		if k.unmanaged(path.Join(source, relative)) {
-			t.holes = append(t.holes, relative)
-			continue
-		}
-		info, err := os.Lstat(filepath.Join(source, relative))
+		info, err := os.Lstat(full)
 		if err == nil {
 			err = k.add(t, source, relative, info)
 		}
@@ -218,6 +216,15 @@ func (k *carrier) addEntries(t *tree, source, folder string) error {
 		}
 	}
 	return nil
+}
+
+// leaveOut puts an empty file in a file's place, to mount it on. A node makes
+// such places itself, but cannot tell what a path on a volume is before it has the volume.
+func (k *carrier) leaveOut(t *tree, full, relative string) {
+	t.holes = append(t.holes, relative)
+	if info, err := os.Stat(full); err == nil && !info.IsDir() {
+		k.files = append(k.files, api.CarriedFile{Path: path.Join(t.name, relative), Kind: api.CarriedRegular})
+	}
 }
 
 // namesIn lists a folder in order, and does not read a huge one to its end.
