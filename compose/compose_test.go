@@ -148,10 +148,10 @@ func TestAValueThatASecretReplacesIsLeftOut(t *testing.T) {
 func TestOnlyWhatTheUserCanActOnDrawsANotice(t *testing.T) {
 	_, notices, err := fill(t, api.Policy{}, one(`version: "3"
 services:
-  db: {image: x, stop_grace_period: 1m, volumes: ["nfs:/shared", /data, "/srv/rw:/rw", "/srv/ro:/ro:ro"]}
+  db: {image: x, stop_grace_period: 1m, volumes: ["nfs:/shared", /data, "/srv/rw:/rw", "/srv/ro:/ro:ro", "nfs:/view:ro"]}
   app: {image: x, stop_grace_period: 10s, restart: always, container_name: ab, pull_policy: always, logging: {driver: local}}
 volumes: {nfs: {external: true}}`))
-	want := []string{"/srv/ro is not copied", "db asks for 1m"}
+	want := []string{"nfs is not copied", "/srv/ro is not copied", "db asks for 1m"}
 	if err != nil || !slices.EqualFunc(notices, want, func(n api.Reason, words string) bool { return strings.Contains(n.Message, words) }) {
 		t.Fatalf("got %+v, %v", notices, err)
 	}

@@ -58,6 +58,9 @@ func (c *converter) volume(at string, from types.ServiceVolumeConfig) api.Mount 
 			m.Name, m.Source, m.External = from.Source, named.Name, bool(named.External)
 			m.Derived = !m.External && !slices.Contains(c.source.named, from.Source)
 		}
+		if m.External && m.ReadOnly {
+			c.notice(api.CodeLocalMount, "the volume %s is not copied: it must be on every candidate", m.Source)
+		}
 	default:
 		c.refuse(at+".type", "use bind, volume or tmpfs")
 	}
