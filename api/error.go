@@ -64,6 +64,7 @@ const (
 	CodeForbidden             Code = "forbidden"
 	CodeInternal              Code = "internal"
 	CodeNewerVersion          Code = "newer_version"
+	CodeStateDamaged          Code = "state_damaged"
 	CodeNotJoined             Code = "not_joined"
 	CodeAlreadyJoined         Code = "already_joined"
 	CodeNotController         Code = "not_controller"

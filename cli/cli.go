@@ -126,7 +126,7 @@ func (a *app) root() *cobra.Command {
 			a.statusCommand(), a.nodesCommand(), a.logsCommand(), a.whyCommand(), a.doctorCommand(), a.eventsCommand(), a.opsCommand(),
 			a.pageCommand(),
 		}},
-		{"Look after hosts:", append(a.nodeOperations(), a.upgradeCommand())},
+		{"Look after hosts:", append(a.nodeOperations(), a.resetCommand(), a.upgradeCommand())},
 		{"Look after the controller:", []*cobra.Command{
 			a.backupCommand(), a.restoreCommand(), a.apiTokenCommand(), a.signingKeyCommand(),
 		}},

@@ -36,7 +36,7 @@ func CheckVersion(what string, version, newest int) error {
 	switch {
 	case version > newest:
 		return api.Errorf(api.CodeNewerVersion, "the %s has format version %d, and this release reads up to %d", what, version, newest).
-			WithRemedy("upgrade Incumbent on this host")
+			WithRemedy("run the release that wrote it: upgrade Incumbent on this host")
 	case version < 1:
 		return fmt.Errorf("the %s is damaged: it has no format version", what)
 	}

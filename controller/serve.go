@@ -18,7 +18,7 @@ import (
 const maxJoinCall = 8 << 10
 
 var errRemoved = api.Errorf(api.CodeNodeRemoved, "this node was removed from the cluster").
-	WithRemedy("to add the host again, stop incumbentd, remove its state directory, start it and run `incumbent join`")
+	WithRemedy("to add the host again, run `incumbent reset` and then `incumbent join`")
 
 // serve lets any key finish a handshake, since a joining host's is new. Each
 // call then checks the key against the roster, so a removal takes effect on

@@ -16,8 +16,10 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/config"
+	"github.com/incumbent-ha/incumbent/daemon/docstore"
 	"github.com/incumbent-ha/incumbent/daemon/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/grants"
+	"github.com/incumbent-ha/incumbent/daemon/retire"
 	"github.com/incumbent-ha/incumbent/daemon/server"
 	"github.com/incumbent-ha/incumbent/gate"
 )
@@ -39,6 +41,7 @@ type Options struct {
 type Controllers struct {
 	Bootstrap enroll.Bootstrap
 	Revive    enroll.Revive
+	Recall    enroll.Recall
 	Open      func(node *enroll.Node, calls *Calls, passed http.Handler) (Controller, error)
 }
 
@@ -70,6 +73,12 @@ type daemon struct {
 func Run(ctx context.Context, o Options) error { return run(ctx, o, openHost) }
 
 func run(ctx context.Context, o Options, open hostOpener) error {
+	// No node starts during a reset, and a reset waits until this daemon can be told to exit.
+	unlock, err := retire.Lock(ctx, o.Paths.Run)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	host, err := enroll.LocalHost(o.StateDir, o.ConfigPath)
 	if err != nil {
 		return err
@@ -95,7 +104,7 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 		stop()
 	})
 
-	switch enrolled, err := host.Load(); {
+	switch enrolled, err := d.load(ctx); {
 	case api.CodeOf(err) == api.CodeNotJoined:
 		o.Log.Info(`waiting for "incumbent init" or "incumbent join"`)
 		d.tasks.Go(d.idle)
@@ -106,6 +115,7 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 			return errors.Join(err, socket.Close())
 		}
 	}
+	unlock()
 	if port := cfg.Freeze.ServePort; port != 0 {
 		d.tasks.Go(func() { d.serveClock(port) })
 	}
@@ -116,6 +126,20 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 		d.tasks.Go(func() { d.serveChecks(s, cfg.Health.Listen) })
 	}
 	return s.ServeSocket(life, socket)
+}
+
+// load opens the host's node. One that has lost its documents gets them back
+// first: without them it would take its placements for those of deleted policies.
+func (d *daemon) load(ctx context.Context) (*enroll.Node, error) {
+	enrolled, err := d.host.Load()
+	if !errors.Is(err, docstore.ErrLost) {
+		return enrolled, err
+	}
+	d.Log.Warn("getting the cluster's documents back", "error", err)
+	if err := d.host.Refetch(ctx, d.Controllers.Recall); err != nil {
+		return nil, err
+	}
+	return d.host.Load()
 }
 
 // serveTCP gives up alone: a port in use is no cause to stop voting.

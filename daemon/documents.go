@@ -41,6 +41,7 @@ func (l *loop) enforce(now lease.Now, next *docstore.Snapshot) {
 
 // followDocuments hands the loop each set of documents once it is on disk.
 func (n *node) followDocuments(ctx context.Context) {
+	go n.docs.KeepSpare()
 	for {
 		snapshot := n.docs.Snapshot()
 		n.loop.post(func(now lease.Now) { n.loop.enforce(now, snapshot) })

@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/moby/sys/atomicwriter"
+
+	"github.com/incumbent-ha/incumbent/api"
 )
 
 // DefaultStateDir is where a daemon keeps its state.
@@ -57,17 +59,23 @@ func (s Store) Read() (State, error) {
 	} else if err != nil {
 		return state, err
 	}
-	if err := json.Unmarshal(text, &state); err != nil {
+	switch err := json.Unmarshal(text, &state); {
+	case state.Version > stateVersion:
+		return State{}, api.Errorf(api.CodeNewerVersion, "%s has version %d, and this program reads %d", s.stateFile(), state.Version, stateVersion).
+			WithRemedy("install the release that wrote it")
+	case err != nil:
 		return State{}, fmt.Errorf("%s is damaged: %w", s.stateFile(), err)
-	}
-	if state.Version != stateVersion {
-		return State{}, fmt.Errorf("%s has version %d, and this program reads %d", s.stateFile(), state.Version, stateVersion)
+	case state.Version != stateVersion:
+		return State{}, fmt.Errorf("%s is damaged: it has no version", s.stateFile())
 	}
 	return state, nil
 }
 
-// Write returns once the state is on disk.
+// Write returns once the state is on disk. It replaces a damaged one, and never a later release's.
 func (s Store) Write(state State) error {
+	if _, err := s.Read(); api.CodeOf(err) == api.CodeNewerVersion {
+		return err
+	}
 	state.Version = stateVersion
 	text, err := json.Marshal(state)
 	if err != nil {

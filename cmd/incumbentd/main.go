@@ -45,6 +45,8 @@ func main() {
 	flag.StringVar(&o.Paths.Pins, "pin-dir", o.Paths.Pins, "`directory` on bpffs that is shared with the watchdog")
 	version := flag.Bool("version", false, "print the version and exit")
 	retiring := flag.Bool("retire", false, "remove this node's containers and fences, as an uninstall does, and exit")
+	resetting := flag.Bool("reset", false, "do the work of \"incumbent reset\" with no question, print the result as JSON, and exit")
+	dryRun := flag.Bool("dry-run", false, "with -reset, change nothing")
 	rollback := flag.Bool("rollback", false, "choose this host's release before the last upgrade, and exit")
 	flag.Parse()
 	switch {
@@ -52,10 +54,15 @@ func main() {
 		fmt.Fprintf(os.Stderr, "incumbentd: unexpected argument %q\n", flag.Arg(0))
 		flag.Usage()
 		os.Exit(2)
+	case *dryRun && !*resetting:
+		fmt.Fprintln(os.Stderr, "incumbentd: -dry-run needs -reset")
+		os.Exit(2)
 	case *version:
 		fmt.Println(api.Version)
 	case *retiring:
 		exitOn(retire.Host(o.ConfigPath, o.StateDir, o.Paths))
+	case *resetting:
+		exitOn(reset(o, *dryRun))
 	case *rollback:
 		exitOn(rollBack(o.StateDir))
 	default:
@@ -86,6 +93,7 @@ func run(o daemon.Options) error {
 	o.Controllers = daemon.Controllers{
 		Bootstrap: controller.Bootstrap,
 		Revive:    controller.Restore,
+		Recall:    controller.Recall,
 		Open: func(node *enroll.Node, calls *daemon.Calls, passed http.Handler) (daemon.Controller, error) {
 			return controller.Open(controller.Options{
 				Dir: o.StateDir, Identity: node.Identity, Docs: node.Docs, Config: node.Config, Mesh: controllerMesh{calls}, API: passed, Log: o.Log,

@@ -118,6 +118,15 @@ func TestSaveMakesTheFile(t *testing.T) {
 	}
 }
 
+func TestALaterVersionOfTheNotedKeysIsNotReplaced(t *testing.T) {
+	const record = `{"version": 2, "keys": {}}`
+	f := File{StateDir: t.TempDir()}
+	path := filepath.Join(f.StateDir, KeysFile)
+	if err := errors.Join(os.WriteFile(path, []byte(record), 0o600), f.NoteKeys()); err != nil || contents(t, path) != record {
+		t.Errorf("got %v, and %s", err, contents(t, path))
+	}
+}
+
 func TestAfterARollbackALaterReleasesKeysAreSkippedAndATypoIsNot(t *testing.T) {
 	const text = "novelty: {on: true}\nlimits: {flows: 7, handshakes: 9}\n"
 	f := File{Path: file(t, text), StateDir: t.TempDir()}
@@ -126,14 +135,14 @@ func TestAfterARollbackALaterReleasesKeysAreSkippedAndATypoIsNot(t *testing.T) {
 	}
 	// The record is as a later release leaves it, and this one must not take its keys out.
 	const record = `{"version": 1, "keys": ["limits", "limits.flows", "limits.handshakes", "novelty", "novelty.on", "unused"]}`
-	if err := errors.Join(os.WriteFile(filepath.Join(f.StateDir, keysFile), []byte(record), 0o600), f.NoteKeys()); err != nil {
+	if err := errors.Join(os.WriteFile(filepath.Join(f.StateDir, KeysFile), []byte(record), 0o600), f.NoteKeys()); err != nil {
 		t.Fatal(err)
 	}
 	c, err := f.Load()
 	if err != nil || c.Limits.Handshakes != 9 || !slices.Equal(f.Skipped(), []string{"limits.flows", "novelty"}) {
 		t.Errorf("got %+v, %v, skipping %v", c.Limits, err, f.Skipped())
 	}
-	if !slices.Contains(f.noted(), "reset.device") {
+	if !slices.Contains(f.noted().Keys, "reset.device") {
 		t.Errorf("this release's keys are not among %v", f.noted())
 	}
 	c.Name = "n1"

@@ -12,8 +12,11 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/durable"
 )
 
-// keysFile tells another release's key from a typo.
-const keysFile = "config-keys.json"
+const (
+	// KeysFile tells another release's key from a typo.
+	KeysFile    = "config-keys.json"
+	keysVersion = 1
+)
 
 type notedKeys struct {
 	Version int `json:"version"`
@@ -24,17 +27,20 @@ type notedKeys struct {
 // NoteKeys adds this release's keys to those of the releases that have run on
 // the host. An earlier one then skips them, so it starts after a rollback.
 func (file File) NoteKeys() error {
-	noted := file.noted()
-	all := slices.Concat(noted, keysOf(reflect.TypeFor[Config](), ""))
+	record := file.noted()
+	if record.Version > keysVersion {
+		return nil // It is a later release's, and is left for that.
+	}
+	all := slices.Concat(record.Keys, keysOf(reflect.TypeFor[Config](), ""))
 	slices.Sort(all)
-	if all = slices.Compact(all); slices.Equal(all, noted) {
+	if all = slices.Compact(all); slices.Equal(all, record.Keys) {
 		return nil
 	}
-	data, err := json.Marshal(notedKeys{Version: 1, Keys: all})
+	data, err := json.Marshal(notedKeys{Version: keysVersion, Keys: all})
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(filepath.Join(file.StateDir, keysFile), data, 0o600)
+	return durable.WriteFile(filepath.Join(file.StateDir, KeysFile), data, 0o600)
 }
 
 // Skipped lists the keys in the file that only another release reads.
@@ -48,19 +54,18 @@ func (file File) Skipped() []string {
 
 func (file File) foreignKeys() []string {
 	own := keysOf(reflect.TypeFor[Config](), "")
-	return slices.DeleteFunc(file.noted(), func(key string) bool { return slices.Contains(own, key) })
+	return slices.DeleteFunc(file.noted().Keys, func(key string) bool { return slices.Contains(own, key) })
 }
 
 // noted takes a missing or damaged record for an empty one, which only refuses more.
-func (file File) noted() []string {
-	var record notedKeys
+func (file File) noted() (record notedKeys) {
 	if file.StateDir == "" {
-		return nil
+		return record
 	}
-	if data, err := os.ReadFile(filepath.Join(file.StateDir, keysFile)); err != nil || json.Unmarshal(data, &record) != nil {
-		return nil
+	if data, err := os.ReadFile(filepath.Join(file.StateDir, KeysFile)); err == nil {
+		_ = json.Unmarshal(data, &record) // What is not JSON fills in nothing.
 	}
-	return record.Keys
+	return record
 }
 
 func keysOf(t reflect.Type, prefix string) (keys []string) {

@@ -42,23 +42,32 @@ func Create(dir string, id *cluster.Identity, first cluster.Bundle) (*Store, err
 	return s, nil
 }
 
-// Open reads the store in dir and checks every signature again.
+// Open reads the store in dir and checks every signature again. The error is
+// [ErrLost] if the file is missing or damaged.
 func Open(dir string, id *cluster.Identity) (*Store, error) {
 	s := &Store{path: filepath.Join(dir, FileName)}
-	data, err := durable.ReadFile(s.path)
+	snap, err := read(s.path, id)
 	if err != nil {
 		return nil, err
 	}
+	s.current.Store(snap)
+	return s, nil
+}
+
+func read(path string, id *cluster.Identity) (*Snapshot, error) {
+	data, err := durable.ReadFile(path)
+	if err != nil {
+		return nil, lost(err)
+	}
 	var saved cluster.Bundle
 	if err := cluster.Decode("document store", data, cluster.WireVersion, &saved); err != nil {
-		return nil, fmt.Errorf("%s: %w", s.path, err)
+		return nil, lost(fmt.Errorf("%s: %w", path, err))
 	}
 	snap, err := load(id, saved)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.path, err)
+		return nil, lost(fmt.Errorf("%s: %w", path, err))
 	}
-	s.current.Store(snap)
-	return s, nil
+	return snap, nil
 }
 
 func load(id *cluster.Identity, b cluster.Bundle) (*Snapshot, error) {
@@ -157,6 +166,7 @@ func (s *Store) save(snap *Snapshot) error {
 	if err := durable.WriteFile(s.path, data, 0o600); err != nil {
 		return fmt.Errorf("save the cluster's documents: %w", err)
 	}
+	s.writeSpare(snap)
 	return nil
 }
 

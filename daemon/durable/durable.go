@@ -8,10 +8,13 @@ import (
 	"path/filepath"
 )
 
+// TempSuffix names the file that WriteFile fills first, and then renames.
+const TempSuffix = ".new"
+
 // WriteFile returns once the new contents are on disk. Only one writer may use
 // a path at a time.
 func WriteFile(path string, data []byte, mode os.FileMode) error {
-	temp := path + ".new"
+	temp := path + TempSuffix
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
 	if err != nil {
 		return err
@@ -31,6 +34,23 @@ func Rename(from, to string) error {
 	return syncDir(to)
 }
 
+// SetAside keeps a damaged file, if there is one, with ".damaged" after its name.
+func SetAside(path string) error {
+	if err := Rename(path, path+".damaged"); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Sync returns once a file's contents, or a directory's names, are on disk.
+func Sync(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
 // ReadFile returns contents that are certain to be on disk. A writer that
 // crashed may have renamed its file into place and not yet synced that.
 func ReadFile(path string) ([]byte, error) {
@@ -41,10 +61,4 @@ func ReadFile(path string) ([]byte, error) {
 	return data, syncDir(path)
 }
 
-func syncDir(path string) error {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
+func syncDir(path string) error { return Sync(filepath.Dir(path)) }

@@ -22,8 +22,8 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/durable"
 )
 
-// identityFile is written last. A host is a node exactly when it has one.
-const identityFile = "identity.json"
+// IdentityFile is written last. A host is a node exactly when it has one.
+const IdentityFile = "identity.json"
 
 // Host is a machine and the places where its daemon keeps things.
 type Host struct {
@@ -61,24 +61,20 @@ type Node struct {
 	Self cluster.Member
 }
 
-// Load opens the host's node. The error has the code api.CodeNotJoined if there
-// is none, and api.CodeNodeCloned if its state came from another machine.
+// resetRemedy is the way out of every state that nothing can mend.
+const resetRemedy = "run `incumbent reset`, which sets this node's keys aside and deletes no data, and join again"
+
+// Load opens the host's node, and changes nothing. The error has the code
+// api.CodeNotJoined if there is none, and api.CodeNodeCloned if its state came
+// from another machine. After docstore.ErrLost, call [Host.Refetch].
 func (h Host) Load() (*Node, error) {
-	id, err := h.readIdentity(identityFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, api.Errorf(api.CodeNotJoined, "this host is in no cluster").
-			WithRemedy("run `incumbent init`, or `incumbent join TOKEN`")
-	} else if err != nil {
-		return nil, fmt.Errorf("%w; %s", err, h.startOver())
-	}
-	if err := h.checkMachine(id.Machine); err != nil {
+	id, err := h.identity()
+	if err != nil {
 		return nil, err
 	}
 	docs, err := docstore.Open(h.StateDir, id)
-	if api.CodeOf(err) == api.CodeNewerVersion {
+	if err != nil {
 		return nil, err
-	} else if err != nil {
-		return nil, fmt.Errorf("%w; %s", err, h.startOver())
 	}
 	cfg, err := h.Config().Load()
 	if err != nil {
@@ -104,8 +100,19 @@ func newNode(id *cluster.Identity, docs *docstore.Store, cfg config.Config) *Nod
 	return &Node{Identity: id, Docs: docs, Config: cfg, Self: describe(id, cfg)}
 }
 
-func (h Host) startOver() string {
-	return fmt.Sprintf("to make this host a new node, stop incumbentd, remove %s, start it and run `incumbent join`", h.StateDir)
+// identity returns the node's keys, if this host may use them.
+func (h Host) identity() (*cluster.Identity, error) {
+	switch id, err := h.readIdentity(IdentityFile); {
+	case err == nil:
+		return id, h.checkMachine(id.Machine)
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, api.Errorf(api.CodeNotJoined, "this host is in no cluster").
+			WithRemedy("run `incumbent init`, or `incumbent join TOKEN`")
+	case errors.Is(err, fs.ErrPermission), api.CodeOf(err) == api.CodeNewerVersion:
+		return nil, err
+	default:
+		return nil, api.Errorf(api.CodeStateDamaged, "%v", err).WithRemedy(resetRemedy)
+	}
 }
 
 // checkMachine refuses a copy of a node's disk: two voters with one key could
@@ -122,7 +129,7 @@ func (h Host) checkMachine(saved cluster.Machine) error {
 	}
 	return api.Errorf(api.CodeNodeCloned,
 		"the node key in %s was made on another machine (the %s differs), so this disk is a clone", h.StateDir, differs).
-		WithRemedy("%s with a name of its own", h.startOver())
+		WithRemedy(resetRemedy)
 }
 
 func (h Host) readIdentity(file string) (*cluster.Identity, error) {
@@ -148,9 +155,9 @@ func (h Host) writeIdentity(file string, id *cluster.Identity) error {
 
 // newIdentity makes keys for a host that has none, and a place to keep them.
 func (h Host) newIdentity() (*cluster.Identity, error) {
-	if _, err := os.Stat(filepath.Join(h.StateDir, identityFile)); err == nil {
+	if _, err := os.Stat(filepath.Join(h.StateDir, IdentityFile)); err == nil {
 		return nil, api.Errorf(api.CodeAlreadyJoined, "this host is already a node of a cluster").
-			WithRemedy("%s", h.startOver())
+			WithRemedy("to leave that cluster, run `incumbent reset`, which deletes no data")
 	}
 	if err := os.MkdirAll(h.StateDir, 0o700); err != nil {
 		return nil, err
@@ -176,7 +183,7 @@ func (h Host) commit(id *cluster.Identity, cfg config.Config, first cluster.Bund
 	if err := h.Config().Enrol(cfg); err != nil {
 		return nil, err
 	}
-	if err := h.writeIdentity(identityFile, id); err != nil {
+	if err := h.writeIdentity(IdentityFile, id); err != nil {
 		return nil, err
 	}
 	return newNode(id, docs, cfg), nil

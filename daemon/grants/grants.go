@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -15,6 +14,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/durable"
 	"github.com/incumbent-ha/incumbent/internal/loops"
@@ -62,16 +62,17 @@ func Open(dir string) (*Store, []lease.Grant, error) {
 		return nil, nil, err
 	}
 	if err == nil {
-		err = json.Unmarshal(data, &f)
+		err = cluster.Decode("file "+path, data, version, &f)
+	}
+	if api.CodeOf(err) == api.CodeNewerVersion {
+		return nil, nil, err
 	}
 	if err == nil && slices.ContainsFunc(f.Grants, func(g lease.Grant) bool { return g.Slot.Index < 0 || g.Slot.Index >= lease.MaxSlots }) {
 		err = errors.New("a slot is out of range")
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("this node's votes in %s are lost (%w); run \"incumbent node rm\" for it, empty %s and join again", path, err, dir)
-	}
-	if err := cluster.CheckVersion("file "+path, f.Version, version); err != nil {
-		return nil, nil, err
+		return nil, nil, api.Errorf(api.CodeStateDamaged, "this node's votes are lost (%v)", err).
+			WithRemedy("run `incumbent reset`, which deletes no data, and join again")
 	}
 	s := &Store{path: path, all: map[lease.Slot]lease.Grant{}, kick: make(chan struct{}, 1)}
 	for _, g := range f.Grants {

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/durable"
 	"github.com/incumbent-ha/incumbent/internal/loops"
@@ -38,6 +39,8 @@ type Log struct {
 	path string
 	log  *slog.Logger
 	kick chan struct{}
+	// foreign is true if a later release wrote the file, which is then left for it.
+	foreign bool
 
 	mu      sync.Mutex
 	changes []cluster.Change
@@ -49,8 +52,9 @@ func Open(dir string, log *slog.Logger) *Log {
 	var f file
 	data, err := os.ReadFile(l.path)
 	if err == nil {
-		err = errors.Join(json.Unmarshal(data, &f), cluster.CheckVersion("history", f.Version, version))
+		err = cluster.Decode("history", data, version, &f)
 	}
+	l.foreign = api.CodeOf(err) == api.CodeNewerVersion
 	if err == nil {
 		l.changes = f.Changes
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -85,7 +89,7 @@ func (l *Log) Changes() []cluster.Change {
 
 // Run writes changes to disk until ctx ends.
 func (l *Log) Run(ctx context.Context) {
-	for {
+	for !l.foreign {
 		select {
 		case <-ctx.Done():
 			return

@@ -2,6 +2,8 @@ package history
 
 import (
 	"log/slog"
+	"os"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,5 +36,24 @@ func TestRecallAddsOnlyAStartThatWasLost(t *testing.T) {
 	l.Recall(cluster.Change{Token: 2})
 	if got := l.Changes(); len(got) != 2 || !got[0].Planned || got[1].Token != 2 {
 		t.Fatalf("got %+v", got)
+	}
+}
+
+func TestOnlyALaterReleasesFileIsNotReplaced(t *testing.T) {
+	for text, kept := range map[string]bool{`{"version":2,"changes":7}`: true, `{"vers`: false} {
+		synctest.Test(t, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "history.json")
+			if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			l := Open(filepath.Dir(path), slog.New(slog.DiscardHandler))
+			go l.Run(t.Context())
+			l.Add(cluster.Change{Token: 1})
+			time.Sleep(time.Second)
+			synctest.Wait()
+			if now, err := os.ReadFile(path); err != nil || (string(now) == text) != kept {
+				t.Errorf("%s became %s (%v)", text, now, err)
+			}
+		})
 	}
 }

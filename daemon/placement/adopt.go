@@ -32,6 +32,9 @@ func (p *placement) noteOriginal(m *cluster.Manifest) error {
 // recoverOriginal reports whether an unfenced container may be running with no
 // right to. A reboot ends its slot, and its restart policy brings it back.
 func (p *placement) recoverOriginal() (bool, error) {
+	if err := p.mendClaim(); err != nil {
+		return false, err
+	}
 	c, err := p.readClaim()
 	if err != nil || c.Unfenced == "" {
 		return false, err

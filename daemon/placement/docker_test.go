@@ -26,6 +26,7 @@ func TestDocker(t *testing.T) {
 			"adoption":                         adoption,
 			"an original whose slot passed on": originalWhoseSlotPassedOn,
 			"an original that restarts itself": originalThatRestartsItself,
+			"a damaged claim is made again":    damagedClaimIsMadeAgain,
 			"what cannot be adopted":           whatCannotBeAdopted,
 			"a pruned standby is made again":   prunedStandbyIsMadeAgain,
 			"an external volume is not made":   externalVolumeIsNotMade,

@@ -34,6 +34,9 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 		}
 		return err
 	}
+	if err := p.mendClaim(); err != nil {
+		return err
+	}
 	if err := p.noteOriginal(manifest); err != nil {
 		return err
 	}
@@ -150,6 +153,9 @@ func (m *Manager) Remove(ctx context.Context, policy string) error {
 		return err
 	}
 	m.Disclaim(policy)
+	if err := p.mendClaim(); err != nil {
+		return err
+	}
 	if err := errors.Join(p.setRecord(nil), p.closeFence(ctx)); err != nil {
 		return err
 	}

@@ -132,10 +132,43 @@ func claimOf(file string) (policy string, ok bool) {
 	return policy, ok && api.CheckPolicyName(policy) == nil
 }
 
+// Claimed lists the policies of which a host's runtime may have containers.
+func Claimed(stateDir string) ([]string, error) {
+	entries, err := os.ReadDir((&Manager{Options: Options{StateDir: stateDir}}).claimsDir())
+	if os.IsNotExist(err) {
+		err = nil
+	}
+	policies := []string{}
+	for _, e := range entries {
+		if policy, ok := claimOf(e.Name()); ok {
+			policies = append(policies, policy)
+		}
+	}
+	return policies, err
+}
+
 func (p *placement) readClaim() (claim, error) {
 	var c claim
 	_, err := readJSON(p.claimFile(), claimVersion, &c)
 	return c, err
+}
+
+// mendClaim replaces a damaged claim with what the node still knows of an
+// adopted container. Prepare adds what the manifest says: it adopts the original
+// again, or removes it if its slot has passed on.
+func (p *placement) mendClaim() error {
+	_, damage := p.readClaim()
+	if !errors.Is(damage, errDamaged) {
+		return damage
+	}
+	var known claim
+	if r := p.record.Load(); r != nil && r.Adopted {
+		known.Adopted = r.Services[0].ID
+	} else if id := p.unfenced.Load(); id != nil {
+		known.Unfenced = *id
+	}
+	p.Log.Warn("a placement's record is made again", "policy", p.policy, "error", damage)
+	return p.writeClaim(known)
 }
 
 // setClaim touches the disk only for a change.
@@ -144,7 +177,12 @@ func (p *placement) setClaim(want claim) error {
 	if have, err := p.readClaim(); err != nil || have == want {
 		return err
 	}
-	text, err := json.Marshal(want)
+	return p.writeClaim(want)
+}
+
+func (p *placement) writeClaim(c claim) error {
+	c.Version = claimVersion
+	text, err := json.Marshal(c)
 	if err != nil {
 		return err
 	}
@@ -179,6 +217,8 @@ func (m *Manager) Publish(policy string) error {
 	return replaceJSON(p.file("lease", "lease.json"), leaseFile{leaseVersion, policy, l.Slot, m.Node, l.Token})
 }
 
+var errDamaged = errors.New("a record is lost")
+
 func readJSON(path string, version int, into any) (found bool, err error) {
 	text, err := os.ReadFile(path)
 	if os.IsNotExist(err) {
@@ -186,16 +226,11 @@ func readJSON(path string, version int, into any) (found bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
-	var head struct {
-		Version int `json:"version"`
-	}
-	if err = json.Unmarshal(text, &head); err == nil && head.Version > version {
-		err = fmt.Errorf("it has format version %d and this daemon reads up to %d; upgrade the daemon", head.Version, version)
-	} else if err == nil {
-		err = json.Unmarshal(text, into)
-	}
-	if err != nil {
-		return false, fmt.Errorf("read %s: %w", path, err)
+	switch err := cluster.Decode("file "+path, text, version, into); {
+	case api.CodeOf(err) == api.CodeNewerVersion:
+		return false, err
+	case err != nil:
+		return false, fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	return true, nil
 }

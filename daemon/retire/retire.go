@@ -1,6 +1,6 @@
-// Package retire takes from a host what a node has left in its kernel and its
-// container runtime, before an uninstall. It touches no key, config or volume,
-// and refuses to work beside a daemon.
+// Package retire takes from a host what a node has left there: its copies and
+// fences before an uninstall, and in a reset its keys too, which it sets aside. It
+// deletes no key and no volume, and never works beside a daemon.
 package retire
 
 import (
@@ -9,14 +9,17 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/config"
+	"github.com/incumbent-ha/incumbent/daemon/disk"
+	"github.com/incumbent-ha/incumbent/daemon/gce"
 	"github.com/incumbent-ha/incumbent/daemon/placement"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
 	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
@@ -24,6 +27,8 @@ import (
 const (
 	// patience is for each placement, on a host whose runtime may be hung.
 	patience = time.Minute
+	// stopTime is how long a copy has to exit when it is asked to.
+	stopTime = 30 * time.Second
 	// bridge is the one that containerd's copies share.
 	bridge = "incumbent0"
 	slice  = "incumbent.slice"
@@ -36,14 +41,11 @@ func Host(configPath, stateDir string, paths gate.Paths) error {
 	if err != nil {
 		return err
 	}
-	switch attended, err := deadline.Attended(deadline.Paths{Run: paths.Run, Pins: paths.Pins}); {
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
+	if err := endCopies(cfg, stateDir, paths); err != nil {
 		return err
-	case attended:
-		return errors.New("incumbentd is running: stop it first")
 	}
-	if cfg.Has(api.RoleRunner) {
-		if err := removePlacements(cfg, stateDir, paths); err != nil {
+	if cgroups, err := cgroup.Mount(); err == nil {
+		if err := cgroups.Join(slice).Remove(); err != nil {
 			return err
 		}
 	}
@@ -55,7 +57,28 @@ func Host(configPath, stateDir string, paths gate.Paths) error {
 	return os.RemoveAll(paths.Pins)
 }
 
-func removePlacements(cfg config.Config, stateDir string, paths gate.Paths) error {
+// endCopies returns nil once no copy runs, no disk is mounted and no placement is left.
+func endCopies(cfg config.Config, stateDir string, paths gate.Paths) error {
+	shared := deadline.Paths{Run: paths.Run, Pins: paths.Pins}
+	switch attended, err := deadline.Attended(shared); {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case attended:
+		return errors.New("incumbentd is running: stop it first")
+	}
+	disks := disk.New(disk.Options{Dir: paths.Run + "-volumes", Node: cfg.Name, GCE: gce.Options(cfg.GCE)})
+	// A disk whose record cannot be read is listed, and unmounted all the same.
+	attached, _ := disks.Recover()
+	fenced, fencedErr := shared.Policies()
+	claimed, claimedErr := placement.Claimed(stateDir)
+	if err := errors.Join(fencedErr, claimedErr); err != nil {
+		return err
+	}
+	// A host that has nothing needs neither BPF nor a runtime to show it.
+	policies := slices.Compact(slices.Sorted(slices.Values(slices.Concat(fenced, claimed, attached))))
+	if len(policies) == 0 {
+		return nil
+	}
 	fences, err := gate.Open(paths)
 	if err != nil {
 		return err
@@ -68,24 +91,35 @@ func removePlacements(cfg config.Config, stateDir string, paths gate.Paths) erro
 		return err
 	}
 	defer placements.Close()
-	found, failed := placements.Recover()
-	for _, f := range found {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		err := placements.Seal(ctx, f.Policy)
-		if err == nil {
-			err = placements.Remove(ctx, f.Policy)
+	// What cannot be taken up again can still be removed, or says then why not.
+	found, _ := placements.Recover()
+	var failed error
+	for _, policy := range policies {
+		unopposed := slices.ContainsFunc(found, func(f placement.Found) bool { return f.Policy == policy && f.Lease.Deadline == lease.Forever })
+		if err := remove(placements, disks, policy, unopposed); err != nil {
+			failed = errors.Join(failed, fmt.Errorf("remove the placement of %s: %w", policy, err))
 		}
+	}
+	return failed
+}
+
+// remove stops a copy that has no deadline in good order. Any other has had no
+// daemon to renew its lease, so its disk may be a successor's, and gets no more writes.
+func remove(placements *placement.Manager, disks *disk.Manager, policy string, unopposed bool) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if unopposed {
+		stopping, cancel := context.WithTimeout(ctx, stopTime)
+		_ = placements.Terminate(stopping, policy) // Seal ends what is left.
 		cancel()
-		if err != nil {
-			failed = errors.Join(failed, fmt.Errorf("remove the placement of %s: %w", f.Policy, err))
-		}
+	} else {
+		disks.Discard(policy)
 	}
-	if failed != nil {
-		return failed
-	}
-	cgroups, err := cgroup.Mount()
-	if err != nil {
+	if err := placements.Seal(ctx, policy); err != nil {
 		return err
 	}
-	return cgroups.Join(slice).Remove()
+	if err := disks.Unmount(policy); err != nil {
+		return err
+	}
+	return errors.Join(disks.Detach(ctx, policy), placements.Remove(ctx, policy))
 }

@@ -141,7 +141,7 @@ func (s *Snapshot) hostWarnings(id lease.NodeID, timing lease.Timing) []api.Reas
 	switch {
 	case s.cloned(id):
 		return []api.Reason{s.reason(api.CodeNodeCloned, about,
-			"two hosts use the key of %s, so neither counts; on the clone, delete /var/lib/incumbent and join anew", s.name(id))}
+			"two hosts use the key of %s, so neither counts; on the clone, run `incumbent reset` and join with a name of its own", s.name(id))}
 	case r == nil:
 		return []api.Reason{s.reason(api.CodeNodeUnreachable, about, "%s does not answer %s", s.name(id), s.name(s.Self))}
 	}

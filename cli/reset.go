@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/release"
+)
+
+// restartWait is how long a supervisor has to start the daemon again.
+const restartWait = 5 * time.Second
+
+func (a *app) resetCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "reset",
+		Short: "Take this host out of its cluster, and keep its data",
+		Long: "End this host's copies, and set its keys and records aside, so that it can join\n" +
+			"or start a cluster. It deletes no data, and asks first. It is for a node with\n" +
+			"damaged keys or votes, a cloned disk, a removed node, or a move to another\n" +
+			"cluster, and works whether or not incumbentd can start.",
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.reset(cmd.Context(), yes) },
+	}
+	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	return cmd
+}
+
+func (a *app) reset(ctx context.Context, yes bool) error {
+	socket := cmp.Or(a.socket, os.Getenv("INCUMBENT_SOCKET"), api.DefaultSocket)
+	// Whoever names another daemon must not have this host reset in its place.
+	if socket != api.DefaultSocket || cmp.Or(a.credentials, a.server) != "" || a.socket == "" && os.Getenv("INCUMBENT_CREDENTIALS") != "" {
+		return badCallf("reset works only on the host where it is run, so it takes no credentials and no other socket; " +
+			"for a daemon with folders of its own, run `incumbentd -reset` with that daemon's flags")
+	}
+	plan, err := runReset(ctx, "-dry-run")
+	if err != nil {
+		return err
+	}
+	if !yes {
+		for _, risk := range resetRisks(plan) {
+			a.err.paragraph(styled{}, risk)
+		}
+		if err := a.confirm("Reset this host?"); err != nil {
+			return err
+		}
+	}
+	// Once begun, it is seen through.
+	done, err := busy(a, "ending this host's copies", func() (api.Reset, error) { return runReset(context.WithoutCancel(ctx)) })
+	if err != nil {
+		return err
+	}
+	if !awaitDaemon(ctx, socket) {
+		a.err.paragraph(styled{}, "incumbentd is not running. Start it with `systemctl start incumbentd`.")
+	}
+	return a.show(done, func() { a.out.reset(done) })
+}
+
+// runReset has the daemon's program do the work, since the daemon itself may be unable to start.
+func runReset(ctx context.Context, flags ...string) (result api.Reset, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return result, err
+	}
+	program, err := exec.LookPath(filepath.Join(filepath.Dir(self), release.Daemon))
+	if err != nil {
+		program = release.Daemon
+	}
+	out, err := exec.CommandContext(ctx, program, append([]string{"-reset"}, flags...)...).Output()
+	if failed, ok := errors.AsType[*exec.ExitError](err); ok && len(failed.Stderr) > 0 {
+		return result, errors.New(strings.ReplaceAll(string(bytes.TrimSpace(failed.Stderr)), release.Daemon+": ", ""))
+	} else if err != nil {
+		return result, fmt.Errorf("run %s: %w", release.Daemon, err)
+	}
+	return result, json.Unmarshal(out, &result)
+}
+
+func awaitDaemon(ctx context.Context, socket string) bool {
+	ctx, cancel := context.WithTimeout(ctx, restartWait)
+	defer cancel()
+	c := api.NewClient(socket)
+	defer c.Close()
+	for {
+		if _, err := c.Info(ctx); err == nil {
+			return true
+		}
+		if !loops.Sleep(ctx, 20*time.Millisecond) {
+			return false
+		}
+	}
+}
+
+func isClone(r api.Reset) bool { return r.Fault != nil && r.Fault.Code == api.CodeNodeCloned }
+
+func resetRisks(plan api.Reset) (risks []string) {
+	say := func(format string, args ...any) { risks = append(risks, fmt.Sprintf(format, args...)) }
+	switch {
+	case plan.Fault != nil:
+		say("This node cannot start: %s.", plan.Fault.Message)
+	case plan.Node != "":
+		say("This host is node %s, and nothing is wrong with its keys or records.", plan.Node)
+	default:
+		say("This host is in no cluster.")
+	}
+	if plan.Node != "" && !isClone(plan) {
+		say("After a reset it no longer votes. A policy that needs its vote for a majority stops.")
+	}
+	if len(plan.Policies) > 0 {
+		say("Its copies and standbys end: %s. Their data stays on this host.", commas(plan.Policies))
+	}
+	if plan.Controller && !isClone(plan) {
+		say("It has the controller's records, with the cluster's only signing key. Until you run `incumbent restore`, " +
+			"no policy can change, and no node can join or be removed. Other hosts still serve and fail over.")
+	}
+	say("Keys and records are set aside. No data is deleted.")
+	return risks
+}
+
+func (s *screen) reset(r api.Reset) {
+	s.printf("This host is in no cluster now. It runs no copy, and no data was deleted.\n")
+	if r.SetAside != "" {
+		s.printf("Its keys and records are in %s\n", r.SetAside)
+	}
+	s.printf("\n")
+	switch {
+	case isClone(r):
+		s.printf("The node that this disk was copied from is untouched.\n")
+	case r.Backup != "":
+		s.printf("They include the controller's, with the signing key. To go on with that cluster,\nrun this here, or with a copy of the file on another host:\n\n")
+		s.printf("incumbent restore %s\n\n", r.Backup)
+		s.printf("Under another name than %s, follow it with `incumbent node rm %[1]s`.\n", cmp.Or(r.Node, "NAME"))
+	case r.Controller:
+		s.printf("They include the controller's, which cannot be read. To go on with that cluster,\nrun `incumbent restore` with a backup.\n")
+	case r.Node != "":
+		s.printf("`incumbent node rm %s` on the controller frees its old name.\n", r.Node)
+	}
+	s.printf("The host is ready for `incumbent join TOKEN` or `incumbent init`.\n")
+}
