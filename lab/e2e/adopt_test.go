@@ -32,7 +32,7 @@ func TestRunningContainerIsAdoptedAndFailsOver(t *testing.T) {
 
 	// Its restart policy is in the way. That must neither start a second copy nor stop this one.
 	const remedy = "docker update --restart=no old"
-	file := "name: web\nadopt: old\ncandidates: [n1, n2, n3]\n" + webRoute
+	file := "name: web\nadopt: old\nunmanagedData: [/lab]\ncandidates: [n1, n2, n3]\n" + webRoute
 	if out := c.apply(file); !strings.Contains(strings.Join(strings.Fields(out), " "), remedy) {
 		t.Errorf("apply did not warn of the restart policy:\n%s", out)
 	}

@@ -106,7 +106,7 @@ func TestComposeProjectFailsOverAsOne(t *testing.T) {
 	second := c.AwaitTakeover(restarted)
 	c.awaitAnswers(load, "n2")
 	c.failedNoRequest(load)
-	counts(edgeURL, "1") // the volume stayed behind, as apply said
+	counts(edgeURL, "1") // the volume is unmanaged, and stayed behind
 
 	c.awaitSettled("shop")
 	c.stopService("ctl", lab.ServiceDaemon)

@@ -78,7 +78,7 @@ func (j *jobLab) attachSlowly() {
 	letGo := sync.OnceFunc(j.disk.slow.Unlock)
 	defer letGo()
 	j.apply(policy("web", job, "stopTimeout: 1s", "ready: {http: /healthz, port: 8080, interval: 100ms}",
-		j.disk.volume("format: true", "check: {interval: 100ms, timeout: 1s, failureThreshold: 2}")))
+		j.disk.volume("path: /data", "format: true", "check: {interval: 100ms, timeout: 1s, failureThreshold: 2}")))
 	waiting := j.awaitStatus("ctl", "web", "every node to wait for the disk", func(s api.PolicyStatus) bool {
 		return s.Lease.Reason != nil && s.Lease.Reason.Code == api.CodeWaitingForDisk &&
 			!slices.ContainsFunc(s.Placements, func(p api.Placement) bool { return p.NodeState != api.NodeWaitingForDisk })

@@ -31,13 +31,13 @@ const (
 func TestPostgreSQLKeepsEveryAcknowledgedRow(t *testing.T) {
 	labtest.Require(t)
 	bin := postgresPrograms(t)
-	archive, data := postgresArchive(t, bin), postgresData(t, bin)
+	archive, data := postgresArchive(t, bin, ""), postgresData(t, bin)
 	c := start(t, lab.Standard(lab.Containerd, lab.Docker)...)
 	disk := c.san(256 << 20)
 	disk.run("mkfs.ext4", "-q", "-d", data)
 	c.must(c.Load(c.ctx(), archive))
 	c.apply(fmt.Sprintf("name: db\nimage: %s\ncandidates: [n1, n2]\nwitness: edge\nroutes: [{listen: 5432}]\nstopTimeout: 1s\n%s\n",
-		postgresImage, disk.volume("check: {interval: 100ms}")))
+		postgresImage, disk.volume("path: /data", "check: {interval: 100ms}")))
 	holder := c.awaitSettled("db").Lease.Holders[0]
 	rows := c.insertRows()
 
@@ -55,9 +55,14 @@ func TestPostgreSQLKeepsEveryAcknowledgedRow(t *testing.T) {
 		c.awaitUnmounted(old.HolderNodeID, "db")
 	}
 
-	acknowledged := rows.stop()
+	rows.areAllThere(bin)
+}
+
+// areAllThere ends the inserts, looks for every acknowledged row, and checks the database.
+func (r *inserts) areAllThere(bin string) {
+	c, t, acknowledged := r.c, r.c.t, r.stop()
 	var found int
-	c.must(rows.db.QueryRowContext(c.ctx(), "select count(*) from entries where id = any($1) and body = repeat(md5(id::text), 8)", pq.Array(acknowledged)).Scan(&found))
+	c.must(r.db.QueryRowContext(c.ctx(), "select count(*) from entries where id = any($1) and body = repeat(md5(id::text), 8)", pq.Array(acknowledged)).Scan(&found))
 	if t.Logf("%d rows were acknowledged", len(acknowledged)); found != len(acknowledged) {
 		t.Errorf("only %d are there", found)
 	}
@@ -200,8 +205,9 @@ func postgresPrograms(t *testing.T) string {
 	return filepath.Dir(found[len(found)-1])
 }
 
-// postgresArchive makes an image of the server and all that it loads.
-func postgresArchive(t *testing.T, bin string) string {
+// postgresArchive makes an image of the server and all that it loads. With a
+// folder from postgresData, the image has a new database for a volume to begin with.
+func postgresArchive(t *testing.T, bin, data string) string {
 	server, share := filepath.Join(bin, "postgres"), "/usr/share/postgresql/"+filepath.Base(filepath.Dir(bin))
 	linked, err := exec.Command("ldd", server).Output()
 	labtest.Must(t, err)
@@ -214,7 +220,11 @@ func postgresArchive(t *testing.T, bin string) string {
 		}
 	}
 	archive := filepath.Join(t.TempDir(), "postgres.tar")
-	labtest.Must(t, image.Spec{Tag: postgresImage, Files: files, Config: v1.Config{
+	trees := map[string]string{}
+	if data != "" {
+		trees["/data"] = data
+	}
+	labtest.Must(t, image.Spec{Tag: postgresImage, Files: files, Trees: trees, Config: v1.Config{
 		User: fmt.Sprint(nobody, ":", nobody), StopSignal: "SIGINT",
 		Cmd: []string{server, "-D", "/data/pg", "-h", "*", "-k", "", "-c", "shared_buffers=8MB", "-c", "jit=off", "-c", "recovery_init_sync_method=syncfs"},
 	}}.Save(archive))

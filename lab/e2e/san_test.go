@@ -68,7 +68,7 @@ func (*san) volume(keys ...string) string {
 	call := func(verb string) string {
 		return `[sh, -c, 'curl -sS --fail-with-body --unix-socket /lab/san.sock "http://san/` + verb + `/$INCUMBENT_NODE"']`
 	}
-	return fmt.Sprintf("volume: {driver: exec, device: %s, path: /data, attach: %s, detach: %s, %s}",
+	return fmt.Sprintf("volume: {driver: exec, device: %s, attach: %s, detach: %s, %s}",
 		sanDevice, call("attach"), call("detach"), strings.Join(keys, ", "))
 }
 

@@ -5,8 +5,11 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
+	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -25,6 +28,8 @@ type Spec struct {
 	Tag string
 	// Files maps paths in the image to files on this machine.
 	Files map[string]string
+	// Trees maps paths in the image to folders on this machine, which keep their owners and modes.
+	Trees map[string]string
 	// Dirs are empty folders that anyone may write to.
 	Dirs   []string
 	Config v1.Config
@@ -79,10 +84,37 @@ func (s Spec) layer() ([]byte, error) {
 			return nil, err
 		}
 	}
+	for _, path := range slices.Sorted(maps.Keys(s.Trees)) {
+		if err := addTree(archive, path, os.DirFS(s.Trees[path])); err != nil {
+			return nil, err
+		}
+	}
 	if err := archive.Close(); err != nil {
 		return nil, err
 	}
 	return layer.Bytes(), nil
+}
+
+func addTree(archive *tar.Writer, at string, tree fs.FS) error {
+	return fs.WalkDir(tree, ".", func(name string, _ fs.DirEntry, err error) error {
+		info, statErr := fs.Stat(tree, name)
+		if err = errors.Join(err, statErr); err != nil {
+			return err
+		}
+		header, err := tar.FileInfoHeader(info, "")
+		if err != nil {
+			return err
+		}
+		header.Name = filepath.Join(at, name)[1:]
+		if err := archive.WriteHeader(header); err != nil || info.IsDir() {
+			return err
+		}
+		data, err := fs.ReadFile(tree, name)
+		if err == nil {
+			_, err = archive.Write(data)
+		}
+		return err
+	})
 }
 
 // WorkloadTag names the test workload's image. No resolver knows its registry.
