@@ -52,7 +52,7 @@ func TestAColdStandbyIsStartedServesAndIsStoppedAgain(t *testing.T) {
 		t.Fatalf("a policy whose running voters are no majority gave %d: %s", status, out)
 	}
 
-	first := c.serve(job, disk.volume("format: true"), "candidates: [n1, n2]", "witness: edge", "failbackAfter: 500ms",
+	first := c.serve(job, disk.volume("path: /data", "format: true"), "candidates: [n1, n2]", "witness: edge", "failbackAfter: 500ms",
 		gcetest.Instances("n1", "n2"), "coldStandby: {nodes: [n2], resetFailed: true, startAfter: 1s, stopAfter: 2s}")
 	expect("stop n2")
 	c.must(c.host("n2").Kill())
