@@ -31,6 +31,11 @@ type Admin interface {
 	Operation(ctx context.Context, id uint64) (Operation, error)
 	Events(ctx context.Context, query EventQuery) ([]Event, error)
 
+	// Volumes lists the data that runners keep on their own disks, of one policy or with "" of all.
+	Volumes(ctx context.Context, policy string) ([]KeptData, error)
+	// RemoveVolume deletes one of those, by its Source, and succeeds once the data is gone.
+	RemoveVolume(ctx context.Context, node, source string) error
+
 	CreateJoinToken(ctx context.Context, req JoinTokenRequest) (JoinToken, error)
 
 	SetSecret(ctx context.Context, name string, value []byte) (Secret, error)

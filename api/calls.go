@@ -142,6 +142,17 @@ func (c *Client) Events(ctx context.Context, q EventQuery) ([]Event, error) {
 	return call[[]Event](ctx, c, http.MethodGet, "/v1/events?"+query.Encode(), nil)
 }
 
+// Volumes implements Admin.
+func (c *Client) Volumes(ctx context.Context, policy string) ([]KeptData, error) {
+	return call[[]KeptData](ctx, c, http.MethodGet, "/v1/volumes?"+url.Values{"policy": {policy}}.Encode(), nil)
+}
+
+// RemoveVolume implements Admin.
+func (c *Client) RemoveVolume(ctx context.Context, node, source string) error {
+	_, err := call[struct{}](ctx, c, http.MethodDelete, "/v1/volumes/"+url.PathEscape(node)+"/"+url.PathEscape(source), nil)
+	return err
+}
+
 // CreateJoinToken implements Admin.
 func (c *Client) CreateJoinToken(ctx context.Context, req JoinTokenRequest) (JoinToken, error) {
 	return call[JoinToken](ctx, c, http.MethodPost, "/v1/join-tokens", req)

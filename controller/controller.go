@@ -38,6 +38,7 @@ const (
 // Mesh is what the controller asks of members through its own node. Each call
 // ends with its context, and node may be the controller's own.
 type Mesh interface {
+	Keepers
 	Report(ctx context.Context, node lease.NodeID) (*cluster.Report, error)
 	Resolve(ctx context.Context, node lease.NodeID, image string, login Login) (cluster.Pin, error)
 	Inspect(ctx context.Context, node lease.NodeID, container string) (Inspection, error)

@@ -40,6 +40,8 @@ type world struct {
 	images     map[string]cluster.Pin
 	containers map[string]Inspection
 	logins     []Login
+	// kept is by node.
+	kept map[string][]api.KeptData
 }
 
 type host struct {

@@ -31,6 +31,8 @@ const (
 	// Only the controller may make these.
 	callLook         callKind = 7
 	callImageVolumes callKind = 8
+	callKept         callKind = 9
+	callRemoveVolume callKind = 10
 	// callCertificate has a public key in DER, and is answered with a certificate for the API.
 	callCertificate callKind = 16
 )
@@ -42,6 +44,7 @@ type question struct {
 	Login container.Login `json:"login,omitzero"`
 	Kind  string          `json:"kind,omitempty"`
 	Pin   cluster.Pin     `json:"pin,omitzero"`
+	Sized bool            `json:"sized,omitempty"`
 }
 
 // imageVolumes answers callImageVolumes.
@@ -102,6 +105,17 @@ func (c *Calls) Look(ctx context.Context, on lease.NodeID, kind, source string) 
 func (c *Calls) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error) {
 	answer, err := ask[imageVolumes](ctx, c, on, callImageVolumes, question{Name: image, Pin: pin, Login: login})
 	return answer.Paths, answer.Done, err
+}
+
+// Kept asks a runner for the data that it keeps of a policy, or with "" of all.
+func (c *Calls) Kept(ctx context.Context, on lease.NodeID, policy string, sized bool) ([]api.KeptData, error) {
+	return ask[[]api.KeptData](ctx, c, on, callKept, question{Name: policy, Sized: sized})
+}
+
+// RemoveVolume has a runner delete a volume.
+func (c *Calls) RemoveVolume(ctx context.Context, on lease.NodeID, name string) error {
+	_, err := ask[struct{}](ctx, c, on, callRemoveVolume, question{Name: name})
+	return err
 }
 
 func (c *Calls) callTraffic(ctx context.Context, to lease.NodeID, request []byte) ([]byte, error) {
@@ -170,20 +184,24 @@ func (n *node) answerQuestion(ctx context.Context, from lease.NodeID, kind callK
 	case kind == callInspect:
 		return n.runner.placements.Inspect(ctx, q.Name)
 	}
-	if caller, _ := n.docs.Roster().ByID(from); !caller.Has(api.RoleController) {
-		return nil, fmt.Errorf("node %s takes a call of kind %d only from the controller", n.config.Name, kind)
-	}
-	return n.answerController(ctx, kind, q)
+	return n.answerController(ctx, n.docs.Roster(), from, kind, q)
 }
 
 // answerController has the calls that read a host's files, or delete them.
-func (n *node) answerController(ctx context.Context, kind callKind, q question) (any, error) {
+func (n *node) answerController(ctx context.Context, roster *cluster.Roster, from lease.NodeID, kind callKind, q question) (any, error) {
+	if caller, _ := roster.ByID(from); !caller.Has(api.RoleController) {
+		return nil, fmt.Errorf("node %s takes a call of kind %d only from the controller", n.config.Name, kind)
+	}
 	switch kind {
 	case callLook:
 		return n.runner.placements.Look(ctx, q.Kind, q.Name)
 	case callImageVolumes:
 		paths, done, err := n.runner.placements.ImageVolumes(ctx, q.Name, q.Pin, q.Login)
 		return imageVolumes{paths, done}, err
+	case callKept:
+		return n.runner.placements.Kept().List(ctx, q.Name, q.Sized)
+	case callRemoveVolume:
+		return struct{}{}, n.removeVolume(ctx, q.Name)
 	}
 	return nil, fmt.Errorf("this release has no call of kind %d", kind)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/container"
+	"github.com/incumbent-ha/incumbent/daemon/kept"
 	"github.com/incumbent-ha/incumbent/daemon/placement"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -28,6 +29,7 @@ type placements interface {
 	Inspect(ctx context.Context, name string) (container.Inspection, error)
 	Look(ctx context.Context, kind, source string) (cluster.Finding, error)
 	ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error)
+	Kept() *kept.Store
 	Prepare(ctx context.Context, m *cluster.Manifest, secrets map[string]string) error
 	ImageContent(ctx context.Context, m *cluster.Manifest, place api.Place, scratch string, use func(path string) error) error
 	Arm(policy string, l gate.Lease) error
@@ -56,5 +58,8 @@ func openHost(r *runner) (fences, placements, error) {
 		Node: n.config.Name, Self: n.self, Runtime: n.config.Runtime, Socket: n.config.Socket(),
 		StateDir: d.StateDir, RunDir: d.Paths.Run, Gate: host, Log: n.log, MountPoint: r.disks.MountPoint,
 	})
+	if err == nil {
+		d.tasks.Go(func() { n.followData(d.life, manager) })
+	}
 	return host, manager, err
 }

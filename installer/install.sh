@@ -13,7 +13,7 @@ Usage: install.sh [--from FOLDER|URL] [--init | --join TOKEN] [NODE FLAGS]
   --init       start a cluster, with this host as its controller
   --join       join a cluster; - reads the token from standard input
   --uninstall  hand this host's slots over, and remove Incumbent
-  --purge      also remove the node's config, keys and data
+  --purge      also remove the node's config and keys; never a volume's data
 
 NODE FLAGS go to `incumbent init` or `join`: --name, --roles, --advertise, --runtime.
 END
@@ -26,6 +26,7 @@ units=(incumbentd.service incumbent-watchdog.service incumbent.slice incumbent-.
 services=(incumbent-watchdog incumbentd)
 config_dir=/etc/incumbent
 state_dir=/var/lib/incumbent
+data_dir=$state_dir-data
 
 from=$(dirname "$0") action=install enrol='' token='' purge='' node_flags=()
 
@@ -202,6 +203,7 @@ undo() {
 		read -r name path mode <<<"$entry"
 		if [[ -e $work/old/$name ]]; then put "$work/old/$name" "$path" "$mode"; else rm -f "$path" "$path.new"; fi
 	done
+	[[ " ${made[*]} " != *" $state_dir "* ]] || purge_state $state_dir
 	rm -rf --one-file-system "${made[@]}"
 	[[ ${changed[*]} != *" $unit_dir/"* ]] || systemctl daemon-reload
 	for service in "${services[@]}"; do
@@ -235,6 +237,18 @@ install_host() {
 	echo "Incumbent $version is installed and running."
 }
 
+# purge_state spares the volumes that are still inside the state folder, and tidies a data folder that has none.
+purge_state() {
+	[ ! -L "$1" ] || rm "$1"
+	[ ! -d "$1" ] || find "$1" -xdev -mindepth 1 ! -path "$1/containers" ! -path "$1/containers/*" -delete
+	for name in volumes unnamed-volumes logs; do
+		[ ! -L "$1/containers/$name" ] || rm "$1/containers/$name"
+		rmdir "$1/containers/$name" "$1-data/$name" 2>/dev/null || true
+	done
+	rmdir "$1/containers" "$1" "$1-data" 2>/dev/null || true
+	[ ! -d "$1/containers" ] || echo "$1/containers stays, since it holds data."
+}
+
 uninstall_host() {
 	local name
 	if [[ -e $unit_dir/incumbentd.service ]]; then
@@ -255,11 +269,13 @@ uninstall_host() {
 	systemctl daemon-reload
 	systemctl reset-failed 'incumbent*'
 	if [[ -n $purge ]]; then
-		rm -rf --one-file-system $config_dir $state_dir
+		rm -rf --one-file-system $config_dir
+		purge_state $state_dir
 		echo "Incumbent is removed. If this host was a node, run 'incumbent node rm' for it on the controller."
 	else
 		echo "Incumbent is removed. $config_dir and $state_dir stay, for the next install; --purge removes them."
 	fi
+	[[ ! -d $data_dir ]] || echo "No data was deleted. Volumes are in $data_dir, or in 'docker volume ls'."
 }
 
 # One last line, so that a script that was cut short on its way here does nothing.

@@ -135,7 +135,7 @@ func TestMakeInstallAndRPM(t *testing.T) {
 	c.step("erase", func() {
 		c.handsOver(g, rpm+"--erase incumbent")
 		c.onlyTheNodeIsLeft(g)
-		if left := g.Run("rm -r /etc/incumbent /var/lib/incumbent; find /usr/share -maxdepth 2 -name incumbent"); left != "" {
+		if left := g.Run("rm -r /etc/incumbent /var/lib/incumbent; rmdir /var/lib/incumbent-data/* /var/lib/incumbent-data; find /usr/share -maxdepth 2 -name incumbent"); left != "" {
 			t.Errorf("it left %s", left)
 		}
 		c.unchanged(g, before)

@@ -22,9 +22,6 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 )
 
-// removing begins the name of a volume whose deletion has begun. No volume's name begins with a dot.
-const removing = ".removing-"
-
 // shelves are the folders that a volume may be in. New ones go to the first, and
 // the others matter only where the three are not on one file system.
 func (r *containerdRuntime) shelves() []string {
@@ -214,52 +211,42 @@ func (r *containerdRuntime) Volumes(ctx context.Context) ([]Volume, error) {
 }
 
 func (r *containerdRuntime) RemoveVolume(ctx context.Context, name string) error {
-	if err := r.condemn(ctx, name); err != nil {
+	dir, err := r.condemn(ctx, name)
+	if err != nil {
 		return err
 	}
-	// This also finishes a removal that a crash cut short.
-	var err error
-	for _, shelf := range r.shelves() {
-		entries, _ := os.ReadDir(shelf)
-		for _, entry := range entries {
-			if strings.HasPrefix(entry.Name(), removing) {
-				err = errors.Join(err, os.RemoveAll(filepath.Join(shelf, entry.Name())))
-			}
-		}
-	}
-	return err
+	return os.RemoveAll(dir)
 }
 
-// condemn takes a volume from under its name in one step, so that no copy can start on half of it.
-func (r *containerdRuntime) condemn(ctx context.Context, name string) error {
+// condemn takes a volume from under its name in one step, so that no copy can start on half
+// of it. What a crash leaves is listed as a volume, and can be removed in turn.
+func (r *containerdRuntime) condemn(ctx context.Context, name string) (string, error) {
 	r.shelving.Lock()
 	defer r.shelving.Unlock()
 	all, err := r.client.ContainerService().List(ctx)
 	if err != nil {
-		return fmt.Errorf("list containers: %w", err)
+		return "", fmt.Errorf("list containers: %w", err)
 	}
 	dir := r.volumeDir(name)
 	for _, c := range all {
 		mounts, err := mountsIn(c)
 		own, tiedErr := r.tiedTo(c)
 		if err := errors.Join(err, tiedErr); err != nil {
-			return err
+			return "", err
 		}
 		within := func(m specs.Mount) bool {
 			_, within := api.Beneath(dir, realPath(m.Source))
 			return within
 		}
 		if slices.ContainsFunc(mounts, within) || slices.ContainsFunc(own, func(t tied) bool { return t.name == name }) {
-			return fmt.Errorf("%w: %s", ErrVolumeInUse, c.ID)
+			return "", fmt.Errorf("%w: %s", ErrVolumeInUse, c.ID)
 		}
 	}
-	if _, err := os.Lstat(dir); os.IsNotExist(err) {
-		return nil
-	}
 	if err := onlyOurs(dir); err != nil {
-		return err
+		return "", err
 	}
-	return moveFolder(dir, filepath.Join(filepath.Dir(dir), removing+rand.Text()))
+	condemned := dir + ".half-removed-" + rand.Text()[:4]
+	return condemned, moveFolder(dir, condemned)
 }
 
 // onlyOurs refuses a volume that the user has made lead to other storage.

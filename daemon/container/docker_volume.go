@@ -118,7 +118,10 @@ func (r *dockerRuntime) describeVolumes(ctx context.Context, found []*volume.Vol
 	}
 	var volumes []Volume
 	for _, v := range found {
-		described := Volume{Name: v.Name, Path: realPath(v.Mountpoint), Remote: v.Driver != "local" || v.Options["device"] != ""}
+		described := Volume{Name: v.Name, Remote: v.Driver != "local" || v.Options["device"] != ""}
+		if !described.Remote {
+			described.Path = realPath(v.Mountpoint)
+		}
 		for _, c := range all {
 			has := slices.ContainsFunc(c.Mounts, func(m docker.MountPoint) bool { return m.Name == v.Name })
 			running := slices.Contains([]string{docker.StateRunning, docker.StatePaused, docker.StateRestarting}, c.State)
@@ -150,13 +153,10 @@ func (r *dockerRuntime) RemoveVolume(ctx context.Context, name string) error {
 	err := r.client.VolumeRemove(ctx, name, false)
 	if errdefs.IsConflict(err) {
 		return fmt.Errorf("%w: see `docker ps -a --filter volume=%s`", ErrVolumeInUse, name)
-	} else if err != nil && !errdefs.IsNotFound(err) {
-		return err
+	} else if errdefs.IsNotFound(err) {
+		return nil
 	}
-	if left, err := r.Volume(ctx, name); err != nil || left == nil {
-		return err
-	}
-	return fmt.Errorf("%w: one that an earlier release made", ErrVolumeInUse)
+	return err
 }
 
 // Hold makes a container that never runs and has the same volumes, since Docker

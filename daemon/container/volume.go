@@ -31,7 +31,7 @@ var ErrVolumeInUse = errors.New("a container has the volume")
 // Volume is one of a runtime's.
 type Volume struct {
 	Name string
-	// Path is the folder that has its data now.
+	// Path is the folder that has its data now. A remote volume has none.
 	Path string
 	// Ours is true where only Incumbent can have made it.
 	Ours bool

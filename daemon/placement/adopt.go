@@ -66,6 +66,9 @@ func (p *placement) adopt(ctx context.Context, m *cluster.Manifest, project api.
 		// A rollout may have replaced an original that was never fenced.
 		return false, p.retireUnfenced(ctx)
 	}
+	if err := p.HoldAdopted(ctx, m); err != nil {
+		return false, err
+	}
 	id := m.Adopted.ContainerID
 	c, err := p.readClaim()
 	if err != nil {

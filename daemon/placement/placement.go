@@ -18,6 +18,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/container"
+	"github.com/incumbent-ha/incumbent/daemon/kept"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/address"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -44,6 +45,7 @@ type Options struct {
 type Manager struct {
 	Options
 	runtime container.Runtime
+	kept    *kept.Store
 	cgroups cgroup.Dir
 	// life ends with Close.
 	life  context.Context
@@ -94,7 +96,7 @@ func New(o Options) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Manager{Options: o, runtime: runtime, cgroups: cgroups, placements: map[string]*placement{}}
+	m := &Manager{Options: o, runtime: runtime, kept: kept.Open(folders.DataDir, runtime), cgroups: cgroups, placements: map[string]*placement{}}
 	m.life, m.close = context.WithCancel(context.Background())
 	return m, nil
 }
@@ -213,6 +215,18 @@ func (m *Manager) Inspect(ctx context.Context, name string) (container.Inspectio
 	}
 	return adopter.Inspect(ctx, name)
 }
+
+// HoldAdopted sees to it that the volumes of a container adopted on this node outlive it.
+func (m *Manager) HoldAdopted(ctx context.Context, manifest *cluster.Manifest) error {
+	adopter, ok := m.runtime.(container.Adopter)
+	if !ok || manifest.Adopted == nil || manifest.Adopted.Node != m.Self.Node {
+		return nil
+	}
+	return adopter.Hold(ctx, manifest.Policy.Name, manifest.Adopted.ContainerID)
+}
+
+// Kept is the data on this node's own disk.
+func (m *Manager) Kept() *kept.Store { return m.kept }
 
 // Logs returns the last lines of each of a placement's containers. Where there
 // are several, each line begins with its service.

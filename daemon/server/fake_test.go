@@ -207,6 +207,15 @@ func (f *fake) Events(_ ctx, q api.EventQuery) ([]api.Event, error) {
 	return did[[]api.Event](f, "Events", q)
 }
 
+func (f *fake) Volumes(_ ctx, policy string) ([]api.KeptData, error) {
+	return did[[]api.KeptData](f, "Volumes", policy)
+}
+
+func (f *fake) RemoveVolume(_ ctx, node, source string) error {
+	f.record("RemoveVolume", node, source)
+	return nil
+}
+
 func (f *fake) CreateJoinToken(_ ctx, r api.JoinTokenRequest) (api.JoinToken, error) {
 	return did[api.JoinToken](f, "CreateJoinToken", r)
 }

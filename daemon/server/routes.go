@@ -61,6 +61,8 @@ func (s *Server) routes() []route {
 		{"GET /v1/operations/{id}", anyMember, s.record(operation)},
 		{"GET /v1/events", anyMember, s.record(events)},
 
+		{"GET /v1/volumes", anyMember, s.record(volumes)},
+		{"DELETE /v1/volumes/{node}/{source}", adminToken, s.admin(removeVolume)},
 		{"GET /v1/secrets", anyToken, s.admin(listing(api.Admin.Secrets))},
 		{"PUT /v1/secrets/{name}", adminDirect, s.admin(setSecret)},
 		{"DELETE /v1/secrets/{name}", adminToken, s.admin(removing(api.Admin.RemoveSecret))},
@@ -208,6 +210,14 @@ func setSecret(a api.Admin, r *http.Request) (any, error) {
 	return withBody(maxBody, func(ctx context.Context, req api.SecretValue) (api.Secret, error) {
 		return a.SetSecret(ctx, r.PathValue("name"), req.Value)
 	})(r)
+}
+
+func volumes(a api.Admin, r *http.Request) (any, error) {
+	return listed(a.Volumes(r.Context(), r.URL.Query().Get("policy")))
+}
+
+func removeVolume(a api.Admin, r *http.Request) (any, error) {
+	return struct{}{}, a.RemoveVolume(r.Context(), r.PathValue("node"), r.PathValue("source"))
 }
 
 func operations(a api.Admin, r *http.Request) (any, error) {

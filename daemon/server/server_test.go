@@ -90,11 +90,13 @@ func TestEachCallOfTheClientReachesTheController(t *testing.T) {
 	must(c.APITokens(ctx))
 	must(0, c.RemoveAPIToken(ctx, "ci"))
 	must(c.RotateSigningKey(ctx))
+	must(c.Volumes(ctx, "a&b"))
+	must(0, c.RemoveVolume(ctx, "n2", "a/b?"))
 	const want = "Init a; Join t; Backup; Restore [0 255]; Apply 1 true; Amend web {w }; " +
 		"Move {web b a}; Delete a/b?; Stop a/b?; Start a/b?; " +
 		"Restart a/b?; Disable a/b?; Drain a/b?; Undrain a/b?; ConfirmDown a/b?; RemoveNode a/b?; Operations {web true}; " +
 		"Operation 7; Events {web 3 4}; CreateJoinToken {1h}; SetSecret s [1]; Secrets; RemoveSecret s; " +
-		"CreateAPIToken {ci admin}; APITokens; RemoveAPIToken ci; RotateSigningKey"
+		"CreateAPIToken {ci admin}; APITokens; RemoveAPIToken ci; RotateSigningKey; Volumes a&b; RemoveVolume n2 a/b?"
 	if got := f.take(); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

@@ -1,0 +1,113 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/controller/plan"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// removalTimeout has room for deleting millions of files, within the API's own limit.
+const removalTimeout = 9 * time.Minute
+
+// Keepers are the runners, as keepers of data.
+type Keepers interface {
+	// Kept lists a policy's data on a node, or with "" all, with no state.
+	Kept(ctx context.Context, node lease.NodeID, policy string, sized bool) ([]api.KeptData, error)
+	// RemoveVolume returns nil only once the node has seen the data gone.
+	RemoveVolume(ctx context.Context, node lease.NodeID, name string) error
+}
+
+// Volumes lists what each runner keeps of a policy, or with "" of all.
+func (c *Controller) Volumes(ctx context.Context, policy string) ([]api.KeptData, error) {
+	if err := api.CheckPolicyName(policy); policy != "" && err != nil {
+		return nil, api.Errorf(api.CodeInvalid, "%v", err)
+	}
+	runners := slices.DeleteFunc(slices.Clone(c.current().roster.Members), func(m cluster.Member) bool { return !m.Has(api.RoleRunner) })
+	slices.SortFunc(runners, func(a, b cluster.Member) int { return strings.Compare(a.Name, b.Name) })
+	// Each is waited for in full, since one with much data is slower than one with none.
+	lists := make([][]api.KeptData, len(runners))
+	var asking sync.WaitGroup
+	for i, node := range runners {
+		asking.Go(func() { lists[i] = c.keptOn(ctx, node, policy, true) })
+	}
+	asking.Wait()
+	return c.judge(slices.Concat(lists...))
+}
+
+func (c *Controller) keptOn(ctx context.Context, node cluster.Member, policy string, sized bool) []api.KeptData {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	kept, err := c.opts.Mesh.Kept(ctx, node.ID, policy, sized)
+	if err != nil {
+		return []api.KeptData{{NodeID: node.Name, State: api.KeptUnknown, Error: err.Error()}}
+	}
+	for i := range kept {
+		kept[i].NodeID = node.Name
+	}
+	return kept
+}
+
+func (c *Controller) judge(kept []api.KeptData) ([]api.KeptData, error) {
+	var versions []*cluster.Manifest
+	err := c.withPlanner(func(p *plan.Planner) error {
+		if versions = p.Versions(); p.Recovering() {
+			return api.Errorf(api.CodeRecovering, "the restored controller does not know yet which policies there are").
+				WithRemedy("try again once most nodes have reported")
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	for i, k := range kept {
+		if k.State != api.KeptUnknown {
+			kept[i] = cluster.Judge(k, versions)
+		}
+	}
+	return kept, nil
+}
+
+// RemoveVolume deletes one volume of one node, by its source, if nothing needs it.
+func (c *Controller) RemoveVolume(ctx context.Context, nodeName, source string) error {
+	node, ok := c.current().roster.ByName(nodeName)
+	if !ok {
+		return api.Errorf(api.CodeNotFound, "there is no node %q", nodeName).WithRemedy("list them with `incumbent nodes`")
+	}
+	kept, err := c.judge(slices.DeleteFunc(c.keptOn(ctx, node, "", false), func(k api.KeptData) bool {
+		return k.State != api.KeptUnknown && k.Source != source
+	}))
+	if err != nil {
+		return err
+	} else if len(kept) == 0 {
+		return api.Errorf(api.CodeNotFound, "%s keeps no volume %q", node.Name, source).WithRemedy("list them with `incumbent volume ls`")
+	}
+	for _, k := range kept {
+		if err := k.CheckRemovable(); err != nil {
+			return err
+		}
+	}
+	// A caller that goes away does not stop the node, so its answer is still recorded.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
+	defer cancel()
+	event := api.Event{
+		Type: api.EventVolumeRemoved, Policy: kept[0].Policy, NodeID: node.Name,
+		Message: fmt.Sprintf("volume %s was removed from %s", source, node.Name),
+	}
+	if err = c.opts.Mesh.RemoveVolume(ctx, node.ID, source); err != nil {
+		event.Type, event.Message = api.EventVolumeNotRemoved, fmt.Sprintf("%s did not confirm the removal of volume %s: %v", node.Name, source, err)
+		err = api.Errorf(api.CodeConflict, "%s", event.Message).WithRemedy("see what is left with `incumbent volume ls`")
+	}
+	return errors.Join(err, c.change(func(t *txn) error {
+		t.record(event)
+		return nil
+	}))
+}
