@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -99,11 +98,9 @@ func (r *runner) fill(ctx context.Context, m *cluster.Manifest) error {
 		}
 		return r.disks.Release(ctx, policy, m.Data.Filesystem, folders)
 	}
-	if in.From != 0 && in.From != n.self.Node {
-		return errors.New("the data that the volume begins with is on another node, and only that one can bring it in")
-	}
 	return r.disks.Fill(ctx, policy, m.Data.Filesystem, intake.Job{
-		Intake: *in, Cluster: string(n.docs.Snapshot().Chain.Cluster()), Log: n.log.With("policy", policy), Look: r.placements.Look,
+		Intake: *in, Node: n.self.Node, Cluster: string(n.docs.Snapshot().Chain.Cluster()),
+		Log: n.log.With("policy", policy), Look: r.placements.Look,
 		Image: func(ctx context.Context, place api.Place, scratch string, use func(string) error) error {
 			return r.placements.ImageContent(ctx, m, place, scratch, use)
 		},

@@ -73,15 +73,20 @@ func (r *dockerRuntime) ImageContent(ctx context.Context, part ImagePart, use fu
 	if err != nil {
 		return err
 	}
-	// With the policy's label, one that a crash leaves goes at the next Prepare.
-	config := &docker.Config{Image: local.ID, Entrypoint: []string{"/never-started"}, Labels: map[string]string{labelPolicy: part.Policy}}
-	made, err := r.client.ContainerCreate(ctx, config, &docker.HostConfig{NetworkMode: "none"}, nil, nil, "")
+	// Its volumes have only what the image gave them. One that a crash leaves goes at the next try.
+	name := "incumbent-image_" + part.Policy
+	remove := func(ctx context.Context) error {
+		return r.client.ContainerRemove(ctx, name, docker.RemoveOptions{Force: true, RemoveVolumes: true})
+	}
+	if err := remove(ctx); err != nil && !errdefs.IsNotFound(err) {
+		return err
+	}
+	defer tidyUp(ctx, remove)
+	config := &docker.Config{Image: local.ID, Entrypoint: []string{"/never-started"}}
+	made, err := r.client.ContainerCreate(ctx, config, &docker.HostConfig{NetworkMode: "none"}, nil, nil, name)
 	if err != nil {
 		return fmt.Errorf("open %s: %w", part.Image, err)
 	}
-	defer tidyUp(ctx, func(ctx context.Context) error {
-		return r.client.ContainerRemove(ctx, made.ID, docker.RemoveOptions{Force: true, RemoveVolumes: true})
-	})
 	stream, stat, err := r.client.CopyFromContainer(ctx, made.ID, part.Path)
 	if err == nil && stat.LinkTarget != "" {
 		_ = stream.Close()

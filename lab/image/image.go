@@ -31,7 +31,9 @@ type Spec struct {
 	// Trees maps paths in the image to folders on this machine, which keep their owners and modes.
 	Trees map[string]string
 	// Dirs are empty folders that anyone may write to.
-	Dirs   []string
+	Dirs []string
+	// Owners has the user and group of those files and folders that are not root's.
+	Owners map[string]int
 	Config v1.Config
 }
 
@@ -68,7 +70,7 @@ func (s Spec) layer() ([]byte, error) {
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
 	for _, dir := range s.Dirs {
-		if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: strings.Trim(dir, "/") + "/", Mode: 0o1777}); err != nil {
+		if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: strings.Trim(dir, "/") + "/", Mode: 0o1777, Uid: s.Owners[dir], Gid: s.Owners[dir]}); err != nil {
 			return nil, err
 		}
 	}
@@ -77,7 +79,7 @@ func (s Spec) layer() ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := archive.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o755, Size: int64(len(data))}); err != nil {
+		if err := archive.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o755, Size: int64(len(data)), Uid: s.Owners[path], Gid: s.Owners[path]}); err != nil {
 			return nil, err
 		}
 		if _, err := archive.Write(data); err != nil {

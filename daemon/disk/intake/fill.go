@@ -18,11 +18,14 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/disk/tree"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Job is an intake, and the host's means to do it.
 type Job struct {
 	cluster.Intake
+	// Node is this one.
+	Node lease.NodeID
 	// Cluster is the identity of the cluster that numbered it.
 	Cluster string
 	// Look says what the host has at a place.
@@ -52,10 +55,14 @@ type step struct {
 
 // Fill does what is left of a job, and returns once that is on disk.
 func (v Volume) Fill(ctx context.Context, job Job, progress *Progress) error {
+	if job.From != 0 && job.From != job.Node {
+		return errors.New("the data that the volume begins with is on another node, and only that one can bring it in")
+	}
 	l, err := v.readLedger()
 	if err != nil {
 		return err
 	}
+	hadLedger := l.Intake != 0
 	if over, err := l.begin(job.Cluster, job.ID); over || err != nil {
 		return err
 	}
@@ -66,6 +73,10 @@ func (v Volume) Fill(ctx context.Context, job Job, progress *Progress) error {
 	steps, err := f.plan(ctx)
 	if err != nil {
 		return err
+	}
+	// An intake with nothing to do still outdates earlier ones. It makes no ledger, which containers might see.
+	if len(steps) == 0 && hadLedger {
+		return v.writeLedger(l)
 	}
 	if err := f.makeRoom(ctx, steps); err != nil {
 		return err

@@ -22,7 +22,7 @@ const (
 // ledger is the volume's own record of what has been brought onto it.
 type ledger struct {
 	Version int `json:"version"`
-	// Cluster and Intake name the latest intake that has changed the volume.
+	// Cluster and Intake name the latest intake that the volume has had.
 	Cluster string `json:"cluster"`
 	Intake  uint64 `json:"intake"`
 	// Released is true once a copy may have served from a folder of that intake.
