@@ -217,7 +217,7 @@ func (a *Agent) advanceCopy(now lease.Now, p *placement) {
 	c := p.copy
 	switch {
 	case c == nil:
-	case c.phase == waiting && p.busy == 0 && p.prepared() && !p.manifest.Data.Halted:
+	case c.phase == waiting && p.busy == 0 && p.prepared() && !p.manifest.Data.Halted && a.atHome(p):
 		a.beginStart(p)
 	case c.phase == starting:
 		a.advanceDisk(now, p)

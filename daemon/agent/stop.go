@@ -43,6 +43,9 @@ func (a *Agent) checkCopy(now lease.Now, p *placement) {
 		a.terminate(now, p, api.CodeWatchdogMissing)
 	case !a.host.Runs && now.Boot >= c.disk.runtimeBy && (c.phase == waiting || c.phase == starting && a.node.HasSuccessor(now, p.name)):
 		a.fail(now, p, api.CodeRuntimeMissing, "the container runtime stopped answering before the copy had started")
+	case p.wonTooEarly():
+		c.successor = a.self.Node
+		a.kill(now, p, api.CodeHandoff)
 	case a.slowToPrepare(now, p):
 		// The pull goes on, and is no fault: the others may be no further.
 		a.kill(now, p, api.CodePrepareFailed)
