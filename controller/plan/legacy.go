@@ -120,10 +120,13 @@ func (s *pass) successor(slot int) *node {
 		return s.Disabled && n.ID != s.Survivor || slices.ContainsFunc(s.Loose, func(l loose) bool { return l.Node == n.ID })
 	})
 	move := s.Running.Move
+	asked := func(n *node) bool { return move.Signed && move.From.Slot == slot && move.To == n.ID }
 	for _, prefer := range []func(*node) bool{
-		func(n *node) bool { return move.Signed && move.From.Slot == slot && move.To == n.ID },
+		// One that is failing would be stopped again at once, for as long as another is free.
+		func(n *node) bool { return !s.failing(n) && asked(n) },
 		func(n *node) bool { return !s.failing(n) && s.prepared(n) },
 		func(n *node) bool { return !s.failing(n) },
+		asked,
 		func(*node) bool { return true },
 	} {
 		if i := slices.IndexFunc(free, prefer); i >= 0 {
