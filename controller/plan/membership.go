@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -126,6 +127,9 @@ func (p *Planner) setDrained(n *node, drained bool) {
 func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 	p.now = now
 	n, unknown := p.findMember(name)
+	if unknown != nil {
+		p.recallStranger(name)
+	}
 	if i := slices.IndexFunc(p.former, func(n *node) bool { return n.Name == name && !n.Down }); i >= 0 {
 		n = p.former[i]
 	} else if unknown != nil {
@@ -144,6 +148,15 @@ func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 		return nil, nil
 	}
 	return nil, alive.WithRemedy("switch it off first, and if you just have, try again in a few seconds")
+}
+
+// recallStranger makes a former member of a node that a manifest names and no
+// record does: it joined after the backup, and left before the restore. Its name is its id.
+func (p *Planner) recallStranger(name string) {
+	id, _ := strconv.ParseUint(name, 16, 64)
+	if n := p.node(lease.NodeID(id)); p.nodes[n.ID] == nil && n.Name == name && len(p.involving(n)) > 0 {
+		p.nodes[n.ID], p.former = n, append(p.former, n)
+	}
 }
 
 // RemoveNode takes a node off the roster. One that is online first hands over
