@@ -337,7 +337,7 @@ func (s *pass) startCreate(op operation, spec Spec) {
 
 // create starts a policy under a name that is new, or whose last copy is gone.
 func (s *pass) create(spec Spec) {
-	s.policyRecord = policyRecord{Manifest: cluster.Manifest{Revision: s.m.Revision, Data: dataLeftBy(s.m, &spec.Policy), Lease: lease.Config{
+	s.policyRecord = policyRecord{Manifest: cluster.Manifest{Revision: s.m.Revision, Data: dataLeftBy(s.m, &spec), Lease: lease.Config{
 		Policy: s.name(), Generation: s.cfg.Generation, Mode: lease.ModeLegacy,
 	}}}
 	s.setSpec(spec)

@@ -28,8 +28,8 @@ func pending(d *cluster.Data, place api.Place) (cluster.Filling, bool) {
 
 // onVolume reports whether the true copy of one of the data's places is the volume's.
 func onVolume(d *cluster.Data, place api.Place) bool {
-	_, waits := pending(d, place)
-	return place.Folder != "" && !waits
+	f, waits := pending(d, place)
+	return place.Folder != "" && (!waits || f.Keep)
 }
 
 // homesOf lists the nodes that have the only true copy of some place.
@@ -38,6 +38,19 @@ func homesOf(d *cluster.Data) []lease.NodeID {
 		return []lease.NodeID{d.Intake.From}
 	}
 	return d.Homes
+}
+
+// onHomes lists the places whose only true copy is on the disks of [homesOf].
+func onHomes(d *cluster.Data) []api.Place {
+	places := d.Local()
+	if d.Intake != nil {
+		for _, f := range d.Intake.Fillings {
+			if f.Replace {
+				places = append(places, *f.Source)
+			}
+		}
+	}
+	return places
 }
 
 // filesystemFor is the identity that the spec's volume must have, or "" at its first use.
@@ -83,15 +96,18 @@ func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Fi
 	switch earlier, waits := pending(before, was); {
 	case waits && earlier.Replace:
 		f.Source, f.Replace = earlier.Source, true
-	case waits:
+	case waits && !earlier.Keep:
 	case was.Folder == "":
 		// An unmanaged place is newer than the volume's only if a copy has served from it.
 		f.Source, f.Replace = original(was), was.Local() || !before.OnTrial
 	case filesystemFor(before, spec) != "":
 		return f, false
-	case spec.Policy.Volume.From == "":
+	default:
+		f.Keep = before.Filesystem == ""
 		// This may be another disk, but the originals are older than the last one.
-		f.Source = nil
+		if spec.Policy.Volume.From == "" {
+			f.Source = nil
+		}
 	}
 	return f, true
 }
@@ -103,15 +119,7 @@ func beneathPath(before *cluster.Data, spec *Spec) []cluster.Filling {
 		return nil
 	}
 	var all []cluster.Filling
-	sources := before.Local()
-	if before.Intake != nil {
-		for _, f := range before.Intake.Fillings {
-			if f.Replace {
-				sources = append(sources, *f.Source)
-			}
-		}
-	}
-	for _, was := range sources {
+	for _, was := range onHomes(before) {
 		place := spec.Data.Places[i]
 		folder, covered := api.Beneath(place.Target, was.Target)
 		if covered && spec.Policy.Volume.Serves(was.Service) && !slices.ContainsFunc(spec.Data.Places, was.Same) && !spec.Policy.Unmanaged(was) {

@@ -95,9 +95,12 @@ type dataChange struct {
 func (p *Planner) newDataChange(spec *Spec) *dataChange {
 	c := &dataChange{p: p, spec: spec, old: &cluster.Manifest{}, candidates: p.wantedBy(&spec.Policy)}
 	if pol := p.policy(spec.Policy.Name); pol != nil {
-		c.old, c.before = &pol.Manifest, dataLeftBy(&pol.Manifest, &spec.Policy)
+		c.old, c.before = &pol.Manifest, dataLeftBy(&pol.Manifest, spec)
 		if h, held := p.begin(pol).worstHolder(); held && !c.old.Deleted && !c.old.Stopped {
-			c.serving = p.node(h.Node)
+			// After a rollback from a volume, the slot can be on a node that lacks the data and starts nothing.
+			if homes := homesOf(&c.before); len(homes) == 0 || slices.Contains(homes, h.Node) {
+				c.serving = p.node(h.Node)
+			}
 		}
 	}
 	if spec.Adopted != nil && c.serving == nil {
@@ -106,17 +109,20 @@ func (p *Planner) newDataChange(spec *Spec) *dataChange {
 	return c
 }
 
-// dataLeftBy is what a policy's next version finds. After a delete only the
-// same disk is taken to be as it was left: the user may have removed the rest.
-func dataLeftBy(m *cluster.Manifest, next *api.Policy) cluster.Data {
-	old, now := m.Policy.Volume, next.Volume
-	switch {
-	case !m.Deleted:
+// dataLeftBy is what a policy's next version finds. After a delete the user may
+// have removed any of it. So only the same disk is taken to be as it was left, and
+// the former home's own folders once they have been chosen to be brought in.
+func dataLeftBy(m *cluster.Manifest, next *Spec) cluster.Data {
+	if !m.Deleted {
 		return m.Data
-	case old == nil || now == nil || old.Device != now.Device:
-		return cluster.Data{}
 	}
-	return cluster.Data{Places: without(m.Data.Places, func(p api.Place) bool { return !onVolume(&m.Data, p) })}
+	old, now := m.Policy.Volume, next.Policy.Volume
+	sameDisk := old != nil && now != nil && old.Device == now.Device
+	left := cluster.Data{Places: without(m.Data.Places, func(p api.Place) bool { return !sameDisk || !onVolume(&m.Data, p) })}
+	if slices.Contains(homesOf(&m.Data), next.From) {
+		left.Places = with(left.Places, onHomes(&m.Data)...)
+	}
+	return left
 }
 
 func (c *dataChange) notef(format string, args ...any) {
@@ -138,7 +144,8 @@ func (c *dataChange) pinLocalData() error {
 	}
 	// These are the nodes that have been writing to one of the local places.
 	var homes []*node
-	if !c.before.Surveyed || slices.ContainsFunc(local, func(p api.Place) bool { return slices.ContainsFunc(c.before.Places, p.Same) }) {
+	used := with(c.before.Places, onHomes(&c.before)...)
+	if !c.before.Surveyed || slices.ContainsFunc(local, func(p api.Place) bool { return slices.ContainsFunc(used, p.Same) }) {
 		for _, id := range homesOf(&c.before) {
 			homes = append(homes, c.p.node(id))
 		}
@@ -219,8 +226,10 @@ func (c *dataChange) checkReplaced() error {
 		for _, now := range places {
 			repointed := now.Key == was.Key && now.Source != was.Source && now.Local()
 			isNew := replaces(now, was, places) && !slices.ContainsFunc(c.before.Places, now.Same)
-			if !now.Unmanaged && (repointed || isNew) && len(c.having([]api.Place{now})) == 0 {
-				return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data in %s, and would start on %s, which is empty", policy.Name, was, now).
+			// What a host has for a place that was the volume's path is from before the volume.
+			copied := len(c.having([]api.Place{now})) > 0 && (was.Kind != api.PlaceDisk || !onVolume(&c.before, was))
+			if !now.Unmanaged && (repointed || isNew) && !copied {
+				return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data in %s, and would start on %s, which lacks it", policy.Name, was, now).
 					WithRemedy("keep the mount as it was, or copy the data to the new place first. To start empty, apply once with\n  %s", policy.UnmanagedLine(was))
 			}
 		}
