@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -292,5 +293,21 @@ func TestEnteringWaitsForALegacyCopyThatCanNeitherBeArmedNorKilled(t *testing.T)
 		s.await("it is entering", s.inMode(lease.ModeBootstrapping))
 		s.wait(3 * s.hold())
 		s.require(holder.process == holder.run && holder.gateOpen() && s.stats[Starts] == 1, "the copy is not alone behind an open gate")
+	})
+}
+
+// The controller used to give the slot to the node that it had just stopped for
+// failing, and stop it again before its disk was mounted.
+func TestRestartOfAFailingLegacyCopyComesToRest(t *testing.T) {
+	play(t, 3, withData(volumeWithPath, 3), func(s stage) {
+		o, _ := s.own()
+		setLeases(o.operator, false)
+		s.await("the policy has closed", s.inMode(lease.ModeLegacy))
+		holder := s.serving(s.signer.patience(), 1, 2, 3)
+		holder.host.storageFails++
+		s.await("the restart is accepted", func() bool { return o.order("restart", o.c.planner.Restart, "p1") })
+		s.until(3*s.hold(), ms, "the copy is gone", func() bool { return holder.process == nil })
+		next := slices.DeleteFunc(ids{1, 2, 3}, func(id lease.NodeID) bool { return id == holder.host.id })
+		s.serving(10*time.Second, next...)
 	})
 }

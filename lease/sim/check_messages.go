@@ -22,6 +22,9 @@ func (w *world) checkMessage(h *host, m *lease.Message) {
 		if p.process != nil || !p.sealed {
 			w.violate("released", "%s sends %s before its cgroup is closed and empty", h.name, describeMessage(m))
 		}
+		if p.volume.mount != nil {
+			w.violate("released", "%s sends %s with the volume mounted", h.name, describeMessage(m))
+		}
 	case lease.KindRenew:
 		if m.Raise != 0 {
 			w.stats[Raises]++

@@ -34,7 +34,12 @@ func (w *world) serviceBound() time.Duration {
 		}
 	}
 	backOff := min(30*time.Second, 250*ms<<min(failures, 10))
-	return 3*w.layout.longestHold() + 2*w.stopTimeout() + backOff + 2*time.Second
+	bound := 3*w.layout.longestHold() + 2*w.stopTimeout() + backOff + 2*time.Second
+	if w.layout.driver != "" {
+		// A late attach may yet take the disk from a copy, which has to notice and be replaced.
+		bound += (slowestRequest+2)*w.layout.longestHold() + 2*backOff
+	}
+	return bound
 }
 
 // shortfall is a policy that does not serve as it should.
@@ -75,6 +80,9 @@ func (w *world) unserved() *shortfall {
 func (p *placement) serves() bool {
 	m := p.policy.signed
 	if !p.gateOpen() || p.process.stopping || p.lease.Token == 0 || p.lease.Token != p.policy.slot(p.lease.Slot).Token || p.unwanted(m) {
+		return false
+	}
+	if mount := p.volume.mount; m.Policy.Volume != nil && (mount == nil || mount.stopped || !mount.device.admits(p.host)) {
 		return false
 	}
 	for _, gate := range p.host.world.hosts {

@@ -83,7 +83,8 @@ func (p *placement) unwanted(m *cluster.Manifest) bool {
 	c, l := &m.Lease, p.lease
 	if l.Deadline == lease.Forever || c.Mode == lease.ModeLegacy {
 		named, ok := c.Assignment(l.Slot)
-		if !ok || named.Node != p.host.id || named.Boot != p.host.boot {
+		// A sole candidate's assignment outlives a reboot.
+		if !ok || named.Node != p.host.id || named.Boot != p.host.boot && len(c.Candidates) > 1 {
 			return true
 		}
 	}

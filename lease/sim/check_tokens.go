@@ -36,8 +36,8 @@ func (w *world) checkToken(p *placement, old agent.Lease) {
 			w.noteStart(p)
 		}
 	case next == last.Holding, p.woken():
-	case l.Deadline == lease.Forever && next.Holder == last.Holder && next.Token == last.Token:
-		// A legacy copy is restarted under the token that it was assigned.
+	case l.Deadline == lease.Forever && next.Node == last.Node && next.Token == last.Token:
+		// A legacy copy is restarted under the token that it was assigned, a sole candidate's even after a reboot.
 	default:
 		w.violate("tokens", "%s/%d is armed for %s after %s", p.policy.name, l.Slot, describeHolding(next), describeHolding(last.Holding))
 	}

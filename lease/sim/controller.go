@@ -56,9 +56,10 @@ func newController(w *world) *controller {
 
 // clock runs 10% fast, which is the unsafe direction for the planner's waits.
 func (c *controller) clock() plan.Now {
-	mono := c.now + c.now/10
-	return plan.Now{Mono: mono, Wall: time.Unix(1e9, 0).Add(mono)}
+	return plan.Now{Mono: c.now + c.now/10, Wall: wallClock(c.now)}
 }
+
+func wallClock(now time.Duration) time.Time { return time.Unix(1e9, 0).Add(now + now/10) }
 
 func (c *controller) start() {
 	if c.planner != nil {
@@ -136,6 +137,7 @@ func (c *controller) poll() {
 	c.after(c.layout.latency, func() {
 		if c.planner != nil {
 			c.catchUp()
+			c.surveyStored()
 			c.beforeStep()
 			c.step()
 		}
@@ -153,7 +155,10 @@ func (c *controller) collect(d *daemon) {
 		Fences:   api.Fences{Watchdog: d.agent.Watched(), Gate: true, KernelKill: !h.oldKernel},
 		Policies: d.agent.Report(now), Peers: d.table.Reports(now.Boot),
 	}
-	r.Holder.Node, r.Holder.Boot = h.id, h.boot
+	r.Holder.Node, r.Holder.Boot, r.Features, r.History = h.id, h.boot, cluster.Features, h.disk.history
+	for i := range h.placements {
+		h.placements[i].reportVolume(r.Policies[c.policies[i].name].Placement)
+	}
 	delay := c.between(0, c.layout.latency)
 	if c.percent(c.network.delay) {
 		delay = c.scale(c.layout.latency, c.network.longest)

@@ -67,10 +67,14 @@ func (h *host) startDaemon() {
 	}
 	o := agent.Options{Self: self, Seed: d.process, Grants: slices.Clone(h.disk.grants), NoLeases: h.noLeases}
 	for i := range h.placements {
-		if p := &h.placements[i]; p.exists {
+		if p := &h.placements[i]; p.exists || p.volume.attached {
 			p.watched = 0
-			o.Found = append(o.Found, agent.Found{Policy: p.policy.name, Workload: p.workload, Lease: p.lease, Running: p.process != nil})
+			o.Found = append(o.Found, agent.Found{
+				Policy: p.policy.name, Workload: p.workload, Lease: p.lease, Running: p.process != nil,
+				Disk: p.volume.attached, Mounted: p.volume.mayBeMounted,
+			})
 		}
+		h.placements[i].volume.diskWork = diskWork{}
 	}
 	h.daemon, h.pause, d.agent = d, awake, agent.New(now, o)
 	d.look(now)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -14,6 +15,10 @@ type disk struct {
 	forgotten []lease.NodeID
 	grants    []lease.Grant
 	manifests documents
+	// local is what the host's own folders hold.
+	local [places]content
+	// history has the node's holdings, in the runs that have data.
+	history []cluster.Change
 	// slow and failing count the faults in force.
 	slow, failing int
 }

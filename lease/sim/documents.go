@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/cluster"
@@ -28,12 +29,25 @@ func (w *world) sign(m *cluster.Manifest) {
 	if m.Lease.Outgoing != nil && (p.signed == nil || p.signed.Lease.Outgoing == nil) {
 		w.stats[JointChanges]++
 	}
+	if p.signed != nil {
+		w.countSigned(p.signed, m)
+	}
 	p.signed, p.served = m, m
+	p.recorded = cmp.Or(p.storage.withUUID(m.Data.Filesystem), p.recorded)
 	if w.trace != nil {
 		w.logf(nil, "signed %s", describeManifest(m))
 	}
 	for _, h := range w.hosts {
 		h.dialController()
+	}
+}
+
+func (w *world) countSigned(last, next *cluster.Manifest) {
+	switch {
+	case next.Deleted && !last.Deleted:
+		w.stats[Deletions]++
+	case next.Data.Halted && !last.Data.Halted:
+		w.stats[Halts]++
 	}
 }
 

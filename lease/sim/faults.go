@@ -13,6 +13,8 @@ type fault struct {
 	begin func(*world, *host) (end func())
 	// sudden faults can fall between two effects of one turn.
 	sudden bool
+	// needsFence keeps a daemon from discarding in time. With `driver: shared` that may ruin the disk.
+	needsFence bool
 }
 
 var faults = []fault{
@@ -24,15 +26,15 @@ var faults = []fault{
 	{name: "bad weather", begin: badWeather},
 	{name: "new NAT port", begin: rebind},
 	{name: "uplink down", begin: dropUplink},
-	{name: "daemon crash", begin: crashDaemon, sudden: true},
-	{name: "daemon restart", begin: restartDaemon, sudden: true},
+	{name: "daemon crash", begin: crashDaemon, sudden: true, needsFence: true},
+	{name: "daemon restart", begin: restartDaemon, sudden: true, needsFence: true},
 	{name: "power cut", begin: cutPower, sudden: true},
 	{name: "power cut everywhere", begin: cutAllPower, sudden: true},
 	{name: "shutdown", begin: shutDown},
-	{name: "daemon stall", begin: pausing(stalled)},
-	{name: "freeze", begin: pausing(frozen)},
-	{name: "suspend", begin: pausing(suspended)},
-	{name: "freeze with stopped clock", begin: pausing(stopped)},
+	{name: "daemon stall", begin: pausing(stalled), needsFence: true},
+	{name: "freeze", begin: pausing(frozen), needsFence: true},
+	{name: "suspend", begin: pausing(suspended), needsFence: true},
+	{name: "freeze with stopped clock", begin: pausing(stopped), needsFence: true},
 	{name: "clock slew", begin: slew},
 	{name: "slow disk", begin: counted(func(h *host) *int { return &h.disk.slow })},
 	{name: "failing disk", begin: counted(func(h *host) *int { return &h.disk.failing })},
@@ -43,6 +45,15 @@ var faults = []fault{
 	{name: "watchdog stall", begin: stallWatchdog},
 	{name: "copy crash", begin: crashCopy},
 	{name: "unhealthy copy", begin: sicken},
+}
+
+// storageFaults are for the runs that have a volume.
+var storageFaults = []fault{
+	{name: "slow storage", begin: counted(func(h *host) *int { return &h.storageSlow })},
+	{name: "hung storage", begin: counted(func(h *host) *int { return &h.storageHung })},
+	{name: "failing storage", begin: counted(func(h *host) *int { return &h.storageFails })},
+	{name: "busy mount", begin: counted(func(h *host) *int { return &h.mountsBusy })},
+	{name: "device name leads elsewhere", begin: counted(func(h *host) *int { return &h.misnamed })},
 }
 
 // slews are the rates of a Boot clock, in percent.

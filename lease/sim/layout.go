@@ -29,6 +29,10 @@ type layout struct {
 	planned bool
 	// hinted gives the hosts an RTC, which shows freezes and is also stepped.
 	hinted bool
+	// driver is the fence of the first policy's volume, if it has or may get one.
+	driver string
+	// opening is how the planner's policy begins, if it has data.
+	opening opening
 }
 
 type hostLayout struct {
@@ -110,6 +114,22 @@ func drawPlannedLayout(d *dice) layout {
 	c := lease.Config{Policy: "p1", Slots: pick(d, 1, 1, 2), Timing: first, Candidates: l.drawCandidates(d)}
 	l.policies = []policyLayout{{config: c, routed: l.hosts[0].relay}}
 	return l
+}
+
+// drawDataLayout has time for several rollouts to fail.
+func drawDataLayout(d *dice) layout {
+	l := drawPlannedLayout(d)
+	l.addVolume(d)
+	l.storm *= 3
+	l.opening = pick(d, oneCandidate, oneCandidate, oneCandidate, onlyHost, onlyHost, carryingVolume, volumeWithPath, upgraded)
+	return l
+}
+
+// addVolume gives the first policy a volume, and so one strict slot. The exec
+// driver stands for gce too, since both fence by the order of arrival.
+func (l *layout) addVolume(d *dice) {
+	l.driver = pick(d, api.DriverReservation, api.DriverReservation, api.DriverExec, api.DriverExec, api.DriverShared)
+	l.policies[0].config.Slots, l.policies[0].config.Available = 1, false
 }
 
 func (l *layout) nodes() []lease.NodeID {

@@ -68,7 +68,7 @@ func (o *operator) apply() error {
 		o.setCandidates(o.staying())
 		o.setSlots(o.wanted.Replicas)
 	}
-	_, err := o.c.planner.Apply(o.c.clock(), []plan.Spec{{Policy: o.wanted}}, false)
+	_, err := o.c.apply(o.wanted)
 	if api.CodeOf(err) == api.CodeInvalid {
 		panic(err)
 	}
@@ -83,40 +83,51 @@ func (o *operator) order(verb string, command func(plan.Now, string) ([]api.Oper
 }
 
 func (o *operator) meddle() {
-	c, name := o.c, o.wanted.Name
-	if c.planner == nil {
+	if o.c.planner == nil {
 		return
 	}
 	o.insists = false
-	h := pick(&c.dice, c.hosts...)
-	switch n := c.below(30); {
-	case n < 6:
+	if h, n := pick(&o.c.dice, o.c.hosts...), o.c.below(edits+commands); n < edits {
 		o.edit()
-	case n < 9:
+	} else {
+		o.command(n-edits, h)
+	}
+}
+
+// edits and commands are the odds of each.
+const edits, commands = 6, 24
+
+const deleteCommand = 16
+
+// command does one of all that is not an apply.
+func (o *operator) command(n int, h *host) {
+	c, name := o.c, o.wanted.Name
+	switch {
+	case n < 3:
 		o.order("disable", c.planner.Disable, name)
-	case n < 13:
+	case n < 7:
 		o.order("start", c.planner.Start, name)
-	case n < 16:
+	case n < 10:
 		c.settings.NoLeases = !c.settings.NoLeases
 		c.crash()
-	case n < 18:
+	case n < 12:
 		h.setLeases(h.noLeases)
-	case n == 18:
+	case n == 12:
 		o.order("move to", func(now plan.Now, to string) ([]api.Operation, error) {
 			return c.planner.Move(now, api.MoveRequest{Policy: name, To: to})
 		}, h.name)
-	case n == 19:
+	case n == 13:
 		o.order("drain", c.planner.Drain, h.name)
-	case n == 20:
+	case n == 14:
 		o.order("restart", c.planner.Restart, name)
-	case n == 21:
+	case n == 15:
 		o.order("stop", c.planner.Stop, name)
-	case n == 22:
+	case n == deleteCommand:
 		o.order("delete", c.planner.Delete, name)
 		o.insists = true
-	case n == 23:
+	case n == 17:
 		o.scrap(h)
-	case n < 26:
+	case n < 20:
 		o.remove(h)
 	case c.backup == nil:
 		c.backUp()
@@ -146,7 +157,7 @@ func (o *operator) edit() {
 func (o *operator) scrap(h *host) {
 	c := o.c
 	for _, h := range []*host{h, pick(&c.dice, c.hosts...)} {
-		if len(o.staying()) > 3 {
+		if len(o.staying()) > 3 && !h.hasOnlyCopy() {
 			h.powerOff()
 			h.scrapped = true
 		}
@@ -155,7 +166,7 @@ func (o *operator) scrap(h *host) {
 
 // remove is "node rm", of a host that may be up, out of reach or scrapped.
 func (o *operator) remove(h *host) {
-	if h.scrapped || h.retired || len(o.staying()) > 3 {
+	if h.scrapped || h.retired || len(o.staying()) > 3 && !h.hasOnlyCopy() {
 		h.retired = o.order("remove", o.c.planner.RemoveNode, h.name) || h.retired
 	}
 }
@@ -171,19 +182,33 @@ func (h *host) setLeases(on bool) {
 
 // pursue repeats, before each step, the commands that must get through in the end.
 func (o *operator) pursue() {
-	c, name, now := o.c, o.wanted.Name, o.c.clock()
+	o.clearUp()
+	if _, exists := o.c.planner.Spec(o.wanted.Name); o.insists && (!exists || o.c.healed) {
+		_ = o.apply()
+	}
+	o.resume()
+}
+
+// clearUp switches off the hosts that were removed, and confirms that those that are off are down.
+func (o *operator) clearUp() {
+	c, now := o.c, o.c.clock()
 	for _, h := range c.hosts {
 		if h.removed && c.healed {
 			h.powerOff()
 			h.scrapped = true
 		}
 		if h.scrapped {
-			_, _ = c.planner.ConfirmDown(now, h.name)
+			if _, err := c.planner.ConfirmDown(now, h.name); h.removed && api.CodeOf(err) == api.CodeNotFound {
+				// A restored controller may know it only by its id.
+				_, _ = c.planner.ConfirmDown(now, fmt.Sprintf("%016x", uint64(h.id)))
+			}
 		}
 	}
-	if _, exists := c.planner.Spec(name); o.insists && (!exists || c.healed) {
-		_ = o.apply()
-	}
+}
+
+// resume undoes every stop and drain, once the world has healed.
+func (o *operator) resume() {
+	c, name, now := o.c, o.wanted.Name, o.c.clock()
 	if o.insists && c.healed {
 		_, _ = c.planner.Start(now, name)
 		for _, h := range c.hosts {
@@ -208,10 +233,13 @@ func (o *operator) heal() {
 	}
 }
 
-// settled is true once the policy is as the operator wants it, under leases.
+// settled is true once the policy is as the operator wants it, and under leases if it has a rival.
 func (o *operator) settled() bool {
-	m := o.c.policies[0].signed
-	return m != nil && !newer(m, o.c.policies[0].served) && m.Lease.Mode == lease.ModeLease && m.Lease.Outgoing == nil && !m.Stopped && !m.Deleted &&
+	m, mode := o.c.policies[0].signed, lease.ModeLease
+	if len(o.wanted.Candidates) == 1 {
+		mode = lease.ModeLegacy
+	}
+	return m != nil && !newer(m, o.c.policies[0].served) && m.Lease.Mode == mode && m.Lease.Outgoing == nil && !m.Stopped && !m.Deleted &&
 		slices.Equal(m.Policy.Candidates, o.wanted.Candidates) && m.Policy.Image == o.wanted.Image &&
 		m.Policy.Replicas == o.wanted.Replicas && m.Lease.Timing == cluster.LeaseTiming(o.wanted.Timing) &&
 		!slices.ContainsFunc(m.Lease.Barred, func(id lease.NodeID) bool { return slices.Contains(o.wanted.Candidates, o.c.node(id).name) })

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 )
 
@@ -18,7 +19,10 @@ type placement struct {
 
 	exists   bool
 	workload string
-	lease    agent.Lease
+	// made is the manifest that the containers were last made for.
+	made   *cluster.Manifest
+	lease  agent.Lease
+	volume volume
 	// sealed keeps a start from landing.
 	sealed  bool
 	process *process
@@ -55,7 +59,7 @@ type process struct {
 // execute carries out one of the agent's commands. An arm is done, or has
 // failed, by the time it returns.
 func (p *placement) execute(d *daemon, cmd *agent.Command) {
-	if cmd.Op == agent.OpArm || cmd.Op == agent.OpStart {
+	if cmd.Op.Arms() {
 		if p.unwritten = p.host.armsFail > 0; p.unwritten {
 			d.world.logf(p.host, "%s: cannot arm", cmd.Policy)
 			p.ail()
@@ -91,7 +95,10 @@ func (p *placement) begin(d *daemon, cmd agent.Command) {
 	case agent.OpTerminate:
 		p.terminate(d, done)
 	case agent.OpSeal:
+		p.leaveDisk()
 		d.later(w.between(0, killLatency/4), func() { p.seal(d, done) })
+	case agent.OpAttach, agent.OpMount, agent.OpFill, agent.OpWatchDisk, agent.OpDiscard, agent.OpUnmount, agent.OpDetach:
+		p.beginDisk(d, cmd)
 	case agent.OpArm, agent.OpPublish, agent.OpStage:
 	}
 }
@@ -118,14 +125,15 @@ func (p *placement) remake(d *daemon, cmd agent.Command, done func(error)) {
 	p.inRuntime(func() {
 		switch {
 		case !d.alive():
-		case p.process != nil || p.host.startsFail > 0 && d.world.percent(30):
+		case p.process != nil, p.host.startsFail > 0 && d.world.percent(30),
+			cmd.Op == agent.OpPrepare && p.policy.versionOf(cmd.Manifest).flaw == cannotBePulled:
 			p.failures++
 			done(errInjected)
 		case cmd.Op == agent.OpRemove:
 			p.exists, p.workload, p.lease, p.sealed = false, "", agent.Lease{}, true
 			done(nil)
 		default:
-			p.exists, p.workload, p.sealed = true, cmd.Manifest.Workload, true
+			p.exists, p.workload, p.made, p.sealed = true, cmd.Manifest.Workload, cmd.Manifest, true
 			done(nil)
 		}
 	})
@@ -146,11 +154,11 @@ func (p *placement) start(d *daemon, id agent.CopyID, done func(error)) {
 	}
 	p.cutShort = func() { answer(errInjected) }
 	p.inRuntime(func() {
-		if p.sealed || h.startsFail > 0 && w.percent(70) {
+		if p.sealed || h.startsFail > 0 && w.percent(70) || p.policy.versionOf(p.made).flaw == cannotStart {
 			if !answered {
 				p.ail() // An earlier start may have landed in its place.
 			}
-			answer(errInjected)
+			answer(agent.ErrNothingStarted)
 			return
 		}
 		if p.process == nil {
@@ -178,6 +186,7 @@ func (p *placement) launch() {
 	p.setFence()
 	w.checkCopies(p)
 	w.noteStart(p)
+	p.openData()
 }
 
 func (p *placement) watch(d *daemon, id agent.CopyID) {
@@ -191,7 +200,11 @@ func (p *placement) watch(d *daemon, id agent.CopyID) {
 	}
 	process := p.process
 	d.later(p.while(), func() {
-		if p.process == process && p.watched == id {
+		switch flaw := p.policy.versionOf(p.made).flaw; {
+		case p.process != process, p.watched != id, flaw == isNeverReady:
+		case flaw == crashes:
+			p.exit()
+		default:
 			p.observe(agent.Ready)
 		}
 	})
@@ -208,7 +221,7 @@ func (p *placement) observe(seen agent.Observation) {
 // cannot put two results out of order.
 func (p *placement) probe(process *process) {
 	d, id := p.host.daemon, p.watched
-	if id == 0 || p.process != process {
+	if id == 0 || p.process != process || p.policy.versionOf(p.made).flaw != flawless {
 		return
 	}
 	d.tell(func() {
@@ -259,8 +272,9 @@ func (p *placement) seal(d *daemon, done func(error)) {
 	if p.process != nil {
 		wait += w.between(killLatency/2, killLatency)
 	}
+	unclosed := p.unwritten
 	d.later(wait, func() {
-		if p.process != nil {
+		if p.process != nil || unclosed {
 			done(errInjected)
 		} else {
 			done(nil)

@@ -69,3 +69,25 @@ func TestNodeThatWasRemovedSinceTheBackupCanBeConfirmedDown(t *testing.T) {
 		s.restoreAndEnter(o)
 	})
 }
+
+func TestNodeThatCameAndWentSinceTheBackupCanBeConfirmedDown(t *testing.T) {
+	play(t, 3, withData(onlyHost, 4), func(s stage) {
+		o, _ := s.own()
+		o.c.backUp()
+		for range 3 {
+			o.join()
+		}
+		o.setVolume(false)
+		o.setCandidates(ids{1, 2, 4})
+		setLeases(o.operator, false)
+		s.apply(o)
+		s.servesWanted(o)
+		o.insists = false
+		s.await("the delete is accepted", func() bool { return o.order("delete", o.c.planner.Delete, "p1") })
+		s.await("the copy is gone", func() bool { return s.placement(1).process == nil })
+		s.await("n4 is off the roster", func() bool { o.remove(s.node(4)); return s.node(4).removed })
+		o.setCandidates(ids{1, 2, 3})
+		o.insists, s.healed = true, true
+		s.restoreAndEnter(o.operator)
+	})
+}

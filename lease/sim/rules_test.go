@@ -91,6 +91,130 @@ var mutations = []mutation{
 		seeds: "released", scene: "TestUnkillableCopyIsNotReleased",
 	},
 
+	// Volumes.
+	{
+		rule: "attach with no round before it", file: "daemon/agent/volume.go",
+		old: "&& a.heldSince(now, p, since)", broken: "&& (BROKEN || a.heldSince(now, p, since))",
+		scene: "TestHostThatWakesBeforeOrAfterItsAttachMountsNothing",
+	},
+	{
+		rule: "mount with no round after the attach", file: "daemon/agent/volume.go",
+		old: "&& a.heldSince(now, p, c.disk.attachedAt)", broken: "&& (BROKEN || a.heldSince(now, p, c.disk.attachedAt))",
+		scene: "TestHostThatWakesBeforeOrAfterItsAttachMountsNothing",
+	},
+	{
+		rule: "no discard", file: "daemon/agent/volume.go",
+		old: "&& !d.discarded {", broken: "&& !d.discarded && !BROKEN {",
+		seeds: "writes", scene: "TestCutOffHolderThatCannotUnmountWritesNothingBack",
+	},
+	{
+		rule: "release before the unmount", file: "daemon/agent/volume.go",
+		old: "case op == OpUnmount && err != nil:", broken: "case op == OpUnmount && err != nil && !BROKEN:",
+		seeds: "released", scene: "TestVolumeThatStaysMountedIsNotReleased",
+	},
+	{
+		rule: "a new daemon forgets the mount", file: "daemon/agent/start.go",
+		old: "		c.disk.step = mounted\n", broken: "		if !BROKEN { c.disk.step = mounted }\n",
+		seeds: "released",
+	},
+
+	// Data.
+	{
+		rule: "start before the intake is recorded", file: "daemon/agent/volume.go",
+		old: "case m.Data.Intake != nil:", broken: "case m.Data.Intake != nil && !BROKEN:",
+		scene: "TestIntakeThatWasNotRecordedLeavesTheDataAtHome",
+	},
+	{
+		rule: "any node may do the intake", file: "controller/plan/intake.go",
+		old: "	for i := range in.Fillings {\n", broken: "	if BROKEN { in.From = 0 }\n for i := range in.Fillings {\n",
+		seeds: "data", scene: "TestLocalDataMovesOntoAVolumeWhateverFailsAtEachStep",
+	},
+	{
+		rule: "an intake is recorded at the mount", file: "controller/plan/intake.go",
+		old: "|| c.Filled == d.Intake.ID:", broken: "|| c.Filled == d.Intake.ID || BROKEN:",
+		scene: "TestLocalDataMovesOntoAVolumeWhateverFailsAtEachStep",
+	},
+	{
+		rule: "a rollout forgets the file system", file: "controller/plan/intake.go",
+		old: "	if v == nil || v.UUID", broken: "	if BROKEN || v == nil || v.UUID",
+		scene: "TestRolloutStartsNothingOnAnotherDisk",
+	},
+	{
+		rule: "a node that lacks the local data is a candidate", file: "controller/plan/data.go",
+		old: "return len(d.Homes) > 0 &&", broken: "return !BROKEN && len(d.Homes) > 0 &&",
+		scene: "TestNewcomersAreNoRivalsOfAHostWithLocalData",
+	},
+	{
+		rule: "a stored policy is not pinned to its holder", file: "controller/plan/data.go",
+		old: "	if len(homes) == 0 {\n		return idsOf", broken: "	if BROKEN || len(homes) == 0 {\n		return idsOf",
+		scene: "TestUpgradeKeepsLocalDataOnItsNode",
+	},
+	{
+		rule: "a holder starts away from home", file: "daemon/agent/start.go",
+		old: "&& a.atHome(p):", broken: "&& (BROKEN || a.atHome(p)):",
+		scene: "TestRollbackFromAVolumeStartsOnlyAtHome",
+	},
+	{
+		rule: "any holder is taken to have the data", file: "controller/plan/places.go",
+		old: "len(homes) == 0 || slices.Contains(homes, h.Node)", broken: "BROKEN || len(homes) == 0 || slices.Contains(homes, h.Node)",
+		scene: "TestRollbackFromAVolumeStartsOnlyAtHome",
+	},
+	{
+		rule: "an old manifest may claim", file: "lease/voter.go",
+		old: "&& m.Generation < p.config.ClaimsFrom", broken: "&& m.Generation < p.config.ClaimsFrom && !BROKEN",
+		scene: "TestNodeThatMissedARollbackStartsNoNewVersion",
+	},
+	{
+		rule: "a new version starts under an old token", file: "daemon/agent/trial.go",
+		old: "return c.phase == waiting &&", broken: "return !BROKEN && c.phase == waiting &&",
+		scene: "TestNodesThatMissedARolloutStartNoOldVersion",
+	},
+	{
+		rule: "roll back with no question", file: "controller/plan/rollout.go",
+		old: "&& s.m.Data.OnTrial:", broken: "&& s.m.Data.OnTrial && !BROKEN:",
+		seeds: "versions", scene: "TestVersionThatStartedIsNotRolledBack",
+	},
+	{
+		rule: "a new daemon vouches for the last", file: "daemon/agent/report.go",
+		old: "p.starts == neverStarted", broken: "p.starts == neverStarted || BROKEN && p.starts == mayHaveStarted",
+		scene: "TestVersionThatStartedIsNotRolledBack",
+	},
+	{
+		rule: "a halt stops no start", file: "daemon/agent/start.go",
+		old: "&& !p.manifest.Data.Halted", broken: "&& (BROKEN || !p.manifest.Data.Halted)",
+		scene: "TestVersionThatNeverStartedStaysSoUntilItIsRolledBack",
+	},
+	{
+		rule: "a delete forgets that the host's data is the newer", file: "controller/plan/places.go",
+		old: "if slices.Contains(homesOf(&m.Data), next.From)", broken: "if !BROKEN && slices.Contains(homesOf(&m.Data), next.From)",
+		scene: "TestPolicyThatIsMadeAgainAfterARollbackBringsItsDataInAfresh",
+	},
+	{
+		rule: "a delete forgets that the volume's data is the newer", file: "controller/plan/intake.go",
+		old: `f.Keep = before.Filesystem == ""`, broken: `f.Keep = before.Filesystem == "" && !BROKEN`,
+		scene: "TestPolicyThatIsMadeAgainKeepsDataThatWasBroughtInAndNotYetServed",
+	},
+	{
+		rule: "data on its way to a path has no home", file: "controller/plan/places.go",
+		old: "	if !c.before.Surveyed ||", broken: "	if BROKEN { used = c.before.Places }\n if !c.before.Surveyed ||",
+		scene: "TestDataOnItsWayToAVolumesPathKeepsItsHome",
+	},
+	{
+		rule: "an old original passes for a copy of the volume", file: "controller/plan/places.go",
+		old: "(was.Kind != api.PlaceDisk ||", broken: "(BROKEN || was.Kind != api.PlaceDisk ||",
+		scene: "TestVolumesPathDoesNotGiveWayToTheFolderThatItCameFrom",
+	},
+	{
+		rule: "a failing node is given the slot again", file: "controller/plan/legacy.go",
+		old: "!s.failing(n) && asked(n)", broken: "(BROKEN || !s.failing(n)) && asked(n)",
+		scene: "TestRestartOfAFailingLegacyCopyComesToRest",
+	},
+	{
+		rule: "a stranger cannot be confirmed down", file: "controller/plan/membership.go",
+		old: "		p.recallStranger(name)", broken: "		if !BROKEN { p.recallStranger(name) }",
+		scene: "TestNodeThatCameAndWentSinceTheBackupCanBeConfirmedDown",
+	},
+
 	// Generations.
 	{
 		rule: "a joint manifest needs only the new majority", file: "lease/quorum.go",

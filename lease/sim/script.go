@@ -23,16 +23,27 @@ type script struct {
 func (w *world) stopTimeout() time.Duration { return w.layout.timings[0].Term / 2 }
 
 func (s *script) begin() {
-	for _, l := range s.layout.policies {
+	for i, l := range s.layout.policies {
 		m := &cluster.Manifest{Lease: l.config, Workload: "w", Standbys: l.config.Candidates[:2]}
 		m.Policy = api.Policy{Name: l.config.Policy, StopTimeout: api.Duration(s.stopTimeout())}
 		if l.routed {
 			m.Policy.Routes = []api.Route{{Port: 80}}
 		}
+		if i == 0 && s.layout.driver != "" {
+			s.giveVolume(m)
+		}
 		m.Lease.Mode = lease.ModeLease
 		s.newSince(m)
 		s.publish(m)
 	}
+}
+
+// giveVolume gives a policy a disk whose file system is already recorded.
+func (s *script) giveVolume(m *cluster.Manifest) {
+	p := s.policy(m.Policy.Name)
+	p.meant().uuid = p.storage.newUUID()
+	m.Policy.Volume = &api.Volume{Driver: s.layout.driver, Path: targets[0], OnDiskLoss: api.LossRelease}
+	m.Data = cluster.Data{Filesystem: p.meant().uuid, Places: []api.Place{{Key: api.PlaceDisk, Kind: api.PlaceDisk, Target: targets[0], Folder: "."}}}
 }
 
 func (s *script) heal() {}
@@ -81,6 +92,9 @@ func (s *script) meddle() {
 		s.newGeneration(m)
 	case 3:
 		c.Slots, c.Barred = 1+s.below(3), some(d, s.below(2), c.Candidates)
+		if m.Policy.Volume != nil {
+			c.Slots = 1
+		}
 	case 4:
 		s.stopAndStart(p)
 		return

@@ -20,6 +20,12 @@ const PlannedEvery = 25
 // hintedEvery says which seeds have an RTC.
 const hintedEvery = 9
 
+// DataEvery says which seeds run the real planner on a policy that has data.
+const DataEvery = 61
+
+// VolumeEvery says which of the script's seeds have a volume.
+const VolumeEvery = 8
+
 // Result is the outcome of one seed.
 type Result struct {
 	// Violation is the first broken rule, or nil.
@@ -41,8 +47,13 @@ func (v *Violation) Error() string { return fmt.Sprintf("%s at %v: %s", v.Checke
 func Run(seed uint64, trace io.Writer) Result {
 	dice := newDice(seed)
 	l := drawLayout(&dice)
-	if seed%PlannedEvery == 0 {
+	switch {
+	case seed%DataEvery == 0:
+		l = drawDataLayout(&dice)
+	case seed%PlannedEvery == 0:
 		l = drawPlannedLayout(&dice)
+	case seed%VolumeEvery == 0:
+		l.addVolume(&dice)
 	}
 	l.hinted = seed%hintedEvery == 0
 	w := newWorld(dice, l, trace)

@@ -28,6 +28,16 @@ const (
 	Restores
 	Removals
 	FreezesSeen
+	Writes
+	Mounts
+	Discards
+	LostDisks
+	WrongDisks
+	LateAttaches
+	Intakes
+	Halts
+	Joins
+	Deletions
 	// StoppedClockOverlaps are copies that ran beside another after waking with a stopped clock.
 	StoppedClockOverlaps
 	// CutOffOverlaps are copies that existed beside another with their gate closed.
@@ -38,7 +48,8 @@ const (
 var counterNames = [counters]string{
 	"frames", "faults", "starts", "holdings", "releases", "give-backs", "raises", "resumed leases", "provisional holdings",
 	"joint changes", "remade policies", "entries", "closes", "controller crashes", "restores", "removed nodes",
-	"frames that showed a freeze", "stopped-clock overlaps", "cut-off overlaps",
+	"frames that showed a freeze", "acknowledged writes", "mounts", "discards", "lost disks", "wrong disks refused", "late attaches",
+	"folders brought in", "halted rollouts", "joins", "deletions", "stopped-clock overlaps", "cut-off overlaps",
 }
 
 func (c Counter) String() string { return counterNames[c] }

@@ -3,6 +3,8 @@ package sim
 import (
 	"slices"
 	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
 )
 
 // storm is the faults of one run. Each seed draws its own few kinds and its
@@ -26,9 +28,18 @@ type storm struct {
 func (w *world) unleash() {
 	s, hold := &w.storm, w.layout.timings[0].Hold()
 	s.raging, s.gap = true, w.scale(hold/8, 2*hold)
+	if w.layout.opening != noData {
+		s.gap *= 4 // Or few rollouts would get to their end.
+	}
 	s.ambushes, s.backlog = pick(&w.dice, 0, 0, 2, 5, 15), pick(&w.dice, 0, 4, maxBacklog)
 	s.batching = pick(&w.dice, 0, 0, 50, 100)
 	s.kinds = some(&w.dice, 1+w.below(8), faults)
+	if w.layout.driver != "" {
+		s.kinds = append(s.kinds, some(&w.dice, 1+w.below(3), storageFaults)...)
+	}
+	if w.layout.driver == api.DriverShared {
+		s.kinds = slices.DeleteFunc(s.kinds, func(f fault) bool { return f.needsFence })
+	}
 	for _, h := range w.hosts {
 		h.setSlew(pick(&w.dice, slews...))
 	}
@@ -54,12 +65,12 @@ func (w *world) every(gap time.Duration, action func()) {
 	})
 }
 
-// victim is a host with a copy as often as not.
+// victim is a host with a copy or a disk as often as not.
 func (w *world) victim() *host {
 	first := w.below(len(w.hosts))
 	if w.percent(50) {
 		for i := range w.hosts {
-			if h := w.hosts[(first+i)%len(w.hosts)]; h.placements[0].process != nil {
+			if h := w.hosts[(first+i)%len(w.hosts)]; h.placements[0].process != nil || h.placements[0].volume.attached {
 				return h
 			}
 		}

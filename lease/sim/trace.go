@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -34,6 +35,11 @@ func (w *world) traceFrame(to *host, f *frame) {
 func (d *daemon) noteChange(c *cluster.Change) {
 	w := d.world
 	w.checkHistory(d.host, c)
+	if k := &d.host.disk; w.layout.opening != noData {
+		change := *c
+		change.At = wallClock(w.now)
+		k.history = append(k.history[max(0, len(k.history)-3):], change)
+	}
 	if c.Ended != "" {
 		p := &d.host.placements[w.policy(c.Slot.Policy).index]
 		p.failures++
@@ -86,12 +92,30 @@ func describeMessage(m *lease.Message) string {
 	return fmt.Sprintf("%+v", *m)
 }
 
+func describePolicy(p *api.Policy) string {
+	text := fmt.Sprintf("%s on %v with %v", p.Image, p.Candidates, p.Mounts)
+	if v := p.Volume; v != nil {
+		text += fmt.Sprintf(" and a volume (path %q, from %q)", v.Path, v.From)
+	}
+	return text
+}
+
 func describeManifest(m *cluster.Manifest) string {
 	c := &m.Lease
 	text := fmt.Sprintf("%s revision %d: %s g%d since %d, %d slots, candidates %v, voters %v, %+v",
 		c.Policy, m.Revision, c.Mode, c.Generation, c.Since, c.Slots, c.Candidates, c.Voters, c.Timing)
 	if c.Outgoing != nil {
 		text += fmt.Sprintf(", outgoing %+v", *c.Outgoing)
+	}
+	if d := &m.Data; len(d.Places) > 0 {
+		text += fmt.Sprintf(", %s, claims from g%d, homes %v, file system %q, trial=%v halted=%v",
+			describePolicy(&m.Policy), c.ClaimsFrom, d.Homes, d.Filesystem, d.OnTrial, d.Halted)
+	}
+	if in := m.Data.Intake; in != nil {
+		text += fmt.Sprintf(", intake %d from n%d", in.ID, in.From)
+		for _, f := range in.Fillings {
+			text += fmt.Sprintf(" (%s copy=%v replace=%v keep=%v)", f.Place.Folder, f.Source != nil, f.Replace, f.Keep)
+		}
 	}
 	if r := m.Notes.Reason; r != nil {
 		text += ", " + r.Message

@@ -50,6 +50,13 @@ type policy struct {
 	slots          []holding
 	// history has the holdings as their holders told of them.
 	history []account
+
+	storage *storage
+	// recorded is the disk whose file system a manifest has last named.
+	recorded *device
+	// kept is the truth about each place, and versions about each image.
+	kept     [places]acknowledged
+	versions map[string]version
 }
 
 // signer is whoever makes the manifests: the script or the real planner.
@@ -69,7 +76,7 @@ type signer interface {
 func newWorld(d dice, l layout, trace io.Writer) *world {
 	w := &world{dice: d, layout: l, trace: trace, roster: &cluster.Roster{Revision: 1}, queue: make(queue, 0, 64)}
 	for i, p := range l.policies {
-		w.policies = append(w.policies, &policy{index: i, name: p.config.Policy})
+		w.policies = append(w.policies, &policy{index: i, name: p.config.Policy, storage: newStorage(), versions: map[string]version{}})
 	}
 	for i, hl := range l.hosts {
 		h := w.addHost(lease.NodeID(i+1), hl)
@@ -86,9 +93,12 @@ func newWorld(d dice, l layout, trace io.Writer) *world {
 		}
 		w.roster.Members, w.members = append(w.roster.Members, member), append(w.members, listed)
 	}
-	if l.planned {
+	switch {
+	case l.opening != noData:
+		w.signer = newOwner(newController(w))
+	case l.planned:
 		w.signer = newOperator(newController(w))
-	} else {
+	default:
 		w.signer = &script{world: w}
 	}
 	return w

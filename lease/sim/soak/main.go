@@ -13,12 +13,14 @@ import (
 )
 
 // batch is the number of seeds between lines of progress.
-const batch = 2000 * sim.PlannedEvery
+const batch = 50_000
 
 func main() {
 	from := flag.Uint64("from", 0, "the first seed; to resume, the number that the last run reached")
 	to := flag.Uint64("to", 1_000_000, "the seed to stop before")
 	planned := flag.Bool("planned", false, "play only the seeds that run the real planner")
+	volumes := flag.Bool("volumes", false, "play only the seeds that the script gives a volume")
+	data := flag.Bool("data", false, "play only the seeds that run the real planner on a policy with data")
 	limit := flag.Int("failures", 1, "how many failures to gather before stopping")
 	trace := flag.Int64("trace", -1, "replay this seed and print all that happens")
 	flag.Parse()
@@ -29,8 +31,13 @@ func main() {
 	// Runs keep almost nothing, so by default the collector would never rest.
 	debug.SetGCPercent(1000)
 	step := uint64(1)
-	if *planned {
+	switch {
+	case *planned:
 		step = sim.PlannedEvery
+	case *data:
+		step = sim.DataEvery
+	case *volumes:
+		step = sim.VolumeEvery
 	}
 	if *trace >= 0 && !replay(uint64(*trace)) || *trace < 0 && !soak(*from/step*step, *to, step, *limit) {
 		os.Exit(1)
@@ -46,8 +53,8 @@ func replay(seed uint64) bool {
 func soak(from, to, step uint64, limit int) bool {
 	var total sim.Stats
 	began := time.Now()
-	for first := from; first < to; first += batch {
-		end := min(first+batch, to)
+	for first := from; first < to; first += batch / step * step {
+		end := min(first+batch/step*step, to)
 		stats, failures := sim.RunRange(first, end, step, limit)
 		for _, f := range failures {
 			fmt.Printf("seed %d: %v\n", f.Seed, f.Violation)

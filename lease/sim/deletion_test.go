@@ -1,0 +1,82 @@
+package sim
+
+import (
+	"testing"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+)
+
+// These scenes are about an owner who changes course while the data is on its way.
+
+// remake deletes the policy, and applies the owner's file again.
+func (s stage) remake(o *owner) {
+	deleted := s.stats[Deletions]
+	o.insists = false
+	s.await("the delete is accepted", func() bool { return o.order("delete", o.c.planner.Delete, "p1") })
+	s.await("the policy is deleted", func() bool { return s.stats[Deletions] > deleted })
+	o.insists = true
+}
+
+// The volume has an older copy, which looks as if it had been served.
+func TestPolicyThatIsMadeAgainAfterARollbackBringsItsDataInAfresh(t *testing.T) {
+	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+		o, _ := s.own()
+		local := o.wanted
+		s.rollBackFromVolume(o)
+		carried := o.wanted
+		o.wanted = local
+		s.servesWanted(o)
+		o.wanted = carried
+		o.release(flawless)
+		s.remake(o)
+		s.servesWanted(o)
+	})
+}
+
+func TestPolicyThatIsMadeAgainKeepsDataThatWasBroughtInAndNotYetServed(t *testing.T) {
+	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+		o, _ := s.own()
+		s.giveVolume(o, false)
+		s.atSigning(o, func(m cluster.Manifest) bool { return m.Data.Filesystem != "" }, s.node(1).powerOff)
+		s.remake(o)
+		s.node(1).powerOn()
+		s.servesWanted(o)
+	})
+}
+
+func TestPolicyThatIsMadeAgainCannotLeaveItsVolumeBeforeItHasMountedIt(t *testing.T) {
+	play(t, 3, withData(carryingVolume, 3), func(s stage) {
+		o, _ := s.own()
+		s.remake(o)
+		s.atSigning(o, func(m cluster.Manifest) bool { return m.Data.Intake != nil }, func() {})
+		o.wanted.Volume, o.wanted.Candidates = nil, o.wanted.Candidates[:1]
+		s.refuses(o, api.CodeDataLeftBehind)
+	})
+}
+
+func TestDataOnItsWayToAVolumesPathKeepsItsHome(t *testing.T) {
+	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+		o, _ := s.own()
+		local := o.wanted
+		s.require(o.order("stop", o.c.planner.Stop, "p1"), "the policy is not stopped")
+		s.giveVolume(o, true)
+		s.await("the data is on its way", func() bool { return s.manifest().Data.Intake != nil })
+		s.wait(s.hold())
+		o.litter(s.node(2))
+		o.wanted = local
+		o.setCandidates(ids{2})
+		s.refuses(o, api.CodeLocalData)
+	})
+}
+
+func TestVolumesPathDoesNotGiveWayToTheFolderThatItCameFrom(t *testing.T) {
+	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+		o, _ := s.own()
+		s.giveVolume(o, true)
+		s.servesWanted(o)
+		s.await("the rollout has ended", func() bool { return !s.manifest().Data.OnTrial })
+		o.setVolume(false)
+		s.refuses(o, api.CodeDataLeftBehind)
+	})
+}
