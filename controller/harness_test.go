@@ -168,7 +168,7 @@ func (h *host) destroy() {
 func reportOf(node *enroll.Node) *cluster.Report {
 	snap := node.Docs.Snapshot()
 	r := &cluster.Report{
-		Holder: lease.Holder{Node: node.Self.ID, Boot: 1}, Process: 1, Wall: time.Now(), Leases: true,
+		Holder: lease.Holder{Node: node.Self.ID, Boot: 1}, Process: 1, Wall: time.Now(), Leases: true, Features: cluster.Features,
 		Fences: api.Fences{Watchdog: true, Gate: true}, RosterRevision: snap.Roster.Revision,
 		Policies: map[string]cluster.PolicyReport{},
 	}
