@@ -125,8 +125,7 @@ func (p *Policy) PlaceOf(service string, m Mount) Place {
 // folderName makes one readable element of a path from any text, and a different one from any other.
 func folderName(text string) string {
 	const longest = 200
-	name := strings.ReplaceAll(url.QueryEscape(strings.ReplaceAll(text, " ", "\x00")), "%2F", "+")
-	name = strings.ReplaceAll(name, "%3A", ":")
+	name := strings.NewReplacer("+", "%20", "%2F", "+", "%3A", ":").Replace(url.QueryEscape(text))
 	if strings.HasPrefix(name, ".") {
 		name = "@" + name[1:]
 	}

@@ -27,7 +27,7 @@ func TestMistakesInAVolumeOrAColdStandby(t *testing.T) {
 
 		"volume: {device: /dev/sdb, path: /data}":                           "add `driver:`",
 		"volume: {driver: shared, device: /dev/../etc/x, path: /data}":      "is not a device",
-		"volume: {driver: shared, device: /dev/sdb, path: data}":                        "volume.path",
+		"volume: {driver: shared, device: /dev/sdb, path: data}":            "volume.path",
 		"volume: {driver: shared, device: /dev/sdb, path: /run/incumbent}":  "volume.path",
 		"volume: {driver: exec, device: /dev/sdb, path: /data}":             "add `attach: [COMMAND]`",
 		"volume: {driver: gce, path: /d, disk: projects/p/zones/z/disks/d}": "only a regional disk",

@@ -136,6 +136,11 @@ func (w *world) report(h *host) *cluster.Report {
 		Holder: h.self, Process: h.starts, Wall: w.now().Wall, Leases: !h.outdated, Features: cluster.Features, Lag: h.lag,
 		Fences: api.Fences{Watchdog: h.agent.Watched()}, Policies: h.agent.Report(w.nodeNow()), History: slices.Clone(h.history),
 	}
+	for _, part := range r.Policies {
+		if p := part.Placement; p != nil && p.Copy != nil && h.boxes["web"] != nil && h.boxes["web"].mounted {
+			p.Copy.Filesystem = "the-disk"
+		}
+	}
 	for _, peer := range w.hosts {
 		if w.linked(h, peer) {
 			r.Peers = append(r.Peers, cluster.PeerReport{Node: peer.self.Node, Heard: true, RoundTrip: max(h.rtt, peer.rtt)})

@@ -14,6 +14,7 @@ type box struct {
 	workload string
 	lease    agent.Lease
 	running  bool
+	mounted  bool
 	copy     agent.CopyID
 }
 
@@ -37,7 +38,7 @@ func (w *world) execute(h *host, c agent.Command) {
 		b.lease = c.Lease
 		b.running = b.running && c.Lease.Deadline > now.Boot
 		return
-	case agent.OpPublish:
+	case agent.OpPublish, agent.OpWatchDisk, agent.OpDiscard:
 		return
 	case agent.OpWatch:
 		h.agent.Observe(now, c.Policy, c.Copy, agent.Ready, "")
@@ -56,7 +57,13 @@ func (w *world) execute(h *host, c agent.Command) {
 		delete(h.boxes, c.Policy)
 	case agent.OpTerminate, agent.OpSeal:
 		b.running = false
+	case agent.OpMount, agent.OpUnmount:
+		b.mounted = c.Op == agent.OpMount
 	case agent.OpStart:
+		if image == "unrunnable" {
+			h.agent.Done(now, c, agent.ErrNothingStarted)
+			return
+		}
 		b.lease, b.copy = c.Lease, c.Copy
 		w.checkStart(h, c)
 		b.running = true

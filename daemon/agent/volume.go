@@ -147,7 +147,7 @@ func (a *Agent) diskDone(now lease.Now, p *placement, cmd Command, err error) {
 		c.disk.step, c.disk.attachedAt = attached, now.Boot
 	case op == OpMount:
 		a.fill(p)
-	default:
+	case op == OpFill:
 		c.disk.step, c.disk.filled = filled, cmd.Manifest.Data.Intake.Number()
 	}
 }

@@ -299,3 +299,17 @@ func TestOnlyAHolderThatServesResetsAHostThatIsStillSilent(t *testing.T) {
 		r.expect(want)
 	}
 }
+
+func TestACopyOnTrialIsNotHandedOverBeforeItHasBeenReady(t *testing.T) {
+	r := newRig(t, usual)
+	r.otherAble = true
+	r.sign(func(m *cluster.Manifest) { m.Data.OnTrial = true })
+	r.run(2 * time.Second)
+	r.expect("prepare start")
+	r.observe(Unhealthy)
+	r.run(time.Minute)
+	r.expect("")
+	r.observe(Ready)
+	r.observe(Unhealthy)
+	r.expect("terminate close seal workload_unhealthy release prepare")
+}
