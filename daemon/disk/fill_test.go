@@ -210,14 +210,14 @@ func TestAFillThatIsCutShortAnywhereIsNeverServedAndLosesNothing(t *testing.T) {
 			}}
 			err := r.Fill(wire, "db", "", r.job(id, filling))
 			if tripped = wire.left <= 0; tripped == (err == nil) {
-				t.Fatalf("cut at %d: %v, and the fill gave %v", point, tripped, err)
+				r.t.Fatalf("cut at %d: %v, and the fill gave %v", point, tripped, err)
 			}
 			cancel()
 			r.powerCut()
 			if row, _ := os.ReadFile(r.file(folder + "/row")); string(row) == old {
 				r.has(folder+"/second", old)
 			} else if tripped && r.release(folder) == nil {
-				t.Fatalf("cut at %d, the folder is served with the row %q", point, row)
+				r.t.Fatalf("cut at %d, the folder is served with the row %q", point, row)
 			}
 			r.fill(id, filling)
 			r.must(r.release(folder))
@@ -225,7 +225,7 @@ func TestAFillThatIsCutShortAnywhereIsNeverServedAndLosesNothing(t *testing.T) {
 			r.has(folder+"/second", "new")
 			r.has(".incumbent/staging", missing)
 			if kept, _ := filepath.Glob(r.file(".incumbent/replaced/*/" + folder + "/row")); len(kept) == 0 {
-				t.Fatalf("cut at %d, the old data is gone", point)
+				r.t.Fatalf("cut at %d, the old data is gone", point)
 			}
 		}
 	})
