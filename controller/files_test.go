@@ -53,7 +53,7 @@ func TestFilesAreAHiddenSecretOfTheirPolicy(t *testing.T) {
 		_, err := admin.Apply(ctx, req)
 		wantCode(t, what, err, api.CodeInvalid)
 	}
-	if w.storedValues() != 0 {
+	if tables := must(admin.db.Backup(time.Now())).Tables; len(tables[tableValues])+len(tables[tableSecrets]) != 0 {
 		t.Fatal("a dry run or a refused apply stored the files")
 	}
 
