@@ -18,7 +18,9 @@ type health [maxHosts][maxHosts]struct {
 // reassess is called after every fault's start and end.
 func (w *world) reassess() {
 	calm := w.network.weather == weather{}
-	sound := func(h *host) bool { return calm && h.listens() && !h.removed && h.disk.slow+h.disk.failing == 0 }
+	sound := func(h *host) bool {
+		return calm && h.listens() && !h.removed && h.disk.slow+h.disk.failing+h.behind == 0
+	}
 	for _, h := range w.hosts {
 		for _, v := range w.hosts[h.index:] {
 			var out, in uint16

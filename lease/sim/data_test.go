@@ -53,18 +53,7 @@ func (s stage) servesWanted(o *owner) *host {
 	return kept.host
 }
 
-// deafen keeps manifests from a host, and its reports from the controller. Its votes go on.
-func (s stage) deafen(id lease.NodeID) (mend func()) {
-	h := s.node(id)
-	for i := range h.daemon.nextPull {
-		h.daemon.nextPull[i] = never
-	}
-	uplink := dropUplink(s.world, h)
-	return func() {
-		h.daemon.nextPull = [maxHosts]time.Duration{}
-		uplink()
-	}
-}
+func (s stage) deafen(id lease.NodeID) (mend func()) { return withholdManifests(s.world, s.node(id)) }
 
 // atSigning acts once, just before the first manifest that matches is published.
 func (s stage) atSigning(o *owner, match func(cluster.Manifest) bool, action func()) {

@@ -11,10 +11,9 @@ import (
 
 // remake deletes the policy, and applies the owner's file again.
 func (s stage) remake(o *owner) {
-	deleted := s.stats[Deletions]
 	o.insists = false
 	s.await("the delete is accepted", func() bool { return o.order("delete", o.c.planner.Delete, "p1") })
-	s.await("the policy is deleted", func() bool { return s.stats[Deletions] > deleted })
+	s.await("the policy is deleted", func() bool { return s.manifest().Deleted })
 	o.insists = true
 }
 

@@ -29,8 +29,8 @@ func (w *world) sign(m *cluster.Manifest) {
 	if m.Lease.Outgoing != nil && (p.signed == nil || p.signed.Lease.Outgoing == nil) {
 		w.stats[JointChanges]++
 	}
-	if p.signed != nil {
-		w.countSigned(p.signed, m)
+	if m.Data.Halted && !p.signed.Data.Halted {
+		w.stats[Halts]++
 	}
 	p.signed, p.served = m, m
 	p.recorded = cmp.Or(p.storage.withUUID(m.Data.Filesystem), p.recorded)
@@ -39,15 +39,6 @@ func (w *world) sign(m *cluster.Manifest) {
 	}
 	for _, h := range w.hosts {
 		h.dialController()
-	}
-}
-
-func (w *world) countSigned(last, next *cluster.Manifest) {
-	switch {
-	case next.Deleted && !last.Deleted:
-		w.stats[Deletions]++
-	case next.Data.Halted && !last.Data.Halted:
-		w.stats[Halts]++
 	}
 }
 
@@ -68,7 +59,7 @@ func (h *host) dialController() {
 // mesh call, and works when there is a path each way.
 func (d *daemon) pull(from *host) {
 	w := d.world
-	if w.now < d.nextPull[from.index] {
+	if w.now < d.nextPull[from.index] || d.host.behind > 0 {
 		return
 	}
 	trip := w.between(w.layout.latency, 2*w.layout.latency)

@@ -126,6 +126,13 @@ func dropUplink(_ *world, h *host) func() {
 	return func() { h.offline--; h.dialController() }
 }
 
+// withholdManifests also keeps the host's reports from the controller. Its votes go on.
+func withholdManifests(w *world, h *host) func() {
+	h.behind++
+	uplink := dropUplink(w, h)
+	return func() { h.behind--; uplink() }
+}
+
 func crashDaemon(_ *world, h *host) func() {
 	if !h.executes() {
 		return nil

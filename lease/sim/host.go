@@ -40,6 +40,8 @@ type host struct {
 	dialled uint8
 	// offline counts the reasons why the controller is out of reach.
 	offline int
+	// behind counts those why no peer's manifest reaches it either.
+	behind int
 	// noLeases is the node's setting at its next start.
 	noLeases bool
 	// scrapped is off for good.

@@ -43,6 +43,7 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 		}
 		t.Logf("%s, %s", test, finding)
 	}
+	passes := map[string]bool{}
 	for _, m := range mutations {
 		t.Run(m.rule, func(t *testing.T) {
 			if m.seeds != "" {
@@ -51,8 +52,11 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 			if m.scene == "" {
 				return
 			}
-			if out, err := run(t, "", m.scene); err != nil {
-				t.Fatalf("%s fails with no rule broken:\n%s", m.scene, out)
+			if !passes[m.scene] {
+				if out, err := run(t, "", m.scene); err != nil {
+					t.Fatalf("%s fails with no rule broken:\n%s", m.scene, out)
+				}
+				passes[m.scene] = true
 			}
 			caught(t, m.rule, m.scene, `\w+`)
 		})

@@ -123,7 +123,9 @@ func (o *operator) command(n int, h *host) {
 	case n == 15:
 		o.order("stop", c.planner.Stop, name)
 	case n == deleteCommand:
-		o.order("delete", c.planner.Delete, name)
+		if o.order("delete", c.planner.Delete, name) {
+			c.stats[Deletions]++
+		}
 		o.insists = true
 	case n == 17:
 		o.scrap(h)

@@ -105,7 +105,7 @@ var mutations = []mutation{
 	{
 		rule: "no discard", file: "daemon/agent/volume.go",
 		old: "&& !d.discarded {", broken: "&& !d.discarded && !BROKEN {",
-		seeds: "writes", scene: "TestCutOffHolderThatCannotUnmountWritesNothingBack",
+		scene: "TestCutOffHolderThatCannotUnmountWritesNothingBack",
 	},
 	{
 		rule: "release before the unmount", file: "daemon/agent/volume.go",
@@ -172,7 +172,7 @@ var mutations = []mutation{
 	{
 		rule: "roll back with no question", file: "controller/plan/rollout.go",
 		old: "&& s.m.Data.OnTrial:", broken: "&& s.m.Data.OnTrial && !BROKEN:",
-		seeds: "versions", scene: "TestVersionThatStartedIsNotRolledBack",
+		seeds: "versions|data|writes", scene: "TestVersionThatStartedIsNotRolledBack",
 	},
 	{
 		rule: "a new daemon vouches for the last", file: "daemon/agent/report.go",

@@ -47,6 +47,9 @@ func (w *world) unleash() {
 		w.lasting(w.layout.storm, badWeather(w, nil))
 	}
 	w.every(s.gap, func() { w.strike(pick(&w.dice, s.kinds...), w.victim()) })
+	if w.layout.opening != noData && w.percent(50) {
+		w.every(2*hold, func() { w.lasting(w.scale(hold, 6*hold), withholdManifests(w, pick(&w.dice, w.hosts...))) })
+	}
 	if w.layout.hinted {
 		w.every(s.gap, func() { stepWallClock(w, w.victim()) })
 	}
