@@ -107,12 +107,6 @@ func volumeCarriesEveryPlace(t *testing.T, n *node) {
 	volumes := n.runtimeVolumes()
 	n.prepare(m)
 	made := n.containers()
-	n.arm()
-	failsWith(t, n.Start(n.ctx, n.name), "/"+n.name+"/")
-	if n.seal(); len(n.traceOf("front")) > 0 {
-		t.Fatal("a copy ran without its disk")
-	}
-
 	root := n.mountAndFill(m)
 	m.Data.Filesystem = "11111111-1111-1111-1111-111111111111"
 	n.start(m).next(placement.Ready)
@@ -146,6 +140,12 @@ func imageVolumeDoesNotHideTheDisk(t *testing.T, n *node) {
 		m.Data.Places[i].Source += "-unused"
 	}
 	n.prepare(m)
+	n.arm()
+	failsWith(t, n.Start(n.ctx, n.name), "/"+n.name+"/db")
+	if n.seal(); len(n.traceOf("front")) > 0 {
+		t.Fatal("a copy ran without its disk")
+	}
+
 	root := n.mountAndFill(m)
 	n.start(m).next(placement.Ready)
 	labtest.Must(t, os.WriteFile("/proc/"+n.firstPID()+"/root/data/db/row", []byte(", and a row"), 0o600))
