@@ -10,7 +10,7 @@ LDFLAGS := -s -w $(if $(VERSION),-X github.com/incumbent-ha/incumbent/api.Versio
 # Without gRPC's debug pages the watchdog, which is locked in memory, is a fifth smaller.
 TAGS    := grpcnotrace
 
-.PHONY: build demo test bench chaos lint generate model soak setup install package vmtest vmtest-quick vmtest-image clean
+.PHONY: build demo test bench chaos upgrade-test lint generate model soak setup install package vmtest vmtest-quick vmtest-image clean
 
 build: ## Put the four programs in bin/
 	go build -tags $(TAGS) -trimpath -buildvcs=false -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -46,6 +46,10 @@ bench: ## Run the benchmarks into bench.txt, and redraw the chart: BENCH=Quiet B
 chaos: ## Mix faults and operations in the lab: CHAOS_FLAGS='-seed 7 -for 1h'
 	@scripts/setup.sh test
 	@scripts/test.sh chaos $(CHAOS_FLAGS)
+
+upgrade-test: ## Make a cluster with the released main's programs, and upgrade it to this checkout
+	@scripts/setup.sh test
+	@scripts/test.sh released
 
 lint:
 	@scripts/setup.sh lint

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,11 +68,20 @@ func checkYAML(t *testing.T, text string) error {
 			text += "image: example\n"
 		}
 	}
-	if _, asPolicy := policyfile.Read("example", strings.NewReader(text)); asPolicy != nil && asConfig != nil {
+	policies, asPolicy := policyfile.Read("example", strings.NewReader(text))
+	if asPolicy != nil && asConfig != nil {
 		return fmt.Errorf("as a policy: %w\nas a config: %w", asPolicy, asConfig)
+	}
+	for _, p := range policies {
+		if len(p.Candidates) != 1 && slices.ContainsFunc(p.WithFolders(p.Places(imageVolumes), nil), api.Place.Local) {
+			return fmt.Errorf("apply would refuse %s, which leaves data behind", p.Name)
+		}
 	}
 	return nil
 }
+
+// imageVolumes has the VOLUMEs of the public images that the manual names.
+var imageVolumes = map[string][]string{"postgres:17": {"/var/lib/postgresql/data"}}
 
 func run(input string, argv ...string) error {
 	cmd := exec.Command(argv[0], argv[1:]...)
@@ -102,7 +112,7 @@ func TestEveryExampleIsWellFormed(t *testing.T) {
 			}
 		}
 	}
-	for _, wrong := range []string{"addrss: 192.0.2.1/24\n", "api: {listen: nowhere}\n", "services: {a: {}}\n", "scrape_configs: 1\n"} {
+	for _, wrong := range []string{"addrss: 192.0.2.1/24\n", "api: {listen: nowhere}\n", "services: {a: {}}\n", "scrape_configs: 1\n", "image: postgres:17\n"} {
 		if checkYAML(t, wrong) == nil {
 			t.Errorf("%q passes for an example", wrong)
 		}

@@ -2,7 +2,7 @@
 # Runs the unit tests, then the packages that need a lab, one at a time and as
 # root. Prints a line for each lab test and the whole output of any that fails.
 # Under CI a skipped test is a failure. With "bench [PATTERN [FLAGS]]",
-# "chaos [FLAGS]" or "vm [PATTERN]", runs that instead.
+# "chaos [FLAGS]", "released" or "vm [PATTERN]", runs that instead.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export CGO_ENABLED=0
@@ -44,7 +44,17 @@ bench() {
 	exit $status
 }
 
+# build_released needs the repository's history.
+build_released() {
+	local commit=6395b05158731df63b33f75a19df5396abc4f0b3 source=.tools/released-source
+	rm -rf $source && mkdir -p $source
+	git archive $commit | tar -x -C $source
+	(cd $source && go build -tags grpcnotrace -buildvcs=false -o "$INCUMBENT_BIN/released/" \
+		-ldflags='-s -w -X github.com/incumbent-ha/incumbent/api.Version=0.0.1' ./cmd/incumbent ./cmd/incumbentd ./cmd/incumbent-watchdog)
+}
+
 case ${1:-} in
+released) build_released && exec go test "${as_root[@]}" -tags released -run Released -v -count=1 ./lab/e2e ;;
 bench) bench "${2:-.}" "${@:3}" ;;
 chaos) exec go test "${as_root[@]}" -tags chaos -run '^TestChaos$' -v -count=1 -timeout 0 ./lab/e2e "${@:2}" ;;
 vm) exec go test "${as_root[@]}" -tags vm -run "${2:-.}" -v -count=1 -timeout 60m ./vmtests ;;

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os/exec"
 	"slices"
 	"strings"
@@ -48,7 +49,9 @@ func start(t testing.TB, hosts ...lab.HostSpec) *cluster {
 func startSpec(t testing.TB, spec lab.Spec) *cluster {
 	t.Helper()
 	labtest.Require(t)
-	spec.Programs = labtest.Programs(t, append([]string{"workload"}, lab.Programs...)...)
+	programs := labtest.Programs(t, append([]string{"workload"}, lab.Programs...)...)
+	maps.Copy(programs, spec.Programs)
+	spec.Programs = programs
 	l := labtest.Up(t, spec)
 	c := &cluster{Lab: l, Judge: labtest.NewJudge(t, l.Dir(), labtest.Patience), t: t}
 	t.Cleanup(c.judge)

@@ -60,3 +60,15 @@ func publish(t testing.TB, dir, version string, programs map[string][]byte) {
 	Must(t, os.WriteFile(filepath.Join(dir, name), archive.Bytes(), 0o644))
 	Must(t, os.WriteFile(filepath.Join(dir, release.SumsFile), fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(archive.Bytes()), name), 0o644))
 }
+
+// ThisRelease writes the programs under test as a release, into the folder of their version's name in dir.
+func ThisRelease(t testing.TB, dir, version string) {
+	t.Helper()
+	programs := map[string][]byte{}
+	for _, name := range []string{release.Command, release.Daemon, release.Watchdog} {
+		program, err := os.ReadFile(Program(t, name))
+		Must(t, err)
+		programs[name] = program
+	}
+	publish(t, dir, version, programs)
+}
