@@ -84,3 +84,30 @@ func TestDataOnAnotherFileSystemStaysInUse(t *testing.T) {
 		t.Errorf("after a move by hand: %v", err)
 	}
 }
+
+func TestAPurgeSparesData(t *testing.T) {
+	for _, script := range []string{"../../installer/install.sh", "../../installer/package/postremove.sh"} {
+		for _, c := range []struct {
+			layout string
+			moved  bool
+			want   string
+		}{
+			{releasedLayout, true, "./state-data ./state-data/volumes ./state-data/volumes/db ./state-data/volumes/db/f"},
+			{releasedLayout, false, "./state ./state/containers ./state/containers/volumes ./state/containers/volumes/db ./state/containers/volumes/db/f"},
+			{`mkdir -p $old; `, true, ""},
+		} {
+			dir := t.TempDir()
+			o := In("", dir+"/state", "")
+			shell(t, o, c.layout+`cd `+dir+`/state; mkdir placements; touch identity.json placements/web.json`)
+			if c.moved {
+				if err := MoveData(o); err != nil {
+					t.Fatal(err)
+				}
+			}
+			purge := `eval "$(sed -n '/^purge_state()/,/^}/p' ` + script + `)"; purge_state ` + dir + `/state >/dev/null; `
+			if left := shell(t, o, purge+`cd `+dir+`; find . -mindepth 1 | LC_ALL=C sort`); left != c.want {
+				t.Errorf("%s left %q, want %q", script, left, c.want)
+			}
+		}
+	}
+}
