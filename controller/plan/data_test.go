@@ -21,6 +21,8 @@ func at(path string) option          { return func(p *api.Policy) { p.Volume.Pat
 
 func onDisk(p *api.Policy) { p.Volume = &api.Volume{Driver: api.DriverReservation, Device: "/dev/sdb"} }
 
+const theDisk = "0b5d6a0e-52c1-4a5e-9d55-1f0c8a2b7e11"
+
 var db = mounts("/srv/db:/data")
 
 // project is a Compose project with one volume, as if applied from the folder.
@@ -191,6 +193,9 @@ func TestAnIntakeComesFromTheNodeThatHasTheLatestData(t *testing.T) {
 		want    string
 	}{
 		{"nobody has any", nil, nil, nil, "any binds/+srv+db"},
+		{"it is to be formatted with a given UUID", nil, nil, []option{func(p *api.Policy) {
+			p.Volume.Format, p.Volume.UUID = true, theDisk
+		}}, "n1 binds/+srv+db"},
 		{"one has some", nil, both[1:], nil, "n2" + adds},
 		{"two have some", nil, both, nil, "refused: on n1, n2"},
 		{"from names one", nil, both, []option{from("n2")}, "n2" + adds},
@@ -236,7 +241,7 @@ func TestNoCopyStartsUntilItsIntakeIsRecorded(t *testing.T) {
 	equal(t, "running", w.running(), "")
 	w.startController()
 	w.runsOn("n1", time.Minute)
-	equal(t, "file system", w.web().Data.Filesystem, "the-disk")
+	equal(t, "file system", w.web().Data.Filesystem, theDisk)
 	w.reaches(lease.ModeLease, time.Minute)
 }
 

@@ -138,7 +138,7 @@ func (w *world) report(h *host) *cluster.Report {
 	}
 	for _, part := range r.Policies {
 		if p := part.Placement; p != nil && p.Copy != nil && h.boxes["web"] != nil && h.boxes["web"].mounted {
-			p.Copy.Filesystem = "the-disk"
+			p.Copy.Filesystem = theDisk
 		}
 	}
 	for _, peer := range w.hosts {

@@ -231,10 +231,24 @@ func (s *pass) intakeFor(spec *Spec, newWorkload bool) *cluster.Intake {
 			in.Fillings[i].Source, in.Fillings[i].Replace = nil, false
 		}
 	}
+	// Two nodes could each format a blank disk, and with one UUID nothing would tell those apart.
+	if v := spec.Policy.Volume; in.From == 0 && firstUse && v.Format && v.UUID != "" {
+		in.From = s.formatter(spec)
+	}
 	if in.ID = before.Intake.Number(); !reflect.DeepEqual(&in, before.Intake) {
 		in.ID = s.nextRevision()
 	}
 	return &in
+}
+
+// formatter is the one candidate that may make the file system.
+func (s *pass) formatter(spec *Spec) lease.NodeID {
+	candidates := s.p.wantedBy(&spec.Policy)
+	if in := s.m.Data.Intake; in != nil && slices.Contains(candidates, s.p.node(in.From)) {
+		return in.From
+	}
+	fit := func(n *node) bool { return n.online && !n.member.Drained }
+	return cmp.Or(slices.Concat(idsOf(candidates, fit), idsOf(candidates, nil))...)
 }
 
 // recordVolume notes the identity of the volume that a holder has mounted, and
