@@ -158,7 +158,9 @@ type NodeStatus struct {
 	Version string `json:"version"`
 	Runtime string `json:"runtime"`
 	Leases  bool   `json:"leases"`
-	Fences  Fences `json:"fences"`
+	// Features are those of its release that a policy may need.
+	Features []string `json:"features,omitempty"`
+	Fences   Fences   `json:"fences"`
 	// RoundTrip and ClockOffset are measured from the node that was asked.
 	RoundTrip   Duration `json:"roundTrip"`
 	ClockOffset Duration `json:"clockOffset"`

@@ -49,6 +49,11 @@ func (d *Data) Local() []api.Place {
 	return slices.DeleteFunc(slices.Clone(d.Places), func(p api.Place) bool { return !p.Local() })
 }
 
+// Carried lists the places that have a folder of their own on the volume.
+func (d *Data) Carried() []api.Place {
+	return slices.DeleteFunc(slices.Clone(d.Places), func(p api.Place) bool { return p.Folder == "" || p.Kind == api.PlaceDisk })
+}
+
 // Intake is the first use of a volume, or of new places on it.
 type Intake struct {
 	// ID rises with each intake in a cluster.

@@ -169,6 +169,9 @@ func (c *Controller) rollView() roll.View {
 			v.Manifests = append(v.Manifests, m.Manifest)
 		}
 	}
+	if c.planner != nil {
+		v.Pending = slices.DeleteFunc(c.planner.Versions(), func(m *cluster.Manifest) bool { return m.Revision != 0 })
+	}
 	return v
 }
 

@@ -25,6 +25,9 @@ func (p *Planner) Apply(now Now, specs []Spec, dryRun bool) ([]api.ApplyResult, 
 		if err == nil {
 			notes[i], err = p.placeData(spec, specs[:i])
 		}
+		if err == nil {
+			err = p.checkFeatures(*spec)
+		}
 		if refusal, _ := errors.AsType[*api.Error](err); api.CodeOf(err) == api.CodeLocalData {
 			stranded = stranded.And(refusal)
 		} else if err != nil {

@@ -24,7 +24,7 @@ func (s *pass) canHaveData(n *node) bool {
 	if in := s.m.Data.Intake; in != nil && in.From != 0 && in.From != n.ID {
 		return false
 	}
-	return !n.lacks(cluster.FeatureData) || !needsDataFeature(&s.m.Policy, &s.m.Data)
+	return s.canRead(n)
 }
 
 // setData puts a spec's places into the manifest.

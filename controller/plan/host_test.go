@@ -19,6 +19,8 @@ type host struct {
 	starts uint64
 
 	outdated, noWatchdog bool
+	// released has none of the features.
+	released bool
 	// isolated cuts it off from everyone, and unseen from the controller only.
 	isolated, unseen bool
 	// slow holds back its prepares.
@@ -135,6 +137,9 @@ func (w *world) report(h *host) *cluster.Report {
 	r := &cluster.Report{
 		Holder: h.self, Process: h.starts, Wall: w.now().Wall, Leases: !h.outdated, Features: cluster.Features, Lag: h.lag,
 		Fences: api.Fences{Watchdog: h.agent.Watched()}, Policies: h.agent.Report(w.nodeNow()), History: slices.Clone(h.history),
+	}
+	if h.released {
+		r.Features = nil
 	}
 	for _, part := range r.Policies {
 		if p := part.Placement; p != nil && p.Copy != nil && h.boxes["web"] != nil && h.boxes["web"].mounted {

@@ -65,7 +65,7 @@ func filesystemFor(before *cluster.Data, spec *Spec) string {
 // fillingsFor lists the folders that the spec's volume does not have yet.
 func fillingsFor(before *cluster.Data, spec *Spec) []cluster.Filling {
 	var all []cluster.Filling
-	for _, place := range carried(spec.Data.Places) {
+	for _, place := range spec.Data.Carried() {
 		if f, needed := fillingFor(before, spec, place); needed {
 			all = append(all, f)
 		}

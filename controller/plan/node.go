@@ -184,9 +184,6 @@ func (n *node) unfit() api.Code {
 	return n.problem(api.CodeHostUnfit, api.CodeRuntimeMissing, api.CodeNodeCloned)
 }
 
-// lacks reports whether the node's release is known to be without a feature.
-func (n *node) lacks(feature string) bool { return n.Reported && !slices.Contains(n.Features, feature) }
-
 func (n *node) lacksWatchdog() bool { return n.report != nil && !n.report.Fences.Watchdog }
 
 func (n *node) busy() bool {

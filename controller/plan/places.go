@@ -71,7 +71,7 @@ func (p *Planner) placeData(spec *Spec, earlier []Spec) (notes []string, err err
 	c.keepSources(earlier)
 	places := spec.Policy.WithFolders(spec.Survey.places(&spec.Policy), c.before.Places)
 	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true}
-	for _, step := range []func() error{c.pinLocalData, c.chooseSource, c.checkReplaced, c.checkUnused, c.checkFeatures} {
+	for _, step := range []func() error{c.pinLocalData, c.chooseSource, c.checkReplaced, c.checkUnused} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -251,25 +251,4 @@ func (c *dataChange) checkUnused() error {
 		}
 	}
 	return nil
-}
-
-// checkFeatures refuses a policy that a candidate's release would misread.
-func (c *dataChange) checkFeatures() error {
-	for _, n := range c.candidates {
-		if needsDataFeature(&c.spec.Policy, &c.spec.Data) && n.lacks(cluster.FeatureData) {
-			return api.Errorf(api.CodeDaemonOutdated, "policy %s: the release on %s would run it without its data or its files", c.spec.Policy.Name, n.Name).
-				WithRemedy("run `incumbent upgrade` first, or leave %s out of `candidates`", n.Name)
-		}
-	}
-	return nil
-}
-
-func needsDataFeature(policy *api.Policy, d *cluster.Data) bool {
-	pathless := policy.Volume != nil && policy.Volume.Path == ""
-	return pathless || policy.CarriesFiles() || len(carried(d.Places)) > 0 || d.Intake != nil && len(d.Intake.Fillings) > 0
-}
-
-// carried are the places that have a folder of their own on the volume.
-func carried(places []api.Place) []api.Place {
-	return without(places, func(p api.Place) bool { return p.Folder == "" || p.Kind == api.PlaceDisk })
 }

@@ -46,7 +46,7 @@ func (s Spec) Workload() string {
 	editMounts(p, func(m *api.Mount) { m.Name, m.Derived = "", false })
 	// Of unmanagedData, only what it keeps off the volume counts.
 	var folders []api.Place
-	for _, place := range carried(s.Data.Places) {
+	for _, place := range s.Data.Carried() {
 		folders = append(folders, api.Place{Key: place.Key, Folder: place.Folder})
 	}
 	p.UnmanagedData, s.Data, s.From, s.Adopted = nil, cluster.Data{Places: folders}, 0, nil

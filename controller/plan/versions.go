@@ -9,7 +9,7 @@ func (p *Planner) Versions() []*cluster.Manifest {
 		all = append(all, new(pol.Manifest))
 		for _, spec := range []*Spec{pol.Waiting, pol.Fallback} {
 			if spec != nil {
-				all = append(all, &cluster.Manifest{Policy: spec.Policy})
+				all = append(all, &cluster.Manifest{Policy: spec.Policy, Data: spec.Data})
 			}
 		}
 	}

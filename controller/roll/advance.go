@@ -36,6 +36,12 @@ func (r *Roll) Advance(v View, passed time.Duration) (next *Roll, save bool) {
 		next.judge(v)
 	}
 	if next.Running() {
+		// A policy may have been applied since a rollback began.
+		if err := next.checkNeeds(v); err != nil {
+			next.finish(v.Wall, err)
+		}
+	}
+	if next.Running() {
 		next.admit(v)
 	}
 	return next, next.Running() != r.Running() || !slices.EqualFunc(r.Steps, next.Steps, func(a, b Step) bool {
@@ -137,7 +143,7 @@ func (r *Roll) admit(v View) {
 			s.enter(api.UpdateQueued)
 		default:
 			if s.enter(api.UpdateRestarting); !rollback {
-				s.Back = n.Report.Version
+				s.Back, s.BackFeatures = n.Report.Version, n.Report.Features
 			}
 		}
 	}

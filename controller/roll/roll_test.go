@@ -291,3 +291,31 @@ func TestStartNamesWhatIsMissingOrAtRisk(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestRollbackIsRefusedWhileAPolicyNeedsTheNewerRelease(t *testing.T) {
+	w := newWorld(t)
+	w.upgrade()
+	w.run(time.Minute)
+	w.restarts = nil
+	pathless := &cluster.Manifest{Policy: api.Policy{Name: "db", Candidates: []string{"b2"}, Volume: &api.Volume{}}}
+	pinned := &cluster.Manifest{Policy: api.Policy{Name: "wiki"}, Notes: cluster.Notes{Pinned: &api.Reason{}}}
+	for want, m := range map[string]*cluster.Manifest{"db has a volume with no path, which b2": pathless, "wiki has local data that keeps it off its other candidates, which ctl": pinned} {
+		v := w.view()
+		v.Pending = []*cluster.Manifest{m}
+		if _, err := RollBack(w.roll, v); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		had := *w.roll
+		had.Steps = slices.Clone(had.Steps)
+		for i := range had.Steps {
+			had.Steps[i].BackFeatures = cluster.Features
+		}
+		if _, err := RollBack(&had, v); err != nil {
+			t.Errorf("to a release that has the feature: %v", err)
+		}
+	}
+	w.begin(RollBack(w.roll, w.view()))
+	w.manifests = append(w.manifests, pathless)
+	w.run(time.Minute)
+	w.expect("", api.OperationFailed, "a volume with no path")
+}

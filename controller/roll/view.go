@@ -23,6 +23,8 @@ type View struct {
 	Nodes []Node
 	// Manifests leaves out tombstones.
 	Manifests []*cluster.Manifest
+	// Pending are the policies' versions that wait, or could be rolled back to.
+	Pending []*cluster.Manifest
 }
 
 // Node is a member with its last report, which may be nil.

@@ -59,6 +59,7 @@ func (s *Snapshot) node(m cluster.Member) api.NodeStatus {
 	if r := s.Reports[m.ID]; r != nil {
 		p, _ := s.peer(s.Self, m.ID)
 		n.Online, n.Version, n.Runtime, n.Leases, n.Fences = true, r.Version, r.Runtime, r.Leases, r.Fences
+		n.Features = r.Features
 		n.RoundTrip = api.Duration(p.RoundTrip.Round(10 * time.Microsecond))
 		n.Lag = api.Duration(r.Lag.Round(10 * time.Microsecond))
 		n.ClockOffset = api.Duration(s.clockOffset(r.Wall))

@@ -1,0 +1,42 @@
+package cluster
+
+import "slices"
+
+// Readers skip the fields that they do not know. So wherever a release would
+// misread a policy, the policy needs a feature, and nodes say which they have.
+
+// Need is something in a policy that a release without a feature would get wrong.
+type Need struct {
+	Feature string
+	// What completes "the policy has", for people.
+	What string
+	// ControllerOnly is true if candidates of any release get it right.
+	ControllerOnly bool
+}
+
+// Needs lists what the policy asks of the controller's release, and of its candidates'.
+func (m *Manifest) Needs() []Need {
+	var all []Need
+	need := func(has bool, n Need) {
+		if has {
+			all = append(all, n)
+		}
+	}
+	p, d := &m.Policy, &m.Data
+	need(p.Volume != nil && p.Volume.Path == "", Need{Feature: FeatureData, What: "a volume with no path"})
+	need(len(d.Carried()) > 0, Need{Feature: FeatureData, What: "places of its own on the volume"})
+	need(d.Intake != nil && len(d.Intake.Fillings) > 0, Need{Feature: FeatureData, What: "data that is being brought onto its volume"})
+	need(p.CarriesFiles(), Need{Feature: FeatureData, What: "files that are carried to its candidates"})
+	need(m.Notes.Pinned != nil, Need{Feature: FeatureData, What: "local data that keeps it off its other candidates", ControllerOnly: true})
+	return all
+}
+
+// Unmet returns the first need that a node with the given features does not meet.
+func Unmet(needs []Need, features []string, controller bool) (Need, bool) {
+	for _, n := range needs {
+		if !slices.Contains(features, n.Feature) && (controller || !n.ControllerOnly) {
+			return n, true
+		}
+	}
+	return Need{}, false
+}

@@ -1,0 +1,33 @@
+package roll
+
+import (
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+)
+
+// checkNeeds refuses a rollback that would give a policy to a release that misreads it.
+func (r *Roll) checkNeeds(v View) *api.Error {
+	if r.Release.Version != "" {
+		return nil
+	}
+	for _, m := range slices.Concat(v.Manifests, v.Pending) {
+		for _, s := range r.Steps {
+			n, _ := v.node(s.Node)
+			controller := n.Has(api.RoleController)
+			if s.over() || !controller && !mayRun(n, &m.Policy) {
+				continue
+			}
+			if need, unmet := cluster.Unmet(m.Needs(), s.BackFeatures, controller); unmet {
+				return api.Errorf(api.CodeConflict, "policy %s has %s, which %s would get wrong with %s", m.Policy.Name, need.What, n.Name, s.Back).
+					WithRemedy("change or delete the policy first; `incumbent status %s` shows more", m.Policy.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func mayRun(n Node, p *api.Policy) bool {
+	return n.Has(api.RoleRunner) && (len(p.Candidates) == 0 || slices.Contains(p.Candidates, n.Name))
+}
