@@ -32,6 +32,10 @@ type Member struct {
 	// Addresses are the IP addresses at which the node may be reached. A node
 	// that can only dial out needs none.
 	Addresses []string `json:"addresses,omitempty"`
+	// Configured is what the node's config has, while `node set` has put others in Addresses.
+	Configured []string `json:"configured,omitzero"`
+	// Certified is nil while it would equal Addresses. See [Member.CertifiedAddresses].
+	Certified []string `json:"certified,omitzero"`
 	MeshPort  int      `json:"meshPort"`
 	LinkPort  int      `json:"linkPort"`
 	// ControlPort is where a controller listens, and where any other node
@@ -48,6 +52,15 @@ type Member struct {
 
 // Has reports whether the member has a role.
 func (m Member) Has(role api.Role) bool { return slices.Contains(m.Roles, role) }
+
+// CertifiedAddresses are those that the member's API certificate may name: the
+// ones that it joined with or was granted. Addresses follow its own config.
+func (m Member) CertifiedAddresses() []string {
+	if m.Certified == nil {
+		return m.Addresses
+	}
+	return m.Certified
+}
 
 // ControlAddresses are the host:port addresses of the member's control port.
 func (m Member) ControlAddresses() []string {

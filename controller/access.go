@@ -87,8 +87,8 @@ func (c *Controller) RemoveAPIToken(_ context.Context, name string) error {
 
 // apiTokens go into every roster, so that any member can check a token.
 func apiTokens(tx *records.Tx) (tokens []cluster.APIToken) {
-	for _, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
-		tokens = append(tokens, cluster.APIToken{Hash: r.Hash, Scope: r.Scope})
+	for name, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
+		tokens = append(tokens, cluster.APIToken{Hash: r.Hash, Scope: r.Scope, Name: name, CreatedAt: r.CreatedAt})
 	}
 	return tokens
 }
@@ -155,7 +155,7 @@ func (c *Controller) SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, err
 	if err != nil {
 		return nil, err
 	}
-	return c.certify(m.Name, m.Addresses, key)
+	return c.certify(m.Name, m.CertifiedAddresses(), key)
 }
 
 func (c *Controller) certify(name string, addresses []string, key any) ([]byte, error) {

@@ -137,6 +137,7 @@ func (s *Server) handler(check guard) http.Handler {
 	}}
 	for _, rt := range append(s.routes(), unknown) {
 		mux.HandleFunc(rt.pattern, func(w http.ResponseWriter, r *http.Request) {
+			r = r.WithContext(s.withCaller(r))
 			scope, err := check(r, rt.needs)
 			if err != nil {
 				// A refused caller does not get to keep one of the connections, or to send a body.
