@@ -13,9 +13,14 @@ import (
 type Manifest struct {
 	// Revision is cluster-wide and rises with every change to the manifest.
 	// Lease.Generation rises only with voters, candidates, timing or mode.
-	Revision uint64       `json:"revision"`
-	Policy   api.Policy   `json:"policy"`
-	Lease    lease.Config `json:"lease"`
+	Revision uint64 `json:"revision"`
+	// Policy is only its public part, on a node that cannot read Settings.
+	Policy api.Policy   `json:"policy"`
+	Lease  lease.Config `json:"lease"`
+	// Settings has the whole policy and Salt, for the candidates. Start has a cold
+	// standby's start command, for the voters.
+	Settings *Envelope `json:"settings,omitempty"`
+	Start    *Envelope `json:"start,omitempty"`
 	// Pins fixes each image that the policy names.
 	Pins map[string]Pin `json:"pins,omitempty"`
 	// SecretVersions has the version of each secret that the policy names.
@@ -23,7 +28,9 @@ type Manifest struct {
 	// Workload is a digest of all that shapes the containers. A placement that
 	// was made for another is out of date.
 	Workload string `json:"workload"`
-	Data     Data   `json:"data,omitzero"`
+	// Salt went into Workload, so that the digest confirms no guess of a password.
+	Salt string `json:"salt,omitempty"`
+	Data Data   `json:"data,omitzero"`
 	// Standbys are the candidates that keep a prepared placement while they hold no slot.
 	Standbys []lease.NodeID `json:"standbys,omitempty"`
 	Handoffs []Handoff      `json:"handoffs,omitempty"`
@@ -78,6 +85,8 @@ type Notes struct {
 	Excluded []api.ExcludedNode `json:"excluded,omitempty"`
 	Witness  *api.Witness       `json:"witness,omitempty"`
 	Retained []api.Retained     `json:"retained,omitempty"`
+	// Exposed says why some of the settings are not encrypted.
+	Exposed *api.Reason `json:"exposed,omitempty"`
 	// HolderSince has the audit log's time for each current holding.
 	HolderSince []HolderSince `json:"holderSince,omitempty"`
 }

@@ -42,8 +42,11 @@ type Report struct {
 // FeatureData is a daemon that reads a manifest's [Data], and a project's files.
 const FeatureData = "data"
 
+// FeatureSettings is a daemon that decrypts a manifest's settings, and fills in a project's secrets.
+const FeatureSettings = "settings"
+
 // Features are this release's.
-var Features = []string{FeatureData}
+var Features = []string{FeatureData, FeatureSettings}
 
 // PeerReport is the node's view of its paths to one peer.
 type PeerReport struct {

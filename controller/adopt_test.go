@@ -26,8 +26,8 @@ func TestAdoptingADatabaseHidesItsPasswordAndKeepsItWithItsData(t *testing.T) {
 	if got := w.apply(policy); !warned(got, api.CodeComposeNotice) {
 		t.Errorf("apply warned of %+v", got.Warnings)
 	}
-	w.await("n3 has the policy", func() bool { return n[2].manifest("db") != nil })
-	if env := n[2].manifest("db").Policy.Project.Services[0].Env; !maps.Equal(env, map[string]string{"MODE": "kept"}) {
+	w.await("n1 has the policy", func() bool { return n[0].manifest("db") != nil })
+	if env := n[0].manifest("db").Policy.Project.Services[0].Env; !maps.Equal(env, map[string]string{"MODE": "kept"}) {
 		t.Errorf("the manifest has %v", env)
 	}
 	if again := w.apply(policy); again.Outcome != api.OutcomeUnchanged {

@@ -32,8 +32,12 @@ func (c *Controller) catchUp(t *txn) error {
 	local := c.opts.Docs.Snapshot()
 	var newer []cluster.Manifest
 	for name, m := range local.Manifests {
-		if ours, ok := t.next.manifests[name]; !ok || m.Revision > ours.Revision {
-			newer = append(newer, *m)
+		if ours, ok := t.next.manifests[name]; ok && m.Revision <= ours.Revision {
+			continue
+		}
+		// One that cannot be read was signed with a retired key, which no node takes any more.
+		if whole, err := forPlanner(t.next.signer, *m); err == nil {
+			newer = append(newer, whole)
 		}
 	}
 	if local.Roster.Revision > t.next.roster.Revision || len(newer) > 0 && !t.Get(tableMeta, keyRestored, new(bool)) {

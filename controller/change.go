@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ type txn struct {
 	next published
 	// resigned is true once next differs from what is published.
 	resigned bool
+	// planner knows the nodes' releases. While changingReleases, no settings are encrypted.
+	planner          *plan.Planner
+	changingReleases bool
 }
 
 // change is the only way in which anything changes. It runs edit, steps the
@@ -35,10 +39,11 @@ func (c *Controller) change(edit func(*txn) error) error {
 	if err := c.ready(); err != nil {
 		return err
 	}
-	t := &txn{now: c.now(), next: *c.saved}
+	t := &txn{now: c.now(), next: *c.saved, planner: c.planner}
 	refused := false
 	err := c.db.Update(func(tx *records.Tx) error {
 		t.Tx = tx
+		c.decideEncrypting(t)
 		if err := edit(t); err != nil {
 			refused = api.CodeOf(err) != ""
 			return err
@@ -110,7 +115,7 @@ func (c *Controller) load() error {
 }
 
 func (c *Controller) settings() plan.Settings {
-	return plan.Settings{Settle: time.Duration(c.opts.Config.SettleTime), NoLeases: !c.opts.Config.Leases}
+	return plan.Settings{Settle: time.Duration(c.opts.Config.SettleTime), NoLeases: !c.opts.Config.Leases, Seed: rand.Text()}
 }
 
 func newPlanner(tx *records.Tx, settings plan.Settings, now plan.Now) (*plan.Planner, error) {
@@ -122,6 +127,7 @@ func newPlanner(tx *records.Tx, settings plan.Settings, now plan.Now) (*plan.Pla
 }
 
 func (c *Controller) step(t *txn) error {
+	t.reviewExposure()
 	out := c.planner.Step(t.now)
 	if err := t.store(out); err != nil {
 		return err
@@ -171,12 +177,12 @@ func (t *txn) signManifests(manifests []cluster.Manifest) error {
 	}
 	t.next.manifests, t.resigned = maps.Clone(t.next.manifests), true
 	for i := range manifests {
-		doc, err := t.next.signer.SignManifest(&manifests[i])
+		doc, err := t.signManifest(manifests[i])
 		if err != nil {
 			return err
 		}
 		// Decoding it again shares no memory with the planner, and proves that nodes can read it.
-		m, err := t.next.signer.Chain.OpenManifest(doc)
+		m, err := openWhole(t.next.signer, doc)
 		if err != nil {
 			return err
 		}

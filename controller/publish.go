@@ -26,6 +26,7 @@ type published struct {
 }
 
 type signedManifest struct {
+	// Manifest has its settings decrypted.
 	*cluster.Manifest
 	doc cluster.Signed
 	// Only the nodes in first are sent the manifest, until they have it or until passes.
@@ -43,7 +44,7 @@ func readPublished(tx *records.Tx) (published, error) {
 		return p, err
 	}
 	for name, doc := range records.All[cluster.Signed](tx, tableManifests) {
-		m, err := p.signer.Chain.OpenManifest(doc)
+		m, err := openWhole(p.signer, doc)
 		if err != nil {
 			return p, err
 		}

@@ -97,6 +97,7 @@ func (t *txn) takeOver(newest *cluster.Roster, self cluster.Member, takenAt time
 	}
 	t.record(api.Event{Type: api.EventRestored, NodeID: self.Name, Message: fmt.Sprintf(
 		"the controller was restored on %s from a backup of %s", self.Name, takenAt.Format(time.RFC3339))})
+	t.planner = planner
 	planner.SetRoster(t.now, *t.next.roster)
 	planner.Restored(t.now)
 	return t.store(planner.Step(t.now))

@@ -283,7 +283,7 @@ func (p *Planner) accept(spec Spec, outcome api.Outcome) uint64 {
 		p.addPolicy(pol)
 	}
 	defer p.reconcile(pol)
-	if pol.Manifest.Deleted {
+	if spec = p.salted(pol, spec); pol.Manifest.Deleted {
 		return p.queue(pol, spec, api.OperationCreate)
 	}
 	s := p.begin(pol)

@@ -68,6 +68,7 @@ func (p *Planner) Delete(now Now, name string) ([]api.Operation, error) {
 	s.dropQueued("a delete")
 	return s.launch(api.OperationDelete, func(*operation) {
 		s.m.Deleted, s.Fallback = true, nil
+		s.dropSettings()
 	}), nil
 }
 

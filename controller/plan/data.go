@@ -94,7 +94,7 @@ func (p *Planner) Unsurveyed() []Spec {
 func (p *Planner) Surveyed(now Now, spec Spec) {
 	p.now = now
 	pol := p.policy(spec.Policy.Name)
-	if pol == nil || pol.Manifest.Data.Surveyed || pol.Manifest.Workload != spec.Workload() || p.checkRecovered(pol) != nil {
+	if pol == nil || pol.Manifest.Data.Surveyed || pol.inForce().Workload() != spec.Workload() || p.checkRecovered(pol) != nil {
 		return
 	}
 	d := &pol.Manifest.Data

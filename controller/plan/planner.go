@@ -43,6 +43,8 @@ type Settings struct {
 	Settle time.Duration
 	// NoLeases takes every policy out of lease mode.
 	NoLeases bool
+	// Seed is random and secret. The salts of new workloads come from it.
+	Seed string
 }
 
 // Output is what has changed since the last step. It must be saved in one

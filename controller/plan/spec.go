@@ -18,6 +18,8 @@ type Spec struct {
 	Policy         api.Policy             `json:"policy"`
 	Pins           map[string]cluster.Pin `json:"pins,omitempty"`
 	SecretVersions map[string]uint64      `json:"secretVersions,omitempty"`
+	// Salt is the planner's to choose.
+	Salt string `json:"salt,omitempty"`
 	// Adopted is heeded only for a policy that does not exist yet.
 	Adopted *cluster.Adoption `json:"adopted,omitempty"`
 
@@ -64,7 +66,7 @@ func (s Spec) equal(other Spec) bool {
 // inForce is the spec in the manifest.
 func (pol *policy) inForce() Spec {
 	m := &pol.Manifest
-	spec := Spec{Policy: m.Policy, Pins: m.Pins, SecretVersions: m.SecretVersions, Adopted: m.Adopted, Data: m.Data}
+	spec := Spec{Policy: m.Policy, Pins: m.Pins, SecretVersions: m.SecretVersions, Salt: m.Salt, Adopted: m.Adopted, Data: m.Data}
 	if in := m.Data.Intake; in != nil {
 		spec.From = in.From
 	}
@@ -107,7 +109,8 @@ func (s *pass) setSpec(spec Spec) {
 		s.m.Adopted = nil
 	}
 	s.setData(&spec, workload != s.m.Workload)
-	s.m.Policy, s.m.Pins, s.m.SecretVersions, s.m.Workload = spec.Policy, spec.Pins, spec.SecretVersions, workload
+	s.m.Policy, s.m.Pins, s.m.SecretVersions = spec.Policy, spec.Pins, spec.SecretVersions
+	s.m.Workload, s.m.Salt = workload, spec.Salt
 	s.cfg.Slots, s.cfg.Available = spec.Policy.Slots(), spec.Policy.PartitionMode == api.PartitionAvailable
 	s.Widest = max(s.Widest, s.cfg.Slots)
 	s.look()
@@ -145,7 +148,7 @@ func (p *Planner) SecretChanged(now Now, name string, version uint64) {
 		}
 		spec.SecretVersions = maps.Clone(spec.SecretVersions)
 		spec.SecretVersions[name] = version
-		p.queue(pol, spec, api.OperationRollout)
+		p.queue(pol, p.salted(pol, spec), api.OperationRollout)
 		p.reconcile(pol)
 	}
 }

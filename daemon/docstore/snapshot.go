@@ -14,13 +14,15 @@ import (
 // Snapshot is what the store held at one moment, all of it already on disk.
 // Nothing in it may be changed. A document that stays the same keeps its pointer.
 type Snapshot struct {
-	Chain     cluster.Chain
-	Roster    *cluster.Roster
+	Chain  cluster.Chain
+	Roster *cluster.Roster
+	// Manifests have the settings that this node can read.
 	Manifests map[string]*cluster.Manifest
 	// Digest is equal on two nodes that have the same documents. It is never 0.
 	Digest uint64
 
 	self      lease.NodeID
+	identity  *cluster.Identity
 	roster    cluster.Signed
 	manifests map[string]cluster.Signed
 	secrets   map[cluster.SecretRef]cluster.SecretValue

@@ -82,6 +82,7 @@ func load(id *cluster.Identity, b cluster.Bundle) (*Snapshot, error) {
 		Roster:    &cluster.Roster{},
 		Manifests: map[string]*cluster.Manifest{},
 		self:      id.ID(),
+		identity:  id,
 		manifests: map[string]cluster.Signed{},
 		secrets:   map[cluster.SecretRef]cluster.SecretValue{},
 		replaced:  make(chan struct{}),
@@ -142,6 +143,8 @@ func (s *Snapshot) merge(b cluster.Bundle, epoch uint64) error {
 		m, err := s.Chain.OpenManifest(doc)
 		refused = append(refused, err)
 		if err == nil && (cluster.Stamp{Revision: m.Revision, Epoch: doc.Epoch}).After(s.stamp(m.Policy.Name)) {
+			// Without its settings it still counts for votes, and nothing can be prepared from it.
+			_ = s.identity.Decrypt(m)
 			s.Manifests[m.Policy.Name], s.manifests[m.Policy.Name] = m, doc
 		}
 	}

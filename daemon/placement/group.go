@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -16,6 +17,9 @@ import (
 // group adds to the project all that only this node knows.
 func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[string]string) (container.Group, error) {
 	g := container.Group{Policy: p.policy, Workload: m.Workload, Project: project, Cgroup: gate.Parent(p.policy)}
+	if m.Policy.IsPublic() {
+		return g, errors.New("the manifest has no settings that this node can read")
+	}
 	env := map[string]string{}
 	for variable, name := range m.Policy.Secrets {
 		value, ok := secrets[name]

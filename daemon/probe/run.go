@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"syscall"
 	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
 )
 
 // Target is a running container.
@@ -72,6 +74,9 @@ func Run(ctx context.Context, plan Plan, target Target, from State, report func(
 func check(ctx context.Context, plan Plan, target Target) (Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, plan.Timeout)
 	defer cancel()
+	if api.Withheld(plan.Exec) {
+		return Unknown, errors.New("this node is no longer a candidate, and was not told the check")
+	}
 	if len(plan.Exec) > 0 {
 		return target.Exec(ctx, plan.Exec)
 	}

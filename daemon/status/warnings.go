@@ -22,8 +22,10 @@ func (v view) warnings(held []holding) []api.Reason {
 				"%s serves without a majority, as `partitionMode: available` allows; another copy may be running too", v.spell(about)))
 		}
 	}
-	if pinned := v.m.Notes.Pinned; pinned != nil {
-		all = append(all, complete(*pinned))
+	for _, noted := range []*api.Reason{v.m.Notes.Pinned, v.m.Notes.Exposed} {
+		if noted != nil {
+			all = append(all, complete(*noted))
+		}
 	}
 	if v.m.Lease.Mode != lease.ModeLegacy {
 		all = slices.Concat(all, v.marginWarning(), v.zoneWarning())
