@@ -28,6 +28,7 @@ func (s *pass) advanceCandidates() {
 		}
 	}
 	if len(candidates) > 0 {
+		s.noteLeaving(without(s.cfg.Candidates, func(id lease.NodeID) bool { return slices.Contains(candidates, id) }))
 		s.cfg.Candidates = candidates
 	}
 	// A node without a watchdog or the capability refuses slots by itself. A

@@ -35,12 +35,30 @@ func (s *pass) advanceVerdict() {
 		return halted(n) && !untouched(n) && n.placement(s.name()).State != api.PlacementStarting
 	}
 	switch {
+	case s.Fallback == nil:
+		s.stayPut(op.Failure)
 	case s.p.count(s.cfg.Candidates, untouched) == len(s.cfg.Candidates), s.oldCopyServes(halted):
 		cause := op.Failure
 		op.Failure = nil
 		s.rollBack(cause)
 	case s.p.count(s.cfg.Candidates, started) > 0 && !s.anyOutdated(), s.overdue("verdict", offlineAfter):
 		s.stayPut(op.Failure)
+	}
+}
+
+// noteLeaving gives up the rollback when a node that may have started the new
+// version stops being a candidate, since the verdict would not ask it.
+func (s *pass) noteLeaving(leaving []lease.NodeID) {
+	if !s.m.Data.OnTrial || s.saved.Manifest.Workload != s.m.Workload {
+		return
+	}
+	cleared := func(n *node) bool {
+		return n.staying() && // so it still has any data that a rollback goes back to
+			slices.Contains(s.cfg.Barred, n.ID) && // so it has taken no slot since its report
+			s.hasSeen(n, s.Running.Revision) && n.placement(s.name()).NeverStarted
+	}
+	if s.p.count(leaving, cleared) < len(leaving) {
+		s.Fallback = nil
 	}
 }
 

@@ -247,6 +247,33 @@ func TestVersionThatStartedIsNotRolledBack(t *testing.T) {
 	}
 }
 
+func TestVersionIsNotRolledBackOnceTheNodeThatStartedItHasLeft(t *testing.T) {
+	play(t, 3, withData(carryingVolume, 4), func(s stage) {
+		o, _ := s.own()
+		o.release(crashes)
+		s.apply(o)
+		tried := s.servesWanted(o)
+		// Nobody else gets as far as a start.
+		s.policies[0].versions[image(2)] = version{number: 2, overrides: 2, flaw: cannotStart}
+		s.await("the node is off the roster", func() bool { o.remove(tried); return tried.removed })
+		tried.powerOff()
+		s.wait(2 * time.Minute)
+		s.require(s.manifest().Policy.Image == image(2) && !s.manifest().Data.Halted, "the new version is not left in force")
+	})
+}
+
+func TestRolloutThatAlsoChangesTheCandidatesIsRolledBack(t *testing.T) {
+	play(t, 3, withData(carryingVolume, 4), func(s stage) {
+		o, holder := s.own()
+		o.release(cannotStart)
+		o.setCandidates(slices.DeleteFunc(s.layout.nodes(), func(id lease.NodeID) bool { return id == holder.host.id }))
+		s.apply(o)
+		s.await("the old copy is gone", func() bool { return holder.process == nil })
+		o.wanted.Image = image(1)
+		s.servesWanted(o)
+	})
+}
+
 // The version could start after all, and the rollback is slow to arrive.
 func TestVersionThatNeverStartedStaysSoUntilItIsRolledBack(t *testing.T) {
 	play(t, 3, withData(oneCandidate, 3), func(s stage) {

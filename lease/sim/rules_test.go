@@ -180,6 +180,11 @@ var mutations = []mutation{
 		scene: "TestVersionThatStartedIsNotRolledBack",
 	},
 	{
+		rule: "a candidate that has left is not asked", file: "controller/plan/trial.go",
+		old: "cleared) < len(leaving) {", broken: "cleared) < len(leaving) && !BROKEN {",
+		scene: "TestVersionIsNotRolledBackOnceTheNodeThatStartedItHasLeft",
+	},
+	{
 		rule: "a halt stops no start", file: "daemon/agent/start.go",
 		old: "&& !p.manifest.Data.Halted", broken: "&& (BROKEN || !p.manifest.Data.Halted)",
 		scene: "TestVersionThatNeverStartedStaysSoUntilItIsRolledBack",
