@@ -90,6 +90,8 @@ func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Fi
 		return place.Same(was) || place.Unnamed && was.Local() && replaces(place, was, spec.Data.Places)
 	})
 	if i < 0 {
+		// The place may have been on its way to the volume's path.
+		f.Replace = slices.ContainsFunc(onHomes(before), place.Same)
 		return f, true
 	}
 	was := before.Places[i]

@@ -66,6 +66,12 @@ func TestDataOnItsWayToAVolumesPathKeepsItsHome(t *testing.T) {
 		o.wanted = local
 		o.setCandidates(ids{2})
 		s.refuses(o, api.CodeLocalData)
+
+		s.giveVolume(o, false)
+		s.await("it is on its way to a folder", func() bool { return s.manifest().Policy.Volume.Path == "" })
+		s.wait(s.hold())
+		o.setCandidates(ids{3})
+		s.refuses(o, api.CodeDataLeftBehind)
 	})
 }
 

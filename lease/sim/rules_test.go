@@ -205,6 +205,11 @@ var mutations = []mutation{
 		scene: "TestDataOnItsWayToAVolumesPathKeepsItsHome",
 	},
 	{
+		rule: "data that turns from a path to a folder has no home", file: "controller/plan/intake.go",
+		old: "f.Replace = slices.ContainsFunc(", broken: "f.Replace = !BROKEN && slices.ContainsFunc(",
+		scene: "TestDataOnItsWayToAVolumesPathKeepsItsHome",
+	},
+	{
 		rule: "an old original passes for a copy of the volume", file: "controller/plan/places.go",
 		old: "(was.Kind != api.PlaceDisk ||", broken: "(BROKEN || was.Kind != api.PlaceDisk ||",
 		scene: "TestVolumesPathDoesNotGiveWayToTheFolderThatItCameFrom",
