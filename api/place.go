@@ -74,34 +74,56 @@ var anonymousName = lazyPattern(`^[0-9a-f]{64}$`)
 // Places lists the policy's writable places, with no Folder yet. ImageVolumes
 // has the VOLUME paths of each image, as far as they are known.
 func (p *Policy) Places(imageVolumes map[string][]string) []Place {
-	project, _ := p.Containers() // An adoption has no containers until it is applied.
 	var places []Place
-	add := func(place Place) {
+	for _, place := range p.Writes(imageVolumes) {
 		if !slices.ContainsFunc(places, func(other Place) bool { return other.Key == place.Key }) {
 			place.Unmanaged = place.Kind != PlaceDisk && p.Unmanaged(place)
 			places = append(places, place)
 		}
 	}
+	return places
+}
+
+// Writes lists each service's writable mounts. A place that several have is there several times.
+func (p *Policy) Writes(imageVolumes map[string][]string) []Place {
+	project, _ := p.Containers() // An adoption has no containers until it is applied.
+	var all []Place
 	for _, s := range project.Services {
 		var taken []string
 		if p.Volume.Serves(s.Name) {
 			at := path.Clean(p.Volume.Path)
-			add(Place{Key: PlaceDisk, Name: at, Kind: PlaceDisk, Service: s.Name, Target: at})
-			taken = append(taken, at)
+			all, taken = append(all, Place{Key: PlaceDisk, Name: at, Kind: PlaceDisk, Service: s.Name, Target: at}), append(taken, at)
 		}
 		for _, m := range s.Mounts {
 			taken = append(taken, path.Clean(m.Target))
 			if !m.ReadOnly && m.Kind != MountTmpfs && !m.ofTheKernel() {
-				add(p.PlaceOf(s.Name, m))
+				all = append(all, p.PlaceOf(s.Name, m))
 			}
 		}
 		for _, target := range imageVolumes[s.Image] {
 			if target = path.Join("/", target); !slices.Contains(taken, target) {
-				add(p.PlaceOf(s.Name, Mount{Kind: MountVolume, Target: target}))
+				all = append(all, p.PlaceOf(s.Name, Mount{Kind: MountVolume, Target: target}))
 			}
 		}
 	}
-	return places
+	return all
+}
+
+// Reads reports whether some service mounts a place read-only, from its host.
+func (p *Policy) Reads(place Place) bool {
+	project, _ := p.Containers()
+	return slices.ContainsFunc(project.Services, func(s Service) bool {
+		return slices.ContainsFunc(s.Mounts, func(m Mount) bool {
+			_, carried := m.Carried()
+			return m.ReadOnly && !carried && p.PlaceOf(s.Name, m).Same(place)
+		})
+	})
+}
+
+// HasService reports whether the workload has a service of that name.
+func (p *Policy) HasService(name string) bool {
+	project, _ := p.Containers()
+	return slices.ContainsFunc(project.Services, func(s Service) bool { return s.Name == name })
 }
 
 // PlaceOf describes what a service's bind or volume leads to.
@@ -115,6 +137,9 @@ func (p *Policy) PlaceOf(service string, m Mount) Place {
 	case m.Source == "" || anonymousName().MatchString(m.Source):
 		place.Name, place.Unnamed = place.Target, true
 		place.Source = cmp.Or(m.Source, UnnamedVolume(p.Name, service, m.Target))
+		if p.Compose == "" {
+			service = "" // It has one, named after the policy, and the disk may outlive that name.
+		}
 		place.Key = "unnamed/" + folderName(service+":"+place.Target)
 	default:
 		place.Key = "volumes/" + folderName(place.Name)

@@ -9,7 +9,7 @@ func TestEachPlaceHasAFolderOfItsOwnOrLiesInsideAnother(t *testing.T) {
 	bind := func(source, name, target string) Mount {
 		return Mount{Kind: MountBind, Source: source, Name: name, Target: target}
 	}
-	p := Policy{Name: "shop", Volume: &Volume{}, UnmanagedData: []string{"./tmp", "cache", "/scratch"}, Project: &Project{Services: []Service{
+	p := Policy{Name: "shop", Compose: "compose.yaml", Volume: &Volume{}, UnmanagedData: []string{"./tmp", "cache", "/scratch"}, Project: &Project{Services: []Service{
 		{Name: "web", Image: "web", Mounts: []Mount{
 			bind("/srv/shop/files/uploads", "./files/uploads", "/uploads"), bind("/srv/shop/files", "./files", "/files"),
 			bind("/srv/shop/tmp/a", "./tmp/a", "/a"), bind("/srv/shop/tmpl", "./tmpl", "/b"), bind("/srv/a b", "", "/c"), bind("/srv/a+b", "", "/d"),

@@ -109,6 +109,8 @@ type Mount struct {
 	// Derived is true for a volume whose Source Compose made from the project's
 	// name. The controller may give it another.
 	Derived bool `json:"derived,omitempty"`
+	// Present is true for a writable bind in the project's folder that has content where the file was read.
+	Present bool `json:"present,omitempty"`
 	// Options are a tmpfs's, as mount(8) takes them.
 	Options []string `json:"options,omitempty"`
 }

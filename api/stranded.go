@@ -32,17 +32,16 @@ func (p *Policy) Stranded(local []Place, why, home string) *Error {
 func (p *Policy) WaysOut(local []Place, home string) string {
 	onDisk := "a disk that follows the copy, and carries all of its data:"
 	single := "one candidate, and so no failover:"
-	volume := "volume: {driver: reservation, device: /dev/disk/by-id/YOUR-DISK, format: true}"
-	switch v := p.Volume; {
+	volume := "\n  volume: {driver: reservation, device: /dev/disk/by-id/YOUR-DISK, format: true}"
+	switch {
 	case p.Mode == ModeReplicated:
 		onDisk, single = "with one copy in the place of replicas, "+onDisk, "with one copy in the place of replicas, "+single
-	case v != nil:
-		onDisk = "a volume with no `path`, which carries all of its data:"
-		volume = fmt.Sprintf("volume: {driver: %s, device: %s}", v.Driver, yamlWord(v.Device))
+	case p.Volume != nil:
+		onDisk = "its `volume` for all of its data, by having the workload write only beneath `path` or, if the disk is not in use yet, by removing `path`"
+		volume = ""
 	}
 	return strings.Join([]string{
-		"put one of these in the policy. Either " + onDisk,
-		"  " + volume,
+		"put one of these in the policy. Either " + onDisk + volume,
 		"or your word that the data is scratch, or shared by other means:",
 		"  " + p.UnmanagedLine(local...),
 		"or " + single,

@@ -18,6 +18,9 @@ type Data struct {
 	// hosts' paths. Until then Places has only what the policy itself shows.
 	Surveyed bool `json:"surveyed,omitempty"`
 
+	// Volumes has, by its key, the name of each Compose volume that the policy has ever had.
+	Volumes map[string]string `json:"volumes,omitempty"`
+
 	// Homes are the nodes whose own disks have the local places. While there are
 	// any, no other node is a candidate.
 	Homes []lease.NodeID `json:"homes,omitempty"`

@@ -44,6 +44,7 @@ func (c *converter) volume(at string, from types.ServiceVolumeConfig) api.Mount 
 	switch from.Type {
 	case types.VolumeTypeBind:
 		m.Name = c.inProject(m.Source)
+		m.Present = m.Name != "" && !m.ReadOnly && hasContent(m.Source)
 	case types.VolumeTypeTmpfs:
 		if t := from.Tmpfs; t != nil {
 			m.Options = api.TmpfsOptions(int64(t.Size), t.Mode)
@@ -133,4 +134,13 @@ func under(dir, target string) string {
 		return target
 	}
 	return path.Join(dir, target)
+}
+
+// hasContent leaves out hidden files, such as the .gitkeep of a folder that is meant to begin empty.
+func hasContent(name string) bool {
+	if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+		return true
+	}
+	entries, _ := os.ReadDir(name)
+	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !strings.HasPrefix(e.Name(), ".") })
 }

@@ -136,6 +136,10 @@ func (p *Planner) checkSpec(spec Spec, earlier, batch []Spec) error {
 	if err := p.checkColdStandby(spec); err != nil {
 		return err
 	}
+	if policy.Volume != nil && !slices.ContainsFunc(spec.Data.Places, func(p api.Place) bool { return p.Folder != "" }) && policy.Volume.Path == "" {
+		return api.Errorf(api.CodeInvalid, "policy %s has no writable place for its volume to carry", policy.Name).
+			WithRemedy("say where its containers are to have the disk, by adding `path: /data` to `volume`")
+	}
 	for _, other := range earlier {
 		if other.Policy.Name == policy.Name {
 			return api.Errorf(api.CodeInvalid, "policy %s is given twice", policy.Name).WithRemedy("rename or remove one")

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -174,7 +175,7 @@ func (p *Planner) Move(now Now, req api.MoveRequest) ([]api.Operation, error) {
 	if unknown != nil {
 		return nil, unknown
 	}
-	if err := s.checkServing(); err != nil {
+	if err := cmp.Or(s.checkServing(), s.checkSurveyed()); err != nil {
 		return nil, err
 	}
 	h, _ := s.worstHolder()

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -31,7 +33,7 @@ func (s *pass) canHaveData(n *node) bool {
 func (s *pass) setData(spec *Spec, newWorkload bool) {
 	before := s.m.Data
 	d := cluster.Data{
-		Places: spec.Data.Places, ImageVolumes: spec.Data.ImageVolumes, Surveyed: spec.Data.Surveyed, Homes: spec.Data.Homes,
+		Places: spec.Data.Places, ImageVolumes: spec.Data.ImageVolumes, Surveyed: spec.Data.Surveyed, Homes: spec.Data.Homes, Volumes: spec.Data.Volumes,
 		Filesystem: filesystemFor(&before, spec), Intake: s.intakeFor(spec, newWorkload), OnTrial: before.OnTrial,
 	}
 	if len(d.Homes) == 0 && (!d.Surveyed || len(d.Local()) > 0) {
@@ -102,7 +104,21 @@ func (p *Planner) Surveyed(now Now, spec Spec) {
 	if len(d.Local()) == 0 {
 		d.Homes = nil
 	}
+	// A new secret may be waiting, for the same images.
+	if next := pol.Waiting; next != nil && !next.Data.Surveyed && maps.Equal(next.Pins, spec.Pins) && reflect.DeepEqual(next.Policy, spec.Policy) {
+		pol.Waiting = new(*next)
+		pol.Waiting.Data = *d
+	}
 	p.reconcile(pol)
+}
+
+// checkSurveyed refuses to take a copy off a node that may have its only data.
+func (s *pass) checkSurveyed() error {
+	if s.m.Data.Surveyed {
+		return nil
+	}
+	return api.Errorf(api.CodeDaemonOutdated, "it is not known yet where %s keeps data: no candidate of this release has read its images", s.name()).
+		WithRemedy("upgrade one of its candidates first")
 }
 
 // lastHolders has, for each slot, the node that runs it or last did.
@@ -152,6 +168,9 @@ func (s *pass) lastHolder(slot int) (id lease.NodeID) {
 // pinnedReason says why the policy runs on fewer nodes than its file allows, if it does.
 func (s *pass) pinnedReason() *api.Reason {
 	d, policy := &s.m.Data, &s.m.Policy
+	if from := homesOf(d); len(d.Homes) == 0 && len(from) > 0 {
+		return s.p.reason(api.CodeLocalData, from, nil, "its data is still only on %s, which brings it onto the volume before any copy starts", s.p.list(from))
+	}
 	if len(d.Homes) == 0 || len(s.wanted) > 0 && len(s.wanted) == len(s.p.wantedBy(policy)) {
 		return nil
 	}

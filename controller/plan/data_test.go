@@ -97,7 +97,7 @@ func TestWritablePlacesNeedAVolumeAWordOrOneCandidate(t *testing.T) {
 	w.refusesApply(api.CodeLocalData, "\n  unmanagedData: [/srv/nfs, /srv/db, /cache]\n", all)
 	w.refusesApply(api.CodeLocalData, "has 2 candidates", spec(db, on("n1", "n2")))
 	w.refusesApply(api.CodeLocalData, "in the place of replicas", spec(db, replicas(2)))
-	w.refusesApply(api.CodeLocalData, "no `path`", spec(db, onDisk, at("/other")))
+	w.refusesApply(api.CodeLocalData, "by removing `path`", spec(db, onDisk, at("/other")))
 	w.refusesApply(api.CodeLocalData, "policy blog", spec(db), spec(db, named("blog")))
 
 	// Only the hosts know what a path is.
@@ -252,7 +252,7 @@ func TestDataIsNotLeftBehind(t *testing.T) {
 	w.deploySpec(withVolumes(w.surveyed(spec(db, on("n1")), "n1:/srv/db"), "/data"))
 	w.deploySpec(w.surveyed(spec(db, onDisk), "n1:/srv/db"))
 	w.refusesApply(api.CodeDataLeftBehind, "on its volume", w.surveyed(spec(db, on("n1")), "n1:/srv/db"))
-	w.refusesApply(api.CodeDataLeftBehind, "which lacks it", w.surveyed(spec(onDisk, at("/data"))))
+	w.refusesApply(api.CodeDataLeftBehind, "would start without it", w.surveyed(spec(onDisk, at("/data"))))
 
 	// Made again on the same disk, it does not go back to the originals.
 	w.do(w.p.Delete(w.now(), "web"))

@@ -56,10 +56,11 @@ func onHomes(d *cluster.Data) []api.Place {
 // filesystemFor is the identity that the spec's volume must have, or "" at its first use.
 func filesystemFor(before *cluster.Data, spec *Spec) string {
 	v := spec.Policy.Volume
-	if v == nil || v.UUID != "" && v.UUID != before.Filesystem {
+	if v == nil || before.Filesystem == "" {
 		return ""
 	}
-	return before.Filesystem
+	// Another UUID names a disk that the user has copied the volume to. It is no first use.
+	return cmp.Or(v.UUID, before.Filesystem)
 }
 
 // fillingsFor lists the folders that the spec's volume does not have yet.
@@ -105,7 +106,7 @@ func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Fi
 	case filesystemFor(before, spec) != "":
 		return f, false
 	default:
-		f.Keep = before.Filesystem == ""
+		f.Keep = true
 		// This may be another disk, but the originals are older than the last one.
 		if spec.Policy.Volume.From == "" {
 			f.Source = nil
@@ -163,10 +164,35 @@ func (c *dataChange) chooseSource() error {
 			return api.Errorf(api.CodeInvalid, "policy %s: %s is mounted by Docker from other storage, and cannot be brought onto the volume", c.spec.Policy.Name, source).
 				WithRemedy("if every candidate has it, add\n  %s", c.spec.Policy.UnmanagedLine(source))
 		case f.HasData:
-			c.notef("%s is copied onto the volume; the original stays on %s, in %s", source.Name, n.Name, f.Path)
+			when := ""
+			if c.old.Stopped && !c.old.Deleted {
+				when = " when the policy is next started"
+			}
+			c.notef("%s is copied onto the volume%s; the original stays on %s, in %s", source.Name, when, n.Name, f.Path)
 		}
 	}
 	c.spec.From = n.ID
+	return nil
+}
+
+// checkNewPlaces looks at the binds and volumes that are to be on the volume and that no candidate has.
+func (c *dataChange) checkNewPlaces() error {
+	policy := &c.spec.Policy
+	for _, f := range fillingsFor(&c.before, c.spec) {
+		if f.Source == nil || f.Keep || f.Replace || c.spec.Survey.anywhere(f.Source.Source, exists) {
+			continue
+		}
+		switch place := *f.Source; {
+		case slices.ContainsFunc(mountsOf(policy), func(m api.Mount) bool { return m.External && m.Source == place.Source }):
+			return api.Errorf(api.CodeDataLeftBehind, "policy %s: no candidate has the external volume %s", policy.Name, place.Source).
+				WithRemedy("check its name or, to begin with an empty one, remove `external`")
+		case slices.Contains(c.present, place.Name):
+			return api.Errorf(api.CodeDataLeftBehind, "policy %s: %s has content in the project's folder here, and is on no candidate", policy.Name, place).
+				WithRemedy("mount it read-only, with `:ro`, and it is carried there; or copy it to %s on one candidate", place.Source)
+		case place.Kind == api.MountBind:
+			c.notef("%s is on no candidate; unless the disk has it already, it starts empty", place.Name)
+		}
+	}
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -73,7 +74,7 @@ func (s *pass) checkLeaving(n *node, verb string) error {
 	if err := s.checkIdle(); err != nil {
 		return err
 	}
-	return s.checkServing()
+	return cmp.Or(s.checkServing(), s.checkSurveyed())
 }
 
 func (s *pass) nowhereToRun(verb string, n *node) *api.Error {
@@ -178,6 +179,10 @@ func (p *Planner) RemoveNode(now Now, name string) ([]api.Operation, error) {
 		if slices.Contains(s.unaccounted(), n.ID) {
 			return nil, api.Errorf(api.CodeConflict, "%s may still be running a copy of %s that has no deadline", name, s.name()).
 				WithRemedy("%s", s.accountingRemedy())
+		}
+		if !s.m.Deleted && slices.Contains(homesOf(&s.m.Data), n.ID) {
+			return nil, api.Errorf(api.CodeLocalData, "%s has the only copy of the data of %s", name, s.name()).
+				WithRemedy("bring the data onto a `volume`, or delete the policy; if the host is off for good or has been reset, run `incumbent confirm-down %s`", name)
 		}
 		if err := s.checkLeaving(n, "remove"); err != nil {
 			return nil, err

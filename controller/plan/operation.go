@@ -162,6 +162,8 @@ func (s *pass) startQueued() {
 		s.Queued.Message = "waiting for the container to be adopted"
 	case s.Running.ID != 0 && !s.Running.yields():
 		s.Queued.Message = fmt.Sprintf("waiting for the %s to end", s.Running.Kind)
+	case !s.m.Data.Surveyed && !spec.Data.Surveyed:
+		s.Queued.Message = "waiting for a candidate of this release to see where the policy keeps data"
 	case s.changingMode():
 		s.Queued.Message = fmt.Sprintf("waiting for %s to end", s.cfg.Mode)
 	case !s.Running.is(api.OperationRepair) && !s.p.heavyRoom():

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -70,8 +71,8 @@ func (p *Planner) placeData(spec *Spec, earlier []Spec) (notes []string, err err
 	c := p.newDataChange(spec)
 	c.keepSources(earlier)
 	places := spec.Policy.WithFolders(spec.Survey.places(&spec.Policy), c.before.Places)
-	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true}
-	for _, step := range []func() error{c.pinLocalData, c.chooseSource, c.checkReplaced, c.checkUnused, c.checkFeatures} {
+	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true, Volumes: c.volumeNames()}
+	for _, step := range []func() error{c.checkEntries, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkViews, c.checkUnused, c.checkFeatures} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -89,7 +90,9 @@ type dataChange struct {
 	// candidates are the spec's. serving is the node that runs a copy now, or nil.
 	candidates []*node
 	serving    *node
-	notes      []string
+	// present has the binds that have something in them where the policy is applied.
+	present []string
+	notes   []string
 }
 
 func (p *Planner) newDataChange(spec *Spec) *dataChange {
@@ -188,49 +191,16 @@ func (c *dataChange) having(places []api.Place) []*node {
 	})
 }
 
-// checkNotLeavingVolume refuses to go back to a host's own disk, where the data
-// is as old as the day that it was brought onto the volume.
-func checkNotLeavingVolume(before *cluster.Data, spec *Spec) error {
-	for _, was := range before.Places {
-		if !onVolume(before, was) || spec.Policy.Unmanaged(was) {
-			continue
-		}
-		for _, now := range spec.Data.Local() {
-			if now.Same(was) || replaces(now, was, spec.Data.Places) {
-				return api.Errorf(api.CodeDataLeftBehind, "policy %s has the data of %s on its volume, and would start on an older or empty one on a host",
-					spec.Policy.Name, was).WithRemedy("keep the volume as it was. Or stop the policy, copy the data off the volume, and apply once with\n  %s",
-					spec.Policy.UnmanagedLine(was, now))
-			}
-		}
-	}
-	return nil
-}
-
-// replaces reports whether a place is mounted where one was that the workload has no more.
-func replaces(now, was api.Place, all []api.Place) bool {
-	if now.Target != was.Target || slices.ContainsFunc(all, was.Same) {
-		return false
-	}
-	renamed := !slices.ContainsFunc(all, func(p api.Place) bool { return p.Service == was.Service })
-	return now.Service == was.Service || renamed
-}
-
-// checkReplaced refuses to put an empty place where the workload had its data.
-func (c *dataChange) checkReplaced() error {
-	policy, places, fillings := &c.spec.Policy, c.spec.Data.Places, fillingsFor(&c.before, c.spec)
-	for _, was := range c.before.Places {
-		broughtIn := slices.ContainsFunc(fillings, func(f cluster.Filling) bool { return f.Source != nil && f.Source.Same(was) })
-		if was.Unmanaged || policy.Unmanaged(was) || broughtIn {
-			continue
-		}
-		for _, now := range places {
-			repointed := now.Key == was.Key && now.Source != was.Source && now.Local()
-			isNew := replaces(now, was, places) && !slices.ContainsFunc(c.before.Places, now.Same)
-			// What a host has for a place that was the volume's path is from before the volume.
-			copied := len(c.having([]api.Place{now})) > 0 && (was.Kind != api.PlaceDisk || !onVolume(&c.before, was))
-			if !now.Unmanaged && (repointed || isNew) && !copied {
-				return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data in %s, and would start on %s, which lacks it", policy.Name, was, now).
-					WithRemedy("keep the mount as it was, or copy the data to the new place first. To start empty, apply once with\n  %s", policy.UnmanagedLine(was))
+// checkEntries refuses an entry of unmanagedData that names an unnamed volume,
+// and only by chance has another place beneath it on the host.
+func (c *dataChange) checkEntries() error {
+	policy, places := c.spec.Policy, c.spec.Data.Places
+	for _, unnamed := range without(places, func(p api.Place) bool { return !p.Unnamed || !p.Unmanaged }) {
+		policy.UnmanagedData = without(c.spec.Policy.UnmanagedData, func(entry string) bool { return path.Clean(entry) == unnamed.Target })
+		for _, bind := range places {
+			if bind.Kind == api.MountBind && bind.Unmanaged && bind.Source != unnamed.Target && !policy.Unmanaged(bind) {
+				return api.Errorf(api.CodeInvalid, "policy %s: unmanagedData: %s names both %s and %s", policy.Name, unnamed.Target, unnamed, bind).
+					WithRemedy("for the volume alone write %s, and for the host's path %s", unnamed.Source, bind.Source)
 			}
 		}
 	}

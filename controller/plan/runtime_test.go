@@ -53,6 +53,11 @@ func (w *world) execute(h *host, c agent.Command) {
 			return
 		}
 		b.workload = c.Manifest.Workload
+	case agent.OpFill:
+		if image == "too-large" {
+			h.agent.Done(now, c, errors.New("the data does not fit"))
+			return
+		}
 	case agent.OpRemove:
 		delete(h.boxes, c.Policy)
 	case agent.OpTerminate, agent.OpSeal:

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -42,13 +44,17 @@ func editMounts(policy *api.Policy, edit func(*api.Mount)) {
 func (c *dataChange) keepSources(earlier []Spec) {
 	chosen := map[string]string{}
 	editMounts(&c.spec.Policy, func(m *api.Mount) {
+		if m.Present {
+			c.present, m.Present = append(c.present, m.Name), false
+		}
+		_, carried := m.Carried()
 		switch source, done := chosen[m.Source]; {
 		case done:
 			m.Source = source
 		case m.Derived:
 			chosen[m.Source] = c.volumeName(*m, earlier)
 			m.Source = chosen[m.Source]
-		case m.Kind == api.MountBind && m.Name != "":
+		case m.Kind == api.MountBind && m.Name != "" && !carried:
 			chosen[m.Source] = c.projectFolder(*m)
 			m.Source = chosen[m.Source]
 		}
@@ -73,11 +79,28 @@ func (c *dataChange) volumeName(m api.Mount, earlier []Spec) string {
 	return m.Source
 }
 
+// volumeNames adds the spec's volumes to those that the policy has had.
+func (c *dataChange) volumeNames() map[string]string {
+	names := map[string]string{}
+	maps.Copy(names, c.old.Data.Volumes)
+	for _, m := range mountsOf(&c.spec.Policy) {
+		if m.Kind == api.MountVolume && m.Name != "" {
+			names[m.Name] = m.Source
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return names
+}
+
 func (c *dataChange) formerName(m api.Mount) (string, bool) {
+	if name, ok := c.old.Data.Volumes[m.Name]; ok {
+		return name, true
+	}
 	old := mountsOf(&c.old.Policy)
 	for _, match := range []func(was api.Mount) bool{
-		func(was api.Mount) bool { return was.Name == m.Name },
-		// A manifest of format 1 does not have the keys.
+		// A manifest of format 1 has no keys.
 		func(was api.Mount) bool { return was.Name == "" && was.Source == m.Source },
 		func(was api.Mount) bool {
 			return was.Name == "" && was.Target == m.Target && strings.HasSuffix(was.Source, "_"+m.Name)
@@ -97,7 +120,8 @@ func (c *dataChange) ownerOf(volume string, earlier []Spec) string {
 		others = append(append(others, pol.inForce()), pol.specs()...)
 	}
 	for _, other := range others {
-		has := slices.ContainsFunc(mountsOf(&other.Policy), func(m api.Mount) bool { return m.Source == volume })
+		has := slices.ContainsFunc(mountsOf(&other.Policy), func(m api.Mount) bool { return m.Source == volume }) ||
+			slices.Contains(slices.Collect(maps.Values(other.Data.Volumes)), volume)
 		meet := slices.ContainsFunc(c.p.candidatesOf(&other.Policy, &other.Data), func(n *node) bool { return c.found(n, volume).Exists })
 		if has && meet && other.Policy.Name != c.spec.Policy.Name {
 			return other.Policy.Name
@@ -110,15 +134,17 @@ func (c *dataChange) ownerOf(volume string, earlier []Spec) string {
 func (c *dataChange) projectFolder(m api.Mount) string {
 	now := c.spec.Policy.PlaceOf("", m)
 	for _, was := range c.before.Places {
-		if was.Key != now.Key || was.Source == m.Source || c.spec.Policy.Unmanaged(now) {
+		rest, within := api.Beneath(path.Join("/", was.Name), path.Join("/", m.Name))
+		source := path.Join(was.Source, rest)
+		if was.Kind != api.MountBind || path.IsAbs(was.Name) || !within || source == m.Source || c.spec.Policy.Unmanaged(now) {
 			continue
 		}
 		if onVolume(&c.before, was) {
-			return was.Source
+			return source
 		}
 		if c.spec.Survey.anywhere(was.Source, hasData) {
-			c.notef("%s stays %s, where its data is", m.Name, was.Source)
-			return was.Source
+			c.notef("%s stays %s, where its data is", m.Name, source)
+			return source
 		}
 	}
 	return m.Source

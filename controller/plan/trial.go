@@ -22,6 +22,10 @@ func (s *pass) beginVerdict(cause *api.Error) {
 		s.stayPut(cause)
 		return
 	}
+	if in := s.m.Data.Intake; in != nil && len(in.Fillings) > 0 {
+		s.rollBack(cause) // No node starts a copy before its intake is recorded.
+		return
+	}
 	s.Running.Failure, s.Running.Revision, s.m.Data.Halted = cause, s.nextRevision(), true
 	s.outdateManifests()
 	s.say("%s; asking whether the new version ever started", cause.Message)

@@ -1,0 +1,139 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+)
+
+// This file refuses the changes after which a service would no longer find the data that it has.
+
+// checkNotLeavingVolume refuses to go back to a host's own disk, where the data
+// is as old as the day that it was brought onto the volume.
+func checkNotLeavingVolume(before *cluster.Data, spec *Spec) error {
+	for _, was := range before.Places {
+		if !onVolume(before, was) || spec.Policy.Unmanaged(was) {
+			continue
+		}
+		for _, now := range spec.Data.Local() {
+			if now.Same(was) || replaces(now, was, spec.Data.Places) {
+				return leavesVolume(&spec.Policy, was, now)
+			}
+		}
+	}
+	return nil
+}
+
+func leavesVolume(policy *api.Policy, was, now api.Place) error {
+	return api.Errorf(api.CodeDataLeftBehind, "policy %s has the data of %s on its volume, and would start on an older or empty one on a host", policy.Name, was).
+		WithRemedy("keep it on the volume. Or stop the policy, copy the data off the volume, and apply once with\n  %s", policy.UnmanagedLine(was, now))
+}
+
+// replaces reports whether a place is mounted where one was that the workload has no more.
+func replaces(now, was api.Place, all []api.Place) bool {
+	if now.Target != was.Target || slices.ContainsFunc(all, was.Same) {
+		return false
+	}
+	renamed := !slices.ContainsFunc(all, func(p api.Place) bool { return p.Service == was.Service })
+	return now.Service == was.Service || renamed
+}
+
+// checkLeftBehind looks at each mount of the version in force that has kept data.
+func (c *dataChange) checkLeftBehind() error {
+	if c.old.Deleted {
+		// What the hosts have of a place that was on the volume is its old original.
+		if err := checkNotLeavingVolume(&c.old.Data, c.spec); err != nil && len(c.having(c.spec.Data.Local())) > 0 {
+			return err
+		}
+		return nil
+	}
+	for _, mount := range c.old.Policy.Writes(c.before.ImageVolumes) {
+		if i := slices.IndexFunc(c.before.Places, mount.Same); i >= 0 && !c.before.Places[i].Unmanaged {
+			was := c.before.Places[i]
+			was.Service, was.Target = mount.Service, mount.Target
+			if err := c.checkStillFound(was); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkStillFound judges one service's mount of a place with kept data.
+func (c *dataChange) checkStillFound(was api.Place) error {
+	policy, places := &c.spec.Policy, c.spec.Data.Places
+	mounts := policy.Writes(c.spec.Data.ImageVolumes)
+	// A service that has gone may have been renamed, so then any other's mounts count.
+	if own := without(mounts, func(m api.Place) bool { return m.Service != was.Service }); policy.HasService(was.Service) {
+		mounts = own
+	}
+	var now api.Place
+	if i := slices.IndexFunc(places, was.Same); i >= 0 {
+		now = places[i]
+	}
+	isNew := func(m api.Place) bool { return !slices.ContainsFunc(c.before.Places, m.Same) && !policy.Unmanaged(m) }
+	stillMounted, carried := slices.ContainsFunc(mounts, was.Same), onVolume(&c.before, was)
+	instead := slices.IndexFunc(mounts, func(m api.Place) bool { return m.Target == was.Target && isNew(m) })
+	switch {
+	case carried && now.Unmanaged && !c.old.Stopped:
+		return leavesVolume(policy, was, now) // Only while it is stopped can the data have been copied off.
+	case policy.Unmanaged(was):
+		return nil
+	case stillMounted && carried && now.Folder == was.Folder:
+		return nil
+	case stillMounted && !carried && (now.Source == was.Source || c.isBroughtIn(was) || len(c.having([]api.Place{now})) > 0):
+		return nil
+	case !carried && (c.isBroughtIn(was) || c.isEmpty(was)):
+		return nil
+	case !stillMounted && instead >= 0 && was.Kind != api.PlaceDisk && len(c.having(mounts[instead:instead+1])) > 0:
+		return nil // The user has copied it to the new place.
+	case stillMounted, instead >= 0:
+	case carried && now.Folder == "" && policy.Reads(was):
+		// A read-only mount with no writer is the host's old original.
+	case policy.HasService(was.Service) && (was.Unnamed || was.Kind == api.PlaceDisk || slices.ContainsFunc(mounts, isNew)):
+		// Nobody asked for this: an image's VOLUME has moved, or a line has gone missing.
+	default:
+		if now.Key == "" && !policy.Reads(was) {
+			c.notef("%s is no longer mounted; its data stays", was.Name)
+		}
+		return nil
+	}
+	return api.Errorf(api.CodeDataLeftBehind, "policy %s has data in %s, and would start without it", policy.Name, was).
+		WithRemedy("mount it as before, or copy the data to its new place first. To go on without it, apply once with\n  %s", policy.UnmanagedLine(was))
+}
+
+func (c *dataChange) isBroughtIn(was api.Place) bool {
+	return slices.ContainsFunc(fillingsFor(&c.before, c.spec), func(f cluster.Filling) bool { return f.Source != nil && f.Source.Same(was) })
+}
+
+// isEmpty reports whether every home is seen to have the place with nothing in it.
+func (c *dataChange) isEmpty(was api.Place) bool {
+	homes := homesOf(&c.before)
+	return len(homes) > 0 && c.p.count(homes, func(n *node) bool {
+		f := c.found(n, was.Source)
+		return f.Exists && !f.HasData
+	}) == len(homes)
+}
+
+// checkViews refuses a bind that has a carried place beneath it and would show
+// that as it is on the host. A view of the whole host is not one of data.
+func (c *dataChange) checkViews() error {
+	policy, places := &c.spec.Policy, c.spec.Data.Places
+	project, _ := policy.Containers()
+	for _, s := range project.Services {
+		for _, m := range s.Mounts {
+			outer := policy.PlaceOf(s.Name, m)
+			folder, _ := api.FolderOf(places, outer)
+			for _, inner := range c.spec.Data.Places {
+				rest, within := api.Beneath(outer.Source, inner.Source)
+				binds := m.Kind == api.MountBind && inner.Kind == api.MountBind && outer.Source != "/"
+				if binds && within && rest != "." && inner.Folder != "" && inner.Folder != folder+"/"+rest {
+					return api.Errorf(api.CodeDataLeftBehind, "policy %s: %s has %s in it, and would show the host's old copy of that, not the volume's", policy.Name, outer, inner.Name).
+						WithRemedy("mount %s itself in %s", inner.Name, s.Name)
+				}
+			}
+		}
+	}
+	return nil
+}
