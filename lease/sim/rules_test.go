@@ -180,6 +180,11 @@ var mutations = []mutation{
 		scene: "TestVersionThatStartedIsNotRolledBack",
 	},
 	{
+		rule: "a candidate that has left is not asked", file: "controller/plan/trial.go",
+		old: "cleared) < len(leaving) {", broken: "cleared) < len(leaving) && !BROKEN {",
+		scene: "TestVersionIsNotRolledBackOnceTheNodeThatStartedItHasLeft",
+	},
+	{
 		rule: "a halt stops no start", file: "daemon/agent/start.go",
 		old: "&& !p.manifest.Data.Halted", broken: "&& (BROKEN || !p.manifest.Data.Halted)",
 		scene: "TestVersionThatNeverStartedStaysSoUntilItIsRolledBack",
@@ -197,6 +202,11 @@ var mutations = []mutation{
 	{
 		rule: "data on its way to a path has no home", file: "controller/plan/places.go",
 		old: "	if !c.before.Surveyed ||", broken: "	if BROKEN { used = c.before.Places }\n if !c.before.Surveyed ||",
+		scene: "TestDataOnItsWayToAVolumesPathKeepsItsHome",
+	},
+	{
+		rule: "data that turns from a path to a folder has no home", file: "controller/plan/intake.go",
+		old: "f.Replace = slices.ContainsFunc(", broken: "f.Replace = !BROKEN && slices.ContainsFunc(",
 		scene: "TestDataOnItsWayToAVolumesPathKeepsItsHome",
 	},
 	{
