@@ -26,6 +26,9 @@ type Admin interface {
 	ConfirmDown(ctx context.Context, node string) ([]Operation, error)
 	RemoveNode(ctx context.Context, node string) ([]Operation, error)
 
+	// SetNode returns once the roster has the new settings.
+	SetNode(ctx context.Context, node string, req NodeSettings) (Enrolment, error)
+
 	// Operations and Events list oldest first.
 	Operations(ctx context.Context, query OperationQuery) ([]Operation, error)
 	Operation(ctx context.Context, id uint64) (Operation, error)
@@ -37,6 +40,8 @@ type Admin interface {
 	RemoveVolume(ctx context.Context, node, source string) error
 
 	CreateJoinToken(ctx context.Context, req JoinTokenRequest) (JoinToken, error)
+	JoinTokens(ctx context.Context) ([]JoinToken, error)
+	RemoveJoinToken(ctx context.Context, id string) error
 
 	SetSecret(ctx context.Context, name string, value []byte) (Secret, error)
 	Secrets(ctx context.Context) ([]Secret, error)
@@ -97,11 +102,15 @@ type MoveRequest struct {
 // JoinTokenRequest asks for a token that lasts TTL, or an hour if that is zero.
 type JoinTokenRequest struct {
 	TTL Duration `json:"ttl,omitempty"`
+	// Roles are those that the host may join with. None means any but the controller's.
+	Roles []Role `json:"roles,omitempty"`
 }
 
-// JoinToken lets one host join.
+// JoinToken lets one host join. Token is set only when it is made.
 type JoinToken struct {
-	Token     string    `json:"token"`
+	ID        string    `json:"id"`
+	Token     string    `json:"token,omitempty"`
+	Roles     []Role    `json:"roles,omitempty"`
 	ExpiresAt time.Time `json:"expiresAt"`
 }
 
@@ -198,6 +207,8 @@ const MaxBackupSize = 64 << 20
 type RestoreRequest struct {
 	NodeOptions
 	Backup []byte `json:"backup"`
+	// Gone names members that will never come back. They are removed, and the restore needs a majority of the rest.
+	Gone []string `json:"gone,omitempty"`
 }
 
 // RestoreResponse answers a RestoreRequest.

@@ -158,6 +158,22 @@ func (c *Client) CreateJoinToken(ctx context.Context, req JoinTokenRequest) (Joi
 	return call[JoinToken](ctx, c, http.MethodPost, "/v1/join-tokens", req)
 }
 
+// JoinTokens implements Admin.
+func (c *Client) JoinTokens(ctx context.Context) ([]JoinToken, error) {
+	return call[[]JoinToken](ctx, c, http.MethodGet, "/v1/join-tokens", nil)
+}
+
+// RemoveJoinToken implements Admin.
+func (c *Client) RemoveJoinToken(ctx context.Context, id string) error {
+	_, err := call[struct{}](ctx, c, http.MethodDelete, "/v1/join-tokens/"+url.PathEscape(id), nil)
+	return err
+}
+
+// SetNode implements Admin.
+func (c *Client) SetNode(ctx context.Context, node string, req NodeSettings) (Enrolment, error) {
+	return call[Enrolment](ctx, c, http.MethodPatch, nodePath(node), req)
+}
+
 // SetSecret implements Admin.
 func (c *Client) SetSecret(ctx context.Context, name string, value []byte) (Secret, error) {
 	return call[Secret](ctx, c, http.MethodPut, "/v1/secrets/"+url.PathEscape(name), SecretValue{value})

@@ -78,6 +78,8 @@ type Event struct {
 	// NodeID is the node that the event is about: in a takeover, the new holder.
 	NodeID    string `json:"nodeId,omitempty"`
 	Operation uint64 `json:"operation,omitempty"`
+	// Caller asked for it: "root on NODE" or "API token NAME". What the cluster does by itself has none.
+	Caller string `json:"caller,omitempty"`
 
 	// The rest describes a takeover.
 	Slot           int       `json:"slot"`
@@ -107,6 +109,10 @@ const (
 	EventOperationFailed  EventType = "operation_failed"
 	EventNodeJoined       EventType = "node_joined"
 	EventNodeRemoved      EventType = "node_removed"
+	EventNodeChanged      EventType = "node_changed"
+	EventJoinTokenCreated EventType = "join_token_created"
+	EventJoinTokenRemoved EventType = "join_token_removed"
+	EventBackupTaken      EventType = "backup_taken"
 	EventConfirmedDown    EventType = "node_confirmed_down"
 	EventSecretSet        EventType = "secret_set"
 	EventSecretRemoved    EventType = "secret_removed"

@@ -197,3 +197,18 @@ func count(conditions ...bool) int {
 	}
 	return n
 }
+
+// CodeLegacyAuto is a strict policy that gives up its promise outside lease mode.
+const CodeLegacyAuto Code = "legacy_failover_auto"
+
+// Risks are what a valid policy allows and its other settings seem to rule out.
+func (p *Policy) Risks() []Reason {
+	if p.PartitionMode != PartitionStrict || p.LegacyFailover != LegacyAuto {
+		return nil
+	}
+	return []Reason{{
+		Code: CodeLegacyAuto, NodeIDs: []string{}, RelayIDs: []string{},
+		Message: "two copies can run at once despite `partitionMode: strict`: outside lease mode, `legacyFailover: auto` " +
+			"replaces a copy whose host may only be cut off; use `legacyFailover: manual`",
+	}}
+}

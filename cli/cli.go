@@ -152,7 +152,7 @@ func (a *app) finish(cmd *cobra.Command) {
 	for _, sub := range cmd.Commands() {
 		a.finish(sub)
 	}
-	if cmd.HasSubCommands() {
+	if cmd.HasSubCommands() && cmd.RunE == nil {
 		cmd.Args, cmd.RunE = cobra.ArbitraryArgs, unknownCommand
 		cmd.DisableFlagsInUseLine = true
 		cmd.Use = cmd.Name() + " COMMAND"

@@ -20,9 +20,8 @@ func nodeFlags(cmd *cobra.Command, usualRoles string) func() (api.NodeOptions, e
 	flags.StringSliceVar(&roles, "roles", nil, "a `LIST` of runner, relay, ingress, controller\n(default: "+usualRoles+")")
 	flags.StringVar(&o.Advertise, "advertise", "", "the `IP` address at which others reach this host")
 	flags.StringVar(&o.Runtime, "runtime", "", "the container `RUNTIME`: containerd or docker")
-	all := []string{string(api.RoleRunner), string(api.RoleRelay), string(api.RoleIngress), string(api.RoleController)}
 	runtimes := []string{"containerd", "docker"}
-	completeFlag(cmd, "roles", cobra.FixedCompletions(all, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "roles", cobra.FixedCompletions(allRoles, cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "runtime", cobra.FixedCompletions(runtimes, cobra.ShellCompDirectiveNoFileComp))
 	return func() (api.NodeOptions, error) {
 		var bad api.Invalid
@@ -32,11 +31,7 @@ func nodeFlags(cmd *cobra.Command, usualRoles string) func() (api.NodeOptions, e
 		if o.Runtime = strings.ToLower(o.Runtime); o.Runtime != "" {
 			bad.OneOf("--runtime", o.Runtime, runtimes...)
 		}
-		for _, role := range roles {
-			role = strings.ToLower(strings.TrimSpace(role))
-			bad.OneOf("--roles", role, all...)
-			o.Roles = append(o.Roles, api.Role(role))
-		}
+		o.Roles = parseRoles(&bad, roles)
 		if len(bad) > 0 {
 			return o, badCall{bad}
 		}
@@ -87,28 +82,6 @@ func lasts(t api.JoinToken) string {
 	return "within " + api.Duration(left).String()
 }
 
-func (a *app) tokenCommand() *cobra.Command {
-	ttl := api.Duration(time.Hour)
-	cmd := &cobra.Command{
-		Use:   "token",
-		Short: "Print a line that joins one more host",
-		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-			t, err := c.CreateJoinToken(ctx, api.JoinTokenRequest{TTL: ttl})
-			if err != nil {
-				return err
-			}
-			return a.show(t, func() {
-				a.out.printf("incumbent join %s\n", t.Token)
-				if a.out.terminal {
-					a.err.printf("\nRun that on the new host. It works once, %s.\n", lasts(t))
-				}
-			})
-		}),
-	}
-	cmd.Flags().Var(durationFlag{&ttl}, "ttl", "how long the token lasts")
-	return cmd
-}
-
 func (a *app) joinCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "join TOKEN",
@@ -116,7 +89,7 @@ func (a *app) joinCommand() *cobra.Command {
 		Long:    "Add this host to a cluster. The token comes from `incumbent init` or `incumbent\ntoken`. Give - to read it from standard input.",
 		Example: "  incumbent join TOKEN\n  incumbent join TOKEN --roles relay,ingress --name edge",
 	}
-	options := nodeFlags(cmd, "runner")
+	options := nodeFlags(cmd, "those that the token names, or runner")
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
 		o, err := options()
 		if err != nil {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
@@ -42,20 +43,24 @@ func (a *app) restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Make this host the controller, from a backup",
-		Long:  "Make this host, a member or a new one, the controller of a backup's cluster.\nNo copy restarts. The old controller must be gone.",
+		Long:  "Make this host, a member or a new one, the controller of a backup's cluster.\nNo copy restarts. The old controller must be gone, and a majority of the nodes\nmust answer.",
 	}
 	options := nodeFlags(cmd, "those it has, and controller,relay")
+	gone := cmd.Flags().StringSlice("gone", nil, "remove these `NODES`, which will never come back,\nand do without their answers")
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
 		o, err := options()
 		if err != nil {
 			return err
+		}
+		for i, name := range *gone {
+			(*gone)[i] = strings.ToLower(strings.TrimSpace(name))
 		}
 		data, err := readInput(args[0], api.MaxBackupSize)
 		if err != nil {
 			return err
 		}
 		r, err := busy(a, "restoring, and catching up with the nodes", func() (api.RestoreResponse, error) {
-			return c.Restore(ctx, api.RestoreRequest{NodeOptions: o, Backup: data})
+			return c.Restore(ctx, api.RestoreRequest{NodeOptions: o, Backup: data, Gone: *gone})
 		})
 		if err != nil {
 			return err

@@ -77,7 +77,7 @@ func TestTheManualsExamplesAreWellFormed(t *testing.T) {
 		if err == nil {
 			err = cmd.ValidateArgs(cmd.Flags().Args())
 		}
-		if err != nil || cmd.HasSubCommands() {
+		if err != nil || strings.HasSuffix(cmd.Use, " COMMAND") {
 			t.Errorf("%s: incumbent %s: %v", page, line, err)
 		}
 	}

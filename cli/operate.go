@@ -108,8 +108,8 @@ func (a *app) policyOperations() []*cobra.Command {
 }
 
 func (a *app) nodeOperations() []*cobra.Command {
-	node := &cobra.Command{Use: "node COMMAND", Short: "Remove a node from the cluster"}
-	node.AddCommand(a.operating(&cobra.Command{
+	node := &cobra.Command{Use: "node COMMAND", Short: "Change a node, or remove it from the cluster"}
+	node.AddCommand(a.nodeSetCommand(), a.operating(&cobra.Command{
 		Use:     "rm NODE",
 		Aliases: []string{"remove"},
 		Short:   "Revoke a node everywhere",

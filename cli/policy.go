@@ -82,6 +82,11 @@ func (a *app) validateCommand() *cobra.Command {
 			if err := a.checkPlaces(policies); err != nil {
 				return err
 			}
+			for i := range policies {
+				for _, risk := range policies[i].Risks() {
+					a.err.warning(policies[i].Name, risk)
+				}
+			}
 			if a.json {
 				return a.out.json(policies, "  ")
 			}

@@ -115,6 +115,9 @@ func when(e api.Event) string {
 }
 
 func what(e api.Event) string {
+	if e.Caller != "" {
+		e.Message += " (by " + e.Caller + ")"
+	}
 	if e.Policy == "" || strings.Contains(e.Message, e.Policy) {
 		return e.Message
 	}

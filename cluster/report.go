@@ -45,8 +45,11 @@ const FeatureData = "data"
 // FeatureSettings is a daemon that decrypts a manifest's settings, and fills in a project's secrets.
 const FeatureSettings = "settings"
 
+// FeatureRoles is a daemon that takes its roles from the roster, and not from its config.
+const FeatureRoles = "roles"
+
 // Features are this release's.
-var Features = []string{FeatureData, FeatureSettings}
+var Features = []string{FeatureData, FeatureSettings, FeatureRoles}
 
 // PeerReport is the node's view of its paths to one peer.
 type PeerReport struct {

@@ -62,6 +62,14 @@ func (m Member) CertifiedAddresses() []string {
 	return m.Certified
 }
 
+// ConfiguredAddresses are those that the member last said that it has.
+func (m Member) ConfiguredAddresses() []string {
+	if m.Configured == nil {
+		return m.Addresses
+	}
+	return m.Configured
+}
+
 // ControlAddresses are the host:port addresses of the member's control port.
 func (m Member) ControlAddresses() []string {
 	addresses := make([]string, len(m.Addresses))

@@ -53,14 +53,18 @@ type JoinCall struct {
 	Version int    `json:"version"`
 	Secret  []byte `json:"secret"`
 	Member  Member `json:"member"`
+	// TokenRoles asks for the roles that the token names, if it names any, in place of Member's.
+	TokenRoles bool `json:"tokenRoles,omitempty"`
 }
 
 // ReportCall carries a node's report.
 type ReportCall struct {
 	Version int     `json:"version"`
 	Report  *Report `json:"report"`
-	// Self is the node as its config describes it. The roster follows it.
+	// Self is the node as its config describes it. The roster follows its addresses and ports, not its roles.
 	Self *Member `json:"self,omitempty"`
+	// Roster is sent to a controller that is being restored, and has refused the report without it.
+	Roster *Signed `json:"roster,omitempty"`
 	// Secrets answers the last Ack's Lacks.
 	Secrets []Secret `json:"secrets,omitempty"`
 }

@@ -30,7 +30,7 @@ type apiTokenRecord struct {
 }
 
 // CreateAPIToken makes a token for the API over TCP. Only this call returns it.
-func (c *Controller) CreateAPIToken(_ context.Context, req api.APITokenRequest) (api.APIToken, error) {
+func (c *Controller) CreateAPIToken(ctx context.Context, req api.APITokenRequest) (api.APIToken, error) {
 	if err := api.CheckSecretName(req.Name); err != nil {
 		return api.APIToken{}, api.Errorf(api.CodeInvalid, "a token is named like a secret: %v", err)
 	}
@@ -40,7 +40,7 @@ func (c *Controller) CreateAPIToken(_ context.Context, req api.APITokenRequest) 
 			WithRemedy("use %s or %s", api.ScopeAdmin, api.ScopeReadOnly)
 	}
 	token := api.APIToken{Name: req.Name, Scope: scope, Token: "incapi1-" + strings.ToLower(rand.Text())}
-	err := c.change(func(t *txn) error {
+	err := c.changeFor(ctx, func(t *txn) error {
 		existing := maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
 		if _, taken := existing[req.Name]; taken {
 			return api.Errorf(api.CodeNameTaken, "there is already an API token named %s", req.Name).WithRemedy("remove it, or choose another name")
@@ -74,8 +74,8 @@ func (c *Controller) APITokens(context.Context) ([]api.APIToken, error) {
 }
 
 // RemoveAPIToken revokes a token from its next call on.
-func (c *Controller) RemoveAPIToken(_ context.Context, name string) error {
-	return c.change(func(t *txn) error {
+func (c *Controller) RemoveAPIToken(ctx context.Context, name string) error {
+	return c.changeFor(ctx, func(t *txn) error {
 		if !t.Get(tableAPITokens, name, &apiTokenRecord{}) {
 			return api.Errorf(api.CodeNotFound, "there is no API token %q", name)
 		}

@@ -11,7 +11,7 @@ import (
 // images stay pinned as they are, so no copy restarts.
 func (c *Controller) Amend(ctx context.Context, policy string, req api.Amendment) (result api.ApplyResult, err error) {
 	c.awaitReports(ctx)
-	err = c.change(func(t *txn) error {
+	err = c.changeFor(ctx, func(t *txn) error {
 		spec, ok := c.planner.Spec(policy)
 		m, signed := c.saved.manifests[policy]
 		switch {

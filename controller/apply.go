@@ -67,7 +67,7 @@ func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.Apply
 		return api.ApplyResponse{}, err
 	}
 	var results []api.ApplyResult
-	err = c.change(func(t *txn) error {
+	err = c.changeFor(ctx, func(t *txn) error {
 		// A caller that gave up does not expect a change.
 		if ctx.Err() != nil {
 			return api.Errorf(api.CodeConflict, "the call ended before anything was applied")

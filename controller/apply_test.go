@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -113,12 +112,11 @@ func TestARouteCannotHaveTheHealthOrAPIPortOfItsIngress(t *testing.T) {
 	w, _ := newWorld(t, "n1")
 	edge := w.join("edge")
 	edge.configure("api: {listen: 127.0.0.1:7443}\n")
-	text := strings.Replace(string(must(os.ReadFile(edge.ConfigPath))), "roles: [runner]", "roles: [ingress]", 1)
-	must(0, os.WriteFile(edge.ConfigPath, []byte(text), 0o600))
+	must(w.ctl.admin.SetNode(t.Context(), "edge", api.NodeSettings{Roles: []api.Role{api.RoleIngress}}))
 	edge.restart()
 	w.await("edge is an ingress", func() bool {
 		m, _ := w.ctl.admin.current().roster.ByName("edge")
-		return m.Has(api.RoleIngress)
+		return m.Has(api.RoleIngress) && m.APIListen != ""
 	})
 	for listen, setting := range map[api.Listen]string{
 		"7444": "health.listen", "192.0.2.2:7444": "health.listen", "7443": "api.listen", "127.0.0.1:7443": "api.listen", "192.0.2.2:7443": "",

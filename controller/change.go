@@ -28,6 +28,8 @@ type txn struct {
 	// planner knows the nodes' releases. While changingReleases, no settings are encrypted.
 	planner          *plan.Planner
 	changingReleases bool
+	// caller made the call that this change answers, and remover the removal that it ends.
+	caller, remover string
 }
 
 // change is the only way in which anything changes. It runs edit, steps the
@@ -63,6 +65,9 @@ func (c *Controller) change(edit func(*txn) error) error {
 	}
 	if t.resigned {
 		c.publish(t.next)
+	}
+	if t.Changed(tableSecrets) {
+		c.eraseReplaced()
 	}
 	if t.Written() {
 		loops.Poke(c.eventsStored)

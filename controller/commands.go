@@ -13,7 +13,7 @@ import (
 func command[T any](ctx context.Context, c *Controller, give func(*plan.Planner, plan.Now, T) ([]api.Operation, error), arg T) ([]api.Operation, error) {
 	c.awaitReports(ctx)
 	var started []api.Operation
-	err := c.change(func(t *txn) (err error) {
+	err := c.changeFor(ctx, func(t *txn) (err error) {
 		started, err = give(c.planner, t.now, arg)
 		return err
 	})

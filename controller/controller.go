@@ -116,6 +116,7 @@ func Open(opts Options) (*Controller, error) {
 	if err := errors.Join(c.load(), c.aimWebhook(), c.loadRoll()); err != nil {
 		return nil, errors.Join(unreadable(err), db.Close())
 	}
+	c.eraseReplaced()
 	return c, nil
 }
 

@@ -36,7 +36,7 @@ func (t *txn) record(e api.Event) {
 	if e.TakeoverID != "" && t.Get(tableTakeovers, e.TakeoverID, new(uint64)) {
 		return
 	}
-	e.ID = number(t.Tx, keyLastEvent) + 1
+	e.ID, e.Caller = number(t.Tx, keyLastEvent)+1, t.callerOf(e)
 	if e.At.IsZero() {
 		e.At = t.now.Wall
 	}

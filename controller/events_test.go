@@ -36,7 +36,8 @@ func TestTheLogIsQueriedAndPrunedInOrder(t *testing.T) {
 	w, _ := newWorld(t)
 	day := func(n int) time.Time { return time.Now().AddDate(0, 0, n) }
 	w.change(func(t *txn) {
-		for i := 2; i <= 9; i++ {
+		// A new cluster has logged its first node and its first token.
+		for i := 3; i <= 9; i++ {
 			t.record(api.Event{At: day(i), Policy: []string{"even", "odd"}[i%2]})
 		}
 	})

@@ -154,6 +154,23 @@ func (h *host) start() {
 	})
 }
 
+// dialOnly runs a stopped node as one behind NAT, with no control port.
+func (h *host) dialOnly() {
+	node := must(h.Load())
+	h.w.edit(func() { h.node, h.w.up[node.Self.ID] = node, h })
+	h.uplink = uplink.New(uplink.Options{
+		Identity: node.Identity, Docs: node.Docs, Log: slog.New(slog.DiscardHandler),
+		Report: func(context.Context) (*cluster.Report, error) { return reportOf(node), nil },
+	})
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { h.uplink.Run(ctx) })
+	h.stop = func() {
+		cancel()
+		running.Wait()
+	}
+}
+
 func (h *host) restart() {
 	h.stop()
 	h.start()

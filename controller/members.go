@@ -1,13 +1,9 @@
 package controller
 
 import (
-	"context"
 	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
-	"maps"
-	"reflect"
+	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -15,31 +11,9 @@ import (
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/daemon/config"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
-const (
-	maxMembers    = 256
-	maxJoinTokens = 1024
-	defaultTTL    = time.Hour
-	maxTTL        = 30 * 24 * time.Hour
-	// spentMemory is how long an expired token is still refused as expired or used.
-	spentMemory = 7 * 24 * time.Hour
-)
-
-const newTokenRemedy = "get a new one with `incumbent token` on the controller"
-
-// joinRecord is stored under the hash of the token's secret.
-type joinRecord struct {
-	ExpiresAt time.Time    `json:"expiresAt"`
-	UsedBy    string       `json:"usedBy,omitempty"`
-	UsedByID  lease.NodeID `json:"usedById,omitempty,string"`
-}
-
-func hashOf(secret []byte) string {
-	sum := sha256.Sum256(secret)
-	return hex.EncodeToString(sum[:])
-}
+const maxMembers = 256
 
 // Bootstrap makes a new cluster's records in dir, with self as its one member.
 func Bootstrap(dir string, self cluster.Member) (first cluster.Bundle, token api.JoinToken, err error) {
@@ -53,62 +27,27 @@ func Bootstrap(dir string, self cluster.Member) (first cluster.Bundle, token api
 	}
 	err = records.Create(dir, func(tx *records.Tx) error {
 		t := &txn{Tx: tx, next: published{signer: signer, roster: &cluster.Roster{}}}
-		t.now.Wall = time.Now().UTC()
+		t.now.Wall, t.caller = time.Now().UTC(), api.RootOn(self.Name)
 		t.Put(tableMeta, keySigner, signer)
 		t.Put(tableMeta, keyAuthority, ca)
 		if err := t.admit(self); err != nil {
 			return err
 		}
 		first = t.next.firstDocuments()
-		token, err = t.newJoinToken(defaultTTL)
+		token, err = t.newJoinToken(defaultTTL, nil)
 		return err
 	})
 	return first, token, err
 }
 
-// CreateJoinToken makes a token that lets one host join.
-func (c *Controller) CreateJoinToken(_ context.Context, req api.JoinTokenRequest) (token api.JoinToken, err error) {
-	ttl := time.Duration(req.TTL)
-	if ttl == 0 {
-		ttl = defaultTTL
-	}
-	if ttl < 0 || ttl > maxTTL {
-		return token, api.Errorf(api.CodeInvalid, "a join token cannot last %s", ttl).WithRemedy("ask for at most %s", maxTTL)
-	}
-	err = c.change(func(t *txn) error {
-		token, err = t.newJoinToken(ttl)
-		return err
-	})
-	return token, err
-}
-
-func (t *txn) newJoinToken(ttl time.Duration) (api.JoinToken, error) {
-	live := 0
-	for key, r := range maps.Collect(records.All[joinRecord](t.Tx, tableJoinTokens)) {
-		if t.now.Wall.Sub(r.ExpiresAt) > spentMemory {
-			t.Delete(tableJoinTokens, key)
-		} else if r.UsedBy == "" && t.now.Wall.Before(r.ExpiresAt) {
-			live++
-		}
-	}
-	if live >= maxJoinTokens {
-		return api.JoinToken{}, api.Errorf(api.CodeConflict, "%d join tokens are unused, which is the limit", live).
-			WithRemedy("use them, or wait for them to expire")
-	}
-	token := cluster.JoinToken{Key: cluster.FingerprintOf(t.next.signer.Chain.Current()), Controllers: t.next.roster.Controllers}
-	if _, err := rand.Read(token.Secret[:]); err != nil {
-		return api.JoinToken{}, err
-	}
-	expires := t.now.Wall.Add(ttl)
-	t.Put(tableJoinTokens, hashOf(token.Secret[:]), joinRecord{ExpiresAt: expires})
-	return api.JoinToken{Token: token.Encode(), ExpiresAt: expires}, nil
-}
-
 func (c *Controller) join(call cluster.JoinCall) (first cluster.Bundle, err error) {
 	m := call.Member
 	err = c.change(func(t *txn) error {
-		var token joinRecord
-		known := t.Get(tableJoinTokens, hashOf(call.Secret), &token)
+		key, token, known := findJoinToken(t.Tx, call.Secret)
+		if call.TokenRoles && len(token.Roles) > 0 {
+			m.Roles = token.Roles
+		}
+		forbidden := func(role api.Role) bool { return len(token.Roles) > 0 && !slices.Contains(token.Roles, role) }
 		// A host whose answer was lost asks again with the same keys.
 		_, listed := t.next.roster.ByID(m.ID)
 		switch again := listed && token.UsedByID == m.ID; {
@@ -119,17 +58,41 @@ func (c *Controller) join(call cluster.JoinCall) (first cluster.Bundle, err erro
 		case !t.now.Wall.Before(token.ExpiresAt):
 			return api.Errorf(api.CodeTokenExpired, "the join token expired at %s", token.ExpiresAt.Format(time.RFC3339)).WithRemedy(newTokenRemedy)
 		case m.Has(api.RoleController) || m.ID == c.opts.Identity.ID():
-			return api.Errorf(api.CodeInvalid, "a cluster has one controller, so a host cannot join with that role")
+			return errSecondController
+		case again:
+			// It stays what it joined as: a spent token grants nothing more.
+			first = t.next.firstDocuments()
+			return nil
+		case slices.ContainsFunc(m.Roles, forbidden):
+			return api.Errorf(api.CodeForbidden, "the join token allows only %s, and this host asks for %s", api.JoinRoles(token.Roles), api.JoinRoles(m.Roles)).
+				WithRemedy("give `--roles %s`, or %s", api.JoinRoles(token.Roles), newTokenRemedy)
 		}
+		t.caller = "join token " + token.describe(key).ID
+		m.Configured, m.Certified = nil, certifiable(t.next.roster, m)
 		if err := t.admit(m); err != nil {
 			return err
 		}
 		token.UsedBy, token.UsedByID = m.Name, m.ID
-		t.Put(tableJoinTokens, hashOf(call.Secret), token)
+		t.Put(tableJoinTokens, key, token)
 		first, c.lastJoin = t.next.firstDocuments(), time.Now()
 		return nil
 	})
 	return first, err
+}
+
+// certifiable keeps a new node's certificate from naming another member's
+// address. It is nil if the node asks for none such.
+func certifiable(roster *cluster.Roster, m cluster.Member) []string {
+	own := slices.DeleteFunc(append([]string{}, m.Addresses...), func(address string) bool {
+		same := func(other string) bool { return net.ParseIP(other).Equal(net.ParseIP(address)) }
+		return slices.ContainsFunc(roster.Members, func(other cluster.Member) bool {
+			return other.ID != m.ID && slices.ContainsFunc(other.CertifiedAddresses(), same)
+		})
+	})
+	if len(own) == len(m.Addresses) {
+		return nil
+	}
+	return own
 }
 
 // admit puts a node on the roster, in place of any entry with its keys.
@@ -152,9 +115,9 @@ func (t *txn) admit(m cluster.Member) error {
 	}
 	m.Drained = i >= 0 && roster.Members[i].Drained
 	if i >= 0 {
-		return t.editRoster(func(r *cluster.Roster) { r.Members[i] = m })
+		return t.changeMember(roster.Members[i], m, "now has")
 	}
-	t.record(api.Event{Type: api.EventNodeJoined, NodeID: m.Name, Message: "node " + m.Name + " joined"})
+	t.record(api.Event{Type: api.EventNodeJoined, NodeID: m.Name, Message: fmt.Sprintf("node %s joined as %s", m.Name, api.JoinRoles(m.Roles))})
 	return t.editRoster(func(r *cluster.Roster) { r.Members = append(r.Members, m) })
 }
 
@@ -176,26 +139,4 @@ func checkMember(m cluster.Member) error {
 		return api.Errorf(api.CodeInvalid, "a controller needs an address").WithRemedy("give one with --advertise")
 	}
 	return nil
-}
-
-// updateMember has the roster follow a node's config. A node cannot change its
-// name or its keys, nor whether it is the controller.
-func (c *Controller) updateMember(listed, claimed cluster.Member) error {
-	claimed.Name, claimed.ID, claimed.BoxKey, claimed.TLSKey = listed.Name, listed.ID, listed.BoxKey, listed.TLSKey
-	claimed.Drained = listed.Drained
-	if claimed.Has(api.RoleController) != listed.Has(api.RoleController) {
-		claimed.Roles = listed.Roles
-	}
-	if slices.Equal(slices.Sorted(slices.Values(claimed.Roles)), slices.Sorted(slices.Values(listed.Roles))) {
-		claimed.Roles = listed.Roles
-	}
-	if reflect.DeepEqual(claimed, listed) {
-		return nil
-	}
-	return c.change(func(t *txn) error {
-		if memberIndex(t.next.roster, listed.ID) < 0 {
-			return errRemoved
-		}
-		return t.admit(claimed)
-	})
 }

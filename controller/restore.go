@@ -10,6 +10,8 @@ import (
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/daemon/config"
+	"github.com/incumbent-ha/incumbent/daemon/enroll"
 )
 
 // rosterLeap puts a restored controller's roster above any that its predecessor
@@ -17,7 +19,15 @@ import (
 const rosterLeap = 1000
 
 // Backup returns every record but the join tokens, which a restore would let work twice.
-func (c *Controller) Backup(context.Context) ([]byte, error) {
+func (c *Controller) Backup(ctx context.Context) ([]byte, error) {
+	err := c.changeFor(ctx, func(t *txn) error {
+		t.record(api.Event{Type: api.EventBackupTaken, Message: "a backup was taken"})
+		return nil
+	})
+	if err != nil {
+		// A disk that takes no more writes is the best reason for a backup.
+		c.opts.Log.Warn("a backup is taken, and the audit log cannot say so", "caller", api.CallerOf(ctx), "error", err)
+	}
 	backup, err := c.db.Backup(time.Now().UTC(), tableJoinTokens)
 	if err != nil {
 		return nil, err
@@ -25,12 +35,11 @@ func (c *Controller) Backup(context.Context) ([]byte, error) {
 	return backup.Encode()
 }
 
-// Restore makes a controller's records in dir from a backup, and returns the
-// documents for its node. It only reads from other nodes: they hear of their
-// new controller once that runs. A host that is a node already passes its own
-// documents as local.
-func Restore(ctx context.Context, dir string, file []byte, self cluster.Member, local *cluster.Bundle) (first cluster.Bundle, resp api.RestoreResponse, err error) {
-	backup, err := records.ParseBackup(file)
+// Restore makes a controller's records from a backup, and returns the documents
+// for its node. It only reads from other nodes: they hear of their new
+// controller once that runs.
+func Restore(ctx context.Context, r enroll.Revival) (first cluster.Bundle, resp api.RestoreResponse, err error) {
+	backup, err := records.ParseBackup(r.Backup)
 	if err != nil {
 		return first, resp, err
 	}
@@ -38,27 +47,21 @@ func Restore(ctx context.Context, dir string, file []byte, self cluster.Member, 
 	if err != nil {
 		return first, resp, err
 	}
-	if local != nil {
-		if err := s.merge(*local); err != nil {
-			return first, resp, err
-		}
-	}
-	silent, err := s.askMembers(ctx, self)
-	if err != nil {
+	if err := s.run(ctx, r); err != nil {
 		return first, resp, err
 	}
-	if err := s.check(self, local != nil, silent); err != nil {
-		return first, resp, err
-	}
-	resp.TakenAt, resp.Warnings = backup.TakenAt, s.warnings(self, silent)
-	err = records.Create(dir, func(tx *records.Tx) error {
+	resp.TakenAt, resp.Warnings = backup.TakenAt, s.warnings(r.Self, r.Gone)
+	err = records.Create(r.Dir, func(tx *records.Tx) error {
 		backup.Fill(tx)
 		saved, err := readPublished(tx)
 		if err != nil {
 			return records.Damaged(err.Error())
 		}
-		t := &txn{Tx: tx, now: plan.Now{Wall: time.Now().UTC()}, next: saved}
-		if err := t.takeOver(s.roster, self, backup.TakenAt); err != nil {
+		t := &txn{Tx: tx, now: plan.Now{Wall: time.Now().UTC()}, next: saved, caller: api.RootOn(r.Self.Name)}
+		if s.roster.Revision > saved.roster.Revision {
+			t.adoptAPITokens(s.roster)
+		}
+		if err := t.takeOver(s.roster, r.Self, r.Gone, backup.TakenAt); err != nil {
 			return err
 		}
 		first = t.next.firstDocuments()
@@ -76,14 +79,22 @@ func Restore(ctx context.Context, dir string, file []byte, self cluster.Member, 
 
 // takeOver makes self the controller of the newest roster. The old controller
 // stays a member, since it may be a voter, unless self has taken its name.
-func (t *txn) takeOver(newest *cluster.Roster, self cluster.Member, takenAt time.Time) error {
+func (t *txn) takeOver(newest *cluster.Roster, self cluster.Member, gone []string, takenAt time.Time) error {
 	planner, err := newPlanner(t.Tx, plan.Settings{}, t.now)
 	if err != nil {
 		return err
 	}
+	// It comes to know by name the nodes that joined after the backup and leave now.
+	planner.SetRoster(t.now, *newest)
+	t.remover = t.caller
 	roster := &cluster.Roster{Revision: newest.Revision + rosterLeap}
 	for _, m := range newest.Members {
-		if m.Name == self.Name && m.ID != self.ID {
+		if m.ID == self.ID {
+			// The restore grants the controller's roles, and nothing that the host's config asks for.
+			self = reported(m, self)
+			self.Roles = (config.Config{Roles: append([]api.Role{api.RoleController}, m.Roles...)}).Normalized().Roles
+		} else if m.Name == self.Name || slices.Contains(gone, m.Name) {
+			t.record(api.Event{Type: api.EventNodeRemoved, NodeID: m.Name, Message: "node " + m.Name + " was removed by a restore"})
 			t.Put(tableRemoved, removedKey(m.TLSKey), m.Name)
 			continue
 		}

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,10 +10,16 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/daemon/enroll"
 )
 
-func (h *host) restore(backup []byte) error {
-	_, _, err := h.Restore(h.w.t.Context(), api.RestoreRequest{Backup: backup}, h.node, Restore)
+func (h *host) restore(backup []byte, gone ...string) error {
+	reach := enroll.Reach{Report: h.w.Report, Listen: func(int) (net.Listener, error) {
+		file := must(h.port.File())
+		defer file.Close()
+		return net.FileListener(file)
+	}}
+	_, _, err := h.Restore(h.w.t.Context(), api.RestoreRequest{Backup: backup, Gone: gone}, h.node, reach, Restore)
 	return err
 }
 

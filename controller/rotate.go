@@ -17,7 +17,7 @@ const keyGrace = 10 * time.Second
 // transaction. No manifest's content changes, so no lease is disturbed.
 func (c *Controller) RotateSigningKey(ctx context.Context) (rotation api.KeyRotation, err error) {
 	c.awaitReports(ctx)
-	err = c.change(func(t *txn) error {
+	err = c.changeFor(ctx, func(t *txn) error {
 		// The nodes may have manifests that this controller has yet to see, and so could not sign again.
 		if c.planner.Recovering() {
 			return api.Errorf(api.CodeRecovering, "the controller is still reading the nodes' manifests after a restore").

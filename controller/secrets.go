@@ -45,14 +45,14 @@ func (t *txn) keepValue(record secretRecord, secret cluster.Secret) {
 }
 
 // SetSecret stores a value. A new value rolls the policies that name the secret.
-func (c *Controller) SetSecret(_ context.Context, name string, value []byte) (secret api.Secret, err error) {
+func (c *Controller) SetSecret(ctx context.Context, name string, value []byte) (secret api.Secret, err error) {
 	if err := api.CheckSecretName(name); err != nil {
 		return secret, api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	if err := checkSecretValue(value); err != nil {
 		return secret, err
 	}
-	err = c.change(func(t *txn) error {
+	err = c.changeFor(ctx, func(t *txn) error {
 		var record secretRecord
 		exists := t.Get(tableSecrets, name, &record) && !record.Removed
 		if !exists && len(listSecrets(t.Tx, nil)) >= maxSecrets {
@@ -121,8 +121,8 @@ func users(uses []plan.SecretUse, name string) []string {
 }
 
 // RemoveSecret removes a secret that no policy names.
-func (c *Controller) RemoveSecret(_ context.Context, name string) error {
-	return c.change(func(t *txn) error {
+func (c *Controller) RemoveSecret(ctx context.Context, name string) error {
+	return c.changeFor(ctx, func(t *txn) error {
 		var record secretRecord
 		if !t.Get(tableSecrets, name, &record) || record.Removed {
 			return api.Errorf(api.CodeNotFound, "there is no secret %q", name).WithRemedy("list them with `incumbent secret list`")

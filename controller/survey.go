@@ -7,22 +7,30 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/daemon/enroll"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // survey gathers the newest documents from a backup and from the members.
 type survey struct {
-	signer    *cluster.Signer
-	roster    *cluster.Roster
+	signer *cluster.Signer
+
+	// mu is for the nodes that dial in. Once the survey is over, a late call changes nothing.
+	mu     sync.Mutex
+	over   bool
+	roster *cluster.Roster
+	// revisions has, by TLS key, the revision of the roster that each node holds.
+	revisions map[string]uint64
 	manifests map[string]signedManifest
 }
 
 func newSurvey(backup *records.Backup) (*survey, error) {
-	s := &survey{manifests: map[string]signedManifest{}}
+	s := &survey{revisions: map[string]uint64{}, manifests: map[string]signedManifest{}}
 	var doc cluster.Signed
 	if !backup.Get(tableMeta, keySigner, &s.signer) || !validSigner(s.signer) || !backup.Get(tableMeta, keyRoster, &doc) {
 		return nil, records.Damaged("the signing key or the roster is missing")
@@ -42,6 +50,11 @@ func newSurvey(backup *records.Backup) (*survey, error) {
 }
 
 func (s *survey) merge(b cluster.Bundle) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.over {
+		return nil
+	}
 	chain, err := s.signer.Chain.Follow(b.Chain)
 	if err != nil {
 		return api.Errorf(api.CodeWrongCluster, "the backup is not of this host's cluster: %v", err).
@@ -75,6 +88,30 @@ func (s *survey) merge(b cluster.Bundle) error {
 	return nil
 }
 
+// run reads the documents of this host and of a majority, or says why there can be no restore.
+func (s *survey) run(ctx context.Context, r enroll.Revival) error {
+	if r.Local != nil {
+		if err := s.merge(r.Local()); err != nil {
+			return err
+		}
+		s.heard(r.Self.TLSKey, s.roster.Revision)
+	}
+	silent, err := s.askMembers(ctx, r.Self)
+	if err != nil {
+		return err
+	}
+	if err := s.awaitMajority(ctx, r); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.over = true
+	s.mu.Unlock()
+	if err := s.check(r.Self, r.Local != nil); err != nil {
+		return err
+	}
+	return s.checkMajority(r.Gone, silent)
+}
+
 // askMembers asks every member, and then those that the answers name. It
 // returns the members that did not answer, apart from the controller.
 func (s *survey) askMembers(ctx context.Context, self cluster.Member) (silent []answer[cluster.Bundle], err error) {
@@ -99,45 +136,39 @@ func (s *survey) askMembers(ctx context.Context, self cluster.Member) (silent []
 				silent = append(silent, a)
 			} else if err := s.merge(a.value); err != nil {
 				return nil, err
+			} else {
+				s.heard(a.node.TLSKey, s.roster.Revision)
 			}
 		}
 	}
 }
 
-// check refuses a restore that could undo a join or a removal that it has not seen.
-func (s *survey) check(self cluster.Member, wasMember bool, silent []answer[cluster.Bundle]) error {
+// check refuses a restore on a host that the newest roster has no place for.
+func (s *survey) check(self cluster.Member, wasMember bool) error {
 	if _, listed := s.roster.ByID(self.ID); wasMember && !listed {
 		return errRemoved
 	}
 	if m, taken := s.roster.ByName(self.Name); taken && m.ID != self.ID && !m.Has(api.RoleController) {
 		return api.Errorf(api.CodeNameTaken, "the cluster already has a node named %s", m.Name).WithRemedy("give another with --name")
 	}
-	// A member follows the roster over the mesh. Nodes that can only dial out can be met only at the old address.
-	sameAddress := slices.ContainsFunc(self.ControlAddresses(), func(a string) bool { return slices.Contains(s.roster.Controllers, a) })
-	if others := len(s.roster.Members) - 1; !wasMember && !sameAddress && 2*len(silent) > others {
-		return api.Errorf(api.CodeControllerUnreachable, "only %d of the cluster's %d other nodes answered (%s)", others-len(silent), others, causes(silent)).
-			WithRemedy("let this host reach their control port, or restore on a host that is a member already")
-	}
 	return nil
 }
 
-func (s *survey) warnings(self cluster.Member, silent []answer[cluster.Bundle]) (warnings []api.Reason) {
+func (s *survey) warnings(self cluster.Member, gone []string) (warnings []api.Reason) {
 	warn := func(code api.Code, nodes []string, format string) {
 		if len(nodes) > 0 {
 			message := fmt.Sprintf(format, strings.Join(nodes, ", "))
 			warnings = append(warnings, api.Reason{Code: code, Message: message, NodeIDs: nodes, RelayIDs: []string{}})
 		}
 	}
-	var away, old []string
-	for _, a := range silent {
-		away = append(away, a.node.Name)
-	}
+	var old []string
 	for _, m := range s.roster.Members {
-		if m.Has(api.RoleController) && m.Name != self.Name {
+		if m.Has(api.RoleController) && m.Name != self.Name && !slices.Contains(gone, m.Name) {
 			old = append(old, m.Name)
 		}
 	}
-	warn(api.CodeOffline, away, "%s did not answer, and will hear of the new controller from peers")
+	warn(api.CodeOffline, gone, "%s left the roster; a policy that waits for such a node goes on after `incumbent confirm-down`")
+	warn(api.CodeOffline, s.tally(gone).unread, "%s did not answer, and will hear of the new controller from peers")
 	warn(api.CodeOffline, old, "the old controller's node stays a member; if it is gone for good, run `incumbent node rm %s`")
 	return warnings
 }

@@ -13,6 +13,7 @@ const (
 	tableAPITokens  records.Table = "apiTokens"  // name: apiTokenRecord
 	tableRemoved    records.Table = "removed"    // removedKey: the node's name
 	tableEvents     records.Table = "events"     // eventKey: api.Event
+	tableCallers    records.Table = "callers"    // id of an unfinished operation: who started it
 	tableTakeovers  records.Table = "takeovers"  // takeover id: event id
 )
 

@@ -106,7 +106,7 @@ func (c *Controller) RemoveVolume(ctx context.Context, nodeName, source string) 
 		event.Type, event.Message = api.EventVolumeNotRemoved, fmt.Sprintf("%s did not confirm the removal of volume %s: %v", node.Name, source, err)
 		err = api.Errorf(api.CodeConflict, "%s", event.Message).WithRemedy("see what is left with `incumbent volume ls`")
 	}
-	return errors.Join(err, c.change(func(t *txn) error {
+	return errors.Join(err, c.changeFor(ctx, func(t *txn) error {
 		t.record(event)
 		return nil
 	}))

@@ -29,7 +29,7 @@ type checks struct {
 }
 
 func (c checks) Instance(ctx context.Context) bool {
-	return c.ask(ctx, func(n *node, a *agent.Agent) bool { return !n.config.Has(api.RoleRunner) || a.Fit() })
+	return c.ask(ctx, func(n *node, a *agent.Agent) bool { return !n.has(api.RoleRunner) || a.Fit() })
 }
 
 func (c checks) App(ctx context.Context, policy string) bool {

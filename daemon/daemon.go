@@ -197,7 +197,11 @@ func (d *daemon) Join(ctx context.Context, req api.JoinRequest) (api.JoinRespons
 // Restore implements [server.Backend].
 func (d *daemon) Restore(ctx context.Context, req api.RestoreRequest) (api.RestoreResponse, error) {
 	return enrol(ctx, d, func(current *enroll.Node) (*enroll.Node, api.RestoreResponse, error) {
-		return d.host.Restore(ctx, req, current, d.Controllers.Revive)
+		reach := enroll.Reach{Listen: func(port int) (net.Listener, error) { return net.ListenTCP("tcp", &net.TCPAddr{Port: port}) }}
+		if n := d.node.Load(); n != nil {
+			reach.Report = n.Calls.Report
+		}
+		return d.host.Restore(ctx, req, current, reach, d.Controllers.Revive)
 	})
 }
 

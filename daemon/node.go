@@ -81,6 +81,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	found := n.openRunner()
 	n.loop = newLoop(n, agent.Options{Self: n.self, Seed: n.process, Grants: saved, NoLeases: !n.config.Leases, Found: found})
 	n.openUpdates()
+	listed, _ := n.docs.Roster().ByID(n.self.Node)
 	n.startControl(enrolled)
 
 	ctx := d.life
@@ -89,6 +90,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	d.tasks.Go(func() { n.history.Run(ctx) })
 	d.tasks.Go(func() { n.followDocuments(ctx) })
 	d.tasks.Go(func() { n.pullDocuments(ctx) })
+	d.tasks.Go(func() { n.followRoles(ctx, listed) })
 	d.tasks.Go(func() { n.watchHost(ctx) })
 	d.tasks.Go(func() { n.updates.Run(ctx) })
 	n.watchFreezes(ctx)

@@ -34,7 +34,7 @@ func (n *node) report(ctx context.Context) (*cluster.Report, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if n.config.Has(api.RoleRunner) {
+	if n.config.Has(api.RoleRunner) && n.has(api.RoleRunner) {
 		r.Runtime = n.config.Runtime
 	}
 	if n.runner != nil {

@@ -65,7 +65,15 @@ parse() {
 	[[ -n $enrol || ${#node_flags[@]} == 0 ]] || bad_call "${node_flags[0]} needs --init or --join"
 	[[ $action == install || -z $enrol ]] || bad_call "--uninstall goes with neither --init nor --join"
 	[[ $action == uninstall || -z $purge ]] || bad_call "--purge needs --uninstall"
+	check_source
 	[[ $token != - ]] || token=$(cat)
+}
+
+# The checksums come by the same way as the release, so they prove nothing of that way.
+check_source() {
+	local loopback='^http://(localhost|127(\.(1?[0-9]?[0-9]|2[0-4][0-9]|25[0-5])){3}|\[::1\])(:[0-9]+)?(/|$)'
+	[[ $from != http://* || $from =~ $loopback ]] ||
+		fail "the source is plain HTTP, so anyone on the path could replace the release: use https:// or a folder"
 }
 
 check_manager() {
@@ -93,27 +101,21 @@ check_host() {
 }
 
 fetch() {
+	local direct=()
+	[[ $from != http://* ]] || direct=(--noproxy '*')
 	case $from in
 	http://* | https://*)
-		# A redirect may add TLS, and never drop it.
-		curl --fail --silent --show-error --location --proto-redir "=https,${from%%:*}" \
+		# Plain HTTP is for loopback, so neither a redirect nor a proxy may take it to another host.
+		curl --fail --silent --show-error --location --proto-redir =https "${direct[@]}" \
 			--connect-timeout 20 --output "$work/$1" "$from/$1"
 		;;
 	*) cp -- "$from/$1" "$work/$1" ;;
 	esac || fail "cannot get $1 from $from: give --from the folder or URL of a release"
 }
 
-# The checksums come by the same way as the release, so they prove nothing of that way.
-warn_of_plain_http() {
-	local loopback='^http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?(/|$)'
-	[[ $from != http://* || $from =~ $loopback ]] ||
-		echo "install.sh: warning: the source is plain HTTP, so anyone on the path can replace the release: use https:// or a folder" >&2
-}
-
 # unpack leaves the verified release in $work/new.
 unpack() {
 	local lines wanted found tarball
-	warn_of_plain_http
 	fetch SHA256SUMS
 	lines=$(sed 's/^\xef\xbb\xbf//; s/\r$//' "$work/SHA256SUMS" |
 		grep -E "^[0-9a-fA-F]{64} [ *]incumbent_[0-9A-Za-z.+-]+_linux_$arch\.tar\.gz$") || true

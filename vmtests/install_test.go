@@ -56,11 +56,13 @@ func releaseAs(t *testing.T, version, formats string, scripts map[string]string)
 	return out
 }
 
-// publish serves one release from the client host, and returns its URL.
-func (c *cluster) publish(dir string) string {
+// publish serves one release from the client host, and returns its URL on the guest's loopback.
+func (c *cluster) publish(g *vm.Guest, dir string) string {
 	c.t.Helper()
 	c.must(c.host("client").Serve(c.t.Context(), 80, http.FileServer(http.Dir(dir))))
-	return "http://" + c.host("client").Addr().String()
+	g.Run("systemd-run --unit=release-proxy --socket-property=ListenStream=127.0.0.1:8099 /lib/systemd/systemd-socket-proxyd " +
+		c.host("client").Addr().String() + ":80")
+	return "http://127.0.0.1:8099"
 }
 
 // refused wants a command to fail, and to name the cause.
@@ -102,12 +104,11 @@ func TestInstallScriptAndAFreeze(t *testing.T) {
 		g = c.guest("n1", vm.Containerd(t))
 		g.Copy("/root", filepath.Join(good, "install.sh"))
 		before = g.Run(inventory)
-		install = "/root/install.sh --from " + c.publish(good) + " --runtime containerd --join " + c.token()
+		install = "/root/install.sh --from " + c.publish(g, good) + " --runtime containerd --join " + c.token()
 	})
 	c.step("install and join", func() {
-		if said := g.Run(install + " 2>&1"); !strings.Contains(said, "plain HTTP") {
-			t.Errorf("a source with no TLS drew no warning:\n%s", said)
-		}
+		c.refused(g, "/root/install.sh --from http://"+c.host("client").Addr().String(), "plain HTTP")
+		g.Run(install)
 	})
 	c.step("serve", func() { run = c.serve() })
 	c.step("install again", func() {
@@ -141,7 +142,7 @@ func TestInstallScriptLeavesTheHostAsItWas(t *testing.T) {
 	c.step("a wrong checksum, an old kernel, no release", func() {
 		c.refused(g, "cp -r /root/broken /root/torn; truncate -s -1 /root/torn/*.gz; /root/torn/install.sh"+join, "the checksum of incumbent_")
 		c.refused(g, "setarch --uname-2.6 /root/good/install.sh"+join, "need Linux 5.15 or newer")
-		c.refused(g, "/root/good/install.sh --from "+c.publish(t.TempDir())+join, "cannot get SHA256SUMS")
+		c.refused(g, "/root/good/install.sh --from "+c.publish(g, t.TempDir())+join, "cannot get SHA256SUMS")
 		c.unchanged(g, before)
 	})
 	c.step("a dead controller", func() {

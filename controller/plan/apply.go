@@ -263,6 +263,7 @@ func (p *Planner) warnings(spec Spec) []api.Reason {
 	if len(s.wanted) < s.cfg.Slots {
 		warn(api.CodeTooFewCandidates, idsOf(s.wanted, nil), "there are runners for only %d of %d copies; the rest start as runners join", len(s.wanted), s.cfg.Slots)
 	}
+	list = append(list, spec.Policy.Risks()...)
 	if s.cfg.Available {
 		warn(api.CodeAvailableMode, nil, "`partitionMode: available` runs a copy on each side of a split network, so it is not for singletons")
 	}

@@ -20,8 +20,7 @@ import (
 )
 
 // A backup is the line "incumbent-backup VERSION SHA256", then gzipped JSON that
-// has that checksum. It holds records and not the file's pages, in which
-// removed secrets may linger.
+// has that checksum. It holds records, and not the file's pages.
 const (
 	backupMagic   = "incumbent-backup"
 	backupVersion = 1

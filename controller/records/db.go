@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -31,7 +33,13 @@ const (
 type Table string
 
 // DB is safe for concurrent use.
-type DB struct{ bolt *bolt.DB }
+type DB struct {
+	bolt *bolt.DB
+	// reading is held by each View, so that scrub can wait for them.
+	reading sync.RWMutex
+	// unscrubbed is true while a free page may hold a deleted record.
+	unscrubbed atomic.Bool
+}
 
 // Create makes a database in dir and fills it. It appears whole or not at all,
 // and one that was there is kept with ".replaced" after its name.
@@ -53,15 +61,16 @@ func Create(dir string, fill func(*Tx) error) error {
 		_ = os.Remove(temp) // The next Create removes it if this fails.
 		return err
 	}
-	if err := os.Rename(path, path+".replaced"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Rename(path, path+replacedSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return durable.Rename(temp, path)
 }
 
 // Open opens the database in dir, and reads all of it so that damage shows now.
-func Open(dir string) (*DB, error) {
-	path := filepath.Join(dir, FileName)
+func Open(dir string) (*DB, error) { return openChecked(filepath.Join(dir, FileName)) }
+
+func openChecked(path string) (*DB, error) {
 	if _, err := os.Stat(path); err != nil {
 		return nil, err
 	}
@@ -85,6 +94,8 @@ func Open(dir string) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}
+	// A crash, or an earlier release, may have left deleted records. If this fails, the next change tries again.
+	db.unscrubbed.Store(db.scrub() != nil)
 	return db, nil
 }
 
@@ -99,11 +110,30 @@ func open(path string) (db *DB, err error) {
 func (db *DB) Close() error { return db.bolt.Close() }
 
 // View reads one consistent state.
-func (db *DB) View(read func(*Tx) error) error { return db.run(false, read) }
+func (db *DB) View(read func(*Tx) error) error {
+	db.reading.RLock()
+	defer db.reading.RUnlock()
+	return db.run(false, read)
+}
 
 // Update saves all of a change before it returns, or none of it. A change that
-// writes nothing touches no disk.
-func (db *DB) Update(change func(*Tx) error) error { return db.run(true, change) }
+// writes nothing touches no disk. What it deletes is then nowhere in the file.
+func (db *DB) Update(change func(*Tx) error) error {
+	var done *Tx
+	err := db.run(true, func(tx *Tx) error {
+		done = tx
+		return change(tx)
+	})
+	if err != nil || !done.Written() || !done.deleted && !db.unscrubbed.Load() {
+		return err
+	}
+	err = db.scrub()
+	db.unscrubbed.Store(err != nil)
+	if err != nil && done.deleted {
+		return fmt.Errorf("the change is saved, and what it deleted is not yet erased from %s: %w", FileName, err)
+	}
+	return nil
+}
 
 // Sync makes sure that all that can be read is on disk, which a failed Update leaves in doubt.
 func (db *DB) Sync() error {
@@ -125,7 +155,7 @@ func (db *DB) run(writable bool, use func(*Tx) error) (err error) {
 	// A record that could not be read is the real cause of whatever followed.
 	if err := use(tx); tx.err != nil {
 		return tx.err
-	} else if err != nil || !tx.written {
+	} else if err != nil || !tx.Written() {
 		return err
 	}
 	return btx.Commit()

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"slices"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -13,12 +14,22 @@ import (
 // Tx is a transaction. Its first failure is kept, and fails the whole of it.
 type Tx struct {
 	bolt    *bolt.Tx
-	written bool
+	changed []Table
+	deleted bool
 	err     error
 }
 
 // Written reports whether the transaction has changed anything yet.
-func (tx *Tx) Written() bool { return tx.written }
+func (tx *Tx) Written() bool { return len(tx.changed) > 0 }
+
+// Changed reports whether the transaction has written to a table.
+func (tx *Tx) Changed(table Table) bool { return slices.Contains(tx.changed, table) }
+
+func (tx *Tx) note(table Table) {
+	if !tx.Changed(table) {
+		tx.changed = append(tx.changed, table)
+	}
+}
 
 func (tx *Tx) ok(table Table, key string, err error) bool {
 	if err != nil && tx.err == nil {
@@ -39,7 +50,7 @@ func (tx *Tx) Get(table Table, key string, v any) bool {
 
 // Put makes or replaces a record.
 func (tx *Tx) Put(table Table, key string, v any) {
-	tx.written = true
+	tx.note(table)
 	data, err := json.Marshal(v)
 	if !tx.ok(table, key, err) {
 		return
@@ -52,7 +63,8 @@ func (tx *Tx) Put(table Table, key string, v any) {
 // Delete removes a record, if it is there.
 func (tx *Tx) Delete(table Table, key string) {
 	if b := tx.bolt.Bucket([]byte(table)); b != nil && b.Get([]byte(key)) != nil {
-		tx.written = true
+		tx.note(table)
+		tx.deleted = true
 		tx.ok(table, key, b.Delete([]byte(key)))
 	}
 }
@@ -60,7 +72,8 @@ func (tx *Tx) Delete(table Table, key string) {
 // Clear removes all of a table's records.
 func (tx *Tx) Clear(table Table) {
 	if tx.bolt.Bucket([]byte(table)) != nil {
-		tx.written = true
+		tx.note(table)
+		tx.deleted = true
 		tx.ok(table, "", tx.bolt.DeleteBucket([]byte(table)))
 	}
 }

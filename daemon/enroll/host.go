@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -55,7 +54,7 @@ func (h Host) Config() config.File { return config.File{Path: h.ConfigPath, Stat
 type Node struct {
 	Identity *cluster.Identity
 	Docs     *docstore.Store
-	// Config has the roster's name, and the controller role only if the roster gives it.
+	// Config has the name and the roles that the roster gives the node.
 	Config config.Config
 	// Self is the node as Config describes it.
 	Self cluster.Member
@@ -86,15 +85,9 @@ func (h Host) Load() (*Node, error) {
 func newNode(id *cluster.Identity, docs *docstore.Store, cfg config.Config) *Node {
 	listed, _ := docs.Roster().ByID(id.ID())
 	cfg.Name = cmp.Or(listed.Name, cfg.Name)
-	if len(cfg.Roles) == 0 {
-		cfg.Roles = listed.Roles
-	}
+	cfg.Roles = listed.Roles
 	if len(cfg.Advertise) == 0 {
 		cfg.Advertise = listed.Addresses
-	}
-	cfg.Roles = slices.DeleteFunc(slices.Clone(cfg.Roles), func(r api.Role) bool { return r == api.RoleController })
-	if listed.Has(api.RoleController) {
-		cfg.Roles = slices.Insert(cfg.Roles, 0, api.RoleController)
 	}
 	cfg = cfg.Normalized()
 	return &Node{Identity: id, Docs: docs, Config: cfg, Self: describe(id, cfg)}
@@ -180,6 +173,8 @@ func (h Host) commit(id *cluster.Identity, cfg config.Config, first cluster.Bund
 	if err != nil {
 		return nil, err
 	}
+	listed, _ := docs.Roster().ByID(id.ID())
+	cfg.Name, cfg.Roles = listed.Name, listed.Roles
 	if err := h.Config().Enrol(cfg); err != nil {
 		return nil, err
 	}

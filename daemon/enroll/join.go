@@ -31,7 +31,7 @@ func (h Host) Join(ctx context.Context, req api.JoinRequest) (*Node, api.JoinRes
 	if err != nil {
 		return nil, api.JoinResponse{}, err
 	}
-	cfg, err := h.settings(req.NodeOptions, api.RoleRunner)
+	cfg, err := h.settings(req.NodeOptions)
 	if err != nil {
 		return nil, api.JoinResponse{}, err
 	}
@@ -116,6 +116,9 @@ func (j *joining) call(ctx context.Context, address string) (config.Config, clus
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	call := cluster.JoinCall{Version: cluster.WireVersion, Secret: j.token.Secret[:], Member: describe(j.id, cfg)}
+	if len(cfg.Roles) == 0 {
+		call.Member.Roles, call.TokenRoles = []api.Role{api.RoleRunner}, true
+	}
 	if err := caller.Call(ctx, address, cluster.PathJoin, call, &first); err != nil {
 		j.mayBeListed = j.mayBeListed || reached.Load() && api.CodeOf(err) == ""
 		return cfg, first, err

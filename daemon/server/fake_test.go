@@ -216,6 +216,13 @@ func (f *fake) RemoveVolume(_ ctx, node, source string) error {
 	return nil
 }
 
+func (f *fake) JoinTokens(ctx) ([]api.JoinToken, error) { return did[[]api.JoinToken](f, "JoinTokens") }
+func (f *fake) RemoveJoinToken(_ ctx, id string) error  { f.record("RemoveJoinToken", id); return nil }
+
+func (f *fake) SetNode(_ ctx, name string, r api.NodeSettings) (api.Enrolment, error) {
+	return did[api.Enrolment](f, "SetNode", name, r)
+}
+
 func (f *fake) CreateJoinToken(_ ctx, r api.JoinTokenRequest) (api.JoinToken, error) {
 	return did[api.JoinToken](f, "CreateJoinToken", r)
 }

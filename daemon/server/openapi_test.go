@@ -31,6 +31,7 @@ var bodies = map[string]any{
 	"PATCH /v1/policies/{name}":     api.Amendment{},
 	"POST /v1/policies/{name}/move": api.MoveRequest{},
 	"PUT /v1/secrets/{name}":        api.SecretValue{},
+	"PATCH /v1/nodes/{name}":        api.NodeSettings{},
 	"POST /v1/join-tokens":          api.JoinTokenRequest{},
 	"POST /v1/api-tokens":           api.APITokenRequest{},
 	"POST /v1/upgrade":              api.UpgradeRequest{},

@@ -55,6 +55,7 @@ func (s *Server) routes() []route {
 		{"POST /v1/nodes/{name}/drain", adminToken, s.admin(onName(api.Admin.Drain))},
 		{"POST /v1/nodes/{name}/undrain", adminToken, s.admin(onName(api.Admin.Undrain))},
 		{"POST /v1/nodes/{name}/confirm-down", adminToken, s.admin(onName(api.Admin.ConfirmDown))},
+		{"PATCH /v1/nodes/{name}", adminToken, s.admin(setNode)},
 		{"DELETE /v1/nodes/{name}", adminToken, s.admin(onName(api.Admin.RemoveNode))},
 
 		{"GET /v1/operations", anyMember, s.record(operations)},
@@ -67,6 +68,8 @@ func (s *Server) routes() []route {
 		{"PUT /v1/secrets/{name}", adminDirect, s.admin(setSecret)},
 		{"DELETE /v1/secrets/{name}", adminToken, s.admin(removing(api.Admin.RemoveSecret))},
 		{"POST /v1/join-tokens", adminDirect, s.admin(createJoinToken)},
+		{"GET /v1/join-tokens", adminToken, s.admin(listing(api.Admin.JoinTokens))},
+		{"DELETE /v1/join-tokens/{name}", adminToken, s.admin(removing(api.Admin.RemoveJoinToken))},
 		{"GET /v1/api-tokens", adminToken, s.admin(listing(api.Admin.APITokens))},
 		{"POST /v1/api-tokens", adminDirect, s.admin(createAPIToken)},
 		{"DELETE /v1/api-tokens/{name}", adminToken, s.admin(removing(api.Admin.RemoveAPIToken))},
@@ -183,6 +186,12 @@ func apply(a api.Admin, r *http.Request) (any, error) { return withBody(maxBody,
 
 func createJoinToken(a api.Admin, r *http.Request) (any, error) {
 	return withBody(maxBody, a.CreateJoinToken)(r)
+}
+
+func setNode(a api.Admin, r *http.Request) (any, error) {
+	return withBody(maxBody, func(ctx context.Context, req api.NodeSettings) (api.Enrolment, error) {
+		return a.SetNode(ctx, r.PathValue("name"), req)
+	})(r)
 }
 
 func createAPIToken(a api.Admin, r *http.Request) (any, error) {

@@ -83,6 +83,9 @@ func TestEachCallOfTheClientReachesTheController(t *testing.T) {
 	must(c.Operation(ctx, 7))
 	must(c.Events(ctx, api.EventQuery{Policy: "web", After: 3, Limit: 4}))
 	must(c.CreateJoinToken(ctx, api.JoinTokenRequest{TTL: api.Duration(time.Hour)}))
+	must(c.JoinTokens(ctx))
+	must(0, c.RemoveJoinToken(ctx, "ab"))
+	must(c.SetNode(ctx, "n2", api.NodeSettings{Roles: []api.Role{api.RoleRelay}}))
 	must(c.SetSecret(ctx, "s", []byte{1}))
 	must(c.Secrets(ctx))
 	must(0, c.RemoveSecret(ctx, "s"))
@@ -95,7 +98,8 @@ func TestEachCallOfTheClientReachesTheController(t *testing.T) {
 	const want = "Init a; Join t; Backup; Restore [0 255]; Apply 1 true; Amend web {w }; " +
 		"Move {web b a}; Delete a/b?; Stop a/b?; Start a/b?; " +
 		"Restart a/b?; Disable a/b?; Drain a/b?; Undrain a/b?; ConfirmDown a/b?; RemoveNode a/b?; Operations {web true}; " +
-		"Operation 7; Events {web 3 4}; CreateJoinToken {1h}; SetSecret s [1]; Secrets; RemoveSecret s; " +
+		"Operation 7; Events {web 3 4}; CreateJoinToken {1h []}; JoinTokens; RemoveJoinToken ab; SetNode n2 {[relay] []}; " +
+		"SetSecret s [1]; Secrets; RemoveSecret s; " +
 		"CreateAPIToken {ci admin}; APITokens; RemoveAPIToken ci; RotateSigningKey; Volumes a&b; RemoveVolume n2 a/b?"
 	if got := f.take(); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)

@@ -170,7 +170,12 @@ func (u *Uplink) sendReport(ctx context.Context, caller *cluster.Caller, address
 	if call.Report, err = u.opts.Report(ctx); err != nil {
 		return ack, fmt.Errorf("make a report: %w", err)
 	}
-	if err := caller.Call(ctx, address, cluster.PathReport, call, &ack); err != nil {
+	err = caller.Call(ctx, address, cluster.PathReport, call, &ack)
+	if api.CodeOf(err) == api.CodeRecovering {
+		call.Roster = u.opts.Docs.Snapshot().Export().Roster
+		err = caller.Call(ctx, address, cluster.PathReport, call, &ack)
+	}
+	if err != nil {
 		return ack, err
 	}
 	u.mu.Lock()

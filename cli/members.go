@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/incumbent-ha/incumbent/api"
+)
+
+// rolesFlag adds --roles for the roles that can be granted, and returns a function that reads it.
+func rolesFlag(cmd *cobra.Command, usage string) func() ([]api.Role, error) {
+	words := cmd.Flags().StringSlice("roles", nil, usage)
+	grantable := []string{string(api.RoleRunner), string(api.RoleRelay), string(api.RoleIngress)}
+	completeFlag(cmd, "roles", cobra.FixedCompletions(grantable, cobra.ShellCompDirectiveNoFileComp))
+	return func() ([]api.Role, error) {
+		var bad api.Invalid
+		roles := parseRoles(&bad, *words)
+		if cmd.Flags().Changed("roles") && len(roles) == 0 {
+			bad.Add("--roles", "give at least one of %s", strings.Join(grantable, ", "))
+		}
+		if len(bad) > 0 {
+			return nil, badCall{bad}
+		}
+		return roles, nil
+	}
+}
+
+func parseRoles(bad *api.Invalid, words []string) (roles []api.Role) {
+	for _, word := range words {
+		word = strings.ToLower(strings.TrimSpace(word))
+		bad.OneOf("--roles", word, allRoles...)
+		roles = append(roles, api.Role(word))
+	}
+	return roles
+}
+
+var allRoles = []string{string(api.RoleRunner), string(api.RoleRelay), string(api.RoleIngress), string(api.RoleController)}
+
+func (a *app) tokenCommand() *cobra.Command {
+	ttl := api.Duration(time.Hour)
+	cmd := &cobra.Command{
+		Use:     "token",
+		Short:   "Print a line that joins one more host",
+		Example: "  incumbent token\n  incumbent token --roles relay,ingress --ttl 10m",
+	}
+	cmd.Flags().Var(durationFlag{&ttl}, "ttl", "how long the token lasts")
+	readRoles := rolesFlag(cmd, "the `LIST` of roles that the host may join with\n(default: any of runner, relay, ingress)")
+	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
+		roles, err := readRoles()
+		if err != nil {
+			return err
+		}
+		t, err := c.CreateJoinToken(ctx, api.JoinTokenRequest{TTL: ttl, Roles: roles})
+		if err != nil {
+			return err
+		}
+		return a.show(t, func() {
+			a.out.printf("incumbent join %s\n", t.Token)
+			if a.out.terminal {
+				a.err.printf("\nRun that on the new host. It works once, %s.\n`incumbent token rm %s` revokes it.\n", lasts(t), t.ID)
+			}
+		})
+	})
+	remove := a.removing("Revoke a join token", (*api.Client).RemoveJoinToken)
+	remove.Use = "rm ID"
+	cmd.AddCommand(a.tokenListCommand(), remove)
+	return cmd
+}
+
+func (a *app) tokenListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the join tokens that still work, without their values",
+		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
+			tokens, err := c.JoinTokens(ctx)
+			if err != nil {
+				return err
+			}
+			return a.show(tokens, func() {
+				t := newTable("ID", "ROLES", "EXPIRES")
+				for _, token := range tokens {
+					roles := "any"
+					if len(token.Roles) > 0 {
+						roles = commas(token.Roles)
+					}
+					t.add(token.ID, roles, stamp(token.ExpiresAt))
+				}
+				a.out.table(t)
+			})
+		}),
+	}
+}
+
+func (a *app) nodeSetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "set NODE",
+		Short: "Change a node's roles or addresses",
+		Long: "Give a node other roles or addresses, in place of those that it has. Nothing\n" +
+			"needs editing or restarting on its host. Drain a runner before you take that\nrole from it.",
+		Example: "  incumbent node set edge --roles relay,ingress,runner\n  incumbent node set n2 --advertise 192.0.2.7",
+	}
+	readRoles := rolesFlag(cmd, "a `LIST` of runner, relay, ingress")
+	advertise := cmd.Flags().StringSlice("advertise", nil, "the `IP` addresses at which others reach it, and\nthat its API certificate names")
+	timeout := timeoutFlag(cmd)
+	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+		roles, err := readRoles()
+		if err != nil {
+			return err
+		}
+		if len(roles)+len(*advertise) == 0 {
+			return badCallf("give --roles or --advertise")
+		}
+		set, err := c.SetNode(ctx, strings.ToLower(args[0]), api.NodeSettings{Roles: roles, Advertise: *advertise})
+		if err != nil {
+			return err
+		}
+		node, err := busy(a, "waiting for "+set.Name, func() (api.NodeStatus, error) { return awaitSettings(ctx, c, set, time.Duration(*timeout)) })
+		if err != nil {
+			return err
+		}
+		return a.show(set, func() {
+			if node.Online {
+				a.out.printf("The node is now %s.\n", describe(set))
+			} else {
+				a.out.printf("The node is offline, and will be %s when it is back.\n", describe(set))
+			}
+			for _, w := range node.Warnings {
+				if w.Code == api.CodeHostUnfit || w.Code == api.CodeRuntimeMissing {
+					a.err.warning("", w)
+				}
+			}
+		})
+	})
+	return cmd
+}
+
+// awaitSettings waits until a node that is up works in its new roles. A new
+// runner's daemon starts again meanwhile, and may be the one that is asked.
+func awaitSettings(ctx context.Context, c *api.Client, set api.Enrolment, timeout time.Duration) (api.NodeStatus, error) {
+	began, wasOnline := time.Now(), false
+	for {
+		nodes, err := c.Nodes(ctx)
+		if i := slices.IndexFunc(nodes, func(n api.NodeStatus) bool { return n.Name == set.Name }); err == nil && i >= 0 {
+			n := nodes[i]
+			wasOnline = wasOnline || n.Online
+			listed := api.SameRoles(n.Roles, set.Roles) && slices.Equal(n.Addresses, set.Addresses)
+			working := n.Online && (n.Runtime != "") == slices.Contains(set.Roles, api.RoleRunner)
+			if listed && (working || !wasOnline) {
+				return n, nil
+			}
+		}
+		if timeout > 0 && time.Since(began) > timeout {
+			return api.NodeStatus{}, api.Errorf(api.CodeTimedOut, "the roster has the new settings of %s, and the node has not taken them up yet", set.Name).
+				WithRemedy("see `incumbent nodes`")
+		}
+		select {
+		case <-ctx.Done():
+			return api.NodeStatus{}, ctx.Err()
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,174 @@
+package controller
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/daemon/enroll"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// A backup's roster may name nodes and API tokens that were revoked since. So a
+// restore signs nothing until it has the newest roster that a majority holds.
+
+const (
+	// majorityWait outlasts a node's call to the lost controller, and its pause before the next.
+	majorityWait = 8 * time.Second
+	majorityPoll = 100 * time.Millisecond
+)
+
+var errRestoring = api.Errorf(api.CodeRecovering, "the controller is being restored, and needs this node's roster")
+
+// tally says who has shown a roster, and how many must.
+type tally struct {
+	read, unread []string
+	needed       int
+	// ahead is true while a member has a newer roster than any that was read.
+	ahead bool
+}
+
+func (t tally) enough() bool { return len(t.read) >= t.needed && !t.ahead }
+
+// count leaves out the members that the operator says are gone for good.
+func count(roster *cluster.Roster, revisions map[string]uint64, gone []string) (t tally) {
+	voices := 0
+	for _, m := range roster.Members {
+		revision, heard := revisions[string(m.TLSKey)]
+		switch {
+		case heard && revision <= roster.Revision:
+			t.read = append(t.read, m.Name)
+		case heard:
+			t.ahead, t.unread = true, append(t.unread, m.Name)
+		case slices.Contains(gone, m.Name):
+			continue
+		case !m.Has(api.RoleController):
+			t.unread = append(t.unread, m.Name)
+		}
+		voices++
+	}
+	// The lost controller cannot answer. In a cluster of one or two, all the others will do.
+	t.needed = min(voices/2+1, len(t.read)+len(t.unread))
+	return t
+}
+
+func (s *survey) tally(gone []string) tally {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return count(s.roster, s.revisions, gone)
+}
+
+func (s *survey) heard(key ed25519.PublicKey, revision uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.over {
+		s.revisions[string(key)] = revision
+	}
+}
+
+// awaitMajority hears the members whose control port is out of reach. A member
+// has the mesh for that. A new host can meet them only at the old controller's address.
+func (s *survey) awaitMajority(ctx context.Context, r enroll.Revival) error {
+	if s.tally(r.Gone).enough() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, majorityWait)
+	defer cancel()
+	if r.Local != nil {
+		return s.askOverMesh(ctx, r)
+	}
+	if !slices.ContainsFunc(r.Self.ControlAddresses(), func(a string) bool { return slices.Contains(s.roster.Controllers, a) }) {
+		return nil
+	}
+	listener, err := r.Listen(r.Self.ControlPort)
+	if err != nil {
+		return fmt.Errorf("listen for the members' rosters: %w", err)
+	}
+	go func() {
+		for loops.Sleep(ctx, majorityPoll) && !s.tally(r.Gone).enough() {
+		}
+		cancel()
+	}()
+	return s.takeCalls(ctx, listener)
+}
+
+// askOverMesh learns which roster each peer has. The node itself fetches a newer one.
+func (s *survey) askOverMesh(ctx context.Context, r enroll.Revival) error {
+	for !s.tally(r.Gone).enough() && loops.Sleep(ctx, majorityPoll) {
+		for _, a := range askAll(ctx, s.roster.Members, func(ctx context.Context, id lease.NodeID) (*cluster.Report, error) {
+			ctx, cancel := context.WithTimeout(ctx, chaseTimeout)
+			defer cancel()
+			return r.Report(ctx, id)
+		}) {
+			if a.err == nil {
+				s.heard(a.node.TLSKey, a.value.RosterRevision)
+			}
+		}
+		if err := s.merge(r.Local()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeCalls reads the rosters of the nodes that dial in, and gives them nothing.
+func (s *survey) takeCalls(ctx context.Context, listener net.Listener) error {
+	config, err := cluster.KeyTLS(s.signer.Key, func(ed25519.PublicKey) error { return nil })
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	mux := http.NewServeMux()
+	mux.Handle("POST "+cluster.PathReport, cluster.Handle(func(r *http.Request) (any, error) {
+		var call cluster.ReportCall
+		if err := cluster.ReadCall(r, cluster.MaxMessage, &call); err != nil || call.Report == nil {
+			return nil, errRestoring
+		}
+		if call.Roster != nil {
+			if err := s.merge(cluster.Bundle{Chain: s.signer.Chain, Roster: call.Roster}); err != nil {
+				return nil, err
+			}
+		}
+		s.heard(cluster.PeerKey(*r.TLS), call.Report.RosterRevision)
+		return nil, errRestoring
+	}))
+	// A refusal here would end the node's session before it has sent its roster.
+	mux.Handle("POST "+cluster.PathDocuments, cluster.Handle(func(r *http.Request) (any, error) {
+		loops.Sleep(r.Context(), chaseTimeout)
+		return nil, errRestoring
+	}))
+	return cluster.Serve(ctx, listener, config, mux, slog.New(slog.DiscardHandler))
+}
+
+// checkMajority refuses a restore that could undo a removal or a revocation that it has not seen.
+func (s *survey) checkMajority(gone []string, silent []answer[cluster.Bundle]) error {
+	t := s.tally(gone)
+	for _, name := range gone {
+		if _, listed := s.roster.ByName(name); !listed {
+			return api.Errorf(api.CodeNotFound, "the roster has no node %q", name).WithRemedy("leave it out of --gone")
+		}
+		if slices.Contains(t.read, name) || slices.Contains(t.unread, name) {
+			return api.Errorf(api.CodeNodeAlive, "%s has just answered, so it is not gone", name).WithRemedy("leave it out of --gone")
+		}
+	}
+	switch {
+	case t.enough():
+		return nil
+	case t.ahead:
+		return api.Errorf(api.CodeControllerUnreachable, "a node has a newer roster than any that this host could read").
+			WithRemedy("let this host reach the control port of %s, or restore on a host that is a member already", strings.Join(t.unread, ", "))
+	}
+	return api.Errorf(api.CodeControllerUnreachable,
+		"a restore needs the rosters of %d nodes, or it could readmit one that was removed, and only %d answered (%s)", t.needed, len(t.read), causes(silent)).
+		WithRemedy("bring back %s, let this host reach their control port, or restore on a host that is a member already; "+
+			"name those that will never come back with --gone, which removes them", strings.Join(t.unread, ", "))
+}

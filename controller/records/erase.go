@@ -1,0 +1,103 @@
+package records
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime/debug"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// replacedSuffix follows the name of the database that Create found in its way.
+const replacedSuffix = ".replaced"
+
+// scrub zeroes every page that holds no record. bbolt writes each change to new
+// pages and leaves the old ones as they are, so a deleted record is in several.
+//
+// No transaction may be reading such a page: so it shuts out writers, and then
+// waits for the readers. The commit that freed the pages is on disk, and a torn
+// later one falls back to that commit, so a crash needs none of them either.
+func (db *DB) scrub() (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer catch(&err)
+	tx, err := db.bolt.Begin(true)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // It fails only after a commit.
+	// Later readers see the last commit, which has none of these pages.
+	db.reading.Lock()
+	db.reading.Unlock() //nolint:staticcheck // It only waits.
+	file, err := os.OpenFile(db.bolt.Path(), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	err = zeroUnused(file, tx)
+	return errors.Join(err, file.Close())
+}
+
+func zeroUnused(file *os.File, tx *bolt.Tx) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	size := int64(tx.DB().Info().PageSize)
+	page, zeroes, written := make([]byte, size), make([]byte, size), false
+	for id := range info.Size() / size {
+		// Past the last page in use there is no info, and there may be what a failed commit left.
+		if use, err := tx.Page(int(id)); err != nil {
+			return err
+		} else if use != nil && use.Type != "free" {
+			continue
+		}
+		if _, err := file.ReadAt(page, id*size); err != nil {
+			return err
+		}
+		if !bytes.Equal(page, zeroes) {
+			if _, err := file.WriteAt(zeroes, id*size); err != nil {
+				return err
+			}
+			written = true
+		}
+	}
+	if !written {
+		return nil
+	}
+	return file.Sync()
+}
+
+// versionedBytes finds a record whose key is NAME/NUMBER and whose value is a
+// []byte. In a page, a value follows its key at once, which JSON never has.
+var versionedBytes = regexp.MustCompile(`([^\x00" ]+/\d+)("[A-Za-z0-9+/=]+")`)
+
+// EraseReplaced empties the []byte records with keys like NAME/NUMBER that erase
+// picks, in the database that Create replaced. All else in it stays, since it may
+// be the only copy. It goes by the file's bytes, because that file is often damaged.
+func EraseReplaced(dir string, erase func(key string) bool) error {
+	path := filepath.Join(dir, FileName+replacedSuffix)
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	// If it still opens, that scrubs it of what was deleted before it was replaced.
+	if db, err := openChecked(path); err == nil {
+		_ = db.Close() // Nothing was changed through it.
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	for _, at := range versionedBytes.FindAllSubmatchIndex(data, -1) {
+		if err == nil && erase(string(data[at[2]:at[3]])) {
+			_, err = file.WriteAt(append([]byte(`""`), bytes.Repeat([]byte(" "), at[5]-at[4]-2)...), int64(at[4]))
+		}
+	}
+	return errors.Join(err, file.Sync(), file.Close())
+}

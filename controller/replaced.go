@@ -1,0 +1,30 @@
+package controller
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/incumbent-ha/incumbent/controller/records"
+)
+
+// eraseReplaced keeps the records that a restore set aside from outliving a
+// secret. A value stays there only while it is in use here, or while that may be
+// the only copy of a secret that nobody has set or removed since.
+func (c *Controller) eraseReplaced() {
+	err := c.db.View(func(tx *records.Tx) error {
+		if !tx.Get(tableMeta, keyRestored, new(bool)) {
+			return nil // They may be another cluster's.
+		}
+		return records.EraseReplaced(c.opts.Dir, func(key string) bool {
+			slash := strings.LastIndex(key, "/")
+			version, _ := strconv.ParseUint(key[slash+1:], 10, 64)
+			var r secretRecord
+			known := tx.Get(tableSecrets, key[:slash], &r)
+			return known && !slices.Contains(r.Kept, version) && (r.Removed || version < r.Version)
+		})
+	})
+	if err != nil {
+		c.opts.Log.Error("cannot erase old secrets from the records that a restore set aside; delete that file", "error", err)
+	}
+}

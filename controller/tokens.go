@@ -1,0 +1,162 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+const (
+	maxJoinTokens = 1024
+	defaultTTL    = time.Hour
+	maxTTL        = 30 * 24 * time.Hour
+	// spentMemory is how long an expired token is still refused as expired or used.
+	spentMemory = 7 * 24 * time.Hour
+	// tokenIDLength is how much of a token's hash names it.
+	tokenIDLength = 12
+	// limitedMark ends the key of a token with roles. A release that would ignore them then does not find it.
+	limitedMark = "/roles"
+)
+
+const newTokenRemedy = "get a new one with `incumbent token` on the controller"
+
+// joinRecord is stored under the hash of the token's secret.
+type joinRecord struct {
+	ExpiresAt time.Time `json:"expiresAt"`
+	// Roles are those that a host may join with. None means any but the controller's.
+	Roles    []api.Role   `json:"roles,omitempty"`
+	UsedBy   string       `json:"usedBy,omitempty"`
+	UsedByID lease.NodeID `json:"usedById,omitempty,string"`
+}
+
+func (r joinRecord) usable(now time.Time) bool { return r.UsedBy == "" && now.Before(r.ExpiresAt) }
+
+func (r joinRecord) describe(key string) api.JoinToken {
+	return api.JoinToken{ID: key[:tokenIDLength], ExpiresAt: r.ExpiresAt, Roles: r.Roles}
+}
+
+func hashOf(secret []byte) string {
+	sum := sha256.Sum256(secret)
+	return hex.EncodeToString(sum[:])
+}
+
+func findJoinToken(tx *records.Tx, secret []byte) (key string, r joinRecord, known bool) {
+	for _, key := range []string{hashOf(secret), hashOf(secret) + limitedMark} {
+		if tx.Get(tableJoinTokens, key, &r) {
+			return key, r, true
+		}
+	}
+	return "", r, false
+}
+
+// CreateJoinToken makes a token that lets one host join.
+func (c *Controller) CreateJoinToken(ctx context.Context, req api.JoinTokenRequest) (token api.JoinToken, err error) {
+	ttl := cmp.Or(time.Duration(req.TTL), defaultTTL)
+	if ttl < 0 || ttl > maxTTL {
+		return token, api.Errorf(api.CodeInvalid, "a join token cannot last %s", ttl).WithRemedy("ask for at most %s", maxTTL)
+	}
+	roles, err := checkRoles(req.Roles)
+	if err != nil {
+		return token, err
+	}
+	if slices.Contains(roles, api.RoleController) {
+		return token, errSecondController
+	}
+	err = c.changeFor(ctx, func(t *txn) error {
+		token, err = t.newJoinToken(ttl, roles)
+		return err
+	})
+	return token, err
+}
+
+func (t *txn) newJoinToken(ttl time.Duration, roles []api.Role) (api.JoinToken, error) {
+	live := 0
+	for key, r := range maps.Collect(records.All[joinRecord](t.Tx, tableJoinTokens)) {
+		if t.now.Wall.Sub(r.ExpiresAt) > spentMemory {
+			t.Delete(tableJoinTokens, key)
+		} else if r.usable(t.now.Wall) {
+			live++
+		}
+	}
+	if live >= maxJoinTokens {
+		return api.JoinToken{}, api.Errorf(api.CodeConflict, "%d join tokens are unused, which is the limit", live).
+			WithRemedy("revoke some with `incumbent token rm`, or wait for them to expire")
+	}
+	token := cluster.JoinToken{Key: cluster.FingerprintOf(t.next.signer.Chain.Current()), Controllers: t.next.roster.Controllers}
+	if _, err := rand.Read(token.Secret[:]); err != nil {
+		return api.JoinToken{}, err
+	}
+	key, record, allows := hashOf(token.Secret[:]), joinRecord{ExpiresAt: t.now.Wall.Add(ttl), Roles: roles}, "any role"
+	if len(roles) > 0 {
+		key, allows = key+limitedMark, api.JoinRoles(roles)
+	}
+	t.Put(tableJoinTokens, key, record)
+	made := record.describe(key)
+	made.Token = token.Encode()
+	t.record(api.Event{Type: api.EventJoinTokenCreated, Message: fmt.Sprintf(
+		"join token %s was made for %s, and lasts %s", made.ID, allows, api.Duration(ttl))})
+	return made, nil
+}
+
+// JoinTokens lists the tokens that would still admit a host, the first to expire first.
+func (c *Controller) JoinTokens(context.Context) ([]api.JoinToken, error) {
+	tokens := []api.JoinToken{}
+	err := c.db.View(func(tx *records.Tx) error {
+		for key, r := range records.All[joinRecord](tx, tableJoinTokens) {
+			if r.usable(time.Now()) {
+				tokens = append(tokens, r.describe(key))
+			}
+		}
+		return nil
+	})
+	slices.SortStableFunc(tokens, func(a, b api.JoinToken) int { return a.ExpiresAt.Compare(b.ExpiresAt) })
+	return tokens, err
+}
+
+// RemoveJoinToken revokes a token that no host has used.
+func (c *Controller) RemoveJoinToken(ctx context.Context, id string) error {
+	return c.changeFor(ctx, func(t *txn) error {
+		for key, r := range maps.Collect(records.All[joinRecord](t.Tx, tableJoinTokens)) {
+			if !strings.EqualFold(r.describe(key).ID, id) {
+				continue
+			}
+			if r.UsedBy != "" {
+				return api.Errorf(api.CodeTokenUsed, "node %s has used this join token", r.UsedBy).
+					WithRemedy("to revoke the node, run `incumbent node rm %s`", r.UsedBy)
+			}
+			t.Delete(tableJoinTokens, key)
+			t.record(api.Event{Type: api.EventJoinTokenRemoved, Message: "join token " + r.describe(key).ID + " was removed"})
+			return nil
+		}
+		// The id is not repeated: someone may have given the token itself.
+		return api.Errorf(api.CodeNotFound, "there is no join token with that id").WithRemedy("list them with `incumbent token list`")
+	})
+}
+
+// adoptAPITokens makes the API tokens those of a roster that is newer than the
+// records: revoked ones stay revoked, and later ones keep working.
+func (t *txn) adoptAPITokens(newer *cluster.Roster) {
+	names, old := map[string]string{}, maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
+	for name, r := range old {
+		names[r.Hash] = name
+	}
+	t.Clear(tableAPITokens)
+	for _, token := range newer.APITokens {
+		// The roster of an earlier release has no names or dates.
+		name := cmp.Or(token.Name, names[token.Hash], "restored-"+token.Hash[:min(len(token.Hash), tokenIDLength)])
+		made := cmp.Or(token.CreatedAt, old[name].CreatedAt, t.now.Wall)
+		t.Put(tableAPITokens, name, apiTokenRecord{Hash: token.Hash, Scope: token.Scope, CreatedAt: made})
+	}
+}
