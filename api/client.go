@@ -26,8 +26,8 @@ const maxResponse = 2 * MaxBackupSize
 
 // Client calls one daemon. A refusal, and a failure to reach it, is an *Error.
 type Client struct {
-	http        *http.Client
-	base, token string
+	http *http.Client
+	base string
 	// socket is empty for a daemon that is reached over TCP.
 	socket string
 }
@@ -46,12 +46,23 @@ func NewClientOver(transport http.RoundTripper) *Client {
 	return &Client{base: "http://incumbent", http: httpClient(transport)}
 }
 
-// WithToken returns a client that shows a token. On a node that is not the
-// controller, that is what lets a call through the socket change things.
-func (c *Client) WithToken(token string) *Client {
-	shown := *c
-	shown.token = token
-	return &shown
+// WithToken returns a client that has a token. On a node that is not the
+// controller, that is what lets a call through the socket change things. The
+// node never sees it. A token of an earlier release needs [Client.WithCredentials].
+func (c *Client) WithToken(token string) *Client { return c.WithCredentials(Credentials{Token: token}) }
+
+// WithCredentials is WithToken, and knows the controller by the credentials' certificate. Their server is not used.
+func (c *Client) WithCredentials(credentials Credentials) *Client {
+	transport := c.http.Transport
+	if t, ok := transport.(*tunnels); ok {
+		transport = t.outer
+	}
+	// With no way to know the controller, the token is of no use, and the socket needs none.
+	roots := credentials.roots()
+	if useless := c.socket != "" && roots == nil && !namesRoot(credentials.Token); credentials.Token != "" && !useless {
+		transport = newTunnels(transport, c.base, credentials.Token, roots)
+	}
+	return &Client{base: c.base, socket: c.socket, http: httpClient(transport)}
 }
 
 // CredentialsVersion is the newest format of Credentials that this release reads.
@@ -66,6 +77,14 @@ type Credentials struct {
 	Certificate string `json:"certificate"`
 }
 
+// roots is nil if the credentials have no certificate.
+func (c Credentials) roots() *x509.CertPool {
+	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM([]byte(c.Certificate)) {
+		return roots
+	}
+	return nil
+}
+
 // NewRemoteClient returns a client of a node's API over TCP.
 func NewRemoteClient(c Credentials) (*Client, error) {
 	const remake = "make new ones with `incumbent api-token create` on the controller's host"
@@ -77,21 +96,21 @@ func NewRemoteClient(c Credentials) (*Client, error) {
 	if err != nil || u.Host == "" || (u.Scheme != "https" && u.Scheme != "http") {
 		return nil, Errorf(CodeInvalid, "%q is not a server's URL", c.Server).WithRemedy("write it like https://192.0.2.7:7443")
 	}
-	roots := x509.NewCertPool()
 	addr, _ := netip.ParseAddr(u.Hostname())
 	switch {
 	case u.Scheme == "http" && !addr.IsLoopback() && u.Hostname() != "localhost":
 		return nil, Errorf(CodeInvalid, "the token would reach %s in the clear", u.Host).WithRemedy("use https")
-	case u.Scheme == "https" && !roots.AppendCertsFromPEM([]byte(c.Certificate)):
+	case u.Scheme == "https" && c.roots() == nil:
 		return nil, Errorf(CodeInvalid, "the credentials lack the cluster's certificate").WithRemedy(remake)
 	case c.Token == "":
 		return nil, Errorf(CodeInvalid, "the credentials lack a token").WithRemedy(remake)
 	}
-	return &Client{base: strings.TrimSuffix(c.Server, "/"), token: c.Token, http: httpClient(&http.Transport{
+	remote := &Client{base: strings.TrimSuffix(c.Server, "/"), http: httpClient(&http.Transport{
 		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSHandshakeTimeout: 10 * time.Second,
-		TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13},
-	})}, nil
+		TLSClientConfig:     &tls.Config{RootCAs: c.roots(), MinVersion: tls.VersionTLS13, VerifyConnection: refuseEndless},
+	})}
+	return remote.WithCredentials(c), nil
 }
 
 func httpClient(transport http.RoundTripper) *http.Client {
@@ -127,9 +146,6 @@ func send[T any](ctx context.Context, c *Client, method, path, contentType strin
 		return out, err
 	}
 	req.Header.Set("Content-Type", contentType)
-	if c.token != "" {
-		req.Header.Set("Authorization", "Bearer "+c.token)
-	}
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return out, c.unreachable(ctx, err)
@@ -146,7 +162,11 @@ func send[T any](ctx context.Context, c *Client, method, path, contentType strin
 	case json.Unmarshal(data, &refusal) == nil && refusal.Error != nil:
 		return out, refusal.Error
 	}
-	return out, Errorf(CodeInternal, "the answer (%s) is not one of Incumbent's API", resp.Status).
+	return out, notOurAnswer(resp)
+}
+
+func notOurAnswer(resp *http.Response) error {
+	return Errorf(CodeInternal, "the answer (%s) is not one of Incumbent's API", resp.Status).
 		WithRemedy("check the address, and compare releases with `incumbent version`")
 }
 
@@ -158,7 +178,13 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 		err = u.Err
 	}
 	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
-	switch {
+	invalid, _ := errors.AsType[x509.CertificateInvalidError](err)
+	switch refusal, refused := errors.AsType[*Error](err); {
+	case refused:
+		return refusal
+	case invalid.Reason == x509.Expired:
+		return Errorf(CodeCertificateExpiring, "the certificate of %q is out of date: %s", invalid.Cert.Subject.CommonName, invalid.Detail).
+			WithRemedy("check the clocks here and on the controller, and that the node reaches the controller")
 	case untrusted:
 		return Errorf(CodeWrongCluster, "%s is not the cluster that these credentials are for", c.base).
 			WithRemedy("check the server's address")

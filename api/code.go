@@ -33,6 +33,8 @@ const (
 	CodeRuntimeMissing Code = "runtime_missing"
 	CodeSaveFailed     Code = "save_failed"
 	CodeNodeCloned     Code = "node_cloned"
+
+	CodeCertificateExpiring Code = "certificate_expiring"
 )
 
 // Why a route or the link port is not served.

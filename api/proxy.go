@@ -16,9 +16,6 @@ func (c *Client) Proxy() http.Handler {
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(base)
 			r.Out.Header = http.Header{"Accept": r.In.Header["Accept"]}
-			if c.token != "" {
-				r.Out.Header.Set("Authorization", "Bearer "+c.token)
-			}
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			refusal, _ := errors.AsType[*Error](c.unreachable(r.Context(), err))

@@ -209,7 +209,7 @@ func (a *app) client() (*api.Client, error) {
 			WithRemedy("make them with `incumbent api-token create NAME > FILE`")
 	}
 	if a.socket != "" {
-		return api.NewClient(a.socket).WithToken(credentials.Token), nil
+		return api.NewClient(a.socket).WithCredentials(credentials), nil
 	}
 	credentials.Server = cmp.Or(a.server, credentials.Server)
 	return api.NewRemoteClient(credentials)

@@ -31,7 +31,7 @@ const (
 )
 
 // PathAPI goes before the path of a call of the public API, which a member
-// passes on to the controller as it is, with its caller's token.
+// passes on to the controller: a read, or a tunnel.
 const PathAPI = "/api"
 
 const (

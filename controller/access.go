@@ -2,16 +2,10 @@ package controller
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
+	"crypto/ed25519"
 	"encoding/pem"
-	"errors"
 	"maps"
-	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,11 +16,12 @@ import (
 
 const maxAPITokens = 256
 
-// apiTokenRecord has only the token's hash.
+// apiTokenRecord has nothing that can be used as the token.
 type apiTokenRecord struct {
-	Hash      string    `json:"hash"`
-	Scope     api.Scope `json:"scope"`
-	CreatedAt time.Time `json:"createdAt"`
+	Hash      string            `json:"hash"`
+	Scope     api.Scope         `json:"scope"`
+	CreatedAt time.Time         `json:"createdAt"`
+	Key       ed25519.PublicKey `json:"key,omitempty"`
 }
 
 // CreateAPIToken makes a token for the API over TCP. Only this call returns it.
@@ -39,7 +34,7 @@ func (c *Controller) CreateAPIToken(ctx context.Context, req api.APITokenRequest
 		return api.APIToken{}, api.Errorf(api.CodeInvalid, "%q is not a scope", req.Scope).
 			WithRemedy("use %s or %s", api.ScopeAdmin, api.ScopeReadOnly)
 	}
-	token := api.APIToken{Name: req.Name, Scope: scope, Token: "incapi1-" + strings.ToLower(rand.Text())}
+	token := api.APIToken{Name: req.Name, Scope: scope}
 	err := c.changeFor(ctx, func(t *txn) error {
 		existing := maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
 		if _, taken := existing[req.Name]; taken {
@@ -50,8 +45,9 @@ func (c *Controller) CreateAPIToken(ctx context.Context, req api.APITokenRequest
 		}
 		var ca authority
 		t.Get(tableMeta, keyAuthority, &ca)
+		token.Token = api.NewToken(ca.Certificate)
 		token.CreatedAt, token.Certificate = t.now.Wall, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Certificate}))
-		t.Put(tableAPITokens, req.Name, apiTokenRecord{Hash: hashOf([]byte(token.Token)), Scope: scope, CreatedAt: t.now.Wall})
+		t.Put(tableAPITokens, req.Name, apiTokenRecord{Hash: hashOf([]byte(token.Token)), Key: publicTokenKey(token.Token), Scope: scope, CreatedAt: t.now.Wall})
 		t.record(api.Event{Type: api.EventAPITokenCreated, Message: string(scope) + " API token " + req.Name + " was made"})
 		return t.editRoster(func(*cluster.Roster) {})
 	})
@@ -88,7 +84,7 @@ func (c *Controller) RemoveAPIToken(ctx context.Context, name string) error {
 // apiTokens go into every roster, so that any member can check a token.
 func apiTokens(tx *records.Tx) (tokens []cluster.APIToken) {
 	for name, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
-		tokens = append(tokens, cluster.APIToken{Hash: r.Hash, Scope: r.Scope, Name: name, CreatedAt: r.CreatedAt})
+		tokens = append(tokens, cluster.APIToken{Hash: r.Hash, Key: r.Key, Scope: r.Scope, Name: name, CreatedAt: r.CreatedAt})
 	}
 	return tokens
 }
@@ -105,80 +101,36 @@ func (c *Controller) Authenticate(token string) (api.Scope, error) {
 	if err == nil && !known {
 		err = api.Errorf(api.CodeUnauthorized, "the API token is wrong or was removed").WithRemedy("make one on the controller's host")
 	}
+	if err == nil {
+		if err := c.publishKey(token); err != nil {
+			c.opts.Log.Debug("the members cannot check a token's key yet", "error", err)
+		}
+	}
 	return scope, err
 }
 
-// authority is the root that API clients trust. It is in the backup and apart
-// from the signing key, so neither a restore nor a rotation disturbs them. It
-// uses ECDSA because browsers refuse ed25519 certificates.
-type authority struct {
-	Certificate []byte `json:"certificate"`
-	Key         []byte `json:"key"`
-}
-
-func newAuthority(id cluster.Fingerprint) (authority, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return authority{}, err
-	}
-	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "Incumbent cluster " + string(id)},
-		NotBefore: time.Unix(0, 0), NotAfter: cluster.NoExpiry,
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
-	}
-	var ca authority
-	if ca.Certificate, err = x509.CreateCertificate(rand.Reader, template, template, key.Public(), key); err != nil {
-		return ca, err
-	}
-	ca.Key, err = x509.MarshalECPrivateKey(key)
-	return ca, err
-}
-
-// APICertificate returns a certificate for the controller's name, its addresses and loopback.
-func (c *Controller) APICertificate() (*tls.Certificate, error) { return c.apiCertificate() }
-
-func (c *Controller) issueAPICertificate() (*tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	der, err := c.certify(c.opts.Config.Name, c.opts.Config.Advertise, key.Public())
-	if err != nil {
-		return nil, err
-	}
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, nil
-}
-
-// SignAPIKey returns the certificate with which another member serves the API. Both are in DER.
-func (c *Controller) SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, error) {
-	key, err := x509.ParsePKIXPublicKey(publicKey)
-	if err != nil {
-		return nil, err
-	}
-	return c.certify(m.Name, m.CertifiedAddresses(), key)
-}
-
-func (c *Controller) certify(name string, addresses []string, key any) ([]byte, error) {
-	var ca authority
-	err := c.db.View(func(tx *records.Tx) error {
-		tx.Get(tableMeta, keyAuthority, &ca)
+// publishKey puts the key of a valid token in the roster, if that has only its
+// hash: the token is of an earlier release, or the roster was last signed by one.
+func (c *Controller) publishKey(token string) error {
+	hash := hashOf([]byte(token))
+	lacksKey := func(t cluster.APIToken) bool { return t.Hash == hash && t.Key == nil }
+	if !slices.ContainsFunc(c.opts.Docs.Roster().APITokens, lacksKey) {
 		return nil
-	})
-	root, rootErr := x509.ParseCertificate(ca.Certificate)
-	rootKey, keyErr := x509.ParseECPrivateKey(ca.Key)
-	if err := errors.Join(err, rootErr, keyErr); err != nil {
-		return nil, err
 	}
-	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: name},
-		NotBefore: time.Unix(0, 0), NotAfter: cluster.NoExpiry,
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-		DNSNames: []string{name, "localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
-	}
-	for _, address := range addresses {
-		if ip := net.ParseIP(address); ip != nil {
-			template.IPAddresses = append(template.IPAddresses, ip)
+	return c.change(func(t *txn) error {
+		if !slices.ContainsFunc(t.next.roster.APITokens, lacksKey) {
+			return nil
 		}
-	}
-	return x509.CreateCertificate(rand.Reader, template, root, key, rootKey)
+		for name, r := range maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens)) {
+			if r.Hash == hash {
+				r.Key = publicTokenKey(token)
+				t.Put(tableAPITokens, name, r)
+			}
+		}
+		return t.editRoster(func(*cluster.Roster) {})
+	})
+}
+
+func publicTokenKey(token string) ed25519.PublicKey {
+	return ed25519.PublicKey(api.TokenKey(token)[ed25519.SeedSize:])
 }

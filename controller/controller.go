@@ -6,7 +6,6 @@ package controller
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -84,7 +83,7 @@ type Controller struct {
 	started time.Time
 	// stepNow has the planner stepped soon, and eventsStored wakes the webhook.
 	stepNow, eventsStored chan struct{}
-	apiCertificate        func() (*tls.Certificate, error)
+	apiCertificate        ownCertificate
 	// roll is the latest upgrade, as it is on disk. It is replaced under mu.
 	roll atomic.Pointer[roll.Roll]
 
@@ -112,7 +111,6 @@ func Open(opts Options) (*Controller, error) {
 		opts: opts, db: db, started: now, keySince: now, lastJoin: now, nodes: map[lease.NodeID]*contact{},
 		stepNow: make(chan struct{}, 1), eventsStored: make(chan struct{}, 1),
 	}
-	c.apiCertificate = sync.OnceValues(c.issueAPICertificate)
 	if err := errors.Join(c.load(), c.aimWebhook(), c.loadRoll()); err != nil {
 		return nil, errors.Join(unreadable(err), db.Close())
 	}

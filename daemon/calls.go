@@ -18,17 +18,17 @@ import (
 )
 
 // callKind is the first byte of a request on the mesh. A kind is never
-// redefined: a new version of a call is a new kind.
+// redefined: a new version of a call is a new kind. Only the controller may make
+// a call that permit does not open to others.
 type callKind byte
 
 const (
-	callDocuments callKind = 1
-	callReport    callKind = 2
-	callLogs      callKind = 3
-	callResolve   callKind = 4
-	callInspect   callKind = 5
-	callLinks     callKind = 6
-	// Only the controller may make these.
+	callDocuments    callKind = 1
+	callReport       callKind = 2
+	callLogs         callKind = 3
+	callResolve      callKind = 4
+	callInspect      callKind = 5
+	callLinks        callKind = 6
 	callLook         callKind = 7
 	callImageVolumes callKind = 8
 	callKept         callKind = 9
@@ -150,6 +150,17 @@ func (n *node) answer(ctx context.Context, from lease.NodeID, request []byte) ([
 		return nil, errors.New("the call is empty")
 	}
 	kind, body := callKind(request[0]), request[1:]
+	var q question
+	// The other kinds have bodies of their own.
+	if kind != callDocuments && kind != callCertificate && kind != callLinks {
+		if err := json.Unmarshal(body, &q); err != nil {
+			return nil, err
+		}
+	}
+	docs := n.docs.Snapshot()
+	if err := permit(docs.Roster, docs.Manifests[q.Name], n.ID(), from, kind); err != nil {
+		return nil, err
+	}
 	switch {
 	case kind == callDocuments:
 		return n.docs.Answer(from, body)
@@ -160,39 +171,27 @@ func (n *node) answer(ctx context.Context, from lease.NodeID, request []byte) ([
 	case kind == callLinks:
 		return nil, errors.New("the node carries no traffic")
 	}
-	var q question
-	if err := json.Unmarshal(body, &q); err != nil {
-		return nil, err
-	}
-	answer, err := n.answerQuestion(ctx, from, kind, q)
+	answer, err := n.answerQuestion(ctx, kind, q)
 	if err != nil {
 		return nil, err
 	}
 	return json.Marshal(answer)
 }
 
-func (n *node) answerQuestion(ctx context.Context, from lease.NodeID, kind callKind, q question) (any, error) {
+func (n *node) answerQuestion(ctx context.Context, kind callKind, q question) (any, error) {
 	switch {
 	case kind == callReport:
 		return n.report(ctx)
 	case n.runner == nil:
 		return nil, fmt.Errorf("node %s runs no containers", n.config.Name)
-	case kind == callLogs:
-		return n.runner.placements.Logs(ctx, q.Name, q.Lines)
-	case kind == callResolve:
-		return n.runner.placements.Resolve(ctx, q.Name, q.Login)
-	case kind == callInspect:
-		return n.runner.placements.Inspect(ctx, q.Name)
-	}
-	return n.answerController(ctx, n.docs.Roster(), from, kind, q)
-}
-
-// answerController has the calls that read a host's files, or delete them.
-func (n *node) answerController(ctx context.Context, roster *cluster.Roster, from lease.NodeID, kind callKind, q question) (any, error) {
-	if caller, _ := roster.ByID(from); !caller.Has(api.RoleController) {
-		return nil, fmt.Errorf("node %s takes a call of kind %d only from the controller", n.config.Name, kind)
 	}
 	switch kind {
+	case callLogs:
+		return n.runner.placements.Logs(ctx, q.Name, q.Lines)
+	case callResolve:
+		return n.runner.placements.Resolve(ctx, q.Name, q.Login)
+	case callInspect:
+		return n.runner.placements.Inspect(ctx, q.Name)
 	case callLook:
 		return n.runner.placements.Look(ctx, q.Kind, q.Name)
 	case callImageVolumes:

@@ -1,7 +1,7 @@
 package daemon
 
 import (
-	"strings"
+	"slices"
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -9,19 +9,28 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-func TestOnlyTheControllerReadsAndDeletesData(t *testing.T) {
+func TestWhoMayMakeEachCall(t *testing.T) {
+	const controller, candidate, voter, self, stranger lease.NodeID = 1, 2, 3, 4, 5
+	runner := []api.Role{api.RoleRunner, api.RoleRelay, api.RoleIngress}
 	roster := &cluster.Roster{Members: []cluster.Member{
-		{ID: 1, Roles: []api.Role{api.RoleController}}, {ID: 2, Roles: []api.Role{api.RoleRunner, api.RoleRelay}},
+		{ID: controller, Roles: []api.Role{api.RoleController}}, {ID: candidate, Roles: runner}, {ID: voter, Roles: runner}, {ID: self, Roles: runner},
 	}}
-	n := &node{runner: &runner{placements: noContainers{}}}
-	for _, kind := range []callKind{callLook, callImageVolumes, callKept, callRemoveVolume} {
-		for _, from := range []lease.NodeID{2, 3} {
-			if _, err := n.answerController(t.Context(), roster, from, kind, question{}); err == nil || !strings.Contains(err.Error(), "only from the controller") {
+	web := &cluster.Manifest{Lease: lease.Config{Candidates: []lease.NodeID{candidate, stranger}, Voters: []lease.NodeID{candidate, voter}}}
+	members := []lease.NodeID{controller, candidate, voter, self}
+	open := map[callKind][]lease.NodeID{
+		callDocuments: members, callReport: members, callLinks: members, callCertificate: members, callLogs: {controller, candidate, self},
+	}
+	for kind := range callKind(255) {
+		for _, from := range append(members, stranger) {
+			want := from == controller || slices.Contains(open[kind], from)
+			if err := permit(roster, web, self, from, kind); (err == nil) != want {
 				t.Errorf("a call of kind %d from node %d gave %v", kind, from, err)
 			}
 		}
 	}
-	if _, err := n.answerController(t.Context(), roster, 1, callLook, question{}); err != nil {
-		t.Errorf("the controller's call gave %v", err)
+	for _, gone := range []*cluster.Manifest{nil, {Lease: web.Lease, Deleted: true}} {
+		if permit(roster, gone, self, candidate, callLogs) == nil {
+			t.Errorf("a former candidate read the logs of %+v", gone)
+		}
 	}
 }

@@ -94,7 +94,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	d.tasks.Go(func() { n.watchHost(ctx) })
 	d.tasks.Go(func() { n.updates.Run(ctx) })
 	n.watchFreezes(ctx)
-	d.tasks.Go(func() { n.renewCertificate(ctx) })
+	d.tasks.Go(func() { n.keepCertificate(ctx) })
 	if n.traffic != nil {
 		d.tasks.Go(func() { n.traffic.Run(ctx) })
 	}

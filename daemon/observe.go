@@ -10,11 +10,17 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/metrics"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// certificateRetry is for a controller that is down when the node starts.
-const certificateRetry = 2 * time.Second
+const (
+	// certificateRetry is for a controller that is down when a certificate is due.
+	certificateRetry = 2 * time.Second
+	// certificatePause follows a renewal that left the certificate due: the
+	// controller's clock differs, or it has an earlier release.
+	certificatePause = 15 * time.Second
+)
 
 // Counts implements [server.Node].
 func (n *node) Counts() metrics.Counts {
@@ -35,29 +41,42 @@ func (n *node) APICertificate() (*tls.Certificate, error) {
 	return n.certificate.Certificate()
 }
 
-// renewCertificate asks once in each life of the daemon, since its addresses may have changed.
-func (n *node) renewCertificate(ctx context.Context) {
+// keepCertificate renews the certificate of a node that serves the API over TLS and is not the controller.
+func (n *node) keepCertificate(ctx context.Context) {
 	if cfg := n.config.API; cfg.Listen == "" || !cfg.TLS || n.config.Has(api.RoleController) {
+		// Nothing would replace one of an earlier release, which never expires.
+		n.discardCertificate()
 		return
 	}
-	ctx, done := context.WithCancel(ctx)
-	defer done()
 	every(ctx, certificateRetry, func() {
-		members := n.docs.Roster().Members
-		i := slices.IndexFunc(members, func(m cluster.Member) bool { return m.Has(api.RoleController) })
-		// Until the controller has the node's report, its roster may have old addresses.
-		if i < 0 || n.control.Load().uplink.Err() != nil {
-			return
+		roster, away := n.docs.Roster(), n.control.Load().uplink.Err()
+		self, member := roster.ByID(n.ID())
+		i := slices.IndexFunc(roster.Members, func(m cluster.Member) bool { return m.Has(api.RoleController) })
+		renewed := false
+		switch {
+		case !member || api.CodeOf(away) == api.CodeNodeRemoved:
+			n.discardCertificate()
+		case i >= 0 && away == nil && n.certificate.Due(self, time.Now()):
+			err := n.certificate.Renew(ctx, func(ctx context.Context, key []byte) ([]byte, error) {
+				ctx, cancel := context.WithTimeout(ctx, certificatePause)
+				defer cancel()
+				return n.call(ctx, roster.Members[i].ID, callCertificate, key)
+			})
+			if renewed = err == nil; !renewed {
+				n.log.Debug("no new certificate for the API yet", "error", err)
+			}
 		}
-		err := n.certificate.Renew(ctx, func(ctx context.Context, key []byte) ([]byte, error) {
-			return n.call(ctx, members[i].ID, callCertificate, key)
-		})
-		if err == nil {
-			done()
-		} else {
-			n.log.Debug("no new certificate for the API yet", "error", err)
+		n.problems.set(api.CodeCertificateExpiring, n.certificate.Problem(time.Now()))
+		if renewed && n.certificate.Due(self, time.Now()) {
+			loops.Sleep(ctx, certificatePause)
 		}
 	})
+}
+
+func (n *node) discardCertificate() {
+	if err := n.certificate.Discard(); err != nil {
+		n.log.Warn("cannot remove the API's certificate", "error", err)
+	}
 }
 
 // signAPIKey is the far end of callCertificate.

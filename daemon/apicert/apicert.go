@@ -1,6 +1,7 @@
-// Package apicert keeps the certificate with which a node other than the
-// controller serves the API. The controller signs it, and it is saved, so that
-// the page and the metrics are there after a start with the controller down.
+// Package apicert says what the API's certificates hold and when they are due,
+// and keeps that of a node other than the controller. The controller signs it,
+// and it is saved, so that the page and the metrics are there after a start with
+// the controller down. It reads no clock.
 package apicert
 
 import (
@@ -12,10 +13,13 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"time"
 
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/durable"
 )
 
@@ -50,8 +54,35 @@ func (s *Store) Certificate() (*tls.Certificate, error) {
 	return nil, errors.New("the controller has not yet signed this node's certificate for the API")
 }
 
-// Renew makes a key, and has sign turn its public half into a certificate. Both are in DER.
-func (s *Store) Renew(ctx context.Context, sign func(context.Context, []byte) ([]byte, error)) error {
+// Sign turns a public key into a certificate. Both are in DER.
+type Sign func(context.Context, []byte) ([]byte, error)
+
+// Due reports whether the member has no certificate, or needs a new one.
+func (s *Store) Due(m cluster.Member, now time.Time) bool {
+	c := s.current.Load()
+	return c == nil || Due(c.Leaf, m, now)
+}
+
+// Problem is nil unless the certificate is near its end, or past it.
+func (s *Store) Problem(now time.Time) error {
+	c := s.current.Load()
+	if c == nil || c.Leaf.NotAfter.Sub(now) > warnWithin {
+		return nil
+	}
+	return fmt.Errorf("the API's certificate is valid only until %s; to renew it, the node must reach the controller, and their clocks agree",
+		c.Leaf.NotAfter.UTC().Format(time.DateOnly))
+}
+
+// Discard stops the use of the certificate, and removes it with its key.
+func (s *Store) Discard() error {
+	if s.current.Swap(nil) == nil {
+		return nil
+	}
+	return os.Remove(s.path)
+}
+
+// Renew makes a new key, and has it signed. The old key is then gone.
+func (s *Store) Renew(ctx context.Context, sign Sign) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err

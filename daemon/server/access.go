@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/ed25519"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -49,7 +50,50 @@ func scopeOf(r *http.Request) api.Scope {
 	return scope
 }
 
-// trust guards the socket. People forward it to a port with ssh, and every site
+type shownKey struct{}
+
+// withKey marks a call whose caller has proved to hold a token's key.
+func withKey(r *http.Request, key ed25519.PublicKey) *http.Request {
+	return r.WithContext(context.WithValue(r.Context(), shownKey{}, key))
+}
+
+func keyOf(r *http.Request) (ed25519.PublicKey, bool) {
+	key, shown := r.Context().Value(shownKey{}).(ed25519.PublicKey)
+	return key, shown
+}
+
+// errExposed refuses even a read, so that whoever sends an admin token to a member finds out.
+var errExposed = api.Errorf(api.CodeNotController, "an admin token is only for the controller, and another node has now seen this one").
+	WithRemedy("call the controller, or use this release's `incumbent`, which keeps the token from other nodes; replace the token if you distrust the node")
+
+// exposes reports whether the call has shown an admin token to a node that is not the controller's.
+func (s *Server) exposes(r *http.Request) bool {
+	token, given := bearer(r)
+	n := s.backend.Node()
+	if !given || n == nil || !isMember(n) {
+		return false
+	}
+	roster, _ := n.Documents()
+	scope, _ := roster.Authenticate(token)
+	return scope == api.ScopeAdmin
+}
+
+// isMember reports whether the controller is on another node.
+func isMember(n Node) bool {
+	roster, _ := n.Documents()
+	return controllerOf(roster).ID != n.ID()
+}
+
+// root guards the socket.
+func (s *Server) root(r *http.Request, needs access) (api.Scope, error) {
+	if s.exposes(r) {
+		return "", errExposed
+	}
+	return trust(r, needs)
+}
+
+// trust lets in all but browsers that stray onto the socket.
+// People forward it to a port with ssh, and every site
 // that their browser visits can then reach it: directly, or by pointing its own
 // name at 127.0.0.1.
 func trust(r *http.Request, _ access) (api.Scope, error) {
@@ -67,13 +111,14 @@ func trust(r *http.Request, _ access) (api.Scope, error) {
 // authorize guards TCP. A token comes only in a header, never in a cookie, so
 // a browser lends it to no other site.
 func (s *Server) authorize(r *http.Request, needs access) (api.Scope, error) {
-	token, given := bearer(r)
-	scope, known := s.authenticate(token)
+	token, scope, known := s.identify(r)
 	switch {
-	case !given || !known:
+	case !known:
 		// Until a token is accepted, the answer tells nothing about the cluster.
 		return "", api.Errorf(api.CodeUnauthorized, "the call needs a valid token").
 			WithRemedy("make one with `incumbent api-token create` on the controller's host")
+	case s.exposes(r):
+		return "", errExposed
 	case !s.limits.allow(token):
 		return "", api.Errorf(api.CodeRateLimited, "the token makes more than %d calls a second", callsPerSecond).
 			WithRemedy("wait a second, and call less often")
@@ -87,6 +132,22 @@ func (s *Server) authorize(r *http.Request, needs access) (api.Scope, error) {
 
 func bearer(r *http.Request) (string, bool) {
 	return strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+}
+
+// identify returns the token or the key that a call shows, and what that may do.
+func (s *Server) identify(r *http.Request) (shown string, scope api.Scope, known bool) {
+	if key, proved := keyOf(r); proved {
+		if n := s.backend.Node(); n != nil {
+			roster, _ := n.Documents()
+			scope, known = roster.AuthenticateKey(key)
+		}
+		return string(key), scope, known
+	}
+	token, given := bearer(r)
+	if given {
+		scope, known = s.authenticate(token)
+	}
+	return token, scope, known
 }
 
 // authenticate asks the controller where there is one, since it knows of a revocation first.

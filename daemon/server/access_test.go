@@ -78,7 +78,7 @@ func TestTheOverviewSaysWhoMayChangeThings(t *testing.T) {
 	for want, c := range map[api.Code]struct {
 		f     *fake
 		token string
-	}{"": {newFake(1), "root"}, api.CodeForbidden: {newFake(1), "reader"}, api.CodeControllerUnreachable: {newFake(2), "root"}} {
+	}{"": {newFake(1), "root"}, api.CodeForbidden: {newFake(1), "reader"}, api.CodeControllerUnreachable: {newFake(2), "reader"}} {
 		s, says := newServer(c.f), `"readOnly":{"code":"`+string(want)
 		if want == "" {
 			says = `"readOnly":null`

@@ -4,23 +4,16 @@ import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/hex"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
-	"math/big"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync"
-	"testing"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
@@ -34,7 +27,12 @@ type fake struct {
 	reports     map[lease.NodeID]*cluster.Report
 	certificate *tls.Certificate
 	// uplink is nil while the controller is out of reach.
-	uplink     http.Handler
+	uplink http.Handler
+	// link is an uplink that can carry a tunnel.
+	link http.RoundTripper
+	// admin is one more admin token. A bystander knows that it is no candidate.
+	admin      string
+	bystander  bool
 	operations ops
 
 	mu    sync.Mutex
@@ -60,19 +58,6 @@ func newFake(self lease.NodeID) *fake {
 	return &fake{self: self, reports: map[lease.NodeID]*cluster.Report{1: {}, 2: {}, 3: {}}}
 }
 
-// certify gives the daemon a certificate for the loopback address, and returns it in PEM.
-func (f *fake) certify(t *testing.T) string {
-	t.Helper()
-	public, private, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	if err != nil {
-		t.Fatal(err)
-	}
-	f.certificate = &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
-}
-
 func (f *fake) Node() Node {
 	if f.self == 0 {
 		return nil
@@ -92,6 +77,9 @@ func (f *fake) Controller() Controller {
 }
 
 func (f *fake) Uplink() (http.RoundTripper, error) {
+	if f.link != nil {
+		return f.link, nil
+	}
 	if f.uplink == nil {
 		return nil, errors.New("connection refused")
 	}
@@ -110,11 +98,14 @@ func (f *fake) ID() lease.NodeID { return f.self }
 
 func (f *fake) Documents() (*cluster.Roster, []*cluster.Manifest) {
 	all := []lease.NodeID{1, 2, 3}
+	if f.bystander {
+		all = []lease.NodeID{1, 3}
+	}
 	var tokens []cluster.APIToken
 	// The controller has revoked the last, and the roster has yet to say so.
-	for token, scope := range map[string]api.Scope{"reader": api.ScopeReadOnly, "root": api.ScopeAdmin, "revoked": api.ScopeAdmin} {
+	for token, scope := range map[string]api.Scope{"reader": api.ScopeReadOnly, "root": api.ScopeAdmin, "revoked": api.ScopeAdmin, cmp.Or(f.admin, "root"): api.ScopeAdmin} {
 		sum := sha256.Sum256([]byte(token))
-		tokens = append(tokens, cluster.APIToken{Hash: hex.EncodeToString(sum[:]), Scope: scope})
+		tokens = append(tokens, cluster.APIToken{Hash: hex.EncodeToString(sum[:]), Key: ed25519.PublicKey(api.TokenKey(token)[ed25519.SeedSize:]), Scope: scope})
 	}
 	return &cluster.Roster{APITokens: tokens, Members: []cluster.Member{
 			{Name: "ctl", ID: 1, Roles: []api.Role{api.RoleController}, Addresses: []string{"192.0.2.1"}}, {Name: "n2", ID: 2}, {Name: "n3", ID: 3},
@@ -136,7 +127,7 @@ func (f *fake) Logs(_ context.Context, from lease.NodeID, policy string, lines i
 }
 
 func (f *fake) Authenticate(token string) (api.Scope, error) {
-	if scope, ok := map[string]api.Scope{"root": api.ScopeAdmin, "reader": api.ScopeReadOnly}[token]; ok {
+	if scope, ok := map[string]api.Scope{"root": api.ScopeAdmin, "reader": api.ScopeReadOnly, cmp.Or(f.admin, "root"): api.ScopeAdmin}[token]; ok {
 		return scope, nil
 	}
 	return "", errors.New("no such token")

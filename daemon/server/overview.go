@@ -138,10 +138,13 @@ func (s *Server) overview(r *http.Request) (any, error) {
 		var active []api.Operation
 		active, err = s.activeOperations(r.Context(), c)
 		o.Operations = append(o.Operations, active...)
-	} else if passes(r, err) {
-		token, _ := bearer(r)
-		scope, _ = s.authenticate(token)
-		_, err = s.uplink(changesWait)
+	} else if _, proved := keyOf(r); api.CodeOf(err) == api.CodeNotController && (proved || passes(r, err)) {
+		_, shown, known := s.identify(r)
+		_, away := s.uplink(changesWait)
+		if proved && !known && away == nil {
+			return nil, err // The controller may know the token.
+		}
+		scope, err = shown, away
 	}
 	if err == nil && scope != api.ScopeAdmin {
 		err = errReadOnly

@@ -6,14 +6,16 @@ import (
 	"net/http/httputil"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/incumbent-ha/incumbent/api"
 )
 
 // passes reports whether a call that found no controller here goes on to it.
-// A member may change nothing there by its own right, so the call needs its caller's token.
+// Only a read with a token does. All else comes through a tunnel, which the member cannot see into.
 func passes(r *http.Request, err error) bool {
 	_, given := bearer(r)
-	return given && api.CodeOf(err) == api.CodeNotController
+	return given && r.Method == http.MethodGet && api.CodeOf(err) == api.CodeNotController
 }
 
 const changesWait = "leases fail over without it, and changes wait for it"
@@ -48,9 +50,6 @@ func (s *Server) passOn(remedy string) (any, error) {
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			if r.Method != http.MethodGet {
-				remedy = "it may have taken the call: see `incumbent ops` once it is back"
-			}
 			if _, refused := errors.AsType[*api.Error](err); !refused {
 				err = api.Errorf(api.CodeControllerUnreachable, "the controller did not answer: %v", err).WithRemedy("%s", remedy)
 			}
@@ -59,23 +58,42 @@ func (s *Server) passOn(remedy string) (any, error) {
 	}, nil
 }
 
+// maxCarried bounds the tunnels that members carry. Anyone who reaches a member
+// can open one, and must not crowd the members themselves out of the control port.
+const maxCarried = 4 * maxConnections
+
 // Passed answers, on the controller, the calls that members pass on. It must be
 // served only to callers that have proved to be members.
 func (s *Server) Passed() http.Handler {
-	h := s.handler(func(r *http.Request, needs access) (api.Scope, error) {
+	passed := func(r *http.Request, needs access) (api.Scope, error) {
 		if _, given := bearer(r); !given && needs == anyMember {
 			return api.ScopeReadOnly, nil
 		}
+		scope, err := s.authorize(r, needs)
+		if err == nil && scope == api.ScopeAdmin {
+			// The member has an earlier release, or has not heard of the token yet.
+			return "", errExposed
+		}
+		return scope, err
+	}
+	tunnelled := func(r *http.Request, needs access) (api.Scope, error) {
 		scope, err := s.authorize(r, needs)
 		if err == nil && needs == adminDirect {
 			return "", api.Errorf(api.CodeForbidden, "this call carries a secret, and passes through no other node").
 				WithRemedy("make it on the controller's host, or at its `api.listen`")
 		}
-		r.Header.Del("Authorization") // It goes no further.
 		return scope, err
-	})
+	}
+	h, tunnels := s.entrance(passed, tunnelled), semaphore.NewWeighted(maxCarried)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// The control port's own limits are too short for an apply or a release.
+		if r.Header.Get("Upgrade") != "" {
+			if !tunnels.TryAcquire(1) {
+				s.refuse(w, r, api.Errorf(api.CodeRateLimited, "the controller has too many callers through other nodes").WithRemedy("try again, or call it directly"))
+				return
+			}
+			defer tunnels.Release(1)
+		}
+		// The control port's own limits are too short for a list of kept data.
 		control := http.NewResponseController(w)
 		_, _ = control.SetReadDeadline(time.Now().Add(readTimeout)), control.SetWriteDeadline(time.Now().Add(writeTimeout))
 		h.ServeHTTP(w, r)

@@ -15,32 +15,29 @@ func member() (node, controller *fake) {
 	return node, controller
 }
 
-func TestAMemberPassesOnWhatItsCallerMayDo(t *testing.T) {
+func TestAMemberPassesOnOnlyAReadersReads(t *testing.T) {
 	for pattern, row := range manualRows() {
 		node, controller := member()
 		s := newServer(node)
-		if ask(s.handler(trust), pattern, "", "{}").Code != http.StatusMisdirectedRequest {
+		for _, check := range []guard{s.authorize, s.root} {
+			w := ask(s.handler(check), pattern, "root", "{}")
+			if sent := node.take(); w.Code != http.StatusMisdirectedRequest || !strings.Contains(w.Body.String(), "has now seen") || sent != "" {
+				t.Errorf("%s with an admin token: %d %s after calls %q", pattern, w.Code, w.Body, sent)
+			}
+		}
+		if ask(s.handler(s.root), pattern, "", "{}").Code != http.StatusMisdirectedRequest {
 			continue // The member answers this one itself.
 		}
 		if calls := node.take(); calls != "" {
 			t.Errorf("%s with no token: %s", pattern, calls)
 		}
-		want := map[string]map[string]int{
-			"read-only": {"wrong": 401, "revoked": 401, "reader": 200, "root": 200},
-			"admin":     {"wrong": 401, "revoked": 401, "reader": 403, "root": 200},
-			"direct":    {"wrong": 401, "revoked": 421, "reader": 403, "root": 421},
-		}[row.access]
-		for token, status := range want {
-			w := ask(s.handler(s.authorize), pattern, token, "{}")
-			if sent, done := node.take(), controller.take(); w.Code != status || status != 200 && done != "" || status == 421 && sent != "" {
-				t.Errorf("%s with token %q: %d %s after calls %q and %q, want %d", pattern, token, w.Code, w.Body, sent, done, status)
-			}
-			if row.access == "direct" {
-				status = http.StatusMisdirectedRequest
-			}
-			w = ask(s.handler(trust), pattern, token, "{}")
-			if _, done := node.take(), controller.take(); w.Code != status || status != 200 && done != "" {
-				t.Errorf("%s through the socket with token %q: %d %s after calls %q, want %d", pattern, token, w.Code, w.Body, done, status)
+		for _, check := range []guard{s.authorize, s.root} {
+			for _, token := range []string{"wrong", "reader"} {
+				w, allowed := ask(s.handler(check), pattern, token, "{}"), token == "reader" && row.access == "read-only"
+				sent, done := node.take(), controller.take()
+				if (w.Code == http.StatusOK) != allowed || (!allowed && done != "") || (sent != "" && !strings.HasPrefix(pattern, "GET ")) {
+					t.Errorf("%s with token %q: %d %s after calls %q and %q", pattern, token, w.Code, w.Body, sent, done)
+				}
 			}
 		}
 	}
@@ -48,10 +45,17 @@ func TestAMemberPassesOnWhatItsCallerMayDo(t *testing.T) {
 
 func TestTheControllerTakesNoMembersWordForACall(t *testing.T) {
 	for pattern, row := range manualRows() {
-		for token, status := range map[string]int{"": 401, "revoked": 401, "reader": 403, "root": 403} {
-			if status == 403 && row.access == "read-only" || token == "root" && row.access == "admin" || token != "revoked" && row.access == "member" {
-				continue
-			}
+		refusals := map[string]int{"": 401, "revoked": 401, "reader": 403, "root": 421}
+		switch row.access {
+		case "member":
+			delete(refusals, "")
+			delete(refusals, "reader")
+		case "read-only":
+			delete(refusals, "reader")
+		case "socket":
+			refusals["root"] = 403
+		}
+		for token, status := range refusals {
 			node, controller := member()
 			if w := ask(node.uplink, pattern, token, "{}"); w.Code != status || controller.take() != "" {
 				t.Errorf("%s with token %q: %d %s, want %d", pattern, token, w.Code, w.Body, status)
@@ -115,14 +119,14 @@ func TestAMemberSaysWhyItCannotPassACallOn(t *testing.T) {
 		node := newFake(2)
 		node.uplink = uplink
 		s := newServer(node)
-		if w := ask(s.handler(s.authorize), "POST /v1/nodes/n3/drain", "root", ""); !strings.Contains(w.Body.String(), says) {
+		if w := ask(s.handler(s.authorize), "GET /v1/secrets", "reader", ""); !strings.Contains(w.Body.String(), says) {
 			t.Errorf("got %d %s, want %s", w.Code, w.Body, says)
 		}
 	}
 }
 
-func TestAMembersPageChangesThingsOnlyWithAnAdminToken(t *testing.T) {
-	for token, says := range map[string]string{"root": "null", "reader": `{"code":"forbidden"`, "": `{"code":"not_controller"`} {
+func TestAMembersPageSaysWhyItOnlyReads(t *testing.T) {
+	for token, says := range map[string]string{"reader": `{"code":"forbidden"`, "": `{"code":"not_controller"`} {
 		node, _ := member()
 		s := newServer(node)
 		if w := ask(s.handler(trust), "GET /v1/overview", token, ""); !strings.Contains(w.Body.String(), `"readOnly":`+says) {

@@ -142,6 +142,9 @@ func (s *Server) logs(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := mayAskForLogs(snap, policy.Name, names); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(r.Context(), logsTimeout)
 	defer cancel()
 	logs := make([]api.Log, len(names))
@@ -162,6 +165,17 @@ func (s *Server) logs(r *http.Request) (any, error) {
 	}
 	wg.Wait()
 	return logs, nil
+}
+
+// mayAskForLogs foresees the refusal of the nodes that have the logs, and sends the caller to the controller.
+func mayAskForLogs(snap *status.Snapshot, policy string, sources []string) error {
+	self, _ := snap.Roster.ByID(snap.Self)
+	reads := func(m *cluster.Manifest) bool { return m.Policy.Name == policy && cluster.ReadsLogs(self, m) }
+	if slices.ContainsFunc(snap.Manifests, reads) || slices.Equal(sources, []string{self.Name}) {
+		return nil
+	}
+	return api.Errorf(api.CodeNotController, "%s is not a candidate of %s, and may not read its logs", self.Name, policy).
+		WithRemedy("run the command on a candidate or on %s, or give --credentials with an admin token", controllerOf(snap.Roster).Name)
 }
 
 // logSources picks the node that was named, else the holders, else the node

@@ -133,7 +133,8 @@ func (s *Server) admin(h adminHandler) handler {
 func (s *Server) record(h adminHandler) handler {
 	return func(r *http.Request) (any, error) {
 		c, err := s.controller()
-		if api.CodeOf(err) == api.CodeNotController {
+		// A caller that shows a key asks the controller itself, and need not take this node's word.
+		if _, proved := keyOf(r); !proved && api.CodeOf(err) == api.CodeNotController {
 			return s.passOn("only it has this record; `incumbent status` and `incumbent why POLICY` work without it")
 		} else if err != nil {
 			return nil, err

@@ -86,7 +86,7 @@ func ListenSocket(path string) (net.Listener, error) {
 
 // ServeSocket serves until ctx ends. Whoever can open the socket may do anything.
 func (s *Server) ServeSocket(ctx context.Context, l net.Listener) error {
-	return s.serve(ctx, netutil.LimitListener(l, maxConnections), s.handler(trust))
+	return s.serve(ctx, netutil.LimitListener(l, maxConnections), s.entrance(s.root, s.root))
 }
 
 // ServeTCP serves until ctx ends, to callers that show a token.
@@ -99,7 +99,7 @@ func (s *Server) ServeTCP(ctx context.Context, l net.Listener, useTLS bool) erro
 	if useTLS {
 		l = tls.NewListener(l, &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: s.certificate})
 	}
-	return s.serve(ctx, l, s.handler(s.authorize))
+	return s.serve(ctx, l, s.entrance(s.authorize, s.authorize))
 }
 
 func (s *Server) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -140,14 +140,8 @@ func (s *Server) handler(check guard) http.Handler {
 			r = r.WithContext(s.withCaller(r))
 			scope, err := check(r, rt.needs)
 			if err != nil {
-				// A refused caller does not get to keep one of the connections, or to send a body.
-				w.Header().Set("Connection", "close")
-				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
-				s.reply(w, r, nil, err)
+				s.refuse(w, r, err)
 				return
-			}
-			if rt.needs == adminDirect {
-				r.Header.Del("Authorization") // Only a call with a token is passed on.
 			}
 			out, err := rt.handle(withScope(r, scope))
 			if other, ok := out.(http.Handler); ok && err == nil {
@@ -158,6 +152,13 @@ func (s *Server) handler(check guard) http.Handler {
 		})
 	}
 	return mux
+}
+
+// refuse does not let the caller keep one of the connections, or send a body.
+func (s *Server) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	w.Header().Set("Connection", "close")
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
+	s.reply(w, r, nil, err)
 }
 
 // statuses has the HTTP status of each refusal but those that are a conflict with the cluster's state.

@@ -146,15 +146,16 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 }
 
 func TestOverTCPTheClientTrustsOnlyItsCluster(t *testing.T) {
-	f := newFake(1)
-	root, l := f.certify(t), must(net.Listen("tcp", "127.0.0.1:0"))
+	f, ca := newFake(1), newAuthority()
+	f.certificate = ca.sign(controllerTemplate(time.Now()))
+	root, l := ca.pem(), must(net.Listen("tcp", "127.0.0.1:0"))
 	run(t, func(ctx context.Context) error { return newServer(f).ServeTCP(ctx, l, true) })
 	credentials := api.Credentials{Server: "https://" + l.Addr().String(), Token: "root", Certificate: root}
 	if info := must(must(api.NewRemoteClient(credentials)).Info(t.Context())); info.URL != credentials.Server || info.Node != "ctl" {
 		t.Errorf("got %+v", info)
 	}
 
-	credentials.Certificate = newFake(1).certify(t)
+	credentials.Certificate = newAuthority().pem()
 	if _, err := must(api.NewRemoteClient(credentials)).Stop(t.Context(), "web"); api.CodeOf(err) != api.CodeWrongCluster {
 		t.Errorf("another cluster's credentials: %v", err)
 	}
@@ -179,9 +180,11 @@ func TestOnlyLoopbackMaySkipTLS(t *testing.T) {
 		t.Error("the client offered to send its token in the clear")
 	}
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
-	run(t, func(ctx context.Context) error { return newServer(newFake(1)).ServeTCP(ctx, l, false) })
+	f, ca := newFake(1), newAuthority()
+	f.certificate = ca.sign(controllerTemplate(time.Now()))
+	run(t, func(ctx context.Context) error { return newServer(f).ServeTCP(ctx, l, false) })
 	for token, want := range map[string]api.Code{"reader": "", "wrong": api.CodeUnauthorized} {
-		c := must(api.NewRemoteClient(api.Credentials{Server: "http://" + l.Addr().String(), Token: token}))
+		c := must(api.NewRemoteClient(api.Credentials{Server: "http://" + l.Addr().String(), Token: token, Certificate: ca.pem()}))
 		if _, err := c.Nodes(t.Context()); api.CodeOf(err) != want {
 			t.Errorf("token %s: %v", token, err)
 		}

@@ -102,7 +102,7 @@ func TestLogsFollowTheHolder(t *testing.T) {
 	awaitLog := func(text string, args ...string) {
 		t.Helper()
 		labtest.Await(t, fmt.Sprintf("%q in the log", text), func() error {
-			if out := c.run("edge", append([]string{"incumbent", "logs", "web"}, args...)...); !strings.Contains(out, text) {
+			if out := c.run("n3", append([]string{"incumbent", "logs", "web"}, args...)...); !strings.Contains(out, text) {
 				return fmt.Errorf("it is %q", out)
 			}
 			return nil

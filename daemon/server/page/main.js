@@ -40,7 +40,7 @@ function whyReadOnly({readOnly, controller, nodes}) {
     return `The controller, ${controller}, does not answer. Leases fail over without it; changes wait for it.`;
   }
   return readOnly.code === 'not_controller' ?
-    `This page only reads. Changes need an admin token, or the page on ${controller}, the controller.` : sentence(readOnly);
+    `This page only reads. Changes need the page on ${controller}, the controller, or one opened with admin credentials.` : sentence(readOnly);
 }
 
 function policies(view) {
@@ -84,7 +84,7 @@ function signIn() {
   };
   return h('main', {class: 'sign-in'}, h('form', {class: 'card', onsubmit},
     h('h1', null, 'This page needs a token'),
-    h('p', null, prose('Make one with `incumbent api-token create NAME`, or run `incumbent page` and open the address that it prints.')),
+    h('p', null, prose('Make a read-only one with `incumbent api-token create NAME`. For changes, run `incumbent page` and open the address that it prints.')),
     h('label', null, 'Token', h('input', {name: 'token', type: 'password', autocomplete: 'off', required: true, autofocus: true})),
     hasToken() && h('p', {class: 'note bad', role: 'alert'}, 'That token is wrong, or was revoked.'),
     h('button', {class: 'primary'}, 'Open')));

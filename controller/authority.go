@@ -1,0 +1,111 @@
+package controller
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/daemon/apicert"
+)
+
+// authority is the root that API clients trust. It is in the backup and apart
+// from the signing key, so neither a restore nor a rotation disturbs them. It
+// uses ECDSA because browsers refuse ed25519 certificates.
+type authority struct {
+	Certificate []byte `json:"certificate"`
+	Key         []byte `json:"key"`
+}
+
+func newAuthority(id cluster.Fingerprint) (authority, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return authority{}, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: "Incumbent cluster " + string(id)},
+		NotBefore: time.Unix(0, 0), NotAfter: cluster.NoExpiry,
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	var ca authority
+	if ca.Certificate, err = x509.CreateCertificate(rand.Reader, template, template, key.Public(), key); err != nil {
+		return ca, err
+	}
+	ca.Key, err = x509.MarshalECPrivateKey(key)
+	return ca, err
+}
+
+// ownCertificate is the controller's. Its key is never saved.
+type ownCertificate struct {
+	mu      sync.Mutex
+	current *tls.Certificate
+}
+
+// APICertificate returns the controller's own, which it renews whenever it finds it due.
+func (c *Controller) APICertificate() (*tls.Certificate, error) {
+	return c.apiCertificateAt(time.Now())
+}
+
+func (c *Controller) apiCertificateAt(now time.Time) (*tls.Certificate, error) {
+	own := &c.apiCertificate
+	own.mu.Lock()
+	defer own.mu.Unlock()
+	// The node's copy of the roster can be read while a save holds the controller's.
+	self, listed := c.opts.Docs.Roster().ByID(c.opts.Identity.ID())
+	if !listed {
+		self.Name = c.opts.Config.Name // It is being restored.
+	}
+	if own.current != nil && !apicert.Due(own.current.Leaf, self, now) {
+		return own.current, nil
+	}
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := apicert.Template(self, now)
+	template.Subject.OrganizationalUnit = []string{api.ControllerUnit}
+	der, root, err := c.certify(template, key.Public())
+	if err != nil {
+		return nil, err
+	}
+	leaf, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, err
+	}
+	// The root goes along for a client that has only its fingerprint.
+	own.current = &tls.Certificate{Certificate: [][]byte{der, root}, PrivateKey: key, Leaf: leaf}
+	return own.current, nil
+}
+
+// SignAPIKey returns the certificate with which another member serves the API. Both are in DER.
+func (c *Controller) SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, error) {
+	key, err := x509.ParsePKIXPublicKey(publicKey)
+	if err != nil {
+		return nil, err
+	}
+	der, _, err := c.certify(apicert.Template(m, time.Now()), key)
+	return der, err
+}
+
+func (c *Controller) certify(template *x509.Certificate, key any) (der, rootDER []byte, err error) {
+	var ca authority
+	err = c.db.View(func(tx *records.Tx) error {
+		tx.Get(tableMeta, keyAuthority, &ca)
+		return nil
+	})
+	root, rootErr := x509.ParseCertificate(ca.Certificate)
+	rootKey, keyErr := x509.ParseECPrivateKey(ca.Key)
+	if err := errors.Join(err, rootErr, keyErr); err != nil {
+		return nil, nil, err
+	}
+	der, err = x509.CreateCertificate(rand.Reader, template, root, key, rootKey)
+	return der, ca.Certificate, err
+}

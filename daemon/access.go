@@ -1,0 +1,35 @@
+package daemon
+
+import (
+	"fmt"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// permit decides, on the node self that is to answer a call, whether from may
+// make it. The manifest is that of the policy which the call names, or nil.
+func permit(roster *cluster.Roster, manifest *cluster.Manifest, self, from lease.NodeID, kind callKind) error {
+	caller, member := roster.ByID(from)
+	switch {
+	case from == self && (kind == callReport || kind == callLogs):
+		// Root can read these on its own host anyway.
+		return nil
+	case !member:
+		return cluster.ErrNotMember
+	case kind == callReport || kind == callLinks:
+		// Every node answers for the status, and checks its paths.
+		return nil
+	case kind == callDocuments || kind == callCertificate:
+		// These answers are made for the caller: its secrets, its names.
+		return nil
+	case kind == callLogs && cluster.ReadsLogs(caller, manifest):
+		return nil
+	case kind == callLogs:
+		return fmt.Errorf("logs go only to the controller and to the policy's candidates, and %s is neither", caller.Name)
+	case caller.Has(api.RoleController):
+		return nil
+	}
+	return fmt.Errorf("a call of kind %d is taken only from the controller", kind)
+}
