@@ -20,8 +20,9 @@ func TestAReleasedClustersCredentialsKeepWorking(t *testing.T) {
 		hosts[i].Config = "api: {listen: 7443}\n"
 	}
 	c := startReleased(t, hosts)
-	for name, folder := range map[string]string{"old": "released", "new": ""} {
-		program, err := os.ReadFile(filepath.Join(os.Getenv("INCUMBENT_BIN"), folder, "incumbent"))
+	released := filepath.Join(os.Getenv("INCUMBENT_BIN"), "released", "incumbent")
+	for name, path := range map[string]string{"old": released, "new": labtest.Program(t, "incumbent")} {
+		program, err := os.ReadFile(path)
 		c.must(err)
 		c.must(os.WriteFile(c.host("client").Path("/srv/"+name), program, 0o755))
 	}
