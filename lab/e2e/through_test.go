@@ -43,9 +43,10 @@ func TestAnAdminChangesThingsThroughAnyNode(t *testing.T) {
 		}
 	}
 
-	var admin api.Credentials
+	var admin, reader api.Credentials
 	c.must(json.Unmarshal([]byte(c.run("ctl", "cat", "/lab/admin.json")), &admin))
-	c.awaitScrape("n2", admin, http.StatusOK, "copy_held") // It has its certificate and knows the token.
+	c.must(json.Unmarshal([]byte(c.run("ctl", "cat", "/lab/reader.json")), &reader))
+	c.awaitScrape("n2", reader, http.StatusOK, "copy_held") // It has its certificate.
 	poll(c, "the page on n2 to offer changes", func(o api.Overview) bool { return o.ReadOnly == nil }, c.api("n2").WithToken(admin.Token).Overview)
 	c.run("client", "incumbent", "--credentials", "/lab/admin.json", "--server", fmt.Sprintf("https://%s:7443", c.host("n2").Addr()), "drain", "n3")
 	c.awaitNode("ctl", "n3", "its drain", func(n api.NodeStatus) bool { return n.Drained })
