@@ -36,6 +36,8 @@ type DataStatus struct {
 	Places []Place `json:"places"`
 	// NodeIDs have the places that are neither on the volume nor unmanaged.
 	NodeIDs []string `json:"nodeIds"`
+	// Pending has the folders that are yet to be brought onto the volume.
+	Pending []string `json:"pending,omitempty"`
 	// Filesystem is the volume's UUID, once it has been mounted.
 	Filesystem string `json:"filesystem,omitempty"`
 	// Fence says, for people, what keeps a former holder from writing to the volume.

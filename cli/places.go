@@ -47,6 +47,8 @@ func whereIs(place api.Place, data api.DataStatus) string {
 		return "unmanaged"
 	case place.Local():
 		return "only on " + commas(data.NodeIDs)
+	case slices.Contains(data.Pending, place.Folder):
+		return "not on the volume yet"
 	case place.Folder == ".":
 		return "the volume"
 	}

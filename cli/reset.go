@@ -118,7 +118,7 @@ func resetRisks(plan api.Reset) (risks []string) {
 		say("After a reset it no longer votes. A policy that needs its vote for a majority stops.")
 	}
 	if len(plan.Policies) > 0 {
-		say("Its copies and standbys end: %s. Their data stays on this host.", commas(plan.Policies))
+		say("Its copies and standbys end: %s. No data is deleted.", commas(plan.Policies))
 	}
 	if plan.Controller && !isClone(plan) {
 		say("It has the controller's records, with the cluster's only signing key. Until you run `incumbent restore`, " +
@@ -144,7 +144,7 @@ func (s *screen) reset(r api.Reset) {
 	case r.Controller:
 		s.printf("They include the controller's, which cannot be read. To go on with that cluster,\nrun `incumbent restore` with a backup.\n")
 	case r.Node != "":
-		s.printf("`incumbent node rm %s` on the controller frees its old name.\n", r.Node)
+		s.printf("`incumbent node rm %s` on the controller frees its old name. If that\nrefuses, run `incumbent confirm-down %[1]s --it-is-off` first: the old node is gone for good.\n", r.Node)
 	}
 	s.printf("The host is ready for `incumbent join TOKEN` or `incumbent init`.\n")
 }

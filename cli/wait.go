@@ -181,6 +181,8 @@ func lacks(st api.PolicyStatus) (string, error) {
 	switch why.Code { // the usual steps of a start, in fewer words than status has for them
 	case api.CodeTakeoverPending:
 		return "waiting for a lease", nil
+	case api.CodeAwaitingController:
+		return "waiting for the controller to start a copy", nil
 	case api.CodePreparing:
 		return "preparing on " + commas(why.NodeIDs), nil
 	case api.CodeCopyNotReady:

@@ -80,9 +80,6 @@ type Filling struct {
 	// Replace is true if the policy has been serving from Source. That is then newer
 	// than whatever the volume has in the folder. Otherwise the volume's data stands.
 	Replace bool `json:"replace,omitempty"`
-	// Keep is true if a deleted policy had the place on this disk. What is in the
-	// folder then stands, even if no copy has served from it since it was brought in.
-	Keep bool `json:"keep,omitempty"`
 }
 
 // Finding is what a node has at a place.

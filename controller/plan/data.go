@@ -168,8 +168,9 @@ func (s *pass) lastHolder(slot int) (id lease.NodeID) {
 // pinnedReason says why the policy runs on fewer nodes than its file allows, if it does.
 func (s *pass) pinnedReason() *api.Reason {
 	d, policy := &s.m.Data, &s.m.Policy
-	if from := homesOf(d); len(d.Homes) == 0 && len(from) > 0 {
-		return s.p.reason(api.CodeLocalData, from, nil, "its data is still only on %s, which brings it onto the volume before any copy starts", s.p.list(from))
+	if in := d.Intake; in != nil && slices.ContainsFunc(in.Fillings, func(f cluster.Filling) bool { return f.Source != nil }) {
+		from := []lease.NodeID{in.From}
+		return s.p.reason(api.CodeLocalData, from, nil, "its data is still only on %s. No copy starts until that node has brought it onto the volume", s.p.list(from))
 	}
 	if len(d.Homes) == 0 || len(s.wanted) > 0 && len(s.wanted) == len(s.p.wantedBy(policy)) {
 		return nil

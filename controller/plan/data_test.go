@@ -200,6 +200,7 @@ func TestAnIntakeComesFromTheNodeThatHasTheLatestData(t *testing.T) {
 		{"two have some", nil, both, nil, "refused: on n1, n2"},
 		{"from names one", nil, both, []option{from("n2")}, "n2" + adds},
 		{"from names one with none", nil, both, []option{from("n3")}, "refused: none of its data"},
+		{"from names one with a part", nil, append(both, "n1:/b"), []option{mounts("/srv/db:/data", "/b:/b"), from("n2")}, "refused: none for /b"},
 		{"one is away", away, both[1:], nil, "refused: n3 did not answer"},
 		{"one is away, and from names another", away, nil, []option{from("n1")}, "any binds/+srv+db"},
 		{"a copy serves", serving, both, nil, "n2" + replaces},
@@ -258,7 +259,7 @@ func TestDataIsNotLeftBehind(t *testing.T) {
 	w.do(w.p.Delete(w.now(), "web"))
 	signed := len(w.signed)
 	w.deploySpec(w.surveyed(spec(db, onDisk), "n1:/srv/db", "n2:/srv/db"))
-	equal(t, "intake", w.intake(signed), "any binds/+srv+db")
+	equal(t, "intake, and the file system", w.intake(signed)+" "+w.signed[signed].Data.Filesystem, "none "+theDisk)
 }
 
 func TestAComposeVolumeKeepsItsName(t *testing.T) {

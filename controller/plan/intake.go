@@ -28,8 +28,8 @@ func pending(d *cluster.Data, place api.Place) (cluster.Filling, bool) {
 
 // onVolume reports whether the true copy of one of the data's places is the volume's.
 func onVolume(d *cluster.Data, place api.Place) bool {
-	f, waits := pending(d, place)
-	return place.Folder != "" && (!waits || f.Keep)
+	_, waits := pending(d, place)
+	return place.Folder != "" && !waits
 }
 
 // homesOf lists the nodes that have the only true copy of some place.
@@ -99,18 +99,12 @@ func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Fi
 	switch earlier, waits := pending(before, was); {
 	case waits && earlier.Replace:
 		f.Source, f.Replace = earlier.Source, true
-	case waits && !earlier.Keep:
+	case waits:
 	case was.Folder == "":
 		// An unmanaged place is newer than the volume's only if a copy has served from it.
 		f.Source, f.Replace = original(was), was.Local() || !before.OnTrial
-	case filesystemFor(before, spec) != "":
-		return f, false
 	default:
-		f.Keep = true
-		// This may be another disk, but the originals are older than the last one.
-		if spec.Policy.Volume.From == "" {
-			f.Source = nil
-		}
+		return f, false
 	}
 	return f, true
 }
@@ -158,20 +152,40 @@ func (c *dataChange) chooseSource() error {
 		return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data on %s, which must bring it onto the volume", c.spec.Policy.Name, n.Name).
 			WithRemedy("keep %s among the `candidates` for this apply", n.Name)
 	}
-	for _, source := range sources {
-		switch f := c.found(n, source.Source); {
-		case f.Remote:
-			return api.Errorf(api.CodeInvalid, "policy %s: %s is mounted by Docker from other storage, and cannot be brought onto the volume", c.spec.Policy.Name, source).
-				WithRemedy("if every candidate has it, add\n  %s", c.spec.Policy.UnmanagedLine(source))
-		case f.HasData:
-			when := ""
-			if c.old.Stopped && !c.old.Deleted {
-				when = " when the policy is next started"
-			}
-			c.notef("%s is copied onto the volume%s; the original stays on %s, in %s", source.Name, when, n.Name, f.Path)
+	for _, f := range fillingsFor(&c.before, c.spec) {
+		if f.Source == nil {
+			continue
+		}
+		if err := c.checkSource(n, f); err != nil {
+			return err
 		}
 	}
 	c.spec.From = n.ID
+	return nil
+}
+
+// checkSource sees that a node can bring one place in, and says that it will.
+func (c *dataChange) checkSource(n *node, f cluster.Filling) error {
+	policy, source, found := &c.spec.Policy, *f.Source, c.found(n, f.Source.Source)
+	elsewhere := c.having([]api.Place{source})
+	switch {
+	case found.Remote:
+		return api.Errorf(api.CodeInvalid, "policy %s: %s is mounted by Docker from other storage, and cannot be brought onto the volume", policy.Name, source).
+			WithRemedy("if every candidate has it, add\n  %s", policy.UnmanagedLine(source))
+	case !found.HasData && !f.Replace && len(elsewhere) > 0:
+		return api.Errorf(api.CodeDataAmbiguous, "policy %s: the data is to come from %s, which has none for %s, while %s has", policy.Name, n.Name, source, elsewhere[0].Name).
+			WithRemedy("gather the data on one node first, and name that in `volume.from`")
+	case !found.HasData:
+		return nil
+	}
+	how := "unless that has it already"
+	if f.Replace {
+		how = "where any older copy is moved aside"
+	}
+	if c.old.Stopped && !c.old.Deleted {
+		how += ", at the next start"
+	}
+	c.notef("%s is copied onto the volume, %s; the original stays on %s, in %s", source.Name, how, n.Name, found.Path)
 	return nil
 }
 
@@ -179,7 +193,7 @@ func (c *dataChange) chooseSource() error {
 func (c *dataChange) checkNewPlaces() error {
 	policy := &c.spec.Policy
 	for _, f := range fillingsFor(&c.before, c.spec) {
-		if f.Source == nil || f.Keep || f.Replace || c.spec.Survey.anywhere(f.Source.Source, exists) {
+		if f.Source == nil || f.Replace || c.spec.Survey.anywhere(f.Source.Source, exists) {
 			continue
 		}
 		switch place := *f.Source; {

@@ -12,22 +12,26 @@ import (
 // checkNotLeavingVolume refuses to go back to a host's own disk, where the data
 // is as old as the day that it was brought onto the volume.
 func checkNotLeavingVolume(before *cluster.Data, spec *Spec) error {
+	var leaving []api.Place
 	for _, was := range before.Places {
 		if !onVolume(before, was) || spec.Policy.Unmanaged(was) {
 			continue
 		}
 		for _, now := range spec.Data.Local() {
 			if now.Same(was) || replaces(now, was, spec.Data.Places) {
-				return leavesVolume(&spec.Policy, was, now)
+				leaving = append(leaving, was, now)
 			}
 		}
 	}
-	return nil
+	if len(leaving) == 0 {
+		return nil
+	}
+	return leavesVolume(&spec.Policy, leaving...)
 }
 
-func leavesVolume(policy *api.Policy, was, now api.Place) error {
-	return api.Errorf(api.CodeDataLeftBehind, "policy %s has the data of %s on its volume, and would start on an older or empty one on a host", policy.Name, was).
-		WithRemedy("keep it on the volume. Or stop the policy, copy the data off the volume, and apply once with\n  %s", policy.UnmanagedLine(was, now))
+func leavesVolume(policy *api.Policy, places ...api.Place) error {
+	return api.Errorf(api.CodeDataLeftBehind, "policy %s has data on its volume, as of %s, and would start on an older or empty copy on a host", policy.Name, places[0]).
+		WithRemedy("keep it on the volume. Or stop the policy, copy the data off the volume, and apply once with\n  %s", policy.UnmanagedLine(places...))
 }
 
 // replaces reports whether a place is mounted where one was that the workload has no more.
@@ -46,11 +50,19 @@ func (c *dataChange) checkLeftBehind() error {
 		if err := checkNotLeavingVolume(&c.old.Data, c.spec); err != nil && len(c.having(c.spec.Data.Local())) > 0 {
 			return err
 		}
+		for _, was := range c.old.Data.Places {
+			if !was.Unmanaged && !slices.ContainsFunc(c.spec.Data.Places, was.Same) && !c.isBroughtIn(was) {
+				c.notef("the deleted policy of this name had data in %s, which this one does not have", was)
+			}
+		}
 		return nil
 	}
 	for _, mount := range c.old.Policy.Writes(c.before.ImageVolumes) {
 		if i := slices.IndexFunc(c.before.Places, mount.Same); i >= 0 && !c.before.Places[i].Unmanaged {
 			was := c.before.Places[i]
+			if f, waits := pending(&c.before, was); waits && f.Replace {
+				was = *f.Source // The data is still there.
+			}
 			was.Service, was.Target = mount.Service, mount.Target
 			if err := c.checkStillFound(was); err != nil {
 				return err
@@ -77,7 +89,7 @@ func (c *dataChange) checkStillFound(was api.Place) error {
 	instead := slices.IndexFunc(mounts, func(m api.Place) bool { return m.Target == was.Target && isNew(m) })
 	switch {
 	case carried && now.Unmanaged && !c.old.Stopped:
-		return leavesVolume(policy, was, now) // Only while it is stopped can the data have been copied off.
+		return leavesVolume(policy, was) // Only while it is stopped can the data have been copied off.
 	case policy.Unmanaged(was):
 		return nil
 	case stillMounted && carried && now.Folder == was.Folder:

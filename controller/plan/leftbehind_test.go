@@ -126,7 +126,7 @@ func TestTheNodeWithTheOnlyDataIsNotRemoved(t *testing.T) {
 	w.deploySpec(w.surveyed(spec(db, on("n1")), "n1:/srv/db"))
 	w.do(w.p.Stop(w.now(), "web"))
 	r := w.applySpec(w.surveyed(spec(db, onDisk), "n1:/srv/db"))
-	equal(t, "notes", r.Notes, []string{"/srv/db is copied onto the volume when the policy is next started; the original stays on n1, in /srv/db"})
+	equal(t, "notes", r.Notes, []string{"/srv/db is copied onto the volume, where any older copy is moved aside, at the next start; the original stays on n1, in /srv/db"})
 	w.refuses(api.CodeLocalData, "only copy", func() ([]api.Operation, error) { return w.p.RemoveNode(w.now(), "n1") })
 }
 

@@ -182,7 +182,7 @@ func (p *Planner) RemoveNode(now Now, name string) ([]api.Operation, error) {
 		}
 		if !s.m.Deleted && slices.Contains(homesOf(&s.m.Data), n.ID) {
 			return nil, api.Errorf(api.CodeLocalData, "%s has the only copy of the data of %s", name, s.name()).
-				WithRemedy("bring the data onto a `volume`, or delete the policy; if the host is off for good or has been reset, run `incumbent confirm-down %s`", name)
+				WithRemedy("bring the data onto a `volume`, or delete the policy; if the host is off for good or has been reset, run `incumbent confirm-down %s --it-is-off`", name)
 		}
 		if err := s.checkLeaving(n, "remove"); err != nil {
 			return nil, err

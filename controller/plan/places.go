@@ -120,8 +120,11 @@ func dataLeftBy(m *cluster.Manifest, next *Spec) cluster.Data {
 		return m.Data
 	}
 	old, now := m.Policy.Volume, next.Policy.Volume
-	sameDisk := old != nil && now != nil && old.Device == now.Device
+	sameDisk := old != nil && now != nil && old.Device == now.Device && (now.UUID == "" || now.UUID == m.Data.Filesystem)
 	left := cluster.Data{Places: without(m.Data.Places, func(p api.Place) bool { return !sameDisk || !onVolume(&m.Data, p) })}
+	if sameDisk {
+		left.Filesystem = m.Data.Filesystem
+	}
 	if slices.Contains(homesOf(&m.Data), next.From) {
 		left.Places = with(left.Places, onHomes(&m.Data)...)
 	}

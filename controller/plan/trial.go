@@ -81,6 +81,6 @@ func (s *pass) oldCopyServes(halted func(*node) bool) bool {
 func (s *pass) stayPut(cause *api.Error) {
 	s.Fallback, s.m.Data.Halted = nil, false
 	s.fail(api.Errorf(api.CodeNotRolledBack, "%s; %s is not rolled back, since the new version may have changed its data", cause.Message, s.name()).
-		WithRemedy("see `incumbent logs %s`. A copy that is still migrating is left to finish. Otherwise apply a version that works or, "+
+		WithRemedy("see `incumbent logs %s`. The new version stays in force, and is not cut short if it is only slow. Apply one that works or, "+
 			"once you know that it can read the data, the one before", s.name()))
 }

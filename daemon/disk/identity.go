@@ -36,7 +36,8 @@ func checkIdentity(device, found, want string) error {
 		has = "no file system that can be recognised"
 	}
 	return fmt.Errorf("%s has %s, and the policy's data is on %s; see that `device` is the same disk on every candidate, "+
-		"or, once you have copied all of the data to another disk, set `volume.uuid` to that one's", device, has, want)
+		"or, once you have copied all of the data to another disk, set `volume.uuid` to that one's. "+
+		"To start empty on another, delete the policy and apply it with a new `uuid`", device, has, want)
 }
 
 // checkBeforeFencing keeps a disk that is plainly another from being taken from

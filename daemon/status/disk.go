@@ -74,6 +74,11 @@ func (v view) diskWork(c *cluster.CopyReport) string {
 func (v view) data() api.DataStatus {
 	d := &v.m.Data
 	st := api.DataStatus{Places: list(d.Places), NodeIDs: v.names(d.Homes), Filesystem: d.Filesystem}
+	if d.Intake != nil {
+		for _, f := range d.Intake.Fillings {
+			st.Pending = append(st.Pending, f.Place.Folder)
+		}
+	}
 	if disk := v.m.Policy.Volume; disk != nil {
 		st.Fence = disk.Fence()
 	}

@@ -47,6 +47,9 @@ func (v view) whyNot(held []holding) (api.PolicyState, api.Reason) {
 		return v.noMajority()
 	}
 	able := filter(free, v.able)
+	if pinned := v.m.Notes.Pinned; pinned != nil && len(able) == 0 {
+		return api.StateDown, complete(*pinned)
+	}
 	if fault, ok := v.commonFault(able); ok {
 		return api.StateDown, fault
 	}
@@ -72,6 +75,8 @@ func (v view) ifGone(id lease.NodeID) string {
 		return fmt.Sprintf("if it is gone, its lease ends within %v", api.Duration(v.m.Lease.Hold()))
 	case len(v.m.Lease.Candidates) == 1:
 		return "it is the only candidate, so its copy runs on if it is up, and starts again when it is back"
+	case v.m.Notes.Pinned != nil:
+		return "it has the only copy of the data, so nothing serves until it is back"
 	case v.m.Policy.LegacyFailover == api.LegacyAuto:
 		return "if it is gone, the controller replaces it"
 	}

@@ -104,7 +104,7 @@ func (s *stack) beginOnOneHost() {
 
 func (s *stack) getAVolume() {
 	s.lines = "candidates: [n1, n2, n3]\n" + s.disk.volume("format: true")
-	s.saysAll(s.applies(), "pgdata is copied onto the volume; the original stays on n2, in /var/lib/", "standing by on")
+	s.saysAll(s.applies(), "pgdata is copied onto the volume", "the original stays on n2, in /var/lib/", "standing by on")
 	if st := s.status("ctl", "shop"); st.Lease.Mode != api.LeaseModeLease || st.Data.Filesystem == "" {
 		s.t.Fatalf("apply has returned, and the policy is in %s mode with the file system %q", st.Lease.Mode, st.Data.Filesystem)
 	}

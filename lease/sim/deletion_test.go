@@ -48,7 +48,7 @@ func TestPolicyThatIsMadeAgainCannotLeaveItsVolumeBeforeItHasMountedIt(t *testin
 	play(t, 3, withData(carryingVolume, 3), func(s stage) {
 		o, _ := s.own()
 		s.remake(o)
-		s.atSigning(o, func(m cluster.Manifest) bool { return m.Data.Intake != nil }, func() {})
+		s.atSigning(o, func(m cluster.Manifest) bool { return !m.Deleted }, func() {})
 		o.wanted.Volume, o.wanted.Candidates = nil, o.wanted.Candidates[:1]
 		s.refuses(o, api.CodeDataLeftBehind)
 	})
@@ -83,5 +83,19 @@ func TestVolumesPathDoesNotGiveWayToTheFolderThatItCameFrom(t *testing.T) {
 		s.await("the rollout has ended", func() bool { return !s.manifest().Data.OnTrial })
 		o.setVolume(false)
 		s.refuses(o, api.CodeDataLeftBehind)
+	})
+}
+
+func TestPolicyThatIsMadeAgainStartsNothingOnAnotherDisk(t *testing.T) {
+	play(t, 3, withData(carryingVolume, 3), func(s stage) {
+		o, holder := s.own()
+		for _, h := range s.hosts {
+			h.misnamed++
+		}
+		s.remake(o)
+		s.await("the other disks have been refused", func() bool { return s.stats[WrongDisks] > 1 })
+		holder.host.misnamed--
+		s.healed = true
+		s.servesWanted(o)
 	})
 }

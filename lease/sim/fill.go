@@ -100,7 +100,7 @@ func (t *diskTask) bringIn(id uint64, fillings []cluster.Filling) {
 	w, cache, filling := t.host.world, &t.volume.mount.cache, fillings[0]
 	f := &cache.folders[folderOf(filling.Place.Kind, filling.Place.Target)]
 	done := f.state == filled && f.intake == id
-	stands := f.state == served && f.content != content{} && !filling.Replace || f.state == filled && filling.Keep
+	stands := f.state == served && f.content != content{} && !filling.Replace
 	if done || stands {
 		t.bringIn(id, fillings[1:])
 		return

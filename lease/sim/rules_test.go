@@ -136,7 +136,7 @@ var mutations = []mutation{
 	},
 	{
 		rule: "a rollout forgets the file system", file: "controller/plan/intake.go",
-		old: "	if v == nil || v.UUID", broken: "	if BROKEN || v == nil || v.UUID",
+		old: "	if v == nil || before.Filesystem", broken: "	if BROKEN || v == nil || before.Filesystem",
 		scene: "TestRolloutStartsNothingOnAnotherDisk",
 	},
 	{
@@ -195,9 +195,9 @@ var mutations = []mutation{
 		scene: "TestPolicyThatIsMadeAgainAfterARollbackBringsItsDataInAfresh",
 	},
 	{
-		rule: "a delete forgets that the volume's data is the newer", file: "controller/plan/intake.go",
-		old: `f.Keep = before.Filesystem == ""`, broken: `f.Keep = before.Filesystem == "" && !BROKEN`,
-		scene: "TestPolicyThatIsMadeAgainKeepsDataThatWasBroughtInAndNotYetServed",
+		rule: "a delete forgets the disk", file: "controller/plan/places.go",
+		old: `sameDisk := old != nil`, broken: `sameDisk := !BROKEN && old != nil`,
+		scene: "TestPolicyThatIsMadeAgainStartsNothingOnAnotherDisk",
 	},
 	{
 		rule: "data on its way to a path has no home", file: "controller/plan/places.go",
@@ -210,8 +210,8 @@ var mutations = []mutation{
 		scene: "TestDataOnItsWayToAVolumesPathKeepsItsHome",
 	},
 	{
-		rule: "an old original passes for a copy of the volume", file: "controller/plan/places.go",
-		old: "(was.Kind != api.PlaceDisk ||", broken: "(BROKEN || was.Kind != api.PlaceDisk ||",
+		rule: "an old original passes for a copy of the volume", file: "controller/plan/leftbehind.go",
+		old: "&& was.Kind != api.PlaceDisk &&", broken: "&& (BROKEN || was.Kind != api.PlaceDisk) &&",
 		scene: "TestVolumesPathDoesNotGiveWayToTheFolderThatItCameFrom",
 	},
 	{

@@ -68,9 +68,7 @@ func (s *storage) withUUID(uuid string) *device {
 // lookUp follows the host's device name.
 func (p *placement) lookUp() *device {
 	w, meant := p.host.world, p.policy.meant()
-	// A delete forgets the file system, so nothing can tell another disk from it until it is mounted again.
-	forgotten := p.policy.recorded != nil && p.policy.signed.Data.Filesystem == "" && w.stats[Deletions] > 0
-	for p.host.misnamed > 0 && !forgotten {
+	for p.host.misnamed > 0 {
 		if other := &p.policy.storage.devices[w.below(len(p.policy.storage.devices))]; other != meant {
 			return other
 		}

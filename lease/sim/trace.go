@@ -114,7 +114,7 @@ func describeManifest(m *cluster.Manifest) string {
 	if in := m.Data.Intake; in != nil {
 		text += fmt.Sprintf(", intake %d from n%d", in.ID, in.From)
 		for _, f := range in.Fillings {
-			text += fmt.Sprintf(" (%s copy=%v replace=%v keep=%v)", f.Place.Folder, f.Source != nil, f.Replace, f.Keep)
+			text += fmt.Sprintf(" (%s copy=%v replace=%v)", f.Place.Folder, f.Source != nil, f.Replace)
 		}
 	}
 	if r := m.Notes.Reason; r != nil {

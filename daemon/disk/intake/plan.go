@@ -45,7 +45,7 @@ func (l *ledger) holding(folder string, hasData bool) holding {
 
 // stands reports whether a folder is left as it is, whatever its source has.
 func stands(f cluster.Filling, has holding) bool {
-	return has == done || (has == data && !f.Replace) || (has == stale && f.Keep)
+	return has == done || (has == data && !f.Replace)
 }
 
 // worthFilling reports whether a folder that does not stand is filled. Source is
