@@ -13,6 +13,7 @@ const (
 	CodeStartFailed   Code = "start_failed"
 	CodePrepareFailed Code = "prepare_failed"
 	CodeFenceFailed   Code = "fence_failed"
+	CodeCopyUnknown   Code = "copy_unknown"
 	CodeHandoff       Code = "handoff"
 	CodeStopped       Code = "stopped"
 	CodeShutdown      Code = "shutdown"

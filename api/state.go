@@ -110,7 +110,8 @@ type VoterMargin struct {
 	Margin    int `json:"margin"`
 }
 
-// PlacementUnknown is the state of a placement whose node did not answer.
+// PlacementUnknown is the state of a placement whose node did not answer, or cannot tell
+// what has become of its copy. That copy may be running.
 const PlacementUnknown PlacementState = "unknown"
 
 // Placement is a policy's containers on one node.

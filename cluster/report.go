@@ -49,7 +49,7 @@ const FeatureSettings = "settings"
 const FeatureRoles = "roles"
 
 // Features are this release's.
-var Features = []string{FeatureData, FeatureSettings, FeatureRoles}
+var Features = []string{FeatureData, FeatureSettings, FeatureRoles, FeatureCensus}
 
 // PeerReport is the node's view of its paths to one peer.
 type PeerReport struct {
@@ -84,7 +84,7 @@ type PlacementReport struct {
 	// Workload is the digest that the containers were made for, if any are made.
 	Workload string `json:"workload,omitempty"`
 	// Copy is set from the moment that a slot is won or assigned until the
-	// copy is confirmed gone.
+	// copy is confirmed gone. It is also set in the state api.PlacementUnknown.
 	Copy *CopyReport `json:"copy,omitempty"`
 	// Failures counts faults since a copy last ran well. Fault is the latest.
 	Failures int         `json:"failures,omitempty"`

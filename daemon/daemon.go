@@ -108,6 +108,7 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 	case api.CodeOf(err) == api.CodeNotJoined:
 		o.Log.Info(`waiting for "incumbent init" or "incumbent join"`)
 		d.tasks.Go(d.idle)
+		d.tasks.Go(d.endOrphans)
 	case err != nil:
 		return errors.Join(err, socket.Close())
 	default:
@@ -218,6 +219,9 @@ func enrol[R any](ctx context.Context, d *daemon, do func(current *enroll.Node) 
 	if n != nil {
 		current = n.control.Load().enrolled
 	} else if _, err := d.host.Load(); api.CodeOf(err) == api.CodeNotJoined {
+		if err := d.checkOrphans(); err != nil {
+			return none, err
+		}
 		if err := grants.Create(d.StateDir); err != nil {
 			return none, err
 		}

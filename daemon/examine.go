@@ -37,6 +37,7 @@ func (d *daemon) Examine(ctx context.Context) (api.NodeStatus, error) {
 			host.Warnings = append(host.Warnings, api.Reason{Code: code, Message: err.Error()})
 		}
 	}
+	warn(api.CodeCopyUnknown, d.checkOrphans())
 	fences, err := gate.Open(d.Paths)
 	if err == nil {
 		host.Fences = fences.Fences()

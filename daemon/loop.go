@@ -175,7 +175,7 @@ func (l *loop) carryOut() {
 	// An arm that fails or is late adds commands.
 	for i := 0; i < len(a.Commands); i++ {
 		cmd := a.Commands[i]
-		if err := n.runner.do(cmd); err != nil {
+		if err := n.commands.do(cmd); err != nil {
 			a.Done(readClocks(), cmd, err)
 		} else if cmd.Op.Arms() {
 			a.Armed(readClocks(), cmd)

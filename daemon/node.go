@@ -44,6 +44,8 @@ type node struct {
 	// runner is nil unless the node can run copies, and traffic unless it can carry links.
 	runner  *runner
 	traffic *traffic.Node
+	// commands is the runner even where it cannot: every node can end a copy.
+	commands *runner
 
 	witnesses   witnesses
 	updates     updates

@@ -1,9 +1,12 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,7 +36,9 @@ const (
 // runner carries the agent's commands to the placements, and their news back.
 // Its methods are called on the loop, and do what may block in goroutines.
 type runner struct {
-	node       *node
+	node   *node
+	census placement.Census
+	// gate and placements are nil on a host that cannot run copies.
 	gate       fences
 	placements placements
 	// answers is true while the runtime does.
@@ -56,36 +61,66 @@ type task struct {
 	cancel context.CancelFunc
 }
 
-// openRunner finds what the last daemon left. A host that cannot run copies
-// says why, takes no slot, and still votes.
+// openRunner finds what the last daemon left, whatever the node's roles are now.
+// A host that cannot run copies says why, takes no slot, and still votes.
 func (n *node) openRunner() []agent.Found {
-	if !n.config.Has(api.RoleRunner) {
-		return nil
-	}
-	r := &runner{node: n, preparing: map[string]task{}, watching: map[string]task{}}
+	r := &runner{node: n, preparing: map[string]task{}, watching: map[string]task{}, census: placement.Census{
+		Self: n.self, StateDir: n.daemon.StateDir, Paths: n.daemon.Paths, Runtime: n.config.Runtime, Socket: n.config.Socket(),
+	}}
+	n.commands = r
 	r.openDisks()
-	var err error
-	r.gate, r.placements, err = n.daemon.openHost(r)
+	manifests := n.docs.Snapshot().Manifests
+	policies, err := r.census.Policies(manifests)
 	if err != nil {
-		n.problems.set(api.CodeHostUnfit, err)
-		return nil
+		policies = slices.AppendSeq(policies, maps.Keys(manifests))
 	}
-	n.runner = r
+	var (
+		found  []agent.Found
+		faults map[string]error
+		unfit  = errors.New("the node is not a runner")
+	)
+	if n.config.Has(api.RoleRunner) || len(policies) > 0 {
+		unfit = r.open()
+		n.problems.set(api.CodeHostUnfit, unfit)
+	}
+	if unfit == nil {
+		n.runner = r
+		found, faults = r.recoverPlacements(policies, manifests)
+	}
+	found = r.recoverDisks(found)
+	for _, f := range found {
+		policies = append(policies, f.Policy)
+	}
+	return r.findStrays(found, slices.Compact(slices.Sorted(slices.Values(policies))), manifests, faults, unfit)
+}
+
+func (r *runner) open() error {
+	fences, placements, err := r.node.daemon.openHost(r)
+	if err == nil {
+		r.gate, r.placements = fences, placements
+	}
+	return err
+}
+
+// recoverPlacements also returns, by policy, what keeps a copy from being taken up.
+func (r *runner) recoverPlacements(policies []string, manifests map[string]*cluster.Manifest) ([]agent.Found, map[string]error) {
+	n, faults := r.node, map[string]error{}
+	for _, policy := range policies {
+		faults[policy] = r.census.Mend(policy, manifests[policy])
+	}
 	left, err := r.placements.Recover()
 	n.problems.set(api.CodeFenceFailed, wrap("some placements cannot be taken up again", err))
 	found := make([]agent.Found, len(left))
 	for i, f := range left {
-		found[i] = agent.Found{
-			Policy: f.Policy, Workload: f.Workload, Running: f.Running,
-			Lease: agent.Lease{Slot: f.Lease.Slot, Token: f.Lease.Token, Began: f.Lease.Began, Deadline: f.Lease.Deadline},
-		}
+		found[i] = agent.Found{Policy: f.Policy, Workload: f.Workload, Running: f.Running, Lease: leaseOf(f.Lease)}
+		faults[f.Policy] = cmp.Or(faults[f.Policy], f.Fault)
 		r.place(f.Policy, true)
 		if f.Running && f.Lease.Deadline != 0 {
 			began := time.Now().Add(f.Lease.Began.Sub(readClocks().Boot))
 			n.history.Recall(cluster.Change{Slot: lease.Slot{Policy: f.Policy, Index: f.Lease.Slot}, Token: f.Lease.Token, At: began})
 		}
 	}
-	return r.recoverDisks(found)
+	return found, faults
 }
 
 func (r *runner) arm(cmd agent.Command) error {
@@ -95,6 +130,9 @@ func (r *runner) arm(cmd agent.Command) error {
 // do begins a command. Only an arm is finished, or fails, by the time it returns.
 func (r *runner) do(cmd agent.Command) error {
 	m, policy := r.placements, cmd.Policy
+	if (cmd.Stray || m == nil) && r.doStray(cmd) {
+		return nil
+	}
 	switch cmd.Op {
 	case agent.OpArm:
 		return r.arm(cmd)
@@ -158,17 +196,21 @@ func (r *runner) stop(cmd agent.Command) {
 		})
 	default:
 		r.leaveDisk(policy)
-		if t, ok := r.watching[policy]; ok {
-			t.cancel()
-			delete(r.watching, policy)
-		}
+		r.unwatch(policy)
 		if traffic != nil {
 			traffic.Withdraw(policy)
 		}
-		if cmd.Manifest.Deleted {
+		if cmd.Manifest.Deleted && r.placements != nil {
 			r.placements.Disclaim(policy)
 		}
-		r.begin(cmd, sealTimeout, func(ctx context.Context) error { return r.placements.Seal(ctx, policy) })
+		r.begin(cmd, sealTimeout, func(ctx context.Context) error { return r.seal(ctx, cmd) })
+	}
+}
+
+func (r *runner) unwatch(policy string) {
+	if t, ok := r.watching[policy]; ok {
+		t.cancel()
+		delete(r.watching, policy)
 	}
 }
 
@@ -254,7 +296,7 @@ func (r *runner) follow(m *cluster.Manifest) {
 		t.cancel()
 	}
 	t, ok := r.watching[m.Policy.Name]
-	if !ok || t.Op != agent.OpWatch || m.Workload != t.Manifest.Workload || m.Deleted {
+	if !ok || t.Op != agent.OpWatch || t.Stray || m.Workload != t.Manifest.Workload || m.Deleted {
 		return
 	}
 	if old := t.Manifest.Policy; !reflect.DeepEqual(old.Ready, m.Policy.Ready) || !reflect.DeepEqual(old.Routes, m.Policy.Routes) {

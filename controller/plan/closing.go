@@ -71,16 +71,15 @@ func (s *pass) inClosing() {
 		}
 	}
 	if s.m.Deleted {
-		s.Buried = len(s.Loose) == 0
+		s.Buried = len(s.Loose) == 0 && !s.anyStray()
 		return
 	}
 	for _, a := range s.cfg.Assigned {
 		// A legacy manifest would start the named copy if it had stopped, so it
 		// may be left there only if no other can be running.
 		rival := slices.ContainsFunc(s.Loose, func(l loose) bool { return l.Slot == a.Slot && l.Holder != a.Holder })
-		n := s.p.node(a.Node)
-		c := n.placement(s.name()).Copy
-		if !s.retained(a) && (rival || s.hasEntered(n) && (c == nil || c.Slot != a.Slot)) {
+		stopped := s.hasEntered(s.p.node(a.Node)) && !s.mayRun(a)
+		if !s.retained(a) && (rival || stopped) {
 			s.unassign(a)
 		}
 	}
@@ -178,14 +177,11 @@ func (s *pass) slotSettled(slot int) bool {
 	})
 }
 
-// knownEmpty reports whether every runner has said, since the close, that it
-// does not run the slot. Then there is no lease left to wait out.
+// knownEmpty reports whether every node has said, since the close, that it does
+// not run the slot. Then there is no lease left to wait out. A node that is no
+// runner counts too, since it may have been one a moment ago.
 func (s *pass) knownEmpty(slot int) bool {
-	for _, n := range slices.Concat(s.p.members, s.p.former) {
-		c := n.placement(s.name()).Copy
-		if (n.has(api.RoleRunner) || !n.onRoster) && (!s.hasEntered(n) || c != nil && c.Slot == slot || s.p.cloned(n.ID)) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(slices.Concat(s.p.members, s.p.former), func(n *node) bool {
+		return !s.hasEntered(n) || s.mayRun(lease.Assignment{Slot: slot, Holder: lease.Holder{Node: n.ID}}) || s.p.cloned(n.ID)
+	})
 }

@@ -63,7 +63,9 @@ func (s *pass) hearsay(offer func(holding)) {
 	for _, n := range s.p.members {
 		if n.online {
 			for _, v := range n.part(s.name()).Votes {
-				if holder := s.p.node(v.Holding.Node); v.Renewed && v.Left > 0 && !holder.online && !holder.Down {
+				holder := s.p.node(v.Holding.Node)
+				silent := !holder.online || holder.report.Blind(s.name())
+				if v.Renewed && v.Left > 0 && silent && !holder.Down {
 					offer(holding{Assignment: lease.Assignment{Slot: v.Slot, Holder: v.Holding.Holder, Token: v.Holding.Token}})
 				}
 			}

@@ -23,6 +23,11 @@ type host struct {
 	released bool
 	// isolated cuts it off from everyone, and unseen from the controller only.
 	isolated, unseen bool
+	// stray makes its daemon unable to take up what it finds, and undying makes kills fail.
+	stray, undying bool
+	// blind is a daemon without cluster.FeatureCensus that does not look at its host, and
+	// gives in its report only this sign of that.
+	blind func(*cluster.Report)
 	// slow holds back its prepares.
 	slow bool
 	rtt  time.Duration
@@ -54,7 +59,13 @@ func (w *world) restartDaemon(name string) {
 	o := agent.Options{Self: h.self, Seed: h.starts<<8 + uint64(h.self.Node), Grants: slices.Clone(h.grants), NoLeases: h.outdated}
 	for _, policy := range slices.Sorted(maps.Keys(h.boxes)) {
 		b := h.boxes[policy]
-		o.Found = append(o.Found, agent.Found{Policy: policy, Workload: b.workload, Lease: b.lease, Running: b.running})
+		switch {
+		case h.blind != nil:
+		case h.stray && b.running:
+			o.Found = append(o.Found, agent.Found{Policy: policy, Running: true, Stray: "no BPF"})
+		default:
+			o.Found = append(o.Found, agent.Found{Policy: policy, Workload: b.workload, Lease: b.lease, Running: b.running})
+		}
 	}
 	h.agent = agent.New(w.nodeNow(), o)
 	w.setHost(h)
@@ -66,7 +77,7 @@ func (w *world) restartDaemon(name string) {
 }
 
 func (w *world) setHost(h *host) {
-	state := agent.Host{Runs: true}
+	state := agent.Host{Runs: !h.stray && h.blind == nil}
 	if !h.noWatchdog {
 		state.Beat = w.nodeNow().Boot
 	}
@@ -140,6 +151,14 @@ func (w *world) report(h *host) *cluster.Report {
 	}
 	if h.released {
 		r.Features = nil
+	}
+	r.Runtime = "containerd"
+	if h.stray {
+		r.Problems = []api.Reason{{Code: api.CodeHostUnfit}}
+	}
+	if h.blind != nil {
+		r.Features = nil
+		h.blind(r)
 	}
 	for _, part := range r.Policies {
 		if p := part.Placement; p != nil && p.Copy != nil && h.boxes["web"] != nil && h.boxes["web"].mounted {

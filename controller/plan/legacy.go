@@ -89,7 +89,7 @@ func (s *pass) failing(n *node) bool { return n.placement(s.name()).Failures >= 
 
 // fill assigns a slot that no copy can be running.
 func (s *pass) fill(slot int) {
-	if _, taken := s.cfg.Assignment(slot); taken || s.m.Stopped ||
+	if _, taken := s.cfg.Assignment(slot); taken || s.m.Stopped || s.anyStray() ||
 		slices.ContainsFunc(s.Loose, func(l loose) bool { return l.mayRun(slot) }) {
 		return
 	}

@@ -35,7 +35,7 @@ func (p *Planner) nodeCommand(now Now, name string) (*node, error) {
 func (p *Planner) involving(n *node) []*pass {
 	var passes []*pass
 	for _, pol := range p.policies {
-		if !pol.Buried && pol.names(n.ID) {
+		if n.hasStray(pol.name()) || (!pol.Buried && pol.names(n.ID)) {
 			passes = append(passes, p.begin(pol))
 		}
 	}
@@ -51,6 +51,9 @@ func (pol *policy) names(id lease.NodeID) bool {
 func (s *pass) checkLeaving(n *node, verb string) error {
 	if err := s.p.checkRecovered(s.policy); err != nil {
 		return err
+	}
+	if s.cannotTell(n) {
+		return api.Errorf(api.CodeCopyUnknown, "%s may still be running a copy of %s", n.Name, s.name()).WithRemedy("%s", s.unknownRemedy())
 	}
 	stays := func(v *node) bool { return v != n && v.online && !v.member.Drained && !v.removing() }
 	if s.cfg.Mode != lease.ModeLegacy && slices.Contains(s.cfg.AllVoters(), n.ID) && !s.majorities(stays) {

@@ -117,7 +117,8 @@ func (s *pass) inBootstrapping() {
 	s.cfg.Assigned = without(s.cfg.Assigned, func(a lease.Assignment) bool {
 		n := s.p.node(a.Node)
 		c := n.placement(s.name()).Copy
-		return s.hasEntered(n) && !s.p.cloned(n.ID) && (c == nil || c.Armed) || s.givenUp(n)
+		fenced := (c == nil && !s.mayRun(a)) || (c != nil && c.Armed)
+		return (s.hasEntered(n) && !s.p.cloned(n.ID) && fenced) || s.givenUp(n)
 	})
 	switch {
 	case len(s.cfg.Assigned) == 0:
@@ -168,9 +169,9 @@ func (s *pass) gone(l loose) bool {
 	c := n.placement(s.name()).Copy
 	// After a restore, the copy that the node runs may turn out to be the slot's own.
 	named, _ := s.cfg.Assignment(l.Slot)
-	own := c != nil && s.cfg.Mode == lease.ModeLegacy && named.Holder == n.report.Holder
-	return l.Revision != 0 && (s.givenUp(n) ||
-		s.hasSeen(n, l.Revision) && (c == nil || c.Slot != l.Slot || own) && !s.p.cloned(n.ID))
+	own := c != nil && !n.hasStray(s.name()) && s.cfg.Mode == lease.ModeLegacy && named.Holder == n.report.Holder
+	seenGone := s.hasSeen(n, l.Revision) && (own || !s.mayRun(l.Assignment)) && !s.p.cloned(n.ID)
+	return l.Revision != 0 && (seenGone || s.givenUp(n))
 }
 
 // givenUp reports whether the user has chosen to take the node's copy for stopped.

@@ -251,7 +251,7 @@ func (s *pass) awaitStopped() {
 	behind := slices.ContainsFunc(s.wanted, func(n *node) bool { return n.online && !told(n) })
 	// Only a majority of the voters is sure to know of a holder that is out of sight.
 	known := s.cfg.Mode == lease.ModeLegacy || s.majorities(told) || s.p.count(s.cfg.Candidates, told) == len(s.cfg.Candidates)
-	if known && !behind && !s.anyHeld() && len(s.Loose) == 0 {
+	if known && !behind && !s.anyHeld() && !s.anyStray() && len(s.Loose) == 0 {
 		s.succeed()
 		return
 	}
@@ -262,6 +262,9 @@ func (s *pass) awaitStopped() {
 }
 
 func (s *pass) accountingRemedy() string {
+	if remedy := s.unknownRemedy(); remedy != "" {
+		return remedy
+	}
 	missing := s.unaccounted()
 	if len(missing) == 0 && !s.majorities(func(n *node) bool { return n.online || n.Down }) {
 		missing = without(s.cfg.AllVoters(), func(id lease.NodeID) bool { return s.p.node(id).online || s.p.node(id).Down })
@@ -280,7 +283,7 @@ func (s *pass) awaitBuried() {
 	})
 	late := s.overdue("delete", s.stopLimit()+s.holdWait())
 	switch {
-	case s.Buried && (!left || late):
+	case s.Buried && !s.anyHeld() && (!left || late):
 		s.succeed()
 	case late:
 		s.fail(api.Errorf(api.CodeTimedOut, "%s is deleted, but not every copy is known to have stopped", s.name()).WithRemedy("%s", s.accountingRemedy()))

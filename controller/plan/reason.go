@@ -123,6 +123,9 @@ func (s *pass) settling(e electorate) *api.Reason {
 
 // legacyRule says what happens in legacy mode when a host is lost.
 func (s *pass) legacyRule() string {
+	if remedy := s.unknownRemedy(); remedy != "" {
+		return remedy
+	}
 	if ids := s.unaccounted(); len(ids) > 0 && s.m.Policy.LegacyFailover != api.LegacyAuto {
 		return fmt.Sprintf("the copy on %s may still be running, and is replaced after `incumbent confirm-down %s`",
 			s.p.list(ids), s.p.node(ids[0]).Name)

@@ -33,6 +33,13 @@ func (w *world) execute(h *host, c agent.Command) {
 		b = &box{}
 		h.boxes[c.Policy] = b
 	}
+	switch {
+	case c.Stray && (c.Op == agent.OpArm || c.Op == agent.OpWatch):
+		return
+	case h.undying && (c.Op == agent.OpTerminate || c.Op == agent.OpSeal):
+		h.agent.Done(now, c, errors.New("it does not die"))
+		return
+	}
 	switch c.Op {
 	case agent.OpArm:
 		b.lease = c.Lease

@@ -4,6 +4,7 @@
 package agent
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -30,6 +31,9 @@ type Found struct {
 	Lease Lease
 	// Running is true if the cgroup has processes.
 	Running bool
+	// Stray says why the copy cannot be taken up, if it cannot. Running is then
+	// false only if its cgroups were seen empty.
+	Stray string
 	// Disk is true if its volume may be attached, and Mounted if it may also be mounted.
 	Disk, Mounted bool
 }
@@ -43,6 +47,7 @@ type Agent struct {
 	node     *lease.Node
 	roster   *cluster.Roster
 	host     host
+	started  bool
 
 	byName map[string]*placement
 	// placements keeps a fixed order, so that a run can be replayed.
@@ -80,6 +85,7 @@ func (a *Agent) Started(now lease.Now) {
 			})
 		}
 	}
+	a.started = true
 }
 
 func (a *Agent) placement(name string) *placement {
@@ -103,7 +109,8 @@ func (a *Agent) SetRoster(roster *cluster.Roster) {
 // Configure puts a manifest in force, once it is saved. The agent keeps the pointer.
 func (a *Agent) Configure(now lease.Now, m *cluster.Manifest) {
 	p := a.placement(m.Policy.Name)
-	if old := p.manifest; old != nil {
+	old := p.manifest
+	if old != nil {
 		if m.Revision < old.Revision || m.Lease.Generation < old.Lease.Generation {
 			return
 		}
@@ -114,7 +121,7 @@ func (a *Agent) Configure(now lease.Now, m *cluster.Manifest) {
 	p.manifest = m
 	a.findGates(p)
 	a.node.Configure(now, &m.Lease)
-	if f := p.found; f != nil {
+	if f := cmp.Or(p.found, a.missedOriginal(p, old)); f != nil {
 		p.found = nil
 		a.recover(now, p, f)
 	}

@@ -88,6 +88,8 @@ type Command struct {
 	Manifest *cluster.Manifest
 	Copy     CopyID
 	Lease    Lease
+	// Stray is true for a copy that can be reached only through its cgroups. It is never armed.
+	Stray bool
 	// Previous is the node that held the slot before the copy, or 0.
 	Previous lease.NodeID
 	Until    lease.Time
@@ -117,7 +119,7 @@ const (
 func (a *Agent) command(p *placement, op Op) {
 	cmd := Command{Op: op, Policy: p.name, Manifest: p.manifest}
 	if c := p.copy; c != nil {
-		cmd.Copy, cmd.Lease, cmd.Previous = c.id, c.lease, c.previous
+		cmd.Copy, cmd.Lease, cmd.Previous, cmd.Stray = c.id, c.lease, c.previous, c.stray != ""
 	}
 	a.Commands = append(a.Commands, cmd)
 }

@@ -21,6 +21,10 @@ func (a *Agent) Report(now lease.Now) map[string]cluster.PolicyReport {
 		if p.exists || p.copy != nil || a.candidate(p) {
 			r.Placement = p.report(now)
 		}
+		if p.hidesSlot() {
+			// A controller of any release frees a slot only on a report of the manifest that ended it.
+			r.Revision, r.Generation = 0, 0
+		}
 		r.Problems = p.problems()
 		reports[p.name] = r
 	}
@@ -50,7 +54,7 @@ func (p *placement) report(now lease.Now) *cluster.PlacementReport {
 	if c.unhealthy {
 		r.Fault = &api.Reason{Code: api.CodeUnhealthy, Message: c.detail}
 	}
-	if c.phase == stuck {
+	if c.phase == stuck && c.stray == "" {
 		r.Fault = &api.Reason{Code: api.CodeFenceFailed, Message: "the copy does not die; its gate is closed and its lease is left to run out"}
 		if c.disk.step == unmounting {
 			r.Fault.Message = "the disk is not seen to be unmounted, so the lease is left to run out"
@@ -61,6 +65,8 @@ func (p *placement) report(now lease.Now) *cluster.PlacementReport {
 
 func (p *placement) state() api.PlacementState {
 	switch c := p.copy; {
+	case c != nil && c.stray != "":
+		return api.PlacementUnknown
 	case c != nil && c.phase > serving:
 		return api.PlacementStopping
 	case c != nil && c.phase == serving:
@@ -77,10 +83,17 @@ func (p *placement) state() api.PlacementState {
 	return api.PlacementAbsent
 }
 
-// problems are a disk that takes no writes under a copy that runs on, and a
-// cold standby that does not obey.
+// problems are a stray, a disk that takes no writes under a copy that runs on,
+// and a cold standby that does not obey.
 func (p *placement) problems() []api.Reason {
 	var all []api.Reason
+	if c := p.copy; c != nil && c.stray != "" {
+		fate := "it is left running, with no checks"
+		if c.phase > serving {
+			fate = "it is being stopped, and is not yet seen gone"
+		}
+		all = append(all, api.Reason{Code: api.CodeCopyUnknown, Message: "the copy cannot be taken up again, so " + fate + ": " + c.stray})
+	}
 	if c := p.copy; c != nil && (c.disk.seen == DiskFull || c.disk.seen == DiskFilled) {
 		all = append(all, api.Reason{Code: api.CodeDiskFull, Message: c.disk.detail})
 	}

@@ -128,7 +128,7 @@ func (a *Agent) wish(now lease.Now, p *placement) lease.Wish {
 	}
 	if c := p.copy; c != nil {
 		// A copy that serves with no majority's word keeps asking for one.
-		if c.phase <= serving && (c.legacy() || c.lease.Token == 0) {
+		if c.phase <= serving && c.stray == "" && (c.legacy() || c.lease.Token == 0) {
 			return lease.WishInTurn
 		}
 		return lease.WishNone

@@ -29,6 +29,8 @@ type running struct {
 	lease Lease
 	// workload is the one that its containers were made for, once it has any.
 	workload string
+	// stray says why the node cannot take the copy up, and is empty if it has.
+	stray string
 	// written is the deadline that the map is known to have, or 0.
 	written lease.Time
 	// round is the latest moment at which the copy is known to have had its slot.
@@ -58,7 +60,9 @@ func (c *running) legacy() bool { return c.lease.Deadline == lease.Forever }
 
 // armed reports whether the copy is certain to be under a deadline. The
 // controller takes that as leave to open the slot to others.
-func (c *running) armed() bool { return !c.legacy() && (!c.wasLegacy || !c.unwritten) }
+func (c *running) armed() bool {
+	return c.stray == "" && !c.legacy() && (!c.wasLegacy || !c.unwritten)
+}
 
 func leaseOf(t *lease.Tenure) Lease {
 	return Lease{Slot: t.Slot, Token: t.Holding.Token, Began: t.Holding.Began, Deadline: t.Deadline}
@@ -95,7 +99,11 @@ func (a *Agent) begin(now lease.Now, p *placement) {
 		a.record(p, cluster.Change{Previous: t.Previous, Planned: t.Planned})
 	} else {
 		named, ok := a.assignment(p)
-		if !ok || m.Lease.Mode != lease.ModeLegacy || m.Stopped || m.Deleted || !a.host.Runs || a.host.leaving || p.busy == OpStart {
+		if !ok || m.Lease.Mode != lease.ModeLegacy || m.Stopped || m.Deleted || a.host.leaving || p.busy == OpStart {
+			return
+		}
+		// A container that is to be adopted runs already, whether or not its runtime answers.
+		if !a.host.Runs && !m.AdoptsOn(a.self.Node) {
 			return
 		}
 		if named.Holder != a.self && !a.mayResume(now, p) {
@@ -134,6 +142,10 @@ func (a *Agent) record(p *placement, change cluster.Change) {
 // keeps its token, and its container or its turn at the disk; anything else that
 // may run is killed.
 func (a *Agent) recover(now lease.Now, p *placement, f *Found) {
+	if f.Stray != "" {
+		a.recoverStray(now, p, f)
+		return
+	}
 	if !f.Running && !f.Disk && f.Lease.Deadline == 0 {
 		return
 	}

@@ -37,6 +37,8 @@ func (a *Agent) checkCopy(now lease.Now, p *placement) {
 		a.stop(now, p, api.CodeStopped)
 	case a.host.leaving:
 		a.stop(now, p, api.CodeShutdown)
+	case a.betterRestarted(p):
+		a.stop(now, p, api.CodeCopyUnknown)
 	case c.legacy():
 		// Whether it moves is for the controller to say.
 	case !a.Watched():

@@ -71,6 +71,8 @@ type Adopter interface {
 	Adopt(ctx context.Context, id string, s api.Service) (p Prepared, running bool, err error)
 	// Hold keeps the anonymous volumes of a container that was run with --rm from ending with it.
 	Hold(ctx context.Context, policy, id string) error
+	// Bar keeps an adopted container from being started again, and leaves it running.
+	Bar(ctx context.Context, policy, id string) error
 	// Retire removes an adopted container and leaves its volumes.
 	Retire(ctx context.Context, id string) error
 }

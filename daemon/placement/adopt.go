@@ -80,7 +80,7 @@ func (p *placement) adopt(ctx context.Context, m *cluster.Manifest, project api.
 			return false, err
 		}
 		if running {
-			return true, p.fenceAdopted(m, project, prepared)
+			return true, p.fenceAdopted(ctx, m, project, prepared)
 		}
 	}
 	// Its slot has passed on, perhaps before this node ever heard of the adoption.
@@ -93,7 +93,7 @@ func (p *placement) adopt(ctx context.Context, m *cluster.Manifest, project api.
 	return false, nil
 }
 
-func (p *placement) fenceAdopted(m *cluster.Manifest, project api.Project, prepared container.Prepared) error {
+func (p *placement) fenceAdopted(ctx context.Context, m *cluster.Manifest, project api.Project, prepared container.Prepared) error {
 	original := prepared.Containers[0]
 	if err := errors.Join(p.setClaim(claim{Adopted: original.ID}), p.makeLeaseDir()); err != nil {
 		return err
@@ -104,6 +104,9 @@ func (p *placement) fenceAdopted(m *cluster.Manifest, project api.Project, prepa
 	}
 	p.fence.Store(f)
 	p.unfenced.Store(nil)
+	if err := p.HoldAdopted(ctx, m); err != nil {
+		return err
+	}
 	r := newRecord(m, project, prepared)
 	r.Adopted = true
 	return p.finish(r, prepared)

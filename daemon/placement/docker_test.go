@@ -27,6 +27,8 @@ func TestDocker(t *testing.T) {
 			"an original whose slot passed on": originalWhoseSlotPassedOn,
 			"an original that restarts itself": originalThatRestartsItself,
 			"a damaged claim is made again":    damagedClaimIsMadeAgain,
+			"an original cannot start again":   originalCannotStartAgain,
+			"an original with no record":       originalWithNoRecord,
 			"what cannot be adopted":           whatCannotBeAdopted,
 			"a pruned standby is made again":   prunedStandbyIsMadeAgain,
 			"an external volume is not made":   externalVolumeIsNotMade,
@@ -107,6 +109,7 @@ func originalThatRestartsItself(t *testing.T, n *node) {
 	if now := n.identity("n1:18080"); now != first {
 		t.Fatalf("deleting the policy made the original %+v", now)
 	}
+	n.run("docker", "restart", "--time=0", "old")
 	// Any other stop is followed by another node's start.
 	failsWith(t, n.Prepare(n.ctx, m, nil), "docker update --restart=no old")
 	if n.restart().Running {

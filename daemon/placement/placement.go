@@ -7,6 +7,7 @@ package placement
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ import (
 	"github.com/incumbent-ha/incumbent/gate/address"
 	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
+	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // Options describe the node.
@@ -145,6 +147,8 @@ type Found struct {
 	Workload string
 	// Running is true if it may have processes.
 	Running bool
+	// Fault is why a copy that runs cannot be looked after, or nil.
+	Fault error
 }
 
 // Recover lists the placements on the host, with no call to the runtime. The
@@ -194,6 +198,8 @@ func (p *placement) recover(f *gate.Fence) (Found, error) {
 		if found.Running {
 			err = p.resume(r)
 		}
+	} else if found.Running && l.Live(deadline.Now()) {
+		found.Fault = cmp.Or(err, errors.New("this node has no record of its containers"))
 	}
 	return found, errors.Join(leaseErr, cgroupErr, err)
 }
@@ -216,13 +222,21 @@ func (m *Manager) Inspect(ctx context.Context, name string) (container.Inspectio
 	return adopter.Inspect(ctx, name)
 }
 
-// HoldAdopted sees to it that the volumes of a container adopted on this node outlive it.
+// HoldAdopted sees to it that the volumes of a container adopted on this node outlive it,
+// and that it cannot be started again once it has been fenced.
 func (m *Manager) HoldAdopted(ctx context.Context, manifest *cluster.Manifest) error {
 	adopter, ok := m.runtime.(container.Adopter)
 	if !ok || manifest.Adopted == nil || manifest.Adopted.Node != m.Self.Node {
 		return nil
 	}
-	return adopter.Hold(ctx, manifest.Policy.Name, manifest.Adopted.ContainerID)
+	policy, id := manifest.Policy.Name, manifest.Adopted.ContainerID
+	if err := adopter.Hold(ctx, policy, id); err != nil {
+		return err
+	}
+	if c, _ := m.placement(policy).readClaim(); c.Adopted != id {
+		return nil
+	}
+	return adopter.Bar(ctx, policy, id)
 }
 
 // Kept is the data on this node's own disk.

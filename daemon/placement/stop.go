@@ -21,20 +21,25 @@ func (m *Manager) Terminate(ctx context.Context, policy string) error {
 		return nil
 	}
 	r.unwant(errStopping)
+	return r.record.terminate(ctx, func(s service) *process { return r.processes[s.Name].Load() })
+}
+
+// terminate stops the services in order. Find returns nil for one that has no process.
+func (r *record) terminate(ctx context.Context, find func(service) *process) error {
 	stopped := map[string]chan struct{}{}
-	for _, s := range r.record.Services {
+	for _, s := range r.Services {
 		stopped[s.Name] = make(chan struct{})
 	}
 	var all sync.WaitGroup
-	for _, s := range r.record.Services {
+	for _, s := range r.Services {
 		all.Go(func() {
 			defer close(stopped[s.Name])
-			for _, other := range r.record.Services {
+			for _, other := range r.Services {
 				if slices.ContainsFunc(other.DependsOn, func(d api.Dependency) bool { return d.Service == s.Name }) {
 					<-stopped[other.Name]
 				}
 			}
-			if proc := r.processes[s.Name].Load(); proc != nil && ctx.Err() == nil {
+			if proc := find(s); proc != nil && ctx.Err() == nil {
 				terminate(ctx, s, proc)
 			}
 		})

@@ -16,6 +16,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/daemon/config"
 	"github.com/incumbent-ha/incumbent/daemon/disk"
+	"github.com/incumbent-ha/incumbent/daemon/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/gce"
 	"github.com/incumbent-ha/incumbent/daemon/placement"
 	"github.com/incumbent-ha/incumbent/gate"
@@ -59,67 +60,116 @@ func Host(configPath, stateDir string, paths gate.Paths) error {
 
 // endCopies returns nil once no copy runs, no disk is mounted and no placement is left.
 func endCopies(cfg config.Config, stateDir string, paths gate.Paths) error {
-	shared := deadline.Paths{Run: paths.Run, Pins: paths.Pins}
-	switch attended, err := deadline.Attended(shared); {
+	switch attended, err := deadline.Attended(paths.Shared()); {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
 	case attended:
 		return errors.New("incumbentd is running: stop it first")
 	}
-	disks := disk.New(disk.Options{Dir: paths.Run + "-volumes", Node: cfg.Name, GCE: gce.Options(cfg.GCE)})
-	// A disk whose record cannot be read is listed, and unmounted all the same.
-	attached, _ := disks.Recover()
-	fenced, fencedErr := shared.Policies()
-	claimed, claimedErr := placement.Claimed(stateDir)
-	if err := errors.Join(fencedErr, claimedErr); err != nil {
+	h, err := survey(cfg, stateDir, paths)
+	// A host that has nothing needs neither BPF nor a runtime to show it.
+	if len(h.policies) == 0 {
 		return err
 	}
-	// A host that has nothing needs neither BPF nor a runtime to show it.
-	policies := slices.Compact(slices.Sorted(slices.Values(slices.Concat(fenced, claimed, attached))))
-	if len(policies) == 0 {
-		return nil
+	_, stopErr := h.stopAll()
+	if err := errors.Join(err, stopErr); err != nil {
+		return err
 	}
-	fences, err := gate.Open(paths)
+	return h.removeAll()
+}
+
+// Orphans stops the copies on a host that is in no cluster, and lists those that
+// ran. It removes no container. After an error a copy may still run.
+func Orphans(host enroll.Host, paths gate.Paths) ([]string, error) {
+	cfg, _ := host.Config().Load() // A kill needs nothing of it.
+	h, err := survey(cfg, host.StateDir, paths)
+	ended, stopErr := h.stopAll()
+	return ended, errors.Join(err, stopErr)
+}
+
+// leftovers is what a node has left on its host.
+type leftovers struct {
+	census placement.Census
+	disks  *disk.Manager
+	// policies has all that have anything here, and attached those that have a disk.
+	policies, attached []string
+}
+
+func survey(cfg config.Config, stateDir string, paths gate.Paths) (leftovers, error) {
+	h := leftovers{
+		census: placement.Census{StateDir: stateDir, Paths: paths, Runtime: cfg.Runtime, Socket: cfg.Socket()},
+		disks:  disk.New(disk.Options{Dir: paths.Run + "-volumes", Node: cfg.Name, GCE: gce.Options(cfg.GCE)}),
+	}
+	// A disk whose record cannot be read is listed, and unmounted all the same.
+	h.attached, _ = h.disks.Recover()
+	placed, err := h.census.Policies(nil)
+	h.policies = slices.Compact(slices.Sorted(slices.Values(slices.Concat(placed, h.attached))))
+	return h, err
+}
+
+// stopAll needs no fence, record or runtime. It lists the copies that it has ended.
+func (h leftovers) stopAll() (ended []string, failed error) {
+	for _, policy := range h.policies {
+		seen, lookErr := h.census.Look(policy, nil)
+		if err := h.stop(policy); err != nil {
+			failed = errors.Join(failed, fmt.Errorf("stop the copy of %s: %w", policy, err))
+		} else if lookErr == nil && !seen.Empty() {
+			ended = append(ended, policy)
+		}
+	}
+	return ended, failed
+}
+
+// stop ends a copy that has no deadline in good order. Any other has had no
+// daemon to renew its lease, so its disk may be a successor's, and gets no more writes.
+func (h leftovers) stop(policy string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if l, _ := h.census.Paths.Lease(policy); l.Deadline == lease.Forever {
+		stopping, cancel := context.WithTimeout(ctx, stopTime)
+		_ = h.census.Terminate(stopping, policy, nil) // End kills what is left.
+		cancel()
+	} else {
+		h.disks.Discard(policy)
+	}
+	if err := h.census.End(ctx, policy, nil); err != nil || !slices.Contains(h.attached, policy) {
+		return err
+	}
+	if err := h.disks.Unmount(policy); err != nil {
+		return err
+	}
+	return h.disks.Detach(ctx, policy)
+}
+
+// removeAll takes away the containers and fences of copies that are gone.
+func (h leftovers) removeAll() error {
+	c := h.census
+	fences, err := gate.Open(c.Paths)
 	if err != nil {
 		return err
 	}
 	defer fences.Close()
-	placements, err := placement.New(placement.Options{
-		Node: cfg.Name, Runtime: cfg.Runtime, Socket: cfg.Socket(), StateDir: stateDir, RunDir: paths.Run, Gate: fences,
-	})
+	placements, err := placement.New(placement.Options{Runtime: c.Runtime, Socket: c.Socket, StateDir: c.StateDir, RunDir: c.Paths.Run, Gate: fences})
 	if err != nil {
 		return err
 	}
 	defer placements.Close()
-	// What cannot be taken up again can still be removed, or says then why not.
-	found, _ := placements.Recover()
+	// What cannot be mended or taken up again says why when it is removed.
+	for _, policy := range h.policies {
+		_ = c.Mend(policy, nil)
+	}
+	_, _ = placements.Recover()
 	var failed error
-	for _, policy := range policies {
-		unopposed := slices.ContainsFunc(found, func(f placement.Found) bool { return f.Policy == policy && f.Lease.Deadline == lease.Forever })
-		if err := remove(placements, disks, policy, unopposed); err != nil {
+	for _, policy := range h.policies {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		err := placements.Seal(ctx, policy)
+		if err == nil {
+			err = placements.Remove(ctx, policy)
+		}
+		cancel()
+		if err != nil {
 			failed = errors.Join(failed, fmt.Errorf("remove the placement of %s: %w", policy, err))
 		}
 	}
 	return failed
-}
-
-// remove stops a copy that has no deadline in good order. Any other has had no
-// daemon to renew its lease, so its disk may be a successor's, and gets no more writes.
-func remove(placements *placement.Manager, disks *disk.Manager, policy string, unopposed bool) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	if unopposed {
-		stopping, cancel := context.WithTimeout(ctx, stopTime)
-		_ = placements.Terminate(stopping, policy) // Seal ends what is left.
-		cancel()
-	} else {
-		disks.Discard(policy)
-	}
-	if err := placements.Seal(ctx, policy); err != nil {
-		return err
-	}
-	if err := disks.Unmount(policy); err != nil {
-		return err
-	}
-	return errors.Join(disks.Detach(ctx, policy), placements.Remove(ctx, policy))
 }

@@ -46,6 +46,9 @@ func (v view) ownWord() []holding {
 		if c == nil || (c.Armed && c.Headroom <= 0 && p.State == api.PlacementStopping) {
 			continue // a lapsed copy that is not yet gone holds nothing
 		}
+		if p.State == api.PlacementUnknown && c.Token == 0 {
+			continue // nor does one whose slot is not known
+		}
 		all = append(all, holding{slot: c.Slot, node: m.ID, token: c.Token, age: c.Age, ready: c.Ready})
 	}
 	return all

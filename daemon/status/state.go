@@ -11,7 +11,9 @@ import (
 
 // state sums the policy up and, unless every slot serves, says why not.
 func (v view) state(held []holding, ready int) (api.PolicyState, *api.Reason) {
-	switch {
+	switch unknown := v.unknownCopy(); {
+	case unknown != nil && (v.m.Deleted || v.m.Stopped || ready == 0):
+		return api.StateUnknown, unknown
 	case v.m.Deleted:
 		return api.StateDeleting, nil
 	case v.m.Stopped && len(held) > 0:
@@ -29,6 +31,24 @@ func (v view) state(held []holding, ready int) (api.PolicyState, *api.Reason) {
 		state = api.StateDegraded
 	}
 	return state, &why
+}
+
+// unknownCopy names a node that answers, and cannot say what has become of its copy.
+func (v view) unknownCopy() *api.Reason {
+	for _, m := range v.Roster.Members {
+		for _, problem := range v.part(m.ID).Problems {
+			if problem.Code == api.CodeCopyUnknown {
+				return new(v.from(m.ID, problem))
+			}
+		}
+	}
+	for _, a := range v.m.Lease.Assigned {
+		if r := v.Reports[a.Node]; r.Blind(v.m.Policy.Name) && r.Holder == a.Holder {
+			return new(v.reason(api.CodeCopyUnknown, []lease.NodeID{a.Node},
+				"the release on %s cannot tell whether its copy still runs; upgrade it, or reboot that host", v.name(a.Node)))
+		}
+	}
+	return nil
 }
 
 // whyNot gives the deepest cause that is in sight, so that it hides its symptoms.
