@@ -34,12 +34,12 @@ func (s *pass) anyStray() bool {
 
 // cannotTell reports whether a node that is online may run a copy that it cannot hand over.
 func (s *pass) cannotTell(n *node) bool {
-	given := slices.Clone(s.cfg.Assigned)
-	for _, l := range s.Loose {
-		given = append(given, l.Assignment)
-	}
-	unseen := n.report.Blind(s.name()) && slices.ContainsFunc(given, func(a lease.Assignment) bool { return a.Node == n.ID && s.mayRun(a) })
-	return n.online && (unseen || n.hasStray(s.name()))
+	given := func(a lease.Assignment) bool { return a.Node == n.ID && s.mayRun(a) }
+	named := slices.ContainsFunc(s.cfg.Assigned, given)
+	toStop := slices.ContainsFunc(s.Loose, func(l loose) bool { return given(l.Assignment) })
+	unseen := n.report.Blind(s.name()) && (named || toStop)
+	undying := n.placement(s.name()).State == api.PlacementUnknown && toStop
+	return n.online && (unseen || undying || n.hasStray(s.name()))
 }
 
 // unknownRemedy is empty unless some node cannot tell.
@@ -49,7 +49,7 @@ func (s *pass) unknownRemedy() string {
 		return ""
 	}
 	n := s.p.members[i]
-	if n.hasStray(s.name()) {
+	if !n.report.Blind(s.name()) {
 		return fmt.Sprintf("%s has not seen its copy gone: `incumbent status %s` says why, and a reboot of that host ends it", n.Name, s.name())
 	}
 	return fmt.Sprintf("the release on %s cannot tell whether its copy still runs: upgrade it, or reboot that host", n.Name)
