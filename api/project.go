@@ -33,6 +33,8 @@ type Service struct {
 	Init       bool              `json:"init,omitempty"`
 	TTY        bool              `json:"tty,omitempty"`
 	OpenStdin  bool              `json:"openStdin,omitempty"`
+	// WithoutSecrets are the variables among the policy's secrets that this service is not given.
+	WithoutSecrets []string `json:"withoutSecrets,omitempty"`
 
 	Mounts   []Mount `json:"mounts,omitempty"`
 	Files    []File  `json:"files,omitempty"`

@@ -27,6 +27,7 @@ func (m *Manifest) Needs() []Need {
 	need(len(d.Carried()) > 0, Need{Feature: FeatureData, What: "places of its own on the volume"})
 	need(d.Intake != nil && len(d.Intake.Fillings) > 0, Need{Feature: FeatureData, What: "data that is being brought onto its volume"})
 	need(p.CarriesFiles(), Need{Feature: FeatureData, What: "files that are carried to its candidates"})
+	need(p.AimsSecrets(), Need{Feature: FeatureSettings, What: "a secret that is filled into its Compose file, or that only some services get"})
 	need(m.Notes.Pinned != nil, Need{Feature: FeatureData, What: "local data that keeps it off its other candidates", ControllerOnly: true})
 	return all
 }

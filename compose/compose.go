@@ -38,12 +38,12 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 		return nil, err
 	}
 	files := &trail{paths: []string{path}}
-	source, warnings, err := load(ctx, lines, files)
+	source, warnings, err := load(ctx, lines, files, policy.Secrets)
 	if err != nil {
 		if bad := files.explain(err); bad != nil {
 			return nil, bad
 		}
-		return nil, lines.explain(err)
+		return nil, blameMarks(lines.explain(err), policy.Secrets)
 	}
 	c := converter{source: source, policy: policy, secretKeys: map[mountAt]string{}}
 	for _, warning := range warnings {
@@ -54,12 +54,14 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 	}
 	clues := c.notices
 	project := c.project()
+	c.checkMarks(project)
+	c.aimSecrets(&project)
 	c.carry(&project)
 	for i := range c.bad {
 		c.bad[i] = lines.locate(c.bad[i])
 	}
 	if len(c.bad) > 0 {
-		return clues, c.bad
+		return clues, blameMarks(c.bad, policy.Secrets)
 	}
 	filled := *policy
 	filled.Project = project.Without(policy.Secrets)

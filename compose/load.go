@@ -40,7 +40,7 @@ type loaded struct {
 	named []string
 }
 
-func load(ctx context.Context, file outline, files *trail) (project *loaded, warnings []string, err error) {
+func load(ctx context.Context, file outline, files *trail, secrets map[string]string) (project *loaded, warnings []string, err error) {
 	loading.Lock()
 	defer loading.Unlock()
 	var heard collector
@@ -56,7 +56,7 @@ func load(ctx context.Context, file outline, files *trail) (project *loaded, war
 		}
 	}()
 
-	if project, err = loadProject(ctx, file, files); err != nil {
+	if project, err = loadProject(ctx, file, files, secrets); err != nil {
 		return nil, nil, err
 	}
 	slices.Sort(heard.messages)
@@ -68,12 +68,12 @@ func load(ctx context.Context, file outline, files *trail) (project *loaded, war
 var emptyTail = regexp.MustCompile(`(?m)(^---(\s+#.*)*\s*)+\z`)
 
 // loadProject does as cli.ProjectOptions.LoadProject, which takes no text but that on disk.
-func loadProject(ctx context.Context, file outline, files *trail) (*loaded, error) {
+func loadProject(ctx context.Context, file outline, files *trail, secrets map[string]string) (*loaded, error) {
 	path, err := filepath.Abs(file.path)
 	if err != nil {
 		return nil, err
 	}
-	options, err := cli.NewProjectOptions([]string{path}, cli.WithOsEnv, cli.WithEnvFiles(),
+	options, err := cli.NewProjectOptions([]string{path}, cli.WithOsEnv, withMarks(secrets), cli.WithEnvFiles(),
 		func(o *cli.ProjectOptions) error { return checkLineEnds(o.EnvFiles...) }, cli.WithDotEnv)
 	if err != nil {
 		return nil, err

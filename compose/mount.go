@@ -15,7 +15,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 )
 
-// maxConfigSize keeps a config small, since every node is sent it.
+// maxConfigSize keeps a config small, since it is in the manifest.
 const maxConfigSize = 64 << 10
 
 func (c *converter) mount(at string, from types.ServiceConfig, s *api.Service) {

@@ -191,6 +191,10 @@ func (t *txn) signManifests(manifests []cluster.Manifest) error {
 		if err != nil {
 			return err
 		}
+		if m.Deleted {
+			// Unlike a Put, this has the file's old pages erased, and the settings with them.
+			t.Delete(tableManifests, m.Policy.Name)
+		}
 		t.Put(tableManifests, m.Policy.Name, doc)
 		t.next.manifests[m.Policy.Name] = signedManifest{Manifest: m, doc: doc}
 	}

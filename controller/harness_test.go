@@ -182,12 +182,18 @@ func (h *host) destroy() {
 	h.port.Close()
 }
 
+// released has the ids of the nodes that report no features.
+var released sync.Map
+
 func reportOf(node *enroll.Node) *cluster.Report {
 	snap := node.Docs.Snapshot()
 	r := &cluster.Report{
 		Holder: lease.Holder{Node: node.Self.ID, Boot: 1}, Process: 1, Wall: time.Now(), Leases: true, Features: cluster.Features,
 		Fences: api.Fences{Watchdog: true, Gate: true}, RosterRevision: snap.Roster.Revision,
 		Policies: map[string]cluster.PolicyReport{},
+	}
+	if _, earlier := released.Load(node.Self.ID); earlier {
+		r.Features = nil
 	}
 	for name, m := range snap.Manifests {
 		r.Policies[name] = cluster.PolicyReport{Revision: m.Revision, Generation: m.Lease.Generation}

@@ -21,16 +21,27 @@ import (
 	imagespec "github.com/moby/docker-image-spec/specs-go/v1"
 	"github.com/opencontainers/image-spec/identity"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 )
 
 // registryHosts is where containerd's own tools look for mirrors and certificates.
 const registryHosts = "/etc/containerd/certs.d"
 
-func resolver(ctx context.Context, login Login) remotes.Resolver {
+// resolver gives the login to the image's own registry, and to no mirror of it.
+func resolver(ctx context.Context, hostsDir, image string, login Login) remotes.Resolver {
+	own := api.RegistryOf(image)
+	if own == dockerHub {
+		own = dockerHubServer
+	}
 	return registry.NewResolver(registry.ResolverOptions{Hosts: config.ConfigureHosts(ctx, config.HostOptions{
-		HostDir:     config.HostDirFromRoot(registryHosts),
-		Credentials: func(string) (string, string, error) { return login.Username, login.Password, nil },
+		HostDir: config.HostDirFromRoot(hostsDir),
+		Credentials: func(host string) (string, string, error) {
+			if !strings.EqualFold(strings.TrimSuffix(host, ":443"), strings.TrimSuffix(own, ":443")) {
+				return "", "", nil
+			}
+			return login.Username, login.Password, nil
+		},
 	})})
 }
 
@@ -50,7 +61,7 @@ func (r *containerdRuntime) Resolve(ctx context.Context, image string, login Log
 		id, err := local.Config(ctx)
 		return cluster.Pin{ID: id.Digest.String()}, err
 	}
-	_, target, err := resolver(ctx, login).Resolve(ctx, named.String())
+	_, target, err := resolver(ctx, registryHosts, named.String(), login).Resolve(ctx, named.String())
 	if err == nil {
 		return cluster.Pin{Digest: target.Digest.String()}, nil
 	} else if local != nil {
@@ -159,7 +170,7 @@ func (r *containerdRuntime) obtain(ctx context.Context, name, pinned string, wan
 	if want.Pin.Digest == "" {
 		return nil, notLoaded(name, want.Pin.ID, "ctr -n "+containerdNamespace+" images import FILE")
 	}
-	image, err := r.client.Pull(ctx, pinned, containerd.WithResolver(resolver(ctx, want.Login)))
+	image, err := r.client.Pull(ctx, pinned, containerd.WithResolver(resolver(ctx, registryHosts, pinned, want.Login)))
 	if err != nil {
 		return nil, notFetched(name, err)
 	}

@@ -23,6 +23,31 @@ func (l Login) encode() (string, error) {
 	return registry.EncodeAuthConfig(registry.AuthConfig{Username: l.Username, Password: l.Password})
 }
 
+// Docker Hub is one registry under two names.
+const (
+	dockerHub       = "docker.io"
+	dockerHubServer = "registry-1.docker.io"
+)
+
+// unmirrored is a name for which dockerd asks no mirror. It has mirrors only for Docker Hub.
+func unmirrored(name string) string {
+	if path, onHub := strings.CutPrefix(name, dockerHub+"/"); onHub {
+		return dockerHubServer + "/" + path
+	}
+	return name
+}
+
+// askFor is the name under which to ask for an image. dockerd would hand the login to its mirrors.
+func (r *dockerRuntime) askFor(ctx context.Context, name string, login Login) string {
+	if login == (Login{}) || unmirrored(name) == name {
+		return name
+	}
+	if info, err := r.client.Info(ctx); err == nil && info.RegistryConfig != nil && len(info.RegistryConfig.Mirrors) == 0 {
+		return name
+	}
+	return unmirrored(name)
+}
+
 func (r *dockerRuntime) Resolve(ctx context.Context, name string, login Login) (cluster.Pin, error) {
 	if pin, ok := selfPin(name); ok {
 		return pin, nil
@@ -43,7 +68,7 @@ func (r *dockerRuntime) Resolve(ctx context.Context, name string, login Login) (
 	if err != nil {
 		return cluster.Pin{}, err
 	}
-	remote, err := r.client.DistributionInspect(ctx, named.String(), auth)
+	remote, err := r.client.DistributionInspect(ctx, r.askFor(ctx, named.String(), login), auth)
 	if err == nil {
 		return cluster.Pin{Digest: remote.Descriptor.Digest.String()}, nil
 	} else if pulled != "" {
@@ -110,12 +135,16 @@ func (r *dockerRuntime) fetch(ctx context.Context, name string, want Image) (ima
 		return image.InspectResponse{}, err
 	}
 	local, err := r.client.ImageInspect(ctx, pinned)
+	if errdefs.IsNotFound(err) && unmirrored(pinned) != pinned {
+		local, err = r.client.ImageInspect(ctx, unmirrored(pinned))
+	}
 	if !errdefs.IsNotFound(err) {
 		return local, err
 	}
 	if want.Pin.Digest == "" {
 		return local, notLoaded(name, want.Pin.ID, "docker load -i FILE")
 	}
+	pinned = r.askFor(ctx, pinned, want.Login)
 	if err := r.pull(ctx, pinned, want.Login); err != nil {
 		return local, notFetched(name, err)
 	}

@@ -120,8 +120,8 @@ func TestABadDiskStopsTheStartAndIsNotWrittenTo(t *testing.T) {
 		"has a partition table":          func(r *rig) { r.write(450, []byte{0x83, 0, 0, 0, 0, 8, 0, 0, 0, 8}); r.write(510, []byte{0x55, 0xaa}) },
 		"has no persistent reservations": func(r *rig) { r.claim.Volume.Driver = api.DriverReservation },
 		"has no login for Compute":       func(r *rig) { r.claim.Volume.Driver = api.DriverGCE },
-		"exit status 3: array is down": func(r *rig) {
-			r.claim.Volume.Driver, r.claim.Volume.Attach = api.DriverExec, []string{"sh", "-c", "echo array is down >&2; exit 3"}
+		"the volume's command: exit status 3: ARRAY IS DOWN": func(r *rig) {
+			r.claim.Volume.Driver, r.claim.Volume.Attach = api.DriverExec, []string{"sh", "-c", "echo array is down | tr a-z A-Z >&2; exit 3"}
 		},
 		"not done within `attachTimeout`": func(r *rig) {
 			r.claim.Volume.Driver, r.claim.Volume.Attach = api.DriverExec, []string{"sleep", "600"}

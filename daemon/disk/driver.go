@@ -73,9 +73,8 @@ func (c commands) run(ctx context.Context, argv []string) error {
 	if len(argv) == 0 {
 		return nil
 	}
-	_, err := hook.Run(ctx, argv, "INCUMBENT_POLICY="+c.Policy, "INCUMBENT_NODE="+c.node, "INCUMBENT_PREVIOUS_NODE="+c.Previous,
+	return hook.RunPrivate(ctx, "the volume's command", argv, "INCUMBENT_POLICY="+c.Policy, "INCUMBENT_NODE="+c.node, "INCUMBENT_PREVIOUS_NODE="+c.Previous,
 		"INCUMBENT_TOKEN="+strconv.FormatUint(c.Token, 10), "INCUMBENT_DEVICE="+c.Volume.Device)
-	return err
 }
 
 // shared is a disk that every candidate always has. Only the lease keeps them apart.

@@ -25,6 +25,21 @@ const (
 // are killed when ctx ends. An error quotes the output, and wraps an
 // *exec.ExitError if the program failed.
 func Run(ctx context.Context, argv []string, env ...string) (string, error) {
+	output, err := run(ctx, argv, env)
+	if err != nil {
+		return output, failure(argv[0], err, output)
+	}
+	return output, nil
+}
+
+func failure(name string, err error, output string) error {
+	if output == "" {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return fmt.Errorf("%s: %w: %s", name, err, strings.Join(strings.Fields(output), " "))
+}
+
+func run(ctx context.Context, argv, env []string) (string, error) {
 	var out tail
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	// The daemon's own variables would let a program speak for it to systemd.
@@ -45,10 +60,7 @@ func Run(ctx context.Context, argv []string, env ...string) (string, error) {
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
 	}
-	if text != "" {
-		return text, fmt.Errorf("%s: %w: %s", argv[0], err, strings.Join(strings.Fields(text), " "))
-	}
-	return text, fmt.Errorf("%s: %w", argv[0], err)
+	return text, err
 }
 
 type tail struct{ bytes []byte }

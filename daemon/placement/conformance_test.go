@@ -223,7 +223,7 @@ func crashIsReported(t *testing.T, n *node) {
 
 	n.prepare(n.manifest(api.Policy{Command: []string{"/missing"}}))
 	n.arm()
-	failsWith(t, n.Start(n.ctx, n.name), "/missing")
+	failsWith(t, n.Start(n.ctx, n.name), "its program cannot be run: no such file")
 }
 
 func imageSignalAndHealth(t *testing.T, n *node) {

@@ -3,7 +3,6 @@ package placement
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -30,7 +29,6 @@ func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[
 		}
 		env[variable] = value
 	}
-	env["INCUMBENT_NODE"], env["INCUMBENT_POLICY"] = p.Node, p.policy
 	g.Images = map[string]container.Image{}
 	g.Project.Services = slices.Clone(project.Services)
 	for i := range g.Project.Services {
@@ -40,10 +38,8 @@ func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[
 			image.Login = container.Login{Username: r.Username, Password: secrets[r.PasswordSecret]}
 		}
 		g.Images[s.Image] = image
-		own := s.Env
-		s.Env = map[string]string{}
-		maps.Copy(s.Env, own)
-		maps.Copy(s.Env, env)
+		*s = s.WithSecrets(env)
+		s.Env["INCUMBENT_NODE"], s.Env["INCUMBENT_POLICY"] = p.Node, p.policy
 		var onVolume []api.Mount
 		var err error
 		s.Mounts, onVolume = splitMounts(m, *s)

@@ -70,7 +70,7 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 	}
 	prepared, err := p.makeContainers(ctx, manifest, group)
 	if err != nil {
-		return err
+		return container.Discreet(err)
 	}
 	for _, warning := range prepared.Warnings {
 		m.Log.Warn(warning, "policy", p.policy)

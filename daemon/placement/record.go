@@ -28,7 +28,7 @@ const (
 )
 
 // record is all that it takes to start, watch and stop a prepared placement,
-// whatever its manifest has become since. It is on tmpfs and has no secret.
+// whatever its manifest has become since. It is on tmpfs, in a folder that only root can read.
 type record struct {
 	Version  int    `json:"version"`
 	Workload string `json:"workload"`

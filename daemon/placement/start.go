@@ -176,7 +176,7 @@ func (r *run) launch(ctx context.Context, s service) error {
 			if ctx.Err() != nil || r.runtime.Check(ctx) != nil {
 				r.launched.Store(true)
 			}
-			return fmt.Errorf("start %s: %w", s.Name, err)
+			return fmt.Errorf("start %s: %w", s.Name, container.Discreet(err))
 		}
 	}
 	r.launched.Store(true)
@@ -235,7 +235,7 @@ func (r *run) target(s service) probe.Target {
 	return probe.Target{
 		Addresses: func(port int) ([]string, error) { return r.addresses(s.Name, port) },
 		Exec: func(ctx context.Context, argv []string) (probe.Verdict, error) {
-			err := r.runtime.Exec(ctx, s.ID, argv)
+			err := container.Discreet(r.runtime.Exec(ctx, s.ID, argv))
 			if err == nil {
 				return probe.Pass, nil
 			} else if _, atFault := errors.AsType[*container.CommandError](err); atFault {

@@ -37,8 +37,7 @@ func (s Switch) Reset(ctx context.Context, p *api.Policy, target string) error {
 
 func (s Switch) do(ctx context.Context, p *api.Policy, target string, argv []string, call func(*gce.Instance, context.Context) error) error {
 	if p.ColdStandby.Driver == api.DriverExec {
-		_, err := hook.Run(ctx, argv, "INCUMBENT_POLICY="+p.Name, "INCUMBENT_NODE="+s.Node, "INCUMBENT_TARGET_NODE="+target)
-		return err
+		return hook.RunPrivate(ctx, "the cold standby's command", argv, "INCUMBENT_POLICY="+p.Name, "INCUMBENT_NODE="+s.Node, "INCUMBENT_TARGET_NODE="+target)
 	}
 	if p.Instances[target] == "" {
 		return fmt.Errorf("`instances` has no VM for %s", target)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -32,12 +31,13 @@ type Plan struct {
 	Proxied bool
 }
 
+// String has neither the command nor the path: either may have a password, and this reaches status.
 func (p Plan) String() string {
 	switch {
 	case len(p.Exec) > 0:
-		return fmt.Sprintf("the check %q in %s", strings.Join(p.Exec, " "), p.Service)
+		return "the check in " + p.Service
 	case p.Path != "":
-		return fmt.Sprintf("GET %s on port %d of %s", p.Path, p.Port, p.Service)
+		return fmt.Sprintf("the HTTP check on port %d of %s", p.Port, p.Service)
 	}
 	return fmt.Sprintf("port %d of %s", p.Port, p.Service)
 }

@@ -20,10 +20,10 @@ func TestTheProbeComesBeforeTheHealthCheckAndThatBeforePorts(t *testing.T) {
 		{api.Policy{}, plain, "[]"},
 		{api.Policy{Routes: routes}, nil, "[]"},
 		{api.Policy{Routes: routes}, plain, "[port 80 of web port 5432 of db]"},
-		{api.Policy{Routes: routes}, checked, `[the check "/bin/sh -c test -e /up" in web port 5432 of db]`},
-		{api.Policy{Routes: routes, Ready: &api.Probe{HTTP: "/up", Port: 81}}, checked, "[GET /up on port 81 of web]"},
+		{api.Policy{Routes: routes}, checked, "[the check in web port 5432 of db]"},
+		{api.Policy{Routes: routes, Ready: &api.Probe{HTTP: "/up", Port: 81}}, checked, "[the HTTP check on port 81 of web]"},
 		{api.Policy{Routes: routes, Ready: &api.Probe{TCP: 1, Service: "db"}}, checked, "[port 1 of db]"},
-		{api.Policy{Routes: routes, Ready: &api.Probe{Exec: []string{"/ok"}}}, checked, `[the check "/ok" in web]`},
+		{api.Policy{Routes: routes, Ready: &api.Probe{Exec: []string{"/ok"}}}, checked, "[the check in web]"},
 	} {
 		plans := Plans(&c.policy, c.services)
 		if got := fmt.Sprint(plans); got != c.want {
@@ -34,6 +34,13 @@ func TestTheProbeComesBeforeTheHealthCheckAndThatBeforePorts(t *testing.T) {
 				t.Errorf("%s: once is %v", plan, plan.Once)
 			}
 		}
+	}
+}
+
+func TestAShellCheckRunsInAShell(t *testing.T) {
+	plan := HealthPlan(&api.Policy{}, Service{Health: &api.HealthCheck{Test: []string{"CMD-SHELL", "test -e /up"}}})
+	if got := fmt.Sprintf("%q", plan.Exec); got != `["/bin/sh" "-c" "test -e /up"]` {
+		t.Errorf("it runs %s", got)
 	}
 }
 

@@ -114,12 +114,14 @@ func dial(ctx context.Context, address string) error {
 func get(ctx context.Context, over http.RoundTripper, url string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return err
+		return errors.New("its path is not valid in a URL")
 	}
 	request.Header.Set("User-Agent", "incumbent-probe")
 	response, err := over.RoundTrip(request)
-	if err != nil {
+	if _, ofNetwork := errors.AsType[net.Error](err); ofNetwork {
 		return err
+	} else if err != nil {
+		return errors.New("no HTTP answer came") // The error would quote what did.
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusBadRequest {

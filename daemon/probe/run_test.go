@@ -52,11 +52,11 @@ func TestEachChangeIsReportedOnceWithItsCause(t *testing.T) {
 		exec func(context.Context, time.Duration) (Verdict, error)
 		want []string
 	}{
-		"fails and recovers": {rule, failsFrom20To30, []string{"0s ready", `28s unhealthy the check "/ok" in web failed 3 times in a row: no answer`, "32s ready"}},
+		"fails and recovers": {rule, failsFrom20To30, []string{"0s ready", `28s unhealthy the check in web failed 3 times in a row: no answer`, "32s ready"}},
 		"checked once":       {once, failsFrom20To30, []string{"0s ready"}},
 		"never starts": {
 			rule, func(context.Context, time.Duration) (Verdict, error) { return Fail, errors.New("status 1") },
-			[]string{`10s unhealthy the check "/ok" in web did not pass within 10s: status 1`},
+			[]string{`10s unhealthy the check in web did not pass within 10s: status 1`},
 		},
 		"slow now and then": {rule, func(ctx context.Context, age time.Duration) (Verdict, error) {
 			if age%(10*time.Second) >= 5*time.Second {

@@ -80,7 +80,7 @@ func (c *cluster) showsNone(name string, values ...string) {
 	}
 	// This node has every manifest, and is no candidate.
 	shown["edge's manifests"] = c.storedManifests("edge")
-	if !strings.Contains(shown["edge's manifests"], "DATABASE_URL") {
+	if !strings.Contains(shown["edge's manifests"], `"secretVersions"`) {
 		c.t.Errorf("the manifest was not read: %s", shown["edge's manifests"])
 	}
 	for where, text := range shown {

@@ -1,0 +1,78 @@
+package controller
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/plan"
+	"github.com/incumbent-ha/incumbent/controller/roll"
+)
+
+func withPassword(password string, candidates ...string) api.Policy {
+	return api.Policy{Name: "web", Image: "web:1", Candidates: candidates, Env: map[string]string{"PASSWORD": password}}
+}
+
+// awaitPassword waits for a node's manifest to show it, or with "" to show none.
+func (h *host) awaitPassword(password string) {
+	h.w.t.Helper()
+	h.w.await(h.Hostname+" reads the password "+password, func() bool {
+		m := h.manifest("web")
+		return m != nil && m.Policy.Env["PASSWORD"] == password
+	})
+}
+
+func TestSettingsAreEncryptedOnceEveryCandidateCanReadThem(t *testing.T) {
+	w, n := newWorld(t, "n1", "n2", "n3")
+	w.apply(withPassword("hunter2", "n1", "n2"))
+	n[1].awaitPassword("hunter2")
+	n[2].awaitPassword("")
+	first := n[1].manifest("web")
+	guess := plan.Spec{Policy: first.Policy, Pins: first.Pins, Data: first.Data}
+	if guess.Workload() == first.Workload || n[2].manifest("web").Salt != "" {
+		t.Error("another node can test a guess against the digest")
+	}
+	if guess.Salt = first.Salt; guess.Workload() != first.Workload {
+		t.Error("the guess was not the right one")
+	}
+
+	released.Store(n[1].node.Self.ID, true)
+	n[2].awaitPassword("hunter2")
+	if why := n[2].manifest("web").Notes.Exposed; why == nil || !strings.Contains(why.Message, "n2") {
+		t.Errorf("status would say %+v", why)
+	}
+	released.Delete(n[1].node.Self.ID)
+	n[2].awaitPassword("")
+
+	c := w.ctl.admin
+	rollback := must(roll.Start(nil, api.UpgradeRequest{Version: "9.9.9"}, roll.View{}))
+	rollback.Steps = []roll.Step{{NodeUpgrade: api.NodeUpgrade{UpdatePhase: api.UpdateStaging}, Node: n[0].node.Self.ID}}
+	if err := c.change(func(t *txn) error { c.roll.Store(rollback); publishWhole(t.Tx); return nil }); err != nil {
+		t.Fatal(err)
+	}
+	n[2].awaitPassword("hunter2")
+	must(c.CancelUpgrade(t.Context()))
+	n[2].awaitPassword("")
+
+	w.ctl.restart()
+	slower := withPassword("hunter2", "n1", "n2")
+	slower.StopTimeout = 1e9
+	w.apply(slower)
+	w.await("n1 has the change", func() bool { return n[0].manifest("web").Policy.StopTimeout == slower.StopTimeout })
+	if got := n[0].manifest("web").Workload; got != first.Workload {
+		t.Errorf("the workload went from %s to %s", first.Workload, got)
+	}
+}
+
+func TestARestoredControllerReadsLaterSettingsWithNoCandidateUp(t *testing.T) {
+	w, n := newWorld(t, "n1", "n2", "n3", "n4")
+	backup := must(w.ctl.admin.Backup(t.Context()))
+	w.apply(withPassword("hunter2", "n1"))
+	n[1].awaitPassword("")
+	n[0].destroy()
+	w.ctl.destroy()
+	w.takeOver(n[1], backup)
+	if got := w.apply(withPassword("hunter2", "n1")); got.Outcome != api.OutcomeUnchanged {
+		t.Errorf("applied again: %+v", got)
+	}
+}

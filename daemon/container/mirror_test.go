@@ -1,0 +1,44 @@
+package container
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+)
+
+func TestAMirrorIsNotOfferedTheLogin(t *testing.T) {
+	serve := func() (server *httptest.Server, calls, logins *atomic.Int32) {
+		calls, logins = new(atomic.Int32), new(atomic.Int32)
+		server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			calls.Add(1)
+			if _, password, _ := r.BasicAuth(); password != "" {
+				logins.Add(1)
+				http.NotFound(w, r)
+				return
+			}
+			w.Header().Set("WWW-Authenticate", `Basic realm="r"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		}))
+		t.Cleanup(server.Close)
+		return server, calls, logins
+	}
+	own, _, ownLogins := serve()
+	mirror, mirrorCalls, mirrorLogins := serve()
+	dir, host := t.TempDir(), strings.TrimPrefix(own.URL, "http://")
+	if err := os.Mkdir(filepath.Join(dir, host), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(filepath.Join(dir, host, "hosts.toml"), fmt.Appendf(nil, "server = %q\n[host.%q]\n", own.URL, mirror.URL), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	image := host + "/web:1"
+	_, _, err := resolver(t.Context(), dir, image, Login{Username: "u", Password: "p"}).Resolve(t.Context(), image)
+	if mirrorCalls.Load() == 0 || mirrorLogins.Load() > 0 || ownLogins.Load() == 0 {
+		t.Errorf("the mirror had %d calls and %d logins, and the registry %d logins: %v", mirrorCalls.Load(), mirrorLogins.Load(), ownLogins.Load(), err)
+	}
+}
