@@ -3,11 +3,15 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 )
 
@@ -40,4 +44,38 @@ func TestWhatAReleasedClusterLeftOnOtherNodesIsCleaned(t *testing.T) {
 	c.incumbent("secret", "rm", "db")
 	c.awaitNonePlanted([]string{"ctl", "edge", "n1", "n2", "n3"})
 	c.tellsNonePlanted()
+}
+
+// runReleasedDaemon puts the released daemon in the place of a host's own.
+func (c *cluster) runReleasedDaemon(host string) {
+	c.t.Helper()
+	program, err := os.ReadFile(filepath.Join(os.Getenv("INCUMBENT_BIN"), "released", "incumbentd"))
+	c.must(err)
+	c.must(os.WriteFile(filepath.Join(c.Dir(), "released-"+host), program, 0o755))
+	c.stopService(host, lab.ServiceDaemon)
+	daemon := c.host(host).Command(c.t.Context(), "/lab/released-"+host)
+	c.must(daemon.Start())
+	c.t.Cleanup(func() { _ = daemon.Wait() })
+	c.awaitNode("ctl", host, "the released daemon", func(n api.NodeStatus) bool { return n.Version == "0.0.1" })
+}
+
+func TestReleasedNodesWorkBesideEncryptedSettings(t *testing.T) {
+	c := start(t)
+	c.runReleasedDaemon("edge")
+	c.apply("name: web\nimage: "+labtest.Image+"\nenv: {A: planted-env}\ncandidates: [n1, n2]\nwitness: edge\n"+webRoute, "--wait")
+	c.awaitSettled("web")
+	if node := c.who(edgeURL); node != "n1" {
+		t.Fatalf("%s serves", node)
+	}
+	c.must(c.plantedOn([]string{"edge", "n3"}))
+
+	// A candidate that cannot decrypt gets a manifest that it can run.
+	c.runReleasedDaemon("n2")
+	c.awaitStatus("ctl", "web", "the warning", func(s api.PolicyStatus) bool {
+		return hasReason(s.Warnings, api.CodeSettingsExposed, "n2") && s.Settled
+	})
+	c.must(c.host("n1").Kill())
+	if node := c.who(edgeURL); node != "n2" || c.page(edgeURL+"env/A") != "planted-env" {
+		t.Errorf("%s serves, with %q", node, c.page(edgeURL+"env/A"))
+	}
 }
