@@ -157,6 +157,6 @@ func (t *txn) adoptAPITokens(newer *cluster.Roster) {
 		// The roster of an earlier release has no names or dates.
 		name := cmp.Or(token.Name, names[token.Hash], "restored-"+token.Hash[:min(len(token.Hash), tokenIDLength)])
 		made := cmp.Or(token.CreatedAt, old[name].CreatedAt, t.now.Wall)
-		t.Put(tableAPITokens, name, apiTokenRecord{Hash: token.Hash, Scope: token.Scope, CreatedAt: made})
+		t.Put(tableAPITokens, name, apiTokenRecord{Hash: token.Hash, Key: token.Key, Scope: token.Scope, CreatedAt: made})
 	}
 }
