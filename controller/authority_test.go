@@ -40,10 +40,10 @@ func TestTheControllerRenewsItsCertificateAsItsClockMoves(t *testing.T) {
 	}
 	last := first
 	for _, step := range []struct {
-		days    time.Duration
+		days    int
 		renewed bool
 	}{{29, false}, {31, true}, {32, false}, {4000, true}, {33, true}, {-4000, true}} {
-		at := now.Add(step.days * day)
+		at := now.Add(time.Duration(step.days) * day)
 		got := must(c.apiCertificateAt(at))
 		if err := handshake(got, root, at); err != nil || (got != last) != step.renewed {
 			t.Errorf("on day %d: %v, and renewed is %v", step.days, err, got != last)

@@ -32,10 +32,10 @@ func renew(t *testing.T, s *Store, template *x509.Certificate) {
 }
 
 func TestACertificateIsDueByTheWallClockAlone(t *testing.T) {
-	for days, want := range map[time.Duration]struct{ due, problem bool }{
+	for days, want := range map[int]struct{ due, problem bool }{
 		-400: {true, false}, -1: {true, false}, 0: {}, 29: {}, 30: {true, false}, 59: {true, false}, 60: {true, true}, 400: {true, true},
 	} {
-		dir, now := t.TempDir(), today.Add(days*day)
+		dir, now := t.TempDir(), today.AddDate(0, 0, days)
 		renew(t, Open(dir), Template(n2, today))
 		s := Open(dir)
 		if s.Due(n2, now) != want.due || (s.Problem(now) != nil) != want.problem {

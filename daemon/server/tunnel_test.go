@@ -133,8 +133,8 @@ func TestAMemberCarriesAnAdminsCallsAndSeesNothingOfThem(t *testing.T) {
 		if logs := must(c.Logs(ctx, api.LogQuery{Policy: "web", Node: "n3"})); logs[0].Text != "100 lines of web on 3" {
 			t.Errorf("got %+v", logs)
 		}
-		if o := must(c.Overview(ctx)); o.Info.Node != "n2" || o.ReadOnly != nil {
-			t.Errorf("the page is that of %s, and read-only for %v", o.Info.Node, o.ReadOnly)
+		if o := must(c.Overview(ctx)); o.Node != "n2" || o.ReadOnly != nil {
+			t.Errorf("the page is that of %s, and read-only for %v", o.Node, o.ReadOnly)
 		}
 		c.Close()
 	}

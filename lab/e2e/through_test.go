@@ -51,6 +51,7 @@ func TestAnAdminChangesThingsThroughAnyNode(t *testing.T) {
 	c.run("client", "incumbent", "--credentials", "/lab/admin.json", "--server", fmt.Sprintf("https://%s:7443", c.host("n2").Addr()), "drain", "n3")
 	c.awaitNode("ctl", "n3", "its drain", func(n api.NodeStatus) bool { return n.Drained })
 
+	c.saysAll(c.incumbent("events", "--json"), api.TokenNamed("admin"))
 	c.keepsSecretsFromMembers(admin, as)
 
 	c.must(c.host("ctl").Kill())
