@@ -248,3 +248,13 @@ func TestANewGenerationWaitsForItsHolderButNotForLong(t *testing.T) {
 		t.Error("the voters still wait once the holder has it")
 	}
 }
+
+func TestStrictWithAutomaticLegacyFailoverDrawsAWarning(t *testing.T) {
+	w, _ := newWorld(t, "n1", "n2")
+	for failover, want := range map[string]bool{api.LegacyAuto: true, api.LegacyManual: false} {
+		got := w.apply(api.Policy{Name: failover, Image: "web:1", LegacyFailover: failover}).Warnings
+		if slices.ContainsFunc(got, func(r api.Reason) bool { return r.Code == api.CodeLegacyAuto }) != want {
+			t.Errorf("%s: got %+v", failover, got)
+		}
+	}
+}

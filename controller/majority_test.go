@@ -113,8 +113,11 @@ func TestAnOldSecretIsInNeitherOfTheControllersFiles(t *testing.T) {
 	set := func(name, value string) { must(w.ctl.admin.SetSecret(t.Context(), name, []byte(value))) }
 	set("removed", "the removed value")
 	set("replaced", "the replaced value")
+	set("later", "an earlier life")
+	must(0, w.ctl.admin.RemoveSecret(t.Context(), "later"))
 	backup := must(w.ctl.admin.Backup(t.Context()))
 	set("later", "the only copy")
+	set("removed", "the lost value")
 	w.ctl.stop()
 	w.ctl.port.Close() // It would take calls and answer none.
 	must(0, w.ctl.restore(backup))
@@ -123,7 +126,7 @@ func TestAnOldSecretIsInNeitherOfTheControllersFiles(t *testing.T) {
 	set("replaced", "the new value")
 	must(0, w.ctl.admin.RemoveSecret(t.Context(), "removed"))
 	for value, want := range map[string][]string{
-		"the removed value": nil, "the replaced value": nil,
+		"the removed value": nil, "the lost value": nil, "the replaced value": nil,
 		"the new value": {records.FileName}, "the only copy": {records.FileName + ".replaced"},
 	} {
 		var in []string

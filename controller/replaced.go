@@ -20,8 +20,14 @@ func (c *Controller) eraseReplaced() {
 			slash := strings.LastIndex(key, "/")
 			version, _ := strconv.ParseUint(key[slash+1:], 10, 64)
 			var r secretRecord
-			known := tx.Get(tableSecrets, key[:slash], &r)
-			return known && !slices.Contains(r.Kept, version) && (r.Removed || version < r.Version)
+			switch name := key[:slash]; {
+			case !tx.Get(tableSecrets, name, &r), slices.Contains(r.Kept, version), version > r.Version:
+				return false
+			case version == r.Version:
+				// A policy's hidden secrets always count as removed, and may have yet to come back from its candidates.
+				return r.Removed && !c.planner.Recovering() && len(users(c.planner.SecretsInUse(), name)) == 0
+			}
+			return true
 		})
 	})
 	if err != nil {

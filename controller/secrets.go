@@ -131,7 +131,8 @@ func (c *Controller) RemoveSecret(ctx context.Context, name string) error {
 			return api.Errorf(api.CodeConflict, "secret %s is in use by %s", name, strings.Join(policies, ", ")).
 				WithRemedy("apply the policy without it, or delete the policy, first")
 		}
-		record.Removed = true
+		// The removal also covers the versions that a restore has lost.
+		record.Version, record.Removed = max(record.Version, number(t.Tx, keySecretFloor)), true
 		t.Put(tableSecrets, name, record)
 		t.record(api.Event{Type: api.EventSecretRemoved, Message: "secret " + name + " was removed"})
 		return nil

@@ -200,7 +200,7 @@ func (d *daemon) Restore(ctx context.Context, req api.RestoreRequest) (api.Resto
 	return enrol(ctx, d, func(current *enroll.Node) (*enroll.Node, api.RestoreResponse, error) {
 		reach := enroll.Reach{Listen: func(port int) (net.Listener, error) { return net.ListenTCP("tcp", &net.TCPAddr{Port: port}) }}
 		if n := d.node.Load(); n != nil {
-			reach.Report = n.Calls.Report
+			reach.Report = n.Report
 		}
 		return d.host.Restore(ctx, req, current, reach, d.Controllers.Revive)
 	})
