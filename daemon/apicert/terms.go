@@ -28,7 +28,7 @@ func Template(m cluster.Member, now time.Time) *x509.Certificate {
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		DNSNames: []string{m.Name, "localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
 	}
-	for _, address := range m.Addresses {
+	for _, address := range m.CertifiedAddresses() {
 		if ip := net.ParseIP(address); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		}
