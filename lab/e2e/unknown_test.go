@@ -82,11 +82,26 @@ func TestNoSecondCopyBesideOneThatItsDaemonCannotTakeUp(t *testing.T) {
 
 	c.apply(policy("web", "candidates: [n1, ctl]"))
 	c.awaitSettled("web")
-	c.setRoles("n1", api.RoleRelay)
+	c.editConfig("n1", func(s *config.Config) { s.Roles = []api.Role{api.RoleRelay} })
+	c.runsOnAs(run, api.PlacementRunning)
+	c.incumbent("move", "web", "--to", "ctl")
+	c.empty("the move")
 	run = c.AwaitSuccessor(run)
-	c.empty("its successor has started")
-	c.setRoles("n1", api.RoleRunner)
-	c.awaitStatus("ctl", "web", "n1 to have a standby", func(s api.PolicyStatus) bool { return s.Settled && len(s.Placements) == 2 })
+
+	// An earlier release left copies running on a node that was no runner any more.
+	c.incumbent("node", "set", "n1", "--roles", "relay")
+	c.awaitStatus("n1", "web", "n1 to have no placement", func(s api.PolicyStatus) bool { return len(s.Placements) == 1 })
+	c.meddle("n1", `cd /sys/fs/cgroup/incumbent.slice; mkdir incumbent-web.slice
+		sleep 600 </dev/null >/dev/null 2>&1 &
+		echo $! >incumbent-web.slice/cgroup.procs`)
+	labtest.Await(t, "the relay to end what runs in the policy's cgroup", func() error {
+		_, err := c.host("n1").Run(c.ctx(), "grep", "populated 0", "/sys/fs/cgroup/incumbent.slice/cgroup.events")
+		return err
+	})
+	c.incumbent("node", "set", "n1", "--roles", "runner")
+	c.awaitStatus("ctl", "web", "n1 to have a standby", func(s api.PolicyStatus) bool {
+		return s.Settled && len(s.Placements) == 2 && s.Placements[0].State == api.PlacementStandby
+	})
 	c.incumbent("move", "web", "--to", "n1")
 	run = c.AwaitSuccessor(run)
 
@@ -100,11 +115,6 @@ func TestNoSecondCopyBesideOneThatItsDaemonCannotTakeUp(t *testing.T) {
 	c.AwaitSuccessor(run)
 }
 
-func (c *cluster) setRoles(node string, roles ...api.Role) {
-	c.t.Helper()
-	c.editConfig(node, func(s *config.Config) { s.Roles = roles })
-}
-
 func TestAdoptedContainerDoesNotStartAfterAReboot(t *testing.T) {
 	c := start(t, lab.HostSpec{Name: "ctl", Roles: []string{"controller", "relay"}}, lab.HostSpec{Name: "n1", Runtime: lab.Docker, Roles: []string{"runner"}})
 	id := strings.TrimSpace(c.run("n1", "docker", "run", "--detach", "--name", "old", "--network", "host", "--volume", "/lab:/lab", labtest.Image))
@@ -113,8 +123,8 @@ func TestAdoptedContainerDoesNotStartAfterAReboot(t *testing.T) {
 	c.run("n1", "docker", "update", "--restart=always", "old")
 
 	// A daemon that ran would remove the original.
+	c.stopService("n1", lab.ServiceDaemon)
 	n1 := c.host("n1")
-	n1.Disabled = []lab.Service{lab.ServiceDaemon}
 	c.must(n1.Kill())
 	c.must(n1.Boot(c.ctx()))
 	for _, name := range []string{"old", id} {

@@ -76,6 +76,7 @@ func (h *host) startDaemon() {
 		}
 		h.placements[i].volume.diskWork = diskWork{}
 	}
+	o.Found = h.findable(o.Found)
 	h.daemon, h.pause, d.agent = d, awake, agent.New(now, o)
 	d.look(now)
 	d.takeRoster()
@@ -157,7 +158,7 @@ func (d *daemon) look(now lease.Now) {
 	if h.watchdogStalled == 0 {
 		h.beat = now.Boot
 	}
-	d.agent.SetHost(now, agent.Host{Beat: h.beat, Runs: true})
+	d.agent.SetHost(now, agent.Host{Beat: h.beat, Runs: !h.unfit})
 	d.lookAt = now.Boot.Add(agent.HostInterval)
 }
 

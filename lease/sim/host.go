@@ -51,7 +51,9 @@ type host struct {
 
 	// These count the faults in force.
 	runtimeHung, startsFail, armsFail, unkillable, watchdogStalled int
-	storageSlow, storageHung, storageFails, mountsBusy, misnamed   int
+	// unfit keeps the next daemon from opening the fences.
+	unfit                                                        bool
+	storageSlow, storageHung, storageFails, mountsBusy, misnamed int
 	// beat is the watchdog's last heartbeat before it stalled.
 	beat lease.Time
 	// unwatched is when a long stall of the watchdog ends or ended.

@@ -59,7 +59,7 @@ type process struct {
 // execute carries out one of the agent's commands. An arm is done, or has
 // failed, by the time it returns.
 func (p *placement) execute(d *daemon, cmd *agent.Command) {
-	if cmd.Op.Arms() {
+	if cmd.Op.Arms() && !cmd.Stray {
 		if p.unwritten = p.host.armsFail > 0; p.unwritten {
 			d.world.logf(p.host, "%s: cannot arm", cmd.Policy)
 			p.ail()

@@ -301,4 +301,9 @@ var mutations = []mutation{
 		old: "rival(l) && l.Until != 0 {", broken: "rival(l) && l.Until != 0 && !BROKEN {",
 		seeds: "windows", scene: "TestHigherTokenClosesAWindowWhoseOwnCloseWasLost",
 	},
+	{
+		rule: "a copy that cannot be taken up is taken for gone", file: "daemon/agent/start.go",
+		old: "		a.recoverStray(now, p, f)\n", broken: "		if !BROKEN { a.recoverStray(now, p, f) }\n",
+		scene: "TestLegacyCopyOnAnUnfitHostIsReplacedOnlyOnceItIsGone",
+	},
 }
