@@ -18,7 +18,6 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/config"
 	"github.com/incumbent-ha/incumbent/daemon/docstore"
 	"github.com/incumbent-ha/incumbent/daemon/enroll"
-	"github.com/incumbent-ha/incumbent/daemon/grants"
 	"github.com/incumbent-ha/incumbent/daemon/retire"
 	"github.com/incumbent-ha/incumbent/daemon/server"
 	"github.com/incumbent-ha/incumbent/gate"
@@ -214,7 +213,7 @@ func enrol[R any](ctx context.Context, d *daemon, do func(current *enroll.Node) 
 	if n != nil {
 		current = n.control.Load().enrolled
 	} else if _, err := d.host.Load(); api.CodeOf(err) == api.CodeNotJoined {
-		if err := grants.Create(d.StateDir); err != nil {
+		if err := d.createGrants(); err != nil {
 			return none, err
 		}
 	}

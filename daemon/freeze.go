@@ -19,14 +19,16 @@ import (
 // witnesses says which clocks are answering.
 type witnesses struct{ rtc, hypervisor atomic.Bool }
 
-// watchFreezes starts a runner's witnesses, and passes on its order for the hardware watchdog.
+// watchFreezes starts the witnesses of a node that may hold or vote, and passes
+// on a runner's order for the hardware watchdog.
 func (n *node) watchFreezes(ctx context.Context) {
-	if n.runner == nil {
+	if n.runner != nil {
+		order := deadline.Reset{Device: n.config.Reset.Device, Seconds: int(time.Duration(n.config.Reset.Timeout) / time.Second)}
+		if err := deadline.WriteReset(n.runner.gate.Paths(), order); err != nil {
+			n.log.Error("cannot tell the watchdog whether to arm the reset", "error", err)
+		}
+	} else if !n.config.Leases {
 		return
-	}
-	order := deadline.Reset{Device: n.config.Reset.Device, Seconds: int(time.Duration(n.config.Reset.Timeout) / time.Second)}
-	if err := deadline.WriteReset(n.runner.gate.Paths(), order); err != nil {
-		n.log.Error("cannot tell the watchdog whether to arm the reset", "error", err)
 	}
 	if n.config.Freeze.RTC != "" {
 		go n.watchRTC(ctx)

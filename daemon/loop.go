@@ -46,12 +46,14 @@ type loop struct {
 	// frozen is the last freeze that was logged.
 	frozen   time.Duration
 	frozenAt lease.Time
+	// doubt is the one that the next daemon would be given.
+	doubt lease.Doubt
 }
 
 func newLoop(n *node, o agent.Options) *loop {
 	now := readClocks()
 	l := &loop{
-		node: n, agent: agent.New(now, o),
+		node: n, agent: agent.New(now, o), doubt: o.Doubt,
 		events: make(chan func(lease.Now), 256), framesWait: make(chan struct{}, 1), behind: make(chan lease.NodeID, 1),
 	}
 	l.agent.SetHost(now, n.hostState())
@@ -182,6 +184,7 @@ func (l *loop) carryOut() {
 		}
 		l.news = l.news || cmd.Op != agent.OpArm
 	}
+	l.keepDoubt()
 	n.grants.Save(a.Saves)
 	n.mesh.Queue(a.Sends)
 	for _, w := range a.Windows {

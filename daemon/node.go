@@ -79,7 +79,9 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	n.Calls = &Calls{mesh: n.mesh, windows: map[lease.Slot]lease.Window{}}
 	n.openTraffic(enrolled.Identity)
 	found := n.openRunner()
-	n.loop = newLoop(n, agent.Options{Self: n.self, Seed: n.process, Grants: saved, NoLeases: !n.config.Leases, Found: found})
+	n.loop = newLoop(n, agent.Options{
+		Self: n.self, Seed: n.process, Grants: saved, Doubt: n.beginVoting(), History: n.history.Changes(), NoLeases: !n.config.Leases, Found: found,
+	})
 	n.openUpdates()
 	n.startControl(enrolled)
 

@@ -48,7 +48,7 @@ func (n *Node) startClaim(now Now, p *policy, slot int, ballot Ballot) {
 	p.claim = &claim{
 		slot: slot, ballot: ballot, generation: p.config.Generation,
 		holding: Holding{Holder: n.self, Token: ballot, Began: now.Boot},
-		sent:    never, next: now.Boot, void: never, giveUp: now.Boot.Add(p.pace.Term / 2),
+		sent:    never, next: now.Boot, void: never, giveUp: now.Boot.Add(p.pace.patience()),
 	}
 	p.claim.forgetAnswers(p)
 	n.advanceClaim(now, p)
@@ -161,7 +161,7 @@ func (n *Node) onRefusal(now Now, p *policy, voter int, m *Message) {
 	}
 	// The answer to the last probe can bear the same time as the claim. It
 	// refuses only if it shows a reason to.
-	blocked := m.Ballot >= c.ballot || m.Hold > 0 && m.Holding.Holder != n.self
+	blocked := m.Ballot >= c.ballot || m.Wait > 0 || m.Hold > 0 && m.Holding.Holder != n.self
 	if m.Sent < c.holding.Began || !blocked || m.Holding == c.holding {
 		return
 	}

@@ -68,6 +68,9 @@ type Config struct {
 	Assigned  []Assignment `json:"assigned,omitempty"`
 	// Barred candidates take no new slot. They keep one that they hold.
 	Barred []NodeID `json:"barred,omitempty"`
+	// Founders are the boots that the voters were in when the policy last entered
+	// leases. They have no hold from before their boot to wait out.
+	Founders []Holder `json:"founders,omitempty"`
 }
 
 // Pace is the timing that holders keep: in a joint configuration, the shorter.
@@ -84,6 +87,15 @@ func (c *Config) Hold() time.Duration {
 		return max(c.Timing.Hold(), c.Outgoing.Timing.Hold())
 	}
 	return c.Timing.Hold()
+}
+
+// claimLife is the longest that a claim can be under way, by any clock.
+func (c *Config) claimLife() time.Duration {
+	patience := c.Timing.patience()
+	if c.Outgoing != nil {
+		patience = max(patience, c.Outgoing.Timing.patience())
+	}
+	return patience * 112 / 100
 }
 
 // AllVoters lists the voters of both sides, each once.

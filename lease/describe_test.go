@@ -40,12 +40,17 @@ func describeMessage(m lease.Message) string {
 	case lease.KindGrant:
 		return text + fmt.Sprintf("grant %v", m.Ballot) + flagged(m.Close, ", close confirmed")
 	case lease.KindState:
+		text += flagged(m.Wait > 0, fmt.Sprintf("in doubt for %v, ", m.Wait))
 		if m.Hold > 0 {
 			return text + fmt.Sprintf("held by %c for %v, highest %v", m.Holding.Node, m.Hold, m.Ballot)
 		}
 		return text + fmt.Sprintf("free, highest %v", m.Ballot)
 	case lease.KindRelease:
 		return text + fmt.Sprintf("release %v", m.Ballot) + flagged(m.Successor != 0, fmt.Sprintf(" to %c", m.Successor))
+	case lease.KindRecall:
+		return "recall"
+	case lease.KindReminder:
+		return fmt.Sprintf("remembers %v", m.Proven)
 	default:
 		return text + "serving provisionally"
 	}

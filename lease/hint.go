@@ -2,31 +2,33 @@ package lease
 
 import "time"
 
-// doubt is what a hint has taken off a deadline. It lasts until a round is won.
-type doubt struct {
+// suspicion is what a hint has taken off a deadline. It lasts until a round is won.
+type suspicion struct {
 	round Time
 	taken time.Duration
 }
 
-func (t *Tenure) doubted() bool { return t.doubt.taken > 0 && t.doubt.round == t.Round }
+func (t *Tenure) suspected() bool { return t.suspicion.taken > 0 && t.suspicion.round == t.Round }
 
 // credit returns how much of a proven loss a hint has already taken off.
 func (t *Tenure) credit(lost time.Duration) time.Duration {
-	if !t.doubted() {
+	if !t.suspected() {
 		return 0
 	}
-	credit := min(lost, t.doubt.taken)
-	t.doubt.taken -= credit
+	credit := min(lost, t.suspicion.taken)
+	t.suspicion.taken -= credit
 	return credit
 }
 
 // Suspect reports that the Boot clock may have stood still for this long, at
 // some time after it read since. The source can be stepped, so it ends nothing:
 // a round goes out at once, and the deadline always leaves time to win it.
+// The voter grants no claim for a hold.
 func (n *Node) Suspect(now Now, since Time, gap time.Duration) {
 	if since <= n.thawed {
 		return // There is evidence of this freeze, and it has been charged.
 	}
+	n.doubtAfterHint(now)
 	for _, p := range n.policies {
 		n.suspect(now, p, gap)
 	}
@@ -36,7 +38,7 @@ func (n *Node) Suspect(now Now, since Time, gap time.Duration) {
 func (n *Node) suspect(now Now, p *policy, gap time.Duration) {
 	c, t := p.claim, p.tenure
 	// A source that keeps jumping must not void every round before it is won.
-	if c == nil || !c.won || t.doubted() {
+	if c == nil || !c.won || t.suspected() {
 		return
 	}
 	// The last won round's age stands for a round trip, however slow the network is.
@@ -46,7 +48,7 @@ func (n *Node) suspect(now Now, p *policy, gap time.Duration) {
 	if deadline == t.Deadline {
 		return
 	}
-	t.doubt = doubt{round: t.Round, taken: t.Deadline.Sub(deadline)}
+	t.suspicion = suspicion{round: t.Round, taken: t.Deadline.Sub(deadline)}
 	t.Deadline, t.Grace = deadline, deadline.Sub(term)
 	c.voidRounds(now, p)
 	n.changed(p)

@@ -18,7 +18,7 @@ const (
 	KindGrant Kind = 4
 	// KindState answers a probe or refuses a request: Sent and Asker as asked,
 	// the last Holding granted, the highest Ballot, the Hold that is left,
-	// Proven, and the holding's Outcome.
+	// Proven, the holding's Outcome, and the Wait of a voter in doubt.
 	KindState Kind = 5
 	// KindRelease gives back a claim or ends a holding: Holding, Ballot, Successor, Outcome.
 	KindRelease Kind = 6
@@ -28,6 +28,10 @@ const (
 	// the receiver's own stamp in Asker and Sent, and the term in Hold
 	// (0 closes the window).
 	KindNotice Kind = 8
+	// KindRecall asks any member for the highest token of the slot's policy: Sent.
+	KindRecall Kind = 9
+	// KindReminder answers that: Sent and Asker as asked, and the token in Proven.
+	KindReminder Kind = 10
 )
 
 // Message is one step of the protocol for one slot. Many share a datagram.
@@ -50,6 +54,8 @@ type Message struct {
 	Close     bool
 	Ready     bool
 	Outcome   Outcome
+	// Wait is how much longer the voter grants no claim, whatever it holds.
+	Wait time.Duration
 }
 
 // Outcome is what is known to have become of a claim. It tells a new holder whom
@@ -115,6 +121,8 @@ type Vote struct {
 	// means that it confirmed nobody for this slot and will grant nothing more.
 	Confirmed bool `json:"confirmed,omitempty"`
 	Sealed    bool `json:"sealed,omitempty"`
+	// Doubts is true if the voter may have granted later holdings, and forgotten them.
+	Doubts bool `json:"doubts,omitempty"`
 }
 
 // Window is a relay's or an ingress's leave for one placement's link.

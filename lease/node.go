@@ -28,6 +28,8 @@ type Options struct {
 	Seed uint64
 	// Grants are those that were saved before this start.
 	Grants []Grant
+	// Doubt is zero only if those are known to be all that the node ever granted.
+	Doubt Doubt
 	// Abstain makes a node that never votes.
 	Abstain bool
 }
@@ -41,6 +43,8 @@ type Node struct {
 	self    Holder
 	abstain bool
 	jitter  rand.PCG
+	doubt   Doubt
+	members []NodeID
 
 	byName map[string]*policy
 	// policies keeps a fixed order, so that a run can be replayed.
@@ -73,6 +77,9 @@ type policy struct {
 
 	votes  []*vote
 	search search
+	recall recall
+	// remembered is the highest token that the caller has told of.
+	remembered Ballot
 	// claim is the claim or the holding under way, if any.
 	claim *claim
 	// tenure outlives its claim: it stays until the copy is gone.
@@ -91,7 +98,7 @@ const never Time = -1 << 62
 // renewals that it stood for were never written down.
 func New(now Now, o Options) *Node {
 	n := &Node{
-		self: o.Self, abstain: o.Abstain, jitter: *rand.NewPCG(o.Seed, uint64(o.Self.Node)),
+		self: o.Self, abstain: o.Abstain, doubt: o.Doubt, jitter: *rand.NewPCG(o.Seed, uint64(o.Self.Node)),
 		byName: map[string]*policy{}, peers: map[NodeID]*presence{},
 		heardAny: never, thawed: never, wake: Forever,
 	}
@@ -131,6 +138,7 @@ func (n *Node) Configure(now Now, c *Config) {
 		if old != nil && (old.Mode == ModeClosing || old.Mode == ModeLegacy) {
 			p.search.forgetReleases()
 		}
+		p.recall.next = now.Boot
 		n.reconfigureClaim(now, p)
 	}
 	p.search.fit(now.Boot, p)
@@ -177,6 +185,10 @@ func (n *Node) receive(now Now, from Holder, m *Message) {
 		n.onState(now, p, from, m)
 	case KindProvisional:
 		n.onProvisional(now, p, from, m)
+	case KindRecall:
+		n.onRecall(p, from, m)
+	case KindReminder:
+		n.onReminder(p, from, m)
 	default:
 	}
 }
@@ -206,6 +218,7 @@ func (n *Node) advance(now Now, p *policy) {
 	n.expire(now, p)
 	p.wake = Forever
 	n.sealVotes(now, p)
+	n.advanceRecall(now, p)
 	n.advanceClaim(now, p)
 	n.advanceProvisional(now, p)
 	n.advanceSearch(now, p)

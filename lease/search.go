@@ -248,6 +248,9 @@ func (n *Node) onState(now Now, p *policy, from Holder, m *Message) {
 	default:
 		v.learn(m.Holding, outcome)
 	}
+	if m.Wait > 0 {
+		v.frees[voter] = max(v.frees[voter], now.Boot.Add(m.Wait))
+	}
 	n.replan(now, p, v)
 }
 

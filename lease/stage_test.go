@@ -20,6 +20,8 @@ import (
 //	cut A B, delay A B      drop or keep back what A sends to B; isolate A cuts all
 //	heal                    end every cut, and deliver what was kept back
 //	kill A, restart A, reboot A, stop-clock A, wake A
+//	back-up A, restore A (its disk, and then a reboot)
+//	remember A GENERATION.COUNTER (as a relay does)
 //	disk A ok|fail          lost A DURATION (evidence of a freeze)
 //	release A [SUCCESSOR]
 //	expect NODE holds SLOT TOKEN | idle | ended | retained
@@ -40,6 +42,8 @@ type host struct {
 	self    lease.Holder
 	config  *lease.Config
 	disk    map[lease.Slot]lease.Grant
+	backup  map[lease.Slot]lease.Grant
+	doubt   lease.Doubt
 	badDisk bool
 	wants   bool
 	// stopped is how long the clock has stood still, and asleep is true while it does.
@@ -90,7 +94,8 @@ func (s *stage) clock(h *host) lease.Now {
 }
 
 func (s *stage) start(h *host) {
-	h.Node = lease.New(s.clock(h), lease.Options{Self: h.self, Grants: slices.Collect(maps.Values(h.disk))})
+	h.Node = lease.New(s.clock(h), lease.Options{Self: h.self, Doubt: h.doubt, Grants: slices.Collect(maps.Values(h.disk))})
+	h.SetMembers(ids("a,b,c,d"))
 	if h.config != nil {
 		h.Configure(s.clock(h), h.config)
 		s.want(h, h.wants)
@@ -138,12 +143,24 @@ func (s *stage) doToHost(h *host, w []string) {
 	switch w[0] {
 	case "kill":
 		h.Node, h.shown = nil, ""
-	case "reboot":
+	case "back-up":
+		h.backup = maps.Clone(h.disk)
+	case "remember":
+		var generation, counter uint64
+		if _, err := fmt.Sscanf(w[2], "%d.%d", &generation, &counter); err != nil {
+			s.t.Fatal(err)
+		}
+		h.Remember(policyName, lease.FirstBallot(generation)+lease.Ballot(counter))
+	case "reboot", "restore":
+		if w[0] == "restore" {
+			h.disk = maps.Clone(h.backup)
+		}
 		h.self.Boot++
-		h.shown = ""
+		h.shown, h.doubt = "", lease.Doubt{Booted: s.clock(h).Raw}
 		s.start(h)
 	case "restart":
 		t := h.Tenure(policyName)
+		h.doubt = h.Doubt()
 		s.start(h)
 		if t != nil {
 			h.Resume(s.clock(h), policyName, t.Slot, t.Holding, t.Deadline)
@@ -203,6 +220,11 @@ func (s *stage) sign(settings []string) {
 			c.Assigned = []lease.Assignment{{Holder: h.self}}
 			if t := h.Tenure(policyName); t != nil {
 				c.Assigned[0].Token = t.Holding.Token
+			}
+		case "founders":
+			c.Founders = nil
+			for name := range strings.SplitSeq(value, ",") {
+				c.Founders = append(c.Founders, s.host(name).self)
 			}
 		case "to":
 			to = value

@@ -36,8 +36,8 @@ type Tenure struct {
 	Planned  bool
 
 	// charged is how much of the latest freeze has come off the deadline.
-	charged time.Duration
-	doubt   doubt
+	charged   time.Duration
+	suspicion suspicion
 }
 
 // Tenure returns the node's tenure in a policy, or nil. The caller only reads it.
@@ -66,7 +66,7 @@ func (n *Node) expire(now Now, p *policy) {
 }
 
 func (n *Node) end(now Now, p *policy, cause Cause) {
-	if now.Boot.Sub(n.thawed) < p.pace.Span() && p.tenure.Round <= n.thawed || p.tenure.doubted() {
+	if now.Boot.Sub(n.thawed) < p.pace.Span() && p.tenure.Round <= n.thawed || p.tenure.suspected() {
 		cause = Frozen
 	}
 	if c := p.claim; c != nil && !c.won {
@@ -146,6 +146,9 @@ func (n *Node) Lost(now Now, since Time, lost time.Duration) {
 	}
 	more := lost - n.lost
 	n.lost = max(n.lost, lost)
+	if more > 0 {
+		n.doubtAfterFreeze(now, lost)
+	}
 	for _, p := range n.policies {
 		if c := p.claim; c != nil && fresh {
 			if c.won {

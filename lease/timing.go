@@ -45,6 +45,9 @@ func (t Timing) RideOut(roundTrip time.Duration) time.Duration {
 	return max(0, t.Term-t.Renew-2*roundTrip)
 }
 
+// patience is how long a claim may take to win.
+func (t Timing) patience() time.Duration { return t.Term / 2 }
+
 // resend is the wait before an unanswered message is sent again.
 func (t Timing) resend() time.Duration { return t.Renew / 2 }
 

@@ -24,6 +24,8 @@ type vote struct {
 	provenAt Time
 	// recalled is the holding that was on the disk at the start.
 	recalled Holding
+	// vouched had a hold here all through the last freeze.
+	vouched Holding
 }
 
 func (p *policy) vote(index int) *vote {
@@ -62,11 +64,15 @@ func (n *Node) onProbe(now Now, p *policy, from Holder, m *Message) {
 
 func (n *Node) sendState(now Now, p *policy, to Holder, asked *Message) {
 	v := p.vote(asked.Slot.Index)
-	n.send(p, to.Node, Message{
+	state := Message{
 		Kind: KindState, Slot: asked.Slot, Sent: asked.Sent, Asker: to.Boot,
 		Holding: v.grant.Holding, Ballot: v.grant.Ballot, Hold: max(0, v.until.Sub(now.Raw)),
 		Proven: v.proven.Token, Outcome: v.outcome(),
-	})
+	}
+	if asked.Kind != KindRenew {
+		state.Ballot, state.Wait = max(state.Ballot, p.recall.floor), n.claimWait(now, p, asked)
+	}
+	n.send(p, to.Node, state)
 }
 
 // onRequest handles a claim or a renewal.
@@ -94,9 +100,12 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 	if m.Kind == KindRenew && v.outdatedBy(now, p.config, m.Holding) {
 		n.endGrant(now, p, v)
 	}
-	if !v.admits(now, p.config, m) {
+	if !v.admits(now, p.config, m) || m.Kind == KindClaim && !n.mayGrantClaim(now, p, v, m) {
 		n.sendState(now, p, from, m)
 		return
+	}
+	if m.Kind == KindRenew && !n.mayRenew(now, p, v, m) {
+		return // A refusal would only make the holder raise its ballot. It will ask again.
 	}
 	v.accept(now, p.config, m)
 	n.save(v)
@@ -104,6 +113,12 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 		asked := *m
 		v.waiting = &asked
 	}
+}
+
+// mayGrantClaim reports whether nothing that the voter may have forgotten is in a claim's way.
+func (n *Node) mayGrantClaim(now Now, p *policy, v *vote, m *Message) bool {
+	return n.claimWait(now, p, m) == 0 && // A forgotten hold has run out.
+		(m.Ballot > p.recall.floor || v.grant.Holding == m.Holding) // No member remembers its token, or a higher one.
 }
 
 // mayAsk reports whether a request or release is the sender's own, and within
@@ -275,7 +290,7 @@ func (n *Node) Votes(now Now, name string) []Vote {
 	for i := range votes {
 		v := p.vote(i)
 		votes[i] = Vote{
-			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed,
+			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed, Doubts: n.doubts(p),
 			Sealed: p.config.Mode == ModeClosing && !v.grant.Confirmed && (v.grant.Holding.Token == 0 || v.saved.Ended),
 		}
 		if v.proven.Token != 0 && v.proven == v.grant.Holding {

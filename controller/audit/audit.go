@@ -186,6 +186,14 @@ func (l *Log) Ended(now Now, slot lease.Slot, token lease.Ballot, node lease.Nod
 	l.note(now, slot, token, node, func(h *Holding) { h.Ended = cmp.Or(h.Ended, why) })
 }
 
+// Highest is the highest token that the slot is known to have had, or 0.
+func (l *Log) Highest(slot lease.Slot) lease.Ballot {
+	if r := l.slots[slot]; r != nil && len(r.Holdings) > 0 {
+		return r.Holdings[len(r.Holdings)-1].Token
+	}
+	return 0
+}
+
 // Since is the best time known for the start of a holding.
 func (l *Log) Since(slot lease.Slot, token lease.Ballot) (time.Time, bool) {
 	r := l.slots[slot]

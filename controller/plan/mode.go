@@ -41,7 +41,7 @@ func (s *pass) setMode(mode lease.Mode, why api.Code) {
 func (s *pass) beginPeriod(voters []lease.NodeID) {
 	s.cfg.Voters, s.cfg.Timing, s.cfg.Outgoing = voters, s.wantedTiming(), nil
 	s.cfg.Since, s.Period, s.Widest = s.nextGeneration(), s.nextGeneration(), s.cfg.Slots
-	s.Eager = false
+	s.cfg.Founders, s.Eager = s.p.bootsOf(voters), false
 }
 
 func (s *pass) inLease() {

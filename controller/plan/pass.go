@@ -56,6 +56,7 @@ func (p *Planner) reconcile(pol *policy) {
 	}
 	if !p.frozen(pol) {
 		s := p.begin(pol)
+		s.outrankForgottenTokens()
 		if s.informed() {
 			s.advanceData()
 			s.startQueued()

@@ -16,6 +16,9 @@ type Options struct {
 	Self   lease.Holder
 	Seed   uint64
 	Grants []lease.Grant
+	Doubt  lease.Doubt
+	// History has the node's own latest holdings.
+	History []cluster.Change
 	// NoLeases makes a node that neither votes nor claims.
 	NoLeases bool
 	// Found are the placements that are already on the host.
@@ -58,9 +61,12 @@ type Agent struct {
 func New(now lease.Now, o Options) *Agent {
 	a := &Agent{
 		self: o.Self, noLeases: o.NoLeases, roster: &cluster.Roster{},
-		node:   lease.New(now, lease.Options{Self: o.Self, Seed: o.Seed, Grants: o.Grants, Abstain: o.NoLeases}),
+		node:   lease.New(now, lease.Options{Self: o.Self, Seed: o.Seed, Grants: o.Grants, Doubt: o.Doubt, Abstain: o.NoLeases}),
 		host:   host{silence: watchdogLimit},
 		byName: map[string]*placement{}, stamps: map[lease.NodeID]*stamps{}, wake: lease.Forever,
+	}
+	for _, c := range o.History {
+		a.node.Remember(c.Slot.Policy, c.Token)
 	}
 	for _, f := range o.Found {
 		p := a.placement(f.Policy)
@@ -95,6 +101,11 @@ func (a *Agent) placement(name string) *placement {
 // SetRoster puts a roster in force. The agent keeps the pointer.
 func (a *Agent) SetRoster(roster *cluster.Roster) {
 	a.roster = roster
+	members := make([]lease.NodeID, len(roster.Members))
+	for i, m := range roster.Members {
+		members[i] = m.ID
+	}
+	a.node.SetMembers(members)
 	for _, p := range a.placements {
 		a.findGates(p)
 	}
@@ -152,6 +163,9 @@ func (a *Agent) Suspect(now lease.Now, since lease.Time, gap time.Duration) {
 	a.node.Suspect(now, since, gap)
 	a.settle(now)
 }
+
+// Doubt returns what the next daemon of this boot must be given.
+func (a *Agent) Doubt() lease.Doubt { return a.node.Doubt() }
 
 // Saved reports the end of one of [Effects.Saves].
 func (a *Agent) Saved(now lease.Now, slot lease.Slot, ok bool) {

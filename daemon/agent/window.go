@@ -33,6 +33,7 @@ func (a *Agent) onNotice(now lease.Now, from lease.Peer, m *lease.Message) {
 		a.node.Ignored++
 		return
 	}
+	a.node.Remember(p.name, m.Holding.Token)
 	if at < 0 {
 		at, p.links = len(p.links), append(p.links, link{Window: lease.Window{Node: from.Node}})
 	}

@@ -28,8 +28,9 @@ const (
 )
 
 type file struct {
-	Version int           `json:"version"`
-	Grants  []lease.Grant `json:"grants"`
+	Version int `json:"version"`
+	stamp
+	Grants []lease.Grant `json:"grants"`
 }
 
 // Store is the grants of one node. The file is rewritten whole, with every
@@ -39,6 +40,11 @@ type Store struct {
 	path string
 	all  map[lease.Slot]lease.Grant
 	kick chan struct{}
+	// stamp is that of the last write.
+	stamp  stamp
+	marker marker
+	// unstamped is true while the file needs a write only to be current.
+	unstamped bool
 
 	mu     sync.Mutex
 	queued []lease.Grant
@@ -49,7 +55,7 @@ func Create(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return write(filepath.Join(dir, FileName), nil)
+	return write(filepath.Join(dir, FileName), stamp{}, nil)
 }
 
 // Open reads the store. A node that has lost it has forgotten its promises, and
@@ -74,7 +80,7 @@ func Open(dir string) (*Store, []lease.Grant, error) {
 		return nil, nil, api.Errorf(api.CodeStateDamaged, "this node's votes are lost (%v)", err).
 			WithRemedy("run `incumbent reset`, which deletes no data, and join again")
 	}
-	s := &Store{path: path, all: map[lease.Slot]lease.Grant{}, kick: make(chan struct{}, 1)}
+	s := &Store{path: path, stamp: f.stamp, all: map[lease.Slot]lease.Grant{}, kick: make(chan struct{}, 1)}
 	for _, g := range f.Grants {
 		s.all[g.Slot] = g
 	}
@@ -104,18 +110,30 @@ func (s *Store) Run(ctx context.Context, done func([]lease.Grant, error)) {
 		batch := s.queued
 		s.queued = nil
 		s.mu.Unlock()
-		if len(batch) == 0 {
+		if len(batch) == 0 && !s.unstamped {
 			continue
 		}
+		s.unstamped = false
 		for _, g := range batch {
 			s.all[g.Slot] = g
 		}
-		done(batch, write(s.path, slices.Collect(maps.Values(s.all))))
+		done(batch, s.write())
 	}
 }
 
-func write(path string, grants []lease.Grant) error {
-	data, err := json.Marshal(file{Version: version, Grants: grants})
+// write returns only once the mark names the new file. So no grant is answered
+// that an older file could lack unnoticed.
+func (s *Store) write() error {
+	s.stamp.Serial++
+	if err := write(s.path, s.stamp, slices.Collect(maps.Values(s.all))); err != nil {
+		return err
+	}
+	_ = s.marker.change(func(m *mark) { m.stamp = s.stamp }) // With no mark, no file is current.
+	return nil
+}
+
+func write(path string, at stamp, grants []lease.Grant) error {
+	data, err := json.Marshal(file{Version: version, stamp: at, Grants: grants})
 	if err != nil {
 		return err
 	}

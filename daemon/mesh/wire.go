@@ -159,7 +159,8 @@ func appendMessage(b []byte, m *lease.Message) []byte {
 	b = putFixed(b, 15, m.Successor)
 	b = putBool(b, 16, m.Close)
 	b = putBool(b, 17, m.Ready)
-	return putVarint(b, 18, m.Outcome)
+	b = putVarint(b, 18, m.Outcome)
+	return putVarint(b, 19, m.Wait)
 }
 
 func decodeMessage(body []byte) (m lease.Message, ok bool) {
@@ -202,6 +203,8 @@ func decodeMessage(body []byte) (m lease.Message, ok bool) {
 			m.Ready = f.value != 0
 		case 18:
 			m.Outcome = lease.Outcome(f.upTo(math.MaxUint8))
+		case 19:
+			m.Wait = f.duration()
 		}
 	}
 	return m, !f.bad && m.Kind != 0

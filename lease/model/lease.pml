@@ -1,5 +1,6 @@
 /*
- * One slot's lease: claim, give back, renew, raise, release and voter restart.
+ * One slot's lease: claim, give back, renew, raise, release, voter restart,
+ * and a voter that comes back with an old copy of its state.
  * The names in brackets are the functions of package lease that a step stands for.
  *
  * The network. A message that was ever sent can be delivered at any time, any
@@ -10,7 +11,8 @@
  * Time. All that the timings give is an order: a voter's hold, counted from
  * receipt, ends after every deadline that its grants support, counted from
  * sending. A holding that has lapsed is not made to notice, which covers a
- * holder whose clock stood still.
+ * holder whose clock stood still. Only where a voter forgets does it notice:
+ * the two faults together are an exception to the promise.
  */
 
 /* Holding 1 is node A's, 2 is node B's, and 3 is A's next. */
@@ -25,6 +27,9 @@
 #endif
 #ifndef RESTARTING
 #define RESTARTING 1 /* so many voters save late and restart; the others save at once */
+#endif
+#ifndef FORGETTING
+#define FORGETTING 0 /* so many voters go back to an old state */
 #endif
 #ifndef RAISING
 #define RAISING 2 /* so many holdings may raise */
@@ -47,6 +52,10 @@
 #define RAISE_BY_MAJORITY    10
 #define RAISE_ONLY_UNBROKEN  11
 #define ONLY_WINNERS_OUTDATE 12
+#define CLAIMS_WAIT_IN_DOUBT   13
+#define RENEWALS_WAIT_IN_DOUBT 14
+#define DOUBT_OUTLIVES_RESTART 15
+#define ABOVE_WHAT_IS_RECALLED 16
 
 /* -DCHECK=PROPERTY checks that one alone, so that each is shown able to fail. */
 #ifndef CHECK
@@ -83,6 +92,9 @@ typedef Voter {
 	Grant disk;
 	bool saved; /* the disk has had this holding since the voter last took it up */
 	bool held;
+	bool claimsWait;   /* it is in doubt, and a forgotten hold may be running */
+	bool renewalsWait; /* a forgotten claim may be under way too */
+	unsigned floor : 3;
 }
 
 Holding holding[4];
@@ -118,6 +130,11 @@ inline saveUnlessLazy(v) {
 	((b) > V.grant.ballot || !keeps(HIGHER_BALLOT)) && \
 	(sameNode -> h > V.grant.holding || !keeps(OLDER_CLAIMS_VOID) : !V.held || !keeps(WAIT_FOR_HOLD)))
 
+/* [Node.mayGrantClaim, Node.mayRenew] What a holding that has won sends may be a renewal. */
+#define mayGrantClaim ((!V.claimsWait || !keeps(CLAIMS_WAIT_IN_DOUBT)) && (H.token > V.floor || V.grant.holding == h))
+#define mayRenew (H.won && (!V.renewalsWait || !keeps(RENEWALS_WAIT_IN_DOUBT)))
+#define lapsed (FORGETTING && H.phase == running && !majority(H.granted))
+
 /* [vote.accept, Node.answer, Node.onGrant] The answer that follows a save is
  * modelled as the answer to a duplicate of the request. */
 inline accept(h, v, asked, higher) {
@@ -128,7 +145,7 @@ inline accept(h, v, asked, higher) {
 	V.held = true;
 	saveUnlessLazy(v);
 	if
-	:: H.phase != over && (V.saved || !keeps(SAVE_BEFORE_ANSWER)) ->
+	:: H.phase != over && !lapsed && (V.saved || !keeps(SAVE_BEFORE_ANSWER)) ->
 		H.granted = H.granted | 1 << v;
 		if
 		:: H.raise && !H.raised && (lazy -> V.disk.ballot : V.grant.ballot) >= H.raise -> H.took = H.took | 1 << v
@@ -156,9 +173,9 @@ inline release(h, v, named) {
 /* Everything that holding h has sent to voter v. */
 inline deliver(h, v) {
 	if
-	:: d_step { H.phase != unborn && admits(H.token) -> accept(h, v, H.token, 0) }
-	:: d_step { H.raise && admits(H.token) -> accept(h, v, H.token, H.raise) }
-	:: d_step { (H.raised || H.raise && !keeps(RAISE_ONLY_UNBROKEN)) && admits(H.raise) -> accept(h, v, H.raise, 0) }
+	:: d_step { H.phase != unborn && (mayGrantClaim || mayRenew) && admits(H.token) -> accept(h, v, H.token, 0) }
+	:: d_step { H.raise && mayRenew && admits(H.token) -> accept(h, v, H.token, H.raise) }
+	:: d_step { (H.raised || H.raise && !keeps(RAISE_ONLY_UNBROKEN)) && mayRenew && admits(H.raise) -> accept(h, v, H.raise, 0) }
 	:: d_step { outdates -> V.grant.ended = true; V.held = false; saveUnlessLazy(v) }
 	:: d_step { H.parted -> release(h, v, H.token) }
 	:: d_step { H.parted && H.raised -> release(h, v, H.raise) }
@@ -166,6 +183,30 @@ inline deliver(h, v) {
 }
 
 inline outlast(h, v) { H.granted = H.granted & ~(1 << v) }
+
+/* [Doubt, Node.onReminder] The voter goes back to a time when it had granted h, or
+ * nobody. Some member in reach remembers each token. */
+inline forget(v, h) {
+	d_step {
+		v < FORGETTING && (h == NOBODY || H.phase != unborn && H.token <= V.grant.ballot) ->
+		V.grant.holding = h; V.grant.ballot = H.token; V.grant.ended = false; V.held = h != NOBODY;
+		save(v);
+		V.claimsWait = true; V.renewalsWait = true;
+		V.floor = (keeps(ABOVE_WHAT_IS_RECALLED) -> max(holding[1].token, max(holding[2].token, holding[3].token)) : 0)
+	}
+}
+
+inline outlastIf(due, h, v) {
+	if
+	:: due -> outlast(h, v)
+	:: else
+	fi
+}
+
+/* [Node.mayRenew] A claim gives up sooner than a hold runs out. */
+#define givenUp(h) (holding[h].phase == claiming)
+/* [Node.claimWait] Only a hold that the voter knows of may have begun since. */
+#define forgotten(h) (!V.held || V.grant.holding != h)
 
 inline host(v) {
 	if
@@ -177,6 +218,18 @@ inline host(v) {
 		fi
 	}
 	:: d_step { lazy && V.grant.ballot -> save(v) }
+#if FORGETTING
+	:: forget(v, NOBODY) :: forget(v, 1) :: forget(v, 2)
+	:: d_step {
+		V.renewalsWait -> V.renewalsWait = false;
+		outlastIf(givenUp(1), 1, v); outlastIf(givenUp(2), 2, v); outlastIf(givenUp(3), 3, v)
+	}
+	:: d_step {
+		V.claimsWait && !V.renewalsWait -> V.claimsWait = false;
+		outlastIf(forgotten(1), 1, v); outlastIf(forgotten(2), 2, v); outlastIf(forgotten(3), 3, v)
+	}
+	:: d_step { V.claimsWait && !keeps(DOUBT_OUTLIVES_RESTART) -> V.claimsWait = false; V.renewalsWait = false }
+#endif
 	:: d_step { /* [New] */
 		lazy -> V.grant.holding = V.disk.holding; V.grant.ballot = V.disk.ballot; V.grant.ended = V.disk.ended;
 		V.saved = V.grant.holding != NOBODY;
@@ -221,6 +274,7 @@ inline candidate(h) {
 #define TAKEOVER (serves(2) && holding[1].phase == running)
 #define WON_BACK (serves(1) && holding[2].phase == claiming && holding[1].raised && \
 	voter[0].disk.holding == 2 && voter[0].grant.holding == 1)
+#define AFTER_DOUBT (serves(2) && holding[1].phase == running && voter[0].floor && holding[2].granted == 3)
 #define RETURN (serves(3) && holding[2].phase == running)
 
 #define holdingSteps(h) if :: candidate(h) :: deliver(h, 0) :: deliver(h, 1) :: deliver(h, 2) fi

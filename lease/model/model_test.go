@@ -12,6 +12,10 @@ const (
 	restarts = "-DHOLDINGS=2 -DTOP=2 -DRAISING=0 -DRESTARTING=3"
 	// A node claims twice, the second time with any ballot, as after its daemon restarts.
 	again = "-DHOLDINGS=3 -DTOP=3 -DRAISING=0 -DRESTARTING=0"
+	// Two nodes claim and one raises, and a voter goes back to an old state, any number of times.
+	forgets = "-DHOLDINGS=2 -DTOP=3 -DRAISING=1 -DRESTARTING=0 -DFORGETTING=1"
+	// Two nodes claim, and every voter does so.
+	allForget = "-DHOLDINGS=2 -DTOP=2 -DRAISING=0 -DRESTARTING=0 -DFORGETTING=3"
 )
 
 var (
@@ -20,7 +24,7 @@ var (
 )
 
 func TestThePromiseHolds(t *testing.T) {
-	for name, world := range map[string]string{"rivals": rivals, "restarts": restarts, "again": again} {
+	for name, world := range map[string]string{"rivals": rivals, "restarts": restarts, "again": again, "forgets": forgets, "allForget": allForget} {
 		t.Run(name, func(t *testing.T) { expectNoError(t, "-O1", world) })
 	}
 }
@@ -42,6 +46,11 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 		"RAISE_ONLY_UNBROKEN":  {rivals, staleToken},
 		"RELEASE_ONLY_ITS_OWN": {again, twoCopies},
 		"OLDER_CLAIMS_VOID":    {again, twoCopies},
+
+		"CLAIMS_WAIT_IN_DOUBT":   {forgets, twoCopies},
+		"RENEWALS_WAIT_IN_DOUBT": {forgets, twoCopies},
+		"DOUBT_OUTLIVES_RESTART": {forgets, twoCopies},
+		"ABOVE_WHAT_IS_RECALLED": {forgets, staleToken},
 	} {
 		t.Run(rule, func(t *testing.T) { expect(t, c.world+" -DBREAK="+rule, c.want) })
 	}
@@ -49,7 +58,7 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 
 // A model in which nothing happens would keep any promise.
 func TestTheModelGetsAnywhere(t *testing.T) {
-	for state, world := range map[string]string{"TAKEOVER": restarts, "WON_BACK": rivals, "RETURN": again} {
+	for state, world := range map[string]string{"TAKEOVER": restarts, "WON_BACK": rivals, "RETURN": again, "AFTER_DOUBT": forgets} {
 		t.Run(state, func(t *testing.T) { expect(t, world+" -DFIND="+state, found) })
 	}
 }

@@ -46,3 +46,14 @@ func (b *boot) witness(now, stamp lease.Time, echoed anchor) Freeze {
 	}
 	return freeze
 }
+
+// wentBack finds a snapshot that was reverted, by an echo of a stamp that our
+// clock has yet to reach. That needs no anchor, so even a peer that has booted
+// since the snapshot can show it.
+func (t *Table) wentBack(now lease.Time, echo Echo) Freeze {
+	if echo.Boot != t.self.Boot || echo.Clock <= max(now, t.ahead) {
+		return Freeze{}
+	}
+	t.ahead = echo.Clock
+	return Freeze{Since: now, Lost: echo.Clock.Sub(now)}
+}

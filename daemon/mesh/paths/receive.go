@@ -62,6 +62,9 @@ func (t *Table) Receive(now lease.Time, h *Header, source netip.AddrPort) Arriva
 		Peer:   lease.Peer{Holder: h.From, Clock: h.Clock, Able: h.Able},
 		Freeze: b.witness(now, h.Clock, echoed),
 	}
+	if back := t.wentBack(now, h.Echo); a.Freeze.Lost == 0 {
+		a.Freeze = back
+	}
 	if p.clone != nil {
 		p.settle(now)
 	}

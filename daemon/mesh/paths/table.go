@@ -28,6 +28,8 @@ type Table struct {
 	latest  lease.Time
 	next    lease.Time
 	reorder bool // next must be worked out again
+	// ahead is the highest stamp that was echoed before our clock had reached it.
+	ahead lease.Time
 }
 
 type peer struct {
