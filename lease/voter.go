@@ -100,7 +100,7 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 	if m.Kind == KindRenew && v.outdatedBy(now, p.config, m.Holding) {
 		n.endGrant(now, p, v)
 	}
-	if !v.admits(now, p.config, m) || m.Kind == KindClaim && !n.mayGrantClaim(now, p, v, m) {
+	if !v.admits(now, p.config, m) || m.Kind == KindClaim && !n.mayGrantClaim(now, p, m) {
 		n.sendState(now, p, from, m)
 		return
 	}
@@ -116,9 +116,9 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 }
 
 // mayGrantClaim reports whether nothing that the voter may have forgotten is in a claim's way.
-func (n *Node) mayGrantClaim(now Now, p *policy, v *vote, m *Message) bool {
+func (n *Node) mayGrantClaim(now Now, p *policy, m *Message) bool {
 	return n.claimWait(now, p, m) == 0 && // A forgotten hold has run out.
-		(m.Ballot > p.recall.floor || v.grant.Holding == m.Holding) // No member remembers its token, or a higher one.
+		m.Ballot > p.recall.floor // No member remembers its token, or a higher one.
 }
 
 // mayAsk reports whether a request or release is the sender's own, and within

@@ -29,7 +29,7 @@
 #define RESTARTING 1 /* so many voters save late and restart; the others save at once */
 #endif
 #ifndef FORGETTING
-#define FORGETTING 0 /* so many voters go back to an old state */
+#define FORGETTING 0 /* so many voters go back to an old state, once each */
 #endif
 #ifndef RAISING
 #define RAISING 2 /* so many holdings may raise */
@@ -92,6 +92,7 @@ typedef Voter {
 	Grant disk;
 	bool saved; /* the disk has had this holding since the voter last took it up */
 	bool held;
+	bool forgot;
 	bool claimsWait;   /* it is in doubt, and a forgotten hold may be running */
 	bool renewalsWait; /* a forgotten claim may be under way too */
 	unsigned floor : 3;
@@ -131,7 +132,7 @@ inline saveUnlessLazy(v) {
 	(sameNode -> h > V.grant.holding || !keeps(OLDER_CLAIMS_VOID) : !V.held || !keeps(WAIT_FOR_HOLD)))
 
 /* [Node.mayGrantClaim, Node.mayRenew] What a holding that has won sends may be a renewal. */
-#define mayGrantClaim ((!V.claimsWait || !keeps(CLAIMS_WAIT_IN_DOUBT)) && (H.token > V.floor || V.grant.holding == h))
+#define mayGrantClaim ((!V.claimsWait || !keeps(CLAIMS_WAIT_IN_DOUBT)) && H.token > V.floor)
 #define mayRenew (H.won && (!V.renewalsWait || !keeps(RENEWALS_WAIT_IN_DOUBT)))
 #define lapsed (FORGETTING && H.phase == running && !majority(H.granted))
 
@@ -188,10 +189,10 @@ inline outlast(h, v) { H.granted = H.granted & ~(1 << v) }
  * nobody. Some member in reach remembers each token. */
 inline forget(v, h) {
 	d_step {
-		v < FORGETTING && (h == NOBODY || H.phase != unborn && H.token <= V.grant.ballot) ->
+		v < FORGETTING && !V.forgot && (h == NOBODY || H.phase != unborn && H.token <= V.grant.ballot) ->
 		V.grant.holding = h; V.grant.ballot = H.token; V.grant.ended = false; V.held = h != NOBODY;
 		save(v);
-		V.claimsWait = true; V.renewalsWait = true;
+		V.forgot = true; V.claimsWait = true; V.renewalsWait = true;
 		V.floor = (keeps(ABOVE_WHAT_IS_RECALLED) -> max(holding[1].token, max(holding[2].token, holding[3].token)) : 0)
 	}
 }

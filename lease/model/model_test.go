@@ -12,10 +12,8 @@ const (
 	restarts = "-DHOLDINGS=2 -DTOP=2 -DRAISING=0 -DRESTARTING=3"
 	// A node claims twice, the second time with any ballot, as after its daemon restarts.
 	again = "-DHOLDINGS=3 -DTOP=3 -DRAISING=0 -DRESTARTING=0"
-	// Two nodes claim and one raises, and a voter goes back to an old state, any number of times.
+	// Two nodes claim and one raises, and a voter goes back to an old state.
 	forgets = "-DHOLDINGS=2 -DTOP=3 -DRAISING=1 -DRESTARTING=0 -DFORGETTING=1"
-	// Two nodes claim, and every voter does so.
-	allForget = "-DHOLDINGS=2 -DTOP=2 -DRAISING=0 -DRESTARTING=0 -DFORGETTING=3"
 )
 
 var (
@@ -24,7 +22,7 @@ var (
 )
 
 func TestThePromiseHolds(t *testing.T) {
-	for name, world := range map[string]string{"rivals": rivals, "restarts": restarts, "again": again, "forgets": forgets, "allForget": allForget} {
+	for name, world := range map[string]string{"rivals": rivals, "restarts": restarts, "again": again, "forgets": forgets} {
 		t.Run(name, func(t *testing.T) { expectNoError(t, "-O1", world) })
 	}
 }

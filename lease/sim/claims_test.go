@@ -113,7 +113,8 @@ func TestWokenHolderStopsOnTheFirstFrameFromARelay(t *testing.T) {
 		s.wait(s.hold())
 		s.split(1, 4)
 		first.host.thaw()
-		s.until(2*ordinary.Renew, ms, "the old copy is gone", func() bool { return first.ended != "" })
+		s.until(2*ordinary.Renew, ms, "the old copy is gone", func() bool { return first.process == nil })
+		s.until(ordinary.Term, ms, "its end is noted", func() bool { return first.ended != "" })
 		s.require(first.ended == api.CodeHostFrozen, "the reason given is %s", first.ended)
 	})
 }

@@ -65,7 +65,7 @@ func (h *host) startDaemon() {
 	for i := range d.sources {
 		d.sources[i] = noPort
 	}
-	o := agent.Options{Self: self, Seed: d.process, Grants: slices.Clone(h.disk.grants), NoLeases: h.noLeases}
+	o := agent.Options{Self: self, Seed: d.process, Grants: slices.Clone(h.disk.grants), Doubt: h.doubtAtStart(), History: h.disk.remembered, NoLeases: h.noLeases}
 	for i := range h.placements {
 		if p := &h.placements[i]; p.exists || p.volume.attached {
 			p.watched = 0
@@ -94,6 +94,9 @@ func (h *host) startDaemon() {
 func (h *host) killDaemon() {
 	if h.boot != 0 && h.daemon != nil {
 		h.world.logf(h, "daemon dies")
+	}
+	if h.daemon != nil {
+		h.memory.doubt = h.daemon.agent.Doubt()
 	}
 	if h.pause == stalled {
 		h.pause = awake

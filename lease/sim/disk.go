@@ -19,6 +19,8 @@ type disk struct {
 	local [places]content
 	// history has the node's holdings, in the runs that have data.
 	history []cluster.Change
+	// remembered stands for the history of members that are in reach.
+	remembered []cluster.Change
 	// slow and failing count the faults in force.
 	slow, failing int
 }

@@ -18,10 +18,11 @@ type host struct {
 	disk  disk
 
 	// boot is 0 while the power is off.
-	boot  lease.BootID
-	clock clock
-	slew  lease.Time
-	pause pause
+	boot   lease.BootID
+	memory memory
+	clock  clock
+	slew   lease.Time
+	pause  pause
 	// pausedAt is when the pause began, in true time.
 	pausedAt time.Duration
 	// postponed is what the kernel would have done while the host was frozen.
@@ -122,6 +123,7 @@ func (h *host) powerOff() {
 		h.placements[i].process = nil
 	}
 	h.killDaemon()
+	h.memory = memory{rebooted: true}
 }
 
 // later runs something in the host's kernel or runtime, which outlive the daemon.

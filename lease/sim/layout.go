@@ -29,6 +29,8 @@ type layout struct {
 	planned bool
 	// hinted gives the hosts an RTC, which shows freezes and is also stepped.
 	hinted bool
+	// forgetful has voters come back with old grants.
+	forgetful bool
 	// driver is the fence of the first policy's volume, if it has or may get one.
 	driver string
 	// opening is how the planner's policy begins, if it has data.

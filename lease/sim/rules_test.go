@@ -290,6 +290,53 @@ var mutations = []mutation{
 		scene: "TestEnteringWaitsForALegacyCopyThatCanNeitherBeArmedNorKilled",
 	},
 
+	// A voter whose state may be old.
+	{
+		rule: "claims do not wait in doubt", file: "lease/doubt.go",
+		old: "	wait := left(now, since, p.config.Hold())\n", broken: "	wait := left(now, since, p.config.Hold())\n if BROKEN { wait = 0 }\n",
+		seeds: twoHolders + "|stops", scene: "TestVoterWithOldFilesGrantsNoRival",
+	},
+	{
+		rule: "a freeze raises no doubt", file: "lease/doubt.go",
+		old: "	n.doubt.Proven = now.Raw\n", broken: "	if !BROKEN { n.doubt.Proven = now.Raw }\n",
+		scene: "TestRevertedVoterGrantsNoRival",
+	},
+	{
+		rule: "an echo from the future shows nothing", file: "daemon/mesh/paths/freeze.go",
+		old: "if echo.Boot != t.self.Boot ||", broken: "if BROKEN || echo.Boot != t.self.Boot ||",
+		scene: "TestRevertedVoterGrantsNoRival",
+	},
+	{
+		rule: "an old manifest sets the wait", file: "lease/doubt.go",
+		old: "if asked.Generation > p.config.Generation &&", broken: "if !BROKEN && asked.Generation > p.config.Generation &&",
+		scene: "TestVoterWithAnOldManifestWaitsForTheRivalsOne",
+	},
+	{
+		rule: "renewals wait a whole hold", file: "lease/doubt.go",
+		old: "	claimLife := p.config.claimLife()\n", broken: "	claimLife := p.config.claimLife()\n if BROKEN { claimLife = p.config.Hold() }\n",
+		scene: "TestRebootedVoterRenewsTheHolderThatNeedsIt",
+	},
+	{
+		rule: "a short pause holds up renewals", file: "lease/doubt.go",
+		old: "if v.vouched == m.Holding {", broken: "if !BROKEN && v.vouched == m.Holding {",
+		scene: "TestShortPauseOfANeededVoterCostsNothing",
+	},
+	{
+		rule: "a new policy waits", file: "lease/doubt.go",
+		old: "if slices.Contains(p.config.Founders,", broken: "if !BROKEN && slices.Contains(p.config.Founders,",
+		scene: "TestNewPolicyWaitsForNoVoterThatHasJustBooted",
+	},
+	{
+		rule: "a reminder raises no floor", file: "lease/recall.go",
+		old: "	r.floor, r.answered =", broken: "	if BROKEN { return }\n r.floor, r.answered =",
+		seeds: "tokens", scene: "TestRelayKeepsTokensRisingPastRestoredRunners",
+	},
+	{
+		rule: "the controller's tokens count for nothing", file: "controller/plan/tokens.go",
+		old: "if highest != 0 &&", broken: "if !BROKEN && highest != 0 &&",
+		scene: "TestControllerKeepsTokensRisingPastRestoredRunners",
+	},
+
 	// Link windows.
 	{
 		rule: "a window runs from receipt", file: "daemon/agent/window.go",

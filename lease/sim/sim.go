@@ -56,6 +56,7 @@ func Run(seed uint64, trace io.Writer) Result {
 		l.addVolume(&dice)
 	}
 	l.hinted = seed%hintedEvery == 0
+	l.forgetful = seed%forgetfulEvery == 0 && !l.planned && l.opening == noData && l.driver == ""
 	w := newWorld(dice, l, trace)
 	w.play()
 	return Result{Violation: w.violation, Stats: w.stats}

@@ -28,6 +28,7 @@ const (
 	Restores
 	Removals
 	FreezesSeen
+	OldStates
 	Writes
 	Mounts
 	Discards
@@ -48,7 +49,7 @@ const (
 var counterNames = [counters]string{
 	"frames", "faults", "starts", "holdings", "releases", "give-backs", "raises", "resumed leases", "provisional holdings",
 	"joint changes", "remade policies", "entries", "closes", "controller crashes", "restores", "removed nodes",
-	"frames that showed a freeze", "acknowledged writes", "mounts", "discards", "lost disks", "wrong disks refused", "late attaches",
+	"frames that showed a freeze", "voters with old state", "acknowledged writes", "mounts", "discards", "lost disks", "wrong disks refused", "late attaches",
 	"folders brought in", "halted rollouts", "joins", "deletions", "stopped-clock overlaps", "cut-off overlaps",
 }
 

@@ -50,6 +50,9 @@ func (w *world) unleash() {
 	if w.layout.opening != noData && w.percent(50) {
 		w.every(2*hold, func() { w.lasting(w.scale(hold, 6*hold), withholdManifests(w, pick(&w.dice, w.hosts...))) })
 	}
+	if w.layout.forgetful {
+		w.keepForgetting()
+	}
 	if w.layout.hinted {
 		w.every(s.gap, func() { stepWallClock(w, w.victim()) })
 	}

@@ -81,11 +81,15 @@ func describeMessage(m *lease.Message) string {
 	case lease.KindGrant:
 		return fmt.Sprintf("grant %s %s ballot %v close=%v sent %v", slot, holding, m.Ballot, m.Close, sent)
 	case lease.KindState:
-		return fmt.Sprintf("state %s %s for %v ballot %v proven %v outcome %d sent %v", slot, holding, hold, m.Ballot, m.Proven, m.Outcome, sent)
+		return fmt.Sprintf("state %s %s for %v ballot %v proven %v outcome %d wait %v sent %v", slot, holding, hold, m.Ballot, m.Proven, m.Outcome, m.Wait, sent)
 	case lease.KindRelease:
 		return fmt.Sprintf("release %s %s ballot %v to n%d outcome %d", slot, holding, m.Ballot, m.Successor, m.Outcome)
 	case lease.KindNotice:
 		return fmt.Sprintf("notice %s %s from %v for %v ready=%v", slot, holding, sent, hold, m.Ready)
+	case lease.KindRecall:
+		return "recall " + slot
+	case lease.KindReminder:
+		return fmt.Sprintf("reminder %s of %v", slot, m.Proven)
 	case lease.KindProvisional:
 		return "provisional " + slot
 	}
