@@ -36,6 +36,9 @@ func (n *Node) provenDoubt(p *policy) Time {
 	return max(n.doubt.Proven, n.doubt.Booted)
 }
 
+// anyDoubt is provenDoubt, or a hint since.
+func (n *Node) anyDoubt(p *policy) Time { return max(n.provenDoubt(p), n.doubt.Hinted) }
+
 // left is what remains of a wait that began with a doubt.
 func left(now Now, since Time, wait time.Duration) time.Duration {
 	if since == 0 {
@@ -47,7 +50,7 @@ func left(now Now, since Time, wait time.Duration) time.Duration {
 // claimWait is how much longer the voter refuses every claim: a hold that it
 // has forgotten may be running.
 func (n *Node) claimWait(now Now, p *policy, asked *Message) time.Duration {
-	since := max(n.provenDoubt(p), n.doubt.Hinted)
+	since := n.anyDoubt(p)
 	wait := left(now, since, p.config.Hold())
 	if asked.Generation > p.config.Generation && left(now, since, longestHold) > 0 {
 		// The manifest that it lacks may have a longer hold, and is on its way.

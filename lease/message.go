@@ -121,7 +121,7 @@ type Vote struct {
 	// means that it confirmed nobody for this slot and will grant nothing more.
 	Confirmed bool `json:"confirmed,omitempty"`
 	Sealed    bool `json:"sealed,omitempty"`
-	// Doubts is true if the voter may have granted later holdings, and forgotten them.
+	// Doubts is true if the voter may have forgotten later holdings, and has granted nothing since.
 	Doubts bool `json:"doubts,omitempty"`
 }
 

@@ -24,6 +24,8 @@ type vote struct {
 	provenAt Time
 	// recalled is the holding that was on the disk at the start.
 	recalled Holding
+	// accepted is when a request was last admitted, on the Raw clock.
+	accepted Time
 	// vouched had a hold here all through the last freeze.
 	vouched Holding
 }
@@ -181,6 +183,7 @@ func (v *vote) accept(now Now, c *Config, m *Message) {
 			v.grant.Confirmed = true
 		}
 	}
+	v.accepted = now.Raw
 	hold := max(m.Hold, c.Hold())
 	if until := now.Raw.Add(hold); until >= v.until {
 		// A longer hold that is still running stays on disk too.
@@ -290,7 +293,7 @@ func (n *Node) Votes(now Now, name string) []Vote {
 	for i := range votes {
 		v := p.vote(i)
 		votes[i] = Vote{
-			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed, Doubts: n.doubts(p),
+			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed, Doubts: n.anyDoubt(p) > v.accepted,
 			Sealed: p.config.Mode == ModeClosing && !v.grant.Confirmed && (v.grant.Holding.Token == 0 || v.saved.Ended),
 		}
 		if v.proven.Token != 0 && v.proven == v.grant.Holding {

@@ -22,18 +22,23 @@ func (s *pass) outrankForgottenTokens() {
 	}
 }
 
-// mayBeForgotten reports whether a voter that doubts its own state lacks the
-// token, and nobody is seen to hold under it.
+// mayBeForgotten reports whether the voters could grant the token again, or a lower one.
 func (s *pass) mayBeForgotten(slot int, token lease.Ballot) bool {
+	held := s.holdings[slot]
+	if held.Token >= token {
+		return false
+	}
+	if held.Token != 0 && s.lasted("lower token", uint64(held.Token), uint64(slot)) >= s.holdWait() { //nolint:gosec // only a key
+		return true // They have, while the controller was away. A report that is merely late does not last so long.
+	}
 	anyVote := func(match func(lease.Vote) bool) bool {
 		return slices.ContainsFunc(s.cfg.AllVoters(), func(id lease.NodeID) bool {
 			n := s.p.node(id)
 			return n.online && slices.ContainsFunc(n.part(s.name()).Votes, func(v lease.Vote) bool { return v.Slot == slot && match(v) })
 		})
 	}
-	return s.holdings[slot].Token < token &&
-		!anyVote(func(v lease.Vote) bool { return v.Holding.Token >= token && v.Renewed && v.Left > 0 }) &&
-		anyVote(func(v lease.Vote) bool { return v.Holding.Token < token && v.Doubts })
+	renewed := anyVote(func(v lease.Vote) bool { return v.Holding.Token >= token && v.Renewed && v.Left > 0 })
+	return !renewed && anyVote(func(v lease.Vote) bool { return v.Holding.Token < token && v.Doubts })
 }
 
 // bootsOf names the boot from which each of the nodes last reported.

@@ -144,9 +144,8 @@ func TestVoterWithAnOldManifestWaitsForTheRivalsOne(t *testing.T) {
 	})
 }
 
-// restoreRunners has two holdings come and go, and then brings n1 to n3 back from before them.
-func (s stage) restoreRunners() {
-	var backups []backup
+// outliveBackups backs up n1 to n3, and has two more holdings begin.
+func (s stage) outliveBackups() (backups []backup) {
 	for _, h := range s.hosts[:3] {
 		backups = append(backups, h.backUp())
 	}
@@ -156,9 +155,17 @@ func (s stage) restoreRunners() {
 		s.wait(s.hold())
 	}
 	s.serving(s.hold(), 1, 2, 3)
+	return backups
+}
+
+func (s stage) restoreAll(backups []backup) {
 	for i, b := range backups {
 		s.restore(b, lease.NodeID(i+1))
 	}
+}
+
+func (s stage) restoreRunners() {
+	s.restoreAll(s.outliveBackups())
 	s.keeps(s.serving(2*s.hold(), 1, 2, 3), s.hold())
 }
 
@@ -187,5 +194,26 @@ func TestNewPolicyWaitsForNoVoterThatHasJustBooted(t *testing.T) {
 		s.require(o.apply() == nil, "the policy is refused")
 		o.c.step()
 		s.serving(s.hold()/2, 1, 2, 3)
+	})
+}
+
+// No member in reach remembers, so the token falls. The next one is above all again.
+func TestControllerThatReturnsLateRaisesTheNextToken(t *testing.T) {
+	play(t, 3, planned(hosts(3, ordinary)), func(s stage) {
+		o, _ := s.operate()
+		backups := s.outliveBackups()
+		o.c.planner = nil
+		p := s.policies[0]
+		highest := p.slot(0).Token
+		p.slots, p.history = nil, nil
+		s.restoreAll(backups)
+		holder := s.serving(2*s.hold(), 1, 2, 3)
+		s.require(holder.token < highest, "the token %v did not fall from %v", holder.token, highest)
+		o.c.start()
+		s.keeps(holder, 3*s.hold())
+		holder.exit()
+		s.wait(s.hold())
+		next := s.serving(s.hold(), 1, 2, 3)
+		s.require(next.token.Generation() > highest.Generation(), "the token %v is not of a generation after %v", next.token, highest)
 	})
 }
