@@ -4,6 +4,19 @@ import "slices"
 
 // Readers skip the fields that they do not know. So wherever a release would
 // misread a policy, the policy needs a feature, and nodes say which they have.
+const (
+	// FeatureData is a daemon that reads a manifest's [Data], and a project's files.
+	FeatureData = "data"
+	// FeatureSettings is a daemon that decrypts a manifest's settings, and fills in a project's secrets.
+	FeatureSettings = "settings"
+	// FeatureRoles is a daemon that takes its roles from the roster, and not from its config.
+	FeatureRoles = "roles"
+	// FeatureCensus is a daemon that reports no copy only after it has seen the policy's cgroups empty.
+	FeatureCensus = "census"
+)
+
+// Features are this release's.
+var Features = []string{FeatureData, FeatureSettings, FeatureRoles, FeatureCensus}
 
 // Need is something in a policy that a release without a feature would get wrong.
 type Need struct {

@@ -39,18 +39,6 @@ type Report struct {
 	Update  UpdateReport `json:"update,omitzero"`
 }
 
-// FeatureData is a daemon that reads a manifest's [Data], and a project's files.
-const FeatureData = "data"
-
-// FeatureSettings is a daemon that decrypts a manifest's settings, and fills in a project's secrets.
-const FeatureSettings = "settings"
-
-// FeatureRoles is a daemon that takes its roles from the roster, and not from its config.
-const FeatureRoles = "roles"
-
-// Features are this release's.
-var Features = []string{FeatureData, FeatureSettings, FeatureRoles, FeatureCensus}
-
 // PeerReport is the node's view of its paths to one peer.
 type PeerReport struct {
 	Node lease.NodeID `json:"node,string"`

@@ -7,9 +7,6 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// FeatureCensus is a daemon that reports no copy only after it has seen the policy's cgroups empty.
-const FeatureCensus = "census"
-
 // Blind reports whether the node may run a copy of the policy and not say so. A
 // release without [FeatureCensus] looks only if it is a runner that can read all its fences.
 func (r *Report) Blind(policy string) bool {

@@ -5,17 +5,11 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/controller/records"
 )
 
 // keyEncrypting, in tableMeta, is absent while an upgrade or a rollback may put a
 // node on a release that cannot read encrypted settings.
 const keyEncrypting = "encrypting"
-
-// publishWhole has every manifest signed again with its settings in the clear, until
-// no upgrade or rollback is under way. It belongs in the transaction that saves
-// such a rollback. Nodes are ready for that once they have manifests with no Settings.
-func publishWhole(tx *records.Tx) { tx.Delete(tableMeta, keyEncrypting) }
 
 // exposure says how much of a policy's settings cannot be encrypted yet, and why.
 func (t *txn) exposure(m *cluster.Manifest) (cluster.Exposure, *api.Reason) {

@@ -3,6 +3,7 @@ package controller
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/plan"
@@ -45,11 +46,8 @@ func TestSettingsAreEncryptedOnceEveryCandidateCanReadThem(t *testing.T) {
 	n[2].awaitPassword("")
 
 	c := w.ctl.admin
-	rollback := must(roll.Start(nil, api.UpgradeRequest{Version: "9.9.9"}, roll.View{}))
-	rollback.Steps = []roll.Step{{NodeUpgrade: api.NodeUpgrade{UpdatePhase: api.UpdateStaging}, Node: n[0].node.Self.ID}}
-	if err := c.change(func(t *txn) error { c.roll.Store(rollback); publishWhole(t.Tx); return nil }); err != nil {
-		t.Fatal(err)
-	}
+	c.roll.Store(&roll.Roll{FinishedAt: time.Now(), Steps: []roll.Step{{Node: n[0].node.Self.ID, Back: "0.0.1"}}})
+	must(c.RollBackUpgrade(t.Context()))
 	n[2].awaitPassword("hunter2")
 	must(c.CancelUpgrade(t.Context()))
 	n[2].awaitPassword("")

@@ -135,6 +135,9 @@ func (c *Controller) saveRoll(next *roll.Roll) error {
 	}
 	err := c.db.Update(func(tx *records.Tx) error {
 		tx.Put(tableMeta, keyRoll, next)
+		if next.Running() && next.UndoesEncryption() {
+			tx.Delete(tableMeta, keyEncrypting)
+		}
 		if event.Type != "" {
 			(&txn{Tx: tx, now: c.now()}).record(event)
 		}
@@ -147,6 +150,7 @@ func (c *Controller) saveRoll(next *roll.Roll) error {
 	if event.Type != "" {
 		c.opts.Log.Info(event.Message, "event", event.Type)
 		loops.Poke(c.eventsStored)
+		loops.Poke(c.stepNow)
 	}
 	if ended {
 		_ = os.RemoveAll(c.archive("")) // The end of the next roll removes what is left.

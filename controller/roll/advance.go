@@ -133,7 +133,7 @@ func (r *Roll) admit(v View) {
 			continue
 		}
 		n, _ := v.node(s.Node)
-		due := n.answers() && v.turn(n, rollback) <= turn
+		due := n.answers() && v.turn(n, rollback) <= turn && r.canGoBack(n, v)
 		switch peers := r.blockers(n, v); {
 		case n.absent() || !due && s.UpdatePhase == api.UpdateQueued:
 			s.enter(api.UpdateQueued)

@@ -31,3 +31,19 @@ func (r *Roll) checkNeeds(v View) *api.Error {
 func mayRun(n Node, p *api.Policy) bool {
 	return n.Has(api.RoleRunner) && (len(p.Candidates) == 0 || slices.Contains(p.Candidates, n.Name))
 }
+
+// UndoesEncryption reports whether the roll takes some node back to a release
+// that cannot read encrypted settings.
+func (r *Roll) UndoesEncryption() bool {
+	return r.Release.Version == "" && slices.ContainsFunc(r.Steps, func(s Step) bool {
+		return !slices.Contains(s.BackFeatures, cluster.FeatureSettings)
+	})
+}
+
+// canGoBack reports whether the earlier release would find the node's manifests whole.
+func (r *Roll) canGoBack(n Node, v View) bool {
+	return !r.UndoesEncryption() || !slices.ContainsFunc(v.Manifests, func(m *cluster.Manifest) bool {
+		behind := takesPart(m, n.ID) && n.Report.Policies[m.Policy.Name].Revision < m.Revision
+		return m.Settings != nil || behind
+	})
+}

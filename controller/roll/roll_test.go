@@ -319,3 +319,25 @@ func TestRollbackIsRefusedWhileAPolicyNeedsTheNewerRelease(t *testing.T) {
 	w.run(time.Minute)
 	w.expect("", api.OperationFailed, "a volume with no path")
 }
+
+func TestNoNodeGoesBackToSettingsThatItCannotRead(t *testing.T) {
+	w := newWorld(t)
+	w.upgrade()
+	w.run(time.Minute)
+	w.manifests[0].Settings = &cluster.Envelope{}
+	w.begin(RollBack(w.roll, w.view()))
+	w.run(time.Minute)
+	if len(w.restarts) > 0 {
+		t.Fatalf("with encrypted settings, %v went back", w.restarts)
+	}
+	w.manifests[0].Settings, w.manifests[0].Revision = nil, 1
+	w.run(time.Minute)
+	if got := strings.Join(w.restarts, " "); strings.Contains(got, "a") {
+		t.Fatalf("before the policy's nodes had it whole, %s went back", got)
+	}
+	w.manifests[0].Revision = 0
+	w.run(time.Minute)
+	if w.roll.Running() || w.roll.Error != nil {
+		t.Errorf("the rollback is %+v", w.roll)
+	}
+}

@@ -79,3 +79,21 @@ func TestReleasedNodesWorkBesideEncryptedSettings(t *testing.T) {
 		t.Errorf("%s serves, with %q", node, c.page(edgeURL+"env/A"))
 	}
 }
+
+func TestAClusterThatGoesBackToTheReleasedMainCanStillFailOver(t *testing.T) {
+	c := startReleased(t, lab.Standard(lab.Containerd, lab.Containerd, lab.Containerd))
+	c.apply("name: web\nimage: "+labtest.Image+"\nenv: {A: planted-env}\ncandidates: [n1, n2]\n"+webRoute, "--wait")
+	token := c.awaitSettled("web").Lease.Holders[0].Token
+	c.upgradeToThisCheckout()
+	c.awaitNonePlanted([]string{"edge", "n3"})
+
+	c.incumbent("upgrade", "--rollback")
+	c.awaitVersions("0.0.1")
+	if got := c.awaitSettled("web").Lease.Holders[0].Token; got != token {
+		t.Errorf("the token went from %d to %d", token, got)
+	}
+	c.must(c.host("n1").Kill())
+	if node := c.who(edgeURL); node != "n2" || c.page(edgeURL+"env/A") != "planted-env" {
+		t.Errorf("%s serves, with %q", node, c.page(edgeURL+"env/A"))
+	}
+}
