@@ -94,8 +94,8 @@ func openChecked(path string) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}
-	// A crash, or an earlier release, may have left deleted records. If this fails, the next change tries again.
-	db.unscrubbed.Store(db.scrub() != nil)
+	// A crash, or an earlier release, may have left deleted records. The first change erases them.
+	db.unscrubbed.Store(true)
 	return db, nil
 }
 

@@ -82,9 +82,11 @@ func EraseReplaced(dir string, erase func(key string) bool) error {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	// If it still opens, that scrubs it of what was deleted before it was replaced.
+	// If it still opens, what was deleted before it was replaced can be found too.
 	if db, err := openChecked(path); err == nil {
-		_ = db.Close() // Nothing was changed through it.
+		if err := errors.Join(db.scrub(), db.Close()); err != nil {
+			return err
+		}
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {

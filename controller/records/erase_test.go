@@ -39,7 +39,7 @@ func TestADeletedRecordIsNowhereInTheFile(t *testing.T) {
 	}
 }
 
-func TestOpeningErasesWhatWasDeletedBefore(t *testing.T) {
+func TestTheFirstChangeErasesWhatWasDeletedBefore(t *testing.T) {
 	value := []byte("doomed value")
 	dir := create(t, func(tx *Tx) { tx.Put("values", "a/1", value) })
 	db := must(Open(dir))
@@ -49,7 +49,9 @@ func TestOpeningErasesWhatWasDeletedBefore(t *testing.T) {
 	if !has() {
 		t.Fatal("bbolt left nothing to erase")
 	}
-	if must(0, must(Open(dir)).Close()); has() {
+	db = must(Open(dir))
+	defer db.Close()
+	if must(0, db.Sync()); has() {
 		t.Error("the value is still in the file")
 	}
 }

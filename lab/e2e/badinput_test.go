@@ -27,8 +27,8 @@ func TestWrongPolicyChangesNothing(t *testing.T) {
 	before := c.status("ctl", "web").Revision
 	apply := []string{"incumbent", "apply", "-f", "-"}
 	for file, words := range map[string][]string{
-		policy("web", "canidates: [n1]"):                         {"4", "canidates", "candidates"},
-		policy("web", "timing: fats"):                            {"4", "fats", "fast"},
+		policy("web", "canidates: [n1]"):                         {"line 5", "canidates", "candidates"},
+		policy("web", "timing: fats"):                            {"line 5", "fats", "fast"},
 		policy("web", "candidates: [n1, n9]"):                    {"n9"},
 		policy("web", "candidates: [n1, edge]"):                  {"edge", "runner"},
 		policy("web", "mode: replicated", "replicas: 33"):        {"replicas", "32"},
