@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -62,6 +63,13 @@ volumes: {rows: {name: shop_rows}}
 	}
 	c.keeps("n1 shop rows unused", "n2 shop rows unused")
 
+	// A dockerd that is killed while it removes a network cannot start again.
+	labtest.Await(t, "the project's network to be gone", func() error {
+		if left := c.run("n1", "docker", "network", "ls", "--quiet", "--filter", "type=custom"); strings.TrimSpace(left) != "" {
+			return errors.New("it has " + left)
+		}
+		return nil
+	})
 	c.stopService("n1", lab.ServiceDockerd)
 	c.keeps("n1 unknown", "n2 shop rows unused")
 	c.refused("ctl", "", rm("shop", "--yes"), "what n1 keeps is unknown")

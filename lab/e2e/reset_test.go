@@ -102,7 +102,7 @@ timing: {renew: 500ms, term: 8s}
 func TestResetWithNoDaemonGivesUpTheDisk(t *testing.T) {
 	c := start(t)
 	disk := c.san(64 << 20)
-	run := c.serve(job, disk.volume("format: true"))
+	run := c.serve(job, disk.volume("path: /data", "format: true"))
 	saved := c.awaitProgress(run, workload.Progress{})
 	c.stopService(run.Node, lab.ServiceDaemon)
 	c.run(run.Node, "incumbentd", "-reset")
