@@ -200,7 +200,9 @@ func (p Project) Without(secrets map[string]string) *Project {
 		s := &p.Services[i]
 		s.Env = maps.Clone(s.Env)
 		for variable := range secrets {
-			delete(s.Env, variable)
+			if !s.extendsSecret(variable) {
+				delete(s.Env, variable)
+			}
 		}
 	}
 	return &p

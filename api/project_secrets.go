@@ -1,6 +1,7 @@
 package api
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -47,6 +48,12 @@ func (s Service) HasText(match func(string) bool) (has bool) {
 	return has
 }
 
+// extendsSecret reports whether the service sets a variable to its own secret and more, as in `URL: ${URL}?tls=on`.
+func (s Service) extendsSecret(variable string) bool {
+	mark := SecretMark(variable)
+	return s.Env[variable] != mark && strings.Contains(s.Env[variable], mark)
+}
+
 // WithSecrets returns the service with the given values, by variable, in place of their
 // marks and among its variables. It takes one pass, so a value is never searched for marks.
 func (s Service) WithSecrets(values map[string]string) Service {
@@ -54,15 +61,16 @@ func (s Service) WithSecrets(values map[string]string) Service {
 	for _, variable := range slices.Sorted(maps.Keys(values)) {
 		pairs = append(pairs, SecretMark(variable), values[variable])
 	}
-	if s = s.EditText(strings.NewReplacer(pairs...).Replace); s.Env == nil {
-		s.Env = map[string]string{}
+	filled := s.EditText(strings.NewReplacer(pairs...).Replace)
+	if filled.Env == nil {
+		filled.Env = map[string]string{}
 	}
 	for variable, value := range values {
-		if !slices.Contains(s.WithoutSecrets, variable) {
-			s.Env[variable] = value
+		if !slices.Contains(s.WithoutSecrets, variable) && !s.extendsSecret(variable) {
+			filled.Env[variable] = value
 		}
 	}
-	return s
+	return filled
 }
 
 // AimsSecrets reports whether the policy's project has a secret filled in, or kept from a service.
@@ -77,4 +85,24 @@ func (p *Policy) AimsSecrets() bool {
 		}
 	}
 	return false
+}
+
+// CodeSecretWithheld is a service that had a secret, and gets it no longer.
+const CodeSecretWithheld Code = "secret_withheld"
+
+// SecretsLostSince warns of each service that has a secret in the earlier policy, and would not in this one.
+func (p *Policy) SecretsLostSince(earlier *Policy) (warnings []string) {
+	if p.Project == nil || earlier.Project == nil {
+		return nil
+	}
+	for _, s := range p.Project.Services {
+		for _, variable := range s.WithoutSecrets {
+			had := func(was Service) bool { return was.Name == s.Name && !slices.Contains(was.WithoutSecrets, variable) }
+			if earlier.Secrets[variable] != "" && slices.ContainsFunc(earlier.Project.Services, had) {
+				warnings = append(warnings, fmt.Sprintf("%s no longer gets the secret %s, which only other services name; "+
+					"if it needs that, add `environment: [%[2]s]` to it", s.Name, variable))
+			}
+		}
+	}
+	return warnings
 }

@@ -86,6 +86,8 @@ func (a *app) followUpgrade(ctx context.Context, c *api.Client, u api.Upgrade) (
 		case err == nil:
 			u, heard = latest, time.Now()
 		case ctx.Err() != nil:
+		case code == api.CodeDaemonOutdated:
+			return u, errors.New("this command line cannot call the earlier release from another host; to see the end, run `incumbent upgrade` on the controller's host")
 		case time.Since(heard) > controllerAway,
 			code != api.CodeDaemonUnreachable && code != api.CodeControllerUnreachable && code != api.CodeNotJoined:
 			return u, err

@@ -33,6 +33,8 @@ type UpdateReport struct {
 	Staged uint64 `json:"staged,string,omitempty"`
 	Failed uint64 `json:"failed,string,omitempty"`
 	Why    string `json:"why,omitempty"`
+	// Lacks are the running release's features that the staged one does not have.
+	Lacks []string `json:"lacks,omitempty"`
 	// Up is true once the daemon has found that it works, and has seen to its watchdog.
 	Up bool `json:"up,omitempty"`
 }

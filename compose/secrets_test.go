@@ -56,6 +56,13 @@ func TestASecretGoesToTheServicesThatNameIt(t *testing.T) {
 			t.Errorf("%s has %v", s.Name, env)
 		}
 	}
+	earlier := api.Policy{Secrets: policy.Secrets, Project: &api.Project{Services: []api.Service{{Name: "a"}, {Name: "d"}}}}
+	if lost := policy.SecretsLostSince(&earlier); len(lost) != 1 || !strings.HasPrefix(lost[0], "d no longer gets the secret PW") {
+		t.Errorf("the warnings are %q", lost)
+	}
+	if lost := policy.SecretsLostSince(&policy); lost != nil {
+		t.Errorf("applied again, it warns %q", lost)
+	}
 	// Such a project is as earlier releases made it, so applying it again changes nothing.
 	if policy, _, err = fill(t, withPassword, one("services: {a: {image: x, environment: {PW: '${PW}'}}}")); err != nil || policy.AimsSecrets() {
 		t.Errorf("got %+v, %v", policy.Project, err)
@@ -74,5 +81,15 @@ func TestASecretIsRefusedWhereItCannotBeFilledIn(t *testing.T) {
 	}
 	if _, _, err := fill(t, withPassword, one(`services: {a: {image: x, mem_limit: "${PW}"}}`)); err == nil || !strings.Contains(err.Error(), "policy's secrets") {
 		t.Errorf("as a size: got %v", err)
+	}
+}
+
+func TestAVariableCanAddToItsOwnSecret(t *testing.T) {
+	policy, _, err := fill(t, withPassword, one("services: {a: {image: x, environment: {PW: '${PW}?tls=on'}}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := policy.Project.Services[0].WithSecrets(map[string]string{"PW": "db"}).Env["PW"]; got != "db?tls=on" {
+		t.Errorf("got %q", got)
 	}
 }

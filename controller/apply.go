@@ -60,6 +60,11 @@ func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.Apply
 			if err := resolve(askCtx, d); err != nil {
 				return err
 			}
+			if d.previous != nil {
+				for _, lost := range d.Policy.SecretsLostSince(&d.previous.Policy) {
+					d.warn(api.CodeSecretWithheld, lost, []string{})
+				}
+			}
 			return c.surveyPlaces(askCtx, pins, d)
 		})
 	}
@@ -176,7 +181,7 @@ func (c *Controller) reachableCandidates(p *api.Policy) ([]cluster.Member, error
 func notARunner(policy, name string, member bool, runners []string) error {
 	if member {
 		return api.Errorf(api.CodeInvalid, "policy %s: candidate %s is not a runner", policy, name).
-			WithRemedy("add runner to the roles in its config and restart its daemon, or leave it out")
+			WithRemedy("add runner to its roles with `incumbent node set %s --roles`, or leave it out", name)
 	}
 	refusal := api.Errorf(api.CodeInvalid, "policy %s: candidate %s is not a node of this cluster", policy, name)
 	if nearest, ok := api.Nearest(name, runners); ok {

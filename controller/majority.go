@@ -36,9 +36,14 @@ type tally struct {
 	needed       int
 	// ahead is true while a member has a newer roster than any that was read.
 	ahead bool
+	// majority is more than needed in a cluster of one or two.
+	majority int
 }
 
 func (t tally) enough() bool { return len(t.read) >= t.needed && !t.ahead }
+
+// sure is false for a roster so small that it may be all that a grown cluster has left behind.
+func (t tally) sure() bool { return t.enough() && len(t.read) >= t.majority }
 
 // count leaves out the members that the operator says are gone for good.
 func count(roster *cluster.Roster, revisions map[string]uint64, gone []string) (t tally) {
@@ -58,7 +63,8 @@ func count(roster *cluster.Roster, revisions map[string]uint64, gone []string) (
 		voices++
 	}
 	// The lost controller cannot answer. In a cluster of one or two, all the others will do.
-	t.needed = min(voices/2+1, len(t.read)+len(t.unread))
+	t.majority = voices/2 + 1
+	t.needed = min(t.majority, len(t.read)+len(t.unread))
 	return t
 }
 
@@ -79,7 +85,7 @@ func (s *survey) heard(key ed25519.PublicKey, revision uint64) {
 // awaitMajority hears the members whose control port is out of reach. A member
 // has the mesh for that. A new host can meet them only at the old controller's address.
 func (s *survey) awaitMajority(ctx context.Context, r enroll.Revival) error {
-	if s.tally(r.Gone).enough() {
+	if s.tally(r.Gone).sure() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, majorityWait)
@@ -95,7 +101,7 @@ func (s *survey) awaitMajority(ctx context.Context, r enroll.Revival) error {
 		return fmt.Errorf("listen for the members' rosters: %w", err)
 	}
 	go func() {
-		for loops.Sleep(ctx, majorityPoll) && !s.tally(r.Gone).enough() {
+		for loops.Sleep(ctx, majorityPoll) && !s.tally(r.Gone).sure() {
 		}
 		cancel()
 	}()

@@ -140,3 +140,20 @@ func TestAnOldSecretIsInNeitherOfTheControllersFiles(t *testing.T) {
 		}
 	}
 }
+
+func TestARestoreFromTheFirstBackupHearsTheNodesThatJoinedLater(t *testing.T) {
+	w, _ := newWorld(t)
+	c := w.ctl.admin
+	token := must(c.CreateAPIToken(t.Context(), api.APITokenRequest{Name: "old", Scope: api.ScopeAdmin})).Token
+	backup := must(c.Backup(t.Context()))
+	n1, n2 := w.join("n1"), w.join("n2")
+	must(0, c.RemoveAPIToken(t.Context(), "old"))
+	w.awaitRoster(n1, n2)
+	w.takeOver(w.atTheOldAddress(), backup)
+	if _, err := w.ctl.admin.Authenticate(token); err == nil {
+		t.Error("the revoked token works again")
+	}
+	if w.member("n1").Name == "" || w.member("n2").Name == "" {
+		t.Error("the later nodes are no members")
+	}
+}

@@ -50,7 +50,7 @@ func Restore(ctx context.Context, r enroll.Revival) (first cluster.Bundle, resp 
 	if err := s.run(ctx, r); err != nil {
 		return first, resp, err
 	}
-	resp.TakenAt, resp.Warnings = backup.TakenAt, s.warnings(r.Self, r.Gone)
+	resp.TakenAt, resp.Warnings = backup.TakenAt, s.warnings(r)
 	err = records.Create(r.Dir, func(tx *records.Tx) error {
 		backup.Fill(tx)
 		saved, err := readPublished(tx)

@@ -123,9 +123,10 @@ func TestEventsNameTheirCaller(t *testing.T) {
 	must(c.SetSecret(ctx, "db", []byte("x")))
 	must(c.RemoveNode(ctx, "n2"))
 	must(c.Apply(ctx, api.ApplyRequest{Policies: []api.Policy{web}}))
+	must(c.StartUpgrade(ctx, api.UpgradeRequest{Version: api.Version}))
 	for _, kind := range []api.EventType{
 		api.EventJoinTokenCreated, api.EventJoinTokenRemoved, api.EventBackupTaken, api.EventSecretSet,
-		api.EventOperationDone, api.EventNodeRemoved, api.EventPolicyApplied,
+		api.EventOperationDone, api.EventNodeRemoved, api.EventPolicyApplied, api.EventUpgradeStarted,
 	} {
 		w.await(string(kind)+" names its caller", func() bool {
 			return slices.ContainsFunc(w.events(kind), func(e api.Event) bool { return e.Caller == "API token ci" })

@@ -3,9 +3,9 @@ package controller
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/roll"
 )
@@ -46,8 +46,10 @@ func TestSettingsAreEncryptedOnceEveryCandidateCanReadThem(t *testing.T) {
 	n[2].awaitPassword("")
 
 	c := w.ctl.admin
-	c.roll.Store(&roll.Roll{FinishedAt: time.Now(), Steps: []roll.Step{{Node: n[0].node.Self.ID, Back: "0.0.1"}}})
-	must(c.RollBackUpgrade(t.Context()))
+	must(c.changeRoll(t.Context(), func(*roll.Roll) (*roll.Roll, error) {
+		staged := api.NodeUpgrade{Version: "0.0.1", UpdatePhase: api.UpdateQueued}
+		return &roll.Roll{ID: 1, Steps: []roll.Step{{NodeUpgrade: staged, Node: n[0].node.Self.ID, Lacks: cluster.Features}}}, nil
+	}))
 	n[2].awaitPassword("hunter2")
 	must(c.CancelUpgrade(t.Context()))
 	n[2].awaitPassword("")

@@ -154,7 +154,8 @@ func (s *survey) check(self cluster.Member, wasMember bool) error {
 	return nil
 }
 
-func (s *survey) warnings(self cluster.Member, gone []string) (warnings []api.Reason) {
+func (s *survey) warnings(r enroll.Revival) (warnings []api.Reason) {
+	self, gone := r.Self, r.Gone
 	warn := func(code api.Code, nodes []string, format string) {
 		if len(nodes) > 0 {
 			message := fmt.Sprintf(format, strings.Join(nodes, ", "))
@@ -169,6 +170,14 @@ func (s *survey) warnings(self cluster.Member, gone []string) (warnings []api.Re
 	}
 	warn(api.CodeOffline, gone, "%s left the roster; a policy that waits for such a node goes on after `incumbent confirm-down`")
 	warn(api.CodeOffline, s.tally(gone).unread, "%s did not answer, and will hear of the new controller from peers")
+	if r.Local == nil && !s.tally(gone).sure() {
+		var members []string
+		for _, m := range s.roster.Members {
+			members = append(members, m.Name)
+		}
+		warn(api.CodeOffline, members, "the newest roster in reach has only %s; if the cluster had grown since, "+
+			"tokens and nodes that were removed are back: stop this daemon, and restore on one of the later members")
+	}
 	warn(api.CodeOffline, old, "the old controller's node stays a member; if it is gone for good, run `incumbent node rm %s`")
 	return warnings
 }

@@ -55,7 +55,7 @@ func (c *Controller) PutRelease(_ context.Context, sum string, archive io.Reader
 }
 
 // StartUpgrade implements api.Upgrader.
-func (c *Controller) StartUpgrade(_ context.Context, req api.UpgradeRequest) (api.Upgrade, error) {
+func (c *Controller) StartUpgrade(ctx context.Context, req api.UpgradeRequest) (api.Upgrade, error) {
 	if err := release.CheckVersion(req.Version); err != nil {
 		return api.Upgrade{}, err
 	}
@@ -67,17 +67,17 @@ func (c *Controller) StartUpgrade(_ context.Context, req api.UpgradeRequest) (ap
 			return api.Upgrade{}, api.Errorf(api.CodeNotFound, "the controller has no archive %s", sum).WithRemedy("put it first")
 		}
 	}
-	return c.changeRoll(func(last *roll.Roll) (*roll.Roll, error) { return roll.Start(last, req, c.rollView()) })
+	return c.changeRoll(ctx, func(last *roll.Roll) (*roll.Roll, error) { return roll.Start(last, req, c.rollView()) })
 }
 
 // RollBackUpgrade implements api.Upgrader.
-func (c *Controller) RollBackUpgrade(context.Context) (api.Upgrade, error) {
-	return c.changeRoll(func(last *roll.Roll) (*roll.Roll, error) { return roll.RollBack(last, c.rollView()) })
+func (c *Controller) RollBackUpgrade(ctx context.Context) (api.Upgrade, error) {
+	return c.changeRoll(ctx, func(last *roll.Roll) (*roll.Roll, error) { return roll.RollBack(last, c.rollView()) })
 }
 
 // CancelUpgrade implements api.Upgrader.
-func (c *Controller) CancelUpgrade(context.Context) (api.Upgrade, error) {
-	return c.changeRoll(func(last *roll.Roll) (*roll.Roll, error) {
+func (c *Controller) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
+	return c.changeRoll(ctx, func(last *roll.Roll) (*roll.Roll, error) {
 		if !last.Running() {
 			return nil, api.Errorf(api.CodeNotFound, "no upgrade is under way").WithRemedy("`incumbent upgrade` shows the last")
 		}
@@ -105,7 +105,7 @@ func (c *Controller) loadRoll() error {
 	})
 }
 
-func (c *Controller) changeRoll(edit func(last *roll.Roll) (*roll.Roll, error)) (api.Upgrade, error) {
+func (c *Controller) changeRoll(ctx context.Context, edit func(last *roll.Roll) (*roll.Roll, error)) (api.Upgrade, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.superseded(); err != nil {
@@ -115,11 +115,11 @@ func (c *Controller) changeRoll(edit func(last *roll.Roll) (*roll.Roll, error)) 
 	if err != nil {
 		return api.Upgrade{}, err
 	}
-	return next.Status(), c.saveRoll(next)
+	return next.Status(), c.saveRoll(next, api.CallerOf(ctx))
 }
 
 // saveRoll lets nodes hear of a roll only once it is on disk, with its event.
-func (c *Controller) saveRoll(next *roll.Roll) error {
+func (c *Controller) saveRoll(next *roll.Roll, caller string) error {
 	event, ended := api.Event{}, c.roll.Load().Running() && !next.Running()
 	what := "the rollback"
 	if next.Release.Version != "" {
@@ -139,7 +139,7 @@ func (c *Controller) saveRoll(next *roll.Roll) error {
 			tx.Delete(tableMeta, keyEncrypting)
 		}
 		if event.Type != "" {
-			(&txn{Tx: tx, now: c.now()}).record(event)
+			(&txn{Tx: tx, now: c.now(), caller: caller}).record(event)
 		}
 		return nil
 	})
@@ -150,8 +150,8 @@ func (c *Controller) saveRoll(next *roll.Roll) error {
 	if event.Type != "" {
 		c.opts.Log.Info(event.Message, "event", event.Type)
 		loops.Poke(c.eventsStored)
-		loops.Poke(c.stepNow)
 	}
+	loops.Poke(c.stepNow)
 	if ended {
 		_ = os.RemoveAll(c.archive("")) // The end of the next roll removes what is left.
 	}
@@ -202,7 +202,7 @@ func (c *Controller) advanceRoll(passed time.Duration) error {
 	}
 	next, save := c.roll.Load().Advance(c.rollView(), passed)
 	if save {
-		return c.saveRoll(next)
+		return c.saveRoll(next, "")
 	}
 	c.roll.Store(next)
 	return nil

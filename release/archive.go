@@ -186,9 +186,25 @@ func check(ctx context.Context, dir, version string) error {
 
 // VersionOf asks a program for its own version.
 func VersionOf(ctx context.Context, program string) (string, error) {
+	return ask(ctx, program, "--version")
+}
+
+// FeaturesOf asks a daemon for the features of its release.
+func FeaturesOf(ctx context.Context, daemon string) ([]string, error) {
+	const unknownFlag = 2
+	out, err := ask(ctx, daemon, "--features")
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == unknownFlag {
+		return nil, nil
+	} else if err != nil {
+		return nil, api.Errorf(api.CodeReleaseFailed, "%s does not list its features: %v", daemon, err)
+	}
+	return strings.Fields(out), nil
+}
+
+func ask(ctx context.Context, program, flag string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, program, "--version")
+	cmd := exec.CommandContext(ctx, program, flag)
 	cmd.Env, cmd.WaitDelay = []string{PackagedVariable + "=1"}, time.Second
 	out, err := cmd.Output()
 	return strings.TrimSpace(string(out)), err

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -44,6 +45,7 @@ func main() {
 	flag.StringVar(&o.Paths.Run, "run-dir", o.Paths.Run, "`directory` on tmpfs that is shared with the watchdog")
 	flag.StringVar(&o.Paths.Pins, "pin-dir", o.Paths.Pins, "`directory` on bpffs that is shared with the watchdog")
 	version := flag.Bool("version", false, "print the version and exit")
+	features := flag.Bool("features", false, "print the features of this release and exit")
 	retiring := flag.Bool("retire", false, "remove this node's containers and fences, as an uninstall does, and exit")
 	resetting := flag.Bool("reset", false, "do the work of \"incumbent reset\" with no question, print the result as JSON, and exit")
 	dryRun := flag.Bool("dry-run", false, "with -reset, change nothing")
@@ -59,6 +61,8 @@ func main() {
 		os.Exit(2)
 	case *version:
 		fmt.Println(api.Version)
+	case *features:
+		fmt.Println(strings.Join(cluster.Features, " "))
 	case *retiring:
 		exitOn(retire.Host(o.ConfigPath, o.StateDir, o.Paths))
 	case *resetting:

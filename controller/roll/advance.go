@@ -36,7 +36,7 @@ func (r *Roll) Advance(v View, passed time.Duration) (next *Roll, save bool) {
 		next.judge(v)
 	}
 	if next.Running() {
-		// A policy may have been applied since a rollback began.
+		// This comes before any restart, and again for a policy that is applied meanwhile.
 		if err := next.checkNeeds(v); err != nil {
 			next.finish(v.Wall, err)
 		}
@@ -70,6 +70,7 @@ func (r *Roll) follow(s *Step, n Node, v View) {
 		s.Message = ""
 	case s.UpdatePhase == api.UpdateStaging && answers && n.Report.Update.Staged == r.ID:
 		s.enter(api.UpdateQueued)
+		s.Lacks = n.Report.Update.Lacks
 	}
 }
 
@@ -117,6 +118,7 @@ func (r *Roll) giveUp(late *Step, v View) {
 func (r *Roll) admit(v View) {
 	const nobody, last = -1, 1 << 30
 	turn, rollback := last, r.Release.Version == ""
+	backwards := rollback || slices.ContainsFunc(r.Steps, func(s Step) bool { return len(s.Lacks) > 0 })
 	for _, s := range r.Steps {
 		switch n, _ := v.node(s.Node); {
 		case s.over() || n.absent() && s.UpdatePhase != api.UpdateRestarting:
@@ -124,7 +126,7 @@ func (r *Roll) admit(v View) {
 			// Nothing restarts while some node may yet refuse the release.
 			turn = nobody
 		default:
-			turn = min(turn, v.turn(n, rollback))
+			turn = min(turn, v.turn(n, backwards))
 		}
 	}
 	for i := range r.Steps {
@@ -133,7 +135,7 @@ func (r *Roll) admit(v View) {
 			continue
 		}
 		n, _ := v.node(s.Node)
-		due := n.answers() && v.turn(n, rollback) <= turn && r.canGoBack(n, v)
+		due := n.answers() && v.turn(n, backwards) <= turn && r.canGoBack(n, v)
 		switch peers := r.blockers(n, v); {
 		case n.absent() || !due && s.UpdatePhase == api.UpdateQueued:
 			s.enter(api.UpdateQueued)
@@ -143,7 +145,7 @@ func (r *Roll) admit(v View) {
 			s.enter(api.UpdateQueued)
 		default:
 			if s.enter(api.UpdateRestarting); !rollback {
-				s.Back, s.BackFeatures = n.Report.Version, n.Report.Features
+				s.Back = n.Report.Version
 			}
 		}
 	}

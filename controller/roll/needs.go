@@ -7,26 +7,26 @@ import (
 	"github.com/incumbent-ha/incumbent/cluster"
 )
 
-// checkNeeds refuses a rollback that would give a policy to a release that misreads it.
+// checkNeeds stops a roll that would give a policy to a release that misreads it.
 func (r *Roll) checkNeeds(v View) *api.Error {
-	if r.Release.Version != "" {
-		return nil
-	}
 	for _, m := range slices.Concat(v.Manifests, v.Pending) {
 		for _, s := range r.Steps {
 			n, _ := v.node(s.Node)
 			controller := n.Has(api.RoleController)
-			if s.over() || !controller && !mayRun(n, &m.Policy) {
+			if s.over() || len(s.Lacks) == 0 || !controller && !mayRun(n, &m.Policy) {
 				continue
 			}
-			if need, unmet := cluster.Unmet(m.Needs(), s.BackFeatures, controller); unmet {
-				return api.Errorf(api.CodeConflict, "policy %s has %s, which %s would get wrong with %s", m.Policy.Name, need.What, n.Name, s.Back).
+			left := slices.DeleteFunc(slices.Clone(cluster.Features), s.lacks)
+			if need, unmet := cluster.Unmet(m.Needs(), left, controller); unmet {
+				return api.Errorf(api.CodeConflict, "policy %s has %s, which %s would get wrong with %s", m.Policy.Name, need.What, n.Name, s.Version).
 					WithRemedy("change or delete the policy first; `incumbent status %s` shows more", m.Policy.Name)
 			}
 		}
 	}
 	return nil
 }
+
+func (s Step) lacks(feature string) bool { return slices.Contains(s.Lacks, feature) }
 
 func mayRun(n Node, p *api.Policy) bool {
 	return n.Has(api.RoleRunner) && (len(p.Candidates) == 0 || slices.Contains(p.Candidates, n.Name))
@@ -35,9 +35,7 @@ func mayRun(n Node, p *api.Policy) bool {
 // UndoesEncryption reports whether the roll takes some node back to a release
 // that cannot read encrypted settings.
 func (r *Roll) UndoesEncryption() bool {
-	return r.Release.Version == "" && slices.ContainsFunc(r.Steps, func(s Step) bool {
-		return !slices.Contains(s.BackFeatures, cluster.FeatureSettings)
-	})
+	return slices.ContainsFunc(r.Steps, func(s Step) bool { return s.lacks(cluster.FeatureSettings) })
 }
 
 // canGoBack reports whether the earlier release would find the node's manifests whole.

@@ -36,8 +36,8 @@ type Step struct {
 	Node lease.NodeID `json:"node,string"`
 	// Back is the version that a rollback returns the node to, if it has left one.
 	Back string `json:"back,omitempty"`
-	// BackFeatures are that version's.
-	BackFeatures []string `json:"backFeatures,omitempty"`
+	// Lacks are the features that the node loses. They are known once it has staged the release.
+	Lacks []string `json:"lacks,omitempty"`
 	// Elapsed is the time in this phase while a controller was running.
 	Elapsed time.Duration `json:"elapsed,omitempty"`
 	// Excused is set for a node that was restarted and holds its peers up no longer.
@@ -62,10 +62,10 @@ func Start(last *Roll, release api.UpgradeRequest, v View) (*Roll, error) {
 			return nil, api.Errorf(api.CodeInvalid, "%s needs the release's archive for %s", n.Name, n.Report.Update.Arch).
 				WithRemedy("put it beside the others")
 		}
-		var back Step
+		back := ""
 		// A second try at a release is undone together with the first.
 		if earlier := last.step(n.ID); earlier != nil && last.Release.Version == release.Version {
-			back = *earlier
+			back = earlier.Back
 		}
 		r.add(n, release.Version, back)
 	}
@@ -80,16 +80,13 @@ func RollBack(last *Roll, v View) (*Roll, error) {
 	r, needed := begin(last, v), false
 	for _, n := range v.Nodes {
 		if s := last.step(n.ID); s != nil && s.Back != "" {
-			r.add(n, s.Back, *s)
+			r.add(n, s.Back, s.Back)
 			needed = needed || !n.answers() || n.Report.Version != s.Back
 		}
 	}
 	if !needed {
 		return nil, api.Errorf(api.CodeNotFound, "no node runs a release that the last upgrade gave it").
 			WithRemedy("to reach any other release, run `incumbent upgrade` with its folder")
-	}
-	if err := r.checkNeeds(v); err != nil {
-		return nil, err
 	}
 	return r, nil
 }
@@ -109,11 +106,8 @@ func begin(last *Roll, v View) *Roll {
 	return r
 }
 
-func (r *Roll) add(n Node, version string, earlier Step) {
-	r.Steps = append(r.Steps, Step{
-		Node: n.ID, Back: earlier.Back, BackFeatures: earlier.BackFeatures,
-		NodeUpgrade: api.NodeUpgrade{NodeID: n.Name, Version: version, UpdatePhase: api.UpdateStaging},
-	})
+func (r *Roll) add(n Node, version, back string) {
+	r.Steps = append(r.Steps, Step{Node: n.ID, Back: back, NodeUpgrade: api.NodeUpgrade{NodeID: n.Name, Version: version, UpdatePhase: api.UpdateStaging}})
 }
 
 func (r *Roll) step(node lease.NodeID) *Step {

@@ -292,52 +292,59 @@ func TestStartNamesWhatIsMissingOrAtRisk(t *testing.T) {
 	}
 }
 
-func TestRollbackIsRefusedWhileAPolicyNeedsTheNewerRelease(t *testing.T) {
-	w := newWorld(t)
-	w.upgrade()
-	w.run(time.Minute)
-	w.restarts = nil
+// waysBack calls try with an upgraded cluster, and with each way to take it to a release that lacks the features.
+func waysBack(t *testing.T, lacks []string, try func(w *world, goBack func())) {
+	for _, byFolder := range []bool{false, true} {
+		w := newWorld(t)
+		w.upgrade()
+		w.run(time.Minute)
+		for _, h := range w.hosts {
+			h.update.Lacks = lacks
+		}
+		try(w, func() {
+			if byFolder {
+				w.begin(Start(w.roll, api.UpgradeRequest{Version: "1", Archives: two.Archives}, w.view()))
+			} else {
+				w.begin(RollBack(w.roll, w.view()))
+			}
+			w.run(time.Minute)
+		})
+	}
+}
+
+func TestNoNodeGoesBackWhileAPolicyNeedsTheNewerRelease(t *testing.T) {
 	pathless := &cluster.Manifest{Policy: api.Policy{Name: "db", Candidates: []string{"b2"}, Volume: &api.Volume{}}}
 	pinned := &cluster.Manifest{Policy: api.Policy{Name: "wiki"}, Notes: cluster.Notes{Pinned: &api.Reason{}}}
 	for want, m := range map[string]*cluster.Manifest{"db has a volume with no path, which b2": pathless, "wiki has local data that keeps it off its other candidates, which ctl": pinned} {
-		v := w.view()
-		v.Pending = []*cluster.Manifest{m}
-		if _, err := RollBack(w.roll, v); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
-		had := *w.roll
-		had.Steps = slices.Clone(had.Steps)
-		for i := range had.Steps {
-			had.Steps[i].BackFeatures = cluster.Features
-		}
-		if _, err := RollBack(&had, v); err != nil {
-			t.Errorf("to a release that has the feature: %v", err)
-		}
+		waysBack(t, []string{cluster.FeatureData}, func(w *world, goBack func()) {
+			w.manifests = append(w.manifests, m)
+			goBack()
+			w.expect("", api.OperationFailed, want)
+		})
+		waysBack(t, []string{cluster.FeatureRoles}, func(w *world, goBack func()) {
+			w.manifests = append(w.manifests, m)
+			if goBack(); w.roll.Running() || w.roll.Error != nil || w.restarts[len(w.restarts)-1] != "ctl" {
+				t.Errorf("to a release that has the feature, %v restarted: %v", w.restarts, w.roll.Error)
+			}
+		})
 	}
-	w.begin(RollBack(w.roll, w.view()))
-	w.manifests = append(w.manifests, pathless)
-	w.run(time.Minute)
-	w.expect("", api.OperationFailed, "a volume with no path")
 }
 
 func TestNoNodeGoesBackToSettingsThatItCannotRead(t *testing.T) {
-	w := newWorld(t)
-	w.upgrade()
-	w.run(time.Minute)
-	w.manifests[0].Settings = &cluster.Envelope{}
-	w.begin(RollBack(w.roll, w.view()))
-	w.run(time.Minute)
-	if len(w.restarts) > 0 {
-		t.Fatalf("with encrypted settings, %v went back", w.restarts)
-	}
-	w.manifests[0].Settings, w.manifests[0].Revision = nil, 1
-	w.run(time.Minute)
-	if got := strings.Join(w.restarts, " "); strings.Contains(got, "a") {
-		t.Fatalf("before the policy's nodes had it whole, %s went back", got)
-	}
-	w.manifests[0].Revision = 0
-	w.run(time.Minute)
-	if w.roll.Running() || w.roll.Error != nil {
-		t.Errorf("the rollback is %+v", w.roll)
-	}
+	waysBack(t, []string{cluster.FeatureSettings}, func(w *world, goBack func()) {
+		w.manifests[0].Settings = &cluster.Envelope{}
+		if goBack(); len(w.restarts) > 0 {
+			t.Fatalf("with encrypted settings, %v went back", w.restarts)
+		}
+		w.manifests[0].Settings, w.manifests[0].Revision = nil, 1
+		w.run(time.Minute)
+		if got := strings.Join(w.restarts, " "); strings.Contains(got, "a") {
+			t.Fatalf("before the policy's nodes had it whole, %s went back", got)
+		}
+		w.manifests[0].Revision = 0
+		w.run(time.Minute)
+		if w.roll.Running() || w.roll.Error != nil {
+			t.Errorf("the roll is %+v", w.roll)
+		}
+	})
 }

@@ -55,11 +55,11 @@ func (n Node) holds(policy string) bool {
 }
 
 // turn is a node's place in the order. The controller is never older than its
-// nodes, so it goes first in an upgrade and last in a rollback.
-func (v View) turn(n Node, rollback bool) int {
+// nodes, so it goes first in an upgrade and last on the way back.
+func (v View) turn(n Node, backwards bool) int {
 	const controllerFirst, standby, holder, carrier, controllerLast = 0, 1, 2, 3, 4
 	switch {
-	case n.Has(api.RoleController) && rollback:
+	case n.Has(api.RoleController) && backwards:
 		return controllerLast
 	case n.Has(api.RoleController):
 		return controllerFirst

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"log/slog"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -164,9 +165,13 @@ func (u *Updater) obey(ctx context.Context) bool {
 	}
 	var err error
 	if report.Staged != order.Roll {
+		var lacks []string
 		if err = u.stage(ctx, order); err == nil {
+			lacks, err = u.lacks(ctx, order.Version)
+		}
+		if err == nil {
 			// The order may have been withdrawn meanwhile, so the next one is waited for.
-			u.tell(func(r *cluster.UpdateReport) { r.Staged = order.Roll })
+			u.tell(func(r *cluster.UpdateReport) { r.Staged, r.Lacks = order.Roll, lacks })
 			return false
 		}
 		if _, onDisk := errors.AsType[*fs.PathError](err); !onDisk && api.CodeOf(err) == "" {
@@ -202,6 +207,16 @@ func (u *Updater) stage(ctx context.Context, order cluster.UpdateOrder) error {
 	return u.opts.Fetch(ctx, order.SHA256, func(archive io.Reader) error {
 		return store.Stage(ctx, order.Version, order.SHA256, archive)
 	})
+}
+
+// lacks lists this release's features that a staged one does not have.
+func (u *Updater) lacks(ctx context.Context, version string) ([]string, error) {
+	daemon := u.opts.Store.Program(version, release.Daemon)
+	if state := u.state(); version == state.Packaged {
+		daemon = filepath.Join(state.BinDir, release.Daemon)
+	}
+	has, err := release.FeaturesOf(ctx, daemon)
+	return slices.DeleteFunc(slices.Clone(cluster.Features), func(f string) bool { return slices.Contains(has, f) }), err
 }
 
 func (u *Updater) change(ctx context.Context, order cluster.UpdateOrder) error {

@@ -81,19 +81,29 @@ func TestReleasedNodesWorkBesideEncryptedSettings(t *testing.T) {
 }
 
 func TestAClusterThatGoesBackToTheReleasedMainCanStillFailOver(t *testing.T) {
-	c := startReleased(t, lab.Standard(lab.Containerd, lab.Containerd, lab.Containerd))
-	c.apply("name: web\nimage: "+labtest.Image+"\nenv: {A: planted-env}\ncandidates: [n1, n2]\n"+webRoute, "--wait")
-	token := c.awaitSettled("web").Lease.Holders[0].Token
-	c.upgradeToThisCheckout()
-	c.awaitNonePlanted([]string{"edge", "n3"})
+	for name, way := range map[string]string{"rollback": "--rollback", "folder": "/lab/0.0.1"} {
+		t.Run(name, func(t *testing.T) {
+			c := startReleased(t, lab.Standard(lab.Containerd, lab.Containerd, lab.Containerd))
+			c.apply("name: web\nimage: "+labtest.Image+"\nenv: {A: planted-env}\nready: {http: /healthz, port: 8080}\ncandidates: [n1, n2]\n"+webRoute, "--wait")
+			token := c.awaitSettled("web").Lease.Holders[0].Token
+			c.upgradeToThisCheckout()
+			c.awaitNonePlanted([]string{"edge", "n3"})
+			labtest.ReleaseOf(t, filepath.Join(os.Getenv("INCUMBENT_BIN"), "released"), c.Dir(), "0.0.1")
 
-	c.incumbent("upgrade", "--rollback")
-	c.awaitVersions("0.0.1")
-	if got := c.awaitSettled("web").Lease.Holders[0].Token; got != token {
-		t.Errorf("the token went from %d to %d", token, got)
-	}
-	c.must(c.host("n1").Kill())
-	if node := c.who(edgeURL); node != "n2" || c.page(edgeURL+"env/A") != "planted-env" {
-		t.Errorf("%s serves, with %q", node, c.page(edgeURL+"env/A"))
+			c.apply("name: db\nimage: "+labtest.Image+"\nmounts: [/srv:/data]\ncandidates: [n3]\n"+c.san(64<<20).volume("format: true"), "--wait")
+			c.refused("ctl", "", []string{"incumbent", "upgrade", way}, "policy db has a volume with no path")
+			c.awaitVersions(api.Version)
+			c.incumbent("delete", "db")
+
+			c.incumbent("upgrade", way)
+			c.awaitVersions("0.0.1")
+			if got := c.awaitSettled("web").Lease.Holders[0].Token; got != token {
+				t.Errorf("the token went from %d to %d", token, got)
+			}
+			c.must(c.host("n1").Kill())
+			if node := c.who(edgeURL); node != "n2" || c.page(edgeURL+"env/A") != "planted-env" {
+				t.Errorf("%s serves, with %q", node, c.page(edgeURL+"env/A"))
+			}
+		})
 	}
 }

@@ -9,8 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/release"
 )
 
@@ -33,11 +35,12 @@ func NextRelease(t testing.TB, dir, version, watchdogVersion string) (next, next
 	return next, nextWatchdog
 }
 
-// BrokenRelease is NextRelease for programs that know their version, and else die at once.
+// BrokenRelease is NextRelease for programs that know their version and features, and else die at once.
 func BrokenRelease(t testing.TB, dir string) (version string) {
 	t.Helper()
 	version = "9.0.0-broken"
-	script := fmt.Appendf(nil, "#!/bin/sh\n[ \"$1\" = --version ] && exec echo %s\nkill -KILL $$\n", version)
+	script := fmt.Appendf(nil, "#!/bin/sh\n[ \"$1\" = --version ] && exec echo %s\n[ \"$1\" = --features ] && exec echo %s\nkill -KILL $$\n",
+		version, strings.Join(cluster.Features, " "))
 	publish(t, dir, version, map[string][]byte{release.Command: script, release.Daemon: script, release.Watchdog: script})
 	return version
 }
@@ -64,9 +67,15 @@ func publish(t testing.TB, dir, version string, programs map[string][]byte) {
 // ThisRelease writes the programs under test as a release, into the folder of their version's name in dir.
 func ThisRelease(t testing.TB, dir, version string) {
 	t.Helper()
+	ReleaseOf(t, filepath.Dir(Program(t, release.Daemon)), dir, version)
+}
+
+// ReleaseOf is ThisRelease for the programs in a folder.
+func ReleaseOf(t testing.TB, from, dir, version string) {
+	t.Helper()
 	programs := map[string][]byte{}
 	for _, name := range []string{release.Command, release.Daemon, release.Watchdog} {
-		program, err := os.ReadFile(Program(t, name))
+		program, err := os.ReadFile(filepath.Join(from, name))
 		Must(t, err)
 		programs[name] = program
 	}
