@@ -1,6 +1,10 @@
 package cluster
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+)
 
 // Readers skip the fields that they do not know. So wherever a release would
 // misread a policy, the policy needs a feature, and nodes say which they have.
@@ -41,6 +45,11 @@ func (m *Manifest) Needs() []Need {
 	need(d.Intake != nil && len(d.Intake.Fillings) > 0, Need{Feature: FeatureData, What: "data that is being brought onto its volume"})
 	need(p.CarriesFiles(), Need{Feature: FeatureData, What: "files that are carried to its candidates"})
 	need(p.AimsSecrets(), Need{Feature: FeatureSettings, What: "a secret that is filled into its Compose file, or that only some services get"})
+	// An earlier release deletes an unnamed volume with its container. One that has the container still may finish its run.
+	unnamed := slices.ContainsFunc(d.Local(), func(p api.Place) bool { return p.Unnamed })
+	need(unnamed, Need{Feature: FeatureData, What: "data in an unnamed volume", ControllerOnly: m.Notes.Pinned != nil})
+	need(d.OnTrial, Need{Feature: FeatureData, What: "a new version that may have changed its data", ControllerOnly: true})
+	need(len(d.Homes) > 0 && len(p.Candidates) == 0, Need{Feature: FeatureData, What: "local data and no candidates named", ControllerOnly: true})
 	need(m.Notes.Pinned != nil, Need{Feature: FeatureData, What: "local data that keeps it off its other candidates", ControllerOnly: true})
 	return all
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"sync"
@@ -46,6 +47,8 @@ type Mesh interface {
 	Look(ctx context.Context, node lease.NodeID, kind, source string) (cluster.Finding, error)
 	// Windows are those of the local relay. It does not block.
 	Windows() []lease.Window
+	// Remember has the local node answer voters in doubt with these tokens. It keeps the map.
+	Remember(highest map[string]lease.Ballot)
 }
 
 // Login is for a private registry. The zero value is anonymous.
@@ -147,14 +150,20 @@ func (c *Controller) stepLoop(ctx context.Context) {
 	ticker := time.NewTicker(stepEvery)
 	defer ticker.Stop()
 	var lastFailure string
+	var highest, told map[string]lease.Ballot
 	for {
 		windows := c.opts.Mesh.Windows()
 		before := c.current()
 		err := c.change(func(t *txn) error {
 			c.planner.ObserveWindows(t.now, windows)
 			c.planner.SetKeyPending(c.keyPending(t))
+			highest = c.planner.HighestTokens()
 			return c.catchUp(t)
 		})
+		if !maps.Equal(highest, told) {
+			told = highest
+			c.opts.Mesh.Remember(highest)
+		}
 		if err == nil {
 			lastFailure = ""
 		} else if err.Error() != lastFailure {

@@ -245,6 +245,8 @@ func (*world) Look(context.Context, lease.NodeID, string, string) (cluster.Findi
 
 func (*world) Windows() []lease.Window { return nil }
 
+func (*world) Remember(map[string]lease.Ballot) {}
+
 func (w *world) edit(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

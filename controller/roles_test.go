@@ -12,6 +12,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/daemon/enroll"
 )
 
@@ -123,7 +124,7 @@ func TestEventsNameTheirCaller(t *testing.T) {
 	must(c.SetSecret(ctx, "db", []byte("x")))
 	must(c.RemoveNode(ctx, "n2"))
 	must(c.Apply(ctx, api.ApplyRequest{Policies: []api.Policy{web}}))
-	must(c.StartUpgrade(ctx, api.UpgradeRequest{Version: api.Version}))
+	must(c.changeRoll(ctx, func(*roll.Roll) (*roll.Roll, error) { return &roll.Roll{ID: 1}, nil }))
 	for _, kind := range []api.EventType{
 		api.EventJoinTokenCreated, api.EventJoinTokenRemoved, api.EventBackupTaken, api.EventSecretSet,
 		api.EventOperationDone, api.EventNodeRemoved, api.EventPolicyApplied, api.EventUpgradeStarted,

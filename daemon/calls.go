@@ -56,6 +56,7 @@ type imageVolumes struct {
 // Calls asks things of any member, this node included, over the mesh.
 type Calls struct {
 	mesh *mesh.Mesh
+	loop *loop
 
 	mu      sync.Mutex
 	windows map[lease.Slot]lease.Window
@@ -131,6 +132,15 @@ func (c *Calls) Windows() []lease.Window {
 	windows = slices.DeleteFunc(windows, func(w lease.Window) bool { return w.Until <= now })
 	slices.SortFunc(windows, func(a, b lease.Window) int { return strings.Compare(a.Slot.Policy, b.Slot.Policy) })
 	return windows
+}
+
+// Remember gives this node the highest token of each policy, for voters that have forgotten it.
+func (c *Calls) Remember(highest map[string]lease.Ballot) {
+	c.loop.ask(func(lease.Now) {
+		for policy, token := range highest {
+			c.loop.agent.Remember(policy, token)
+		}
+	})
 }
 
 func (c *Calls) keepWindow(w lease.Window) {

@@ -84,6 +84,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	n.loop = newLoop(n, agent.Options{
 		Self: n.self, Seed: n.process, Grants: saved, Doubt: n.beginVoting(), History: n.history.Changes(), NoLeases: !n.config.Leases, Found: found,
 	})
+	n.Calls.loop = n.loop
 	n.openUpdates()
 	listed, _ := n.docs.Roster().ByID(n.self.Node)
 	n.startControl(enrolled)

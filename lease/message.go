@@ -123,6 +123,8 @@ type Vote struct {
 	Sealed    bool `json:"sealed,omitempty"`
 	// Doubts is true if the voter may have forgotten later holdings, and has granted nothing since.
 	Doubts bool `json:"doubts,omitempty"`
+	// Waits is true while its doubt has it refuse every claim.
+	Waits bool `json:"waits,omitempty"`
 }
 
 // Window is a relay's or an ingress's leave for one placement's link.

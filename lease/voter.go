@@ -294,6 +294,7 @@ func (n *Node) Votes(now Now, name string) []Vote {
 		v := p.vote(i)
 		votes[i] = Vote{
 			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed, Doubts: n.anyDoubt(p) > v.accepted,
+			Waits:  n.claimWait(now, p, &Message{}) > 0,
 			Sealed: p.config.Mode == ModeClosing && !v.grant.Confirmed && (v.grant.Holding.Token == 0 || v.saved.Ended),
 		}
 		if v.proven.Token != 0 && v.proven == v.grant.Holding {

@@ -135,6 +135,8 @@ func (s samples) openToken() {
 type alone struct{ controller.Mesh }
 
 func (alone) Windows() []lease.Window { return nil }
+
+func (alone) Remember(map[string]lease.Ballot) {}
 func (alone) Report(context.Context, lease.NodeID) (*cluster.Report, error) {
 	return nil, net.ErrClosed
 }

@@ -85,18 +85,21 @@ func TestTheStorageRefusesAWokenHolder(t *testing.T) {
 	})
 	d.step("gce", func() {
 		d.regionalDisk()
-		d.wakeStaleHolder("driver: gce, disk: "+gcetest.Disk, gcetest.Instances("n1", "n2"))
+		d.wakeStaleHolder("driver: gce, uuid: "+regionalUUID+", disk: "+gcetest.Disk, gcetest.Instances("n1", "n2"))
 	})
 	d.step("onDiskLoss: reboot", d.rebootForDisk)
 	d.step("onDiskLoss: poweroff", func() { d.loseDisk(api.LossPoweroff, "true").AwaitOff() })
 }
+
+// regionalUUID says that the policy is meant to have another disk than before.
+const regionalUUID = "6d1c3a52-8f0e-4b7a-9c41-2e5f7a90b3d8"
 
 // regionalDisk serves the Compute Engine API, and hot-plugs one disk as that says.
 func (d *diskLab) regionalDisk() {
 	disk, err := storage.New(diskSize)
 	d.must(err)
 	d.t.Cleanup(func() { _ = disk.Close() })
-	_, err = disk.Run(d.ctx(), "mkfs.ext4", "-q")
+	_, err = disk.Run(d.ctx(), "mkfs.ext4", "-q", "-U", regionalUUID)
 	d.must(err)
 	d.sum = func() string {
 		sum, err := disk.Sum()
@@ -182,7 +185,7 @@ func (d *diskLab) awaitStopped() {
 // that guest once the other has resumed the job.
 func (d *diskLab) loseDisk(onLoss, script string) *vm.Guest {
 	d.apply(job, "candidates: [n1, n2]", "witness: edge", gcetest.Instances("n1", "n2"),
-		"volume: {driver: gce, disk: "+gcetest.Disk+", path: /data, deviceTimeout: 1m, onDiskLoss: "+onLoss+"}")
+		"volume: {driver: gce, uuid: "+regionalUUID+", disk: "+gcetest.Disk+", path: /data, deviceTimeout: 1m, onDiskLoss: "+onLoss+"}")
 	d.incumbent("start", "web")
 	old := d.AwaitRun("a copy", func(trace.Run) bool { return true })
 	saved := d.awaitJob(old).Saved

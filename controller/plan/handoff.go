@@ -193,6 +193,10 @@ func (s *pass) prepareMove(h holding) (bool, *api.Error) {
 		}
 		return false, nil
 	}
+	if m.To != 0 && s.votersWait() {
+		s.say("waiting for voters that have just booted, been paused or been upgraded")
+		return false, nil
+	}
 	m.Signed = true
 	s.say("stopping the copy on %s", s.p.node(m.From.Node).Name)
 	if s.cfg.Mode != lease.ModeLegacy {
@@ -201,6 +205,15 @@ func (s *pass) prepareMove(h holding) (bool, *api.Error) {
 		s.unassign(a)
 	}
 	return false, nil
+}
+
+// votersWait reports whether a successor would have to wait for voters in doubt, with the copy stopped.
+func (s *pass) votersWait() bool {
+	online := func(n *node) bool { return n.online }
+	grants := func(n *node) bool {
+		return n.online && !slices.ContainsFunc(n.part(s.name()).Votes, func(v lease.Vote) bool { return v.Waits })
+	}
+	return s.cfg.Mode != lease.ModeLegacy && s.majorities(online) && !s.majorities(grants)
 }
 
 // pausing reports whether the node would refuse the slot after a recent fault.

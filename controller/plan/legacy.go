@@ -10,6 +10,7 @@ import (
 )
 
 func (s *pass) inLegacy() {
+	s.confirmRecord()
 	if s.Disabled && s.Survivor == 0 {
 		s.Survivor = s.survivor()
 	}
@@ -89,7 +90,7 @@ func (s *pass) failing(n *node) bool { return n.placement(s.name()).Failures >= 
 
 // fill assigns a slot that no copy can be running.
 func (s *pass) fill(slot int) {
-	if _, taken := s.cfg.Assignment(slot); taken || s.m.Stopped || s.anyStray() ||
+	if _, taken := s.cfg.Assignment(slot); taken || s.m.Stopped || s.anyStray() || len(s.unheard()) > 0 ||
 		slices.ContainsFunc(s.Loose, func(l loose) bool { return l.mayRun(slot) }) {
 		return
 	}

@@ -130,6 +130,10 @@ func (s *pass) legacyRule() string {
 		return fmt.Sprintf("the copy on %s may still be running, and is replaced after `incumbent confirm-down %s`",
 			s.p.list(ids), s.p.node(ids[0]).Name)
 	}
+	if ids := s.unheard(); len(ids) > 0 {
+		return fmt.Sprintf("no other host has answered since the controller started, so %s may have a copy; one starts after `incumbent confirm-down %s`",
+			s.p.list(ids), s.p.node(ids[0]).Name)
+	}
 	if s.m.Policy.LegacyFailover == api.LegacyAuto {
 		return fmt.Sprintf("meanwhile the controller replaces a copy %s after its node goes offline", offlineAfter)
 	}

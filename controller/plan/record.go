@@ -89,6 +89,8 @@ type policy struct {
 	timers timers
 	// reissue has the next commit give out a new generation, changed or not.
 	reissue bool
+	// unconfirmed is true for a record from the disk, until something shows that the disk is no old copy.
+	unconfirmed bool
 	// pauseUntil holds back automatic operations after a failure.
 	pauseUntil time.Duration
 	// near is the last measurement of a witness, and when it was taken.
@@ -139,7 +141,7 @@ func (p *Planner) load(records map[string][]byte) error {
 		var err error
 		switch kind, _, _ := strings.Cut(key, "/"); kind {
 		case "policy":
-			pol := &policy{}
+			pol := &policy{unconfirmed: true}
 			err = json.Unmarshal(records[key], &pol.policyRecord)
 			pol.saved = pol.policyRecord
 			p.addPolicy(pol)

@@ -41,6 +41,17 @@ func (s *pass) mayBeForgotten(slot int, token lease.Ballot) bool {
 	return !renewed && anyVote(func(v lease.Vote) bool { return v.Holding.Token < token && v.Doubts })
 }
 
+// HighestTokens has, by policy, the highest token that the audit log knows of.
+func (p *Planner) HighestTokens() map[string]lease.Ballot {
+	tokens := map[string]lease.Ballot{}
+	for _, pol := range p.policies {
+		for slot := range pol.Manifest.Lease.Slots {
+			tokens[pol.name()] = max(tokens[pol.name()], p.log.Highest(lease.Slot{Policy: pol.name(), Index: slot}))
+		}
+	}
+	return tokens
+}
+
 // bootsOf names the boot from which each of the nodes last reported.
 func (p *Planner) bootsOf(ids []lease.NodeID) []lease.Holder {
 	var boots []lease.Holder

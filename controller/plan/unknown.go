@@ -54,3 +54,24 @@ func (s *pass) unknownRemedy() string {
 	}
 	return fmt.Sprintf("the release on %s cannot tell whether its copy still runs: upgrade it, or reboot that host", n.Name)
 }
+
+// confirmRecord looks for a sign that the controller did not start from an old copy of its disk.
+func (s *pass) confirmRecord() {
+	// Another node would have had the newer manifest, and the policy would be frozen.
+	otherHost := func(n *node) bool { return n.report != nil && !n.has(api.RoleController) }
+	// The copy would have been stopped before its slot was given to another.
+	stillRuns := func(a lease.Assignment) bool {
+		return a.Slot < len(s.holdings) && s.holdings[a.Slot].direct && s.holdings[a.Slot].Assignment == a
+	}
+	if slices.ContainsFunc(s.p.members, otherHost) || slices.ContainsFunc(s.cfg.Assigned, stillRuns) {
+		s.unconfirmed = false
+	}
+}
+
+// unheard are the candidates that may have been given a slot after the record's disk was copied.
+func (s *pass) unheard() []lease.NodeID {
+	if !s.unconfirmed || s.cfg.Mode != lease.ModeLegacy {
+		return nil
+	}
+	return idsOf(s.wanted, func(n *node) bool { return n.report == nil && !s.givenUp(n) })
+}

@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -110,4 +111,42 @@ func TestOriginalIsEndedByANodeThatMissedItsAdoption(t *testing.T) {
 	n1.isolated, n1.slow = false, true
 	w.succeeds(stop)
 	equal(t, "running", w.running(), "")
+}
+
+func TestAControllerOnAnOldDiskStartsNoSecondCopy(t *testing.T) {
+	w := twoHosts(t)
+	w.do(w.move("n2"))
+	old, manifests := maps.Clone(w.records), maps.Clone(w.host("n2").manifests)
+	w.do(w.move("n1"))
+	w.host("n1").isolated = true
+	w.kill("n2")
+	w.records, w.manifests, w.host("n2").manifests = old, maps.Clone(manifests), manifests
+	w.signed = nil
+	w.startController()
+	w.boot("n2")
+	w.run(time.Minute)
+	equal(t, "running", w.running(), "n1")
+	if why := w.reason().Message; !strings.Contains(why, "confirm-down n1") {
+		t.Errorf("status says %q", why)
+	}
+}
+
+func TestARestartedControllerNeedsNoDeadCandidateToRestartItsOwnCopy(t *testing.T) {
+	w := twoHosts(t)
+	w.do(w.move("n2"))
+	w.kill("n1")
+	w.startController()
+	w.run(time.Minute)
+	w.do(w.p.Restart(w.now(), "web"))
+	equal(t, "running", w.running(), "n2")
+
+	w.kill("n2")
+	w.startController()
+	w.boot("n2")
+	w.run(time.Minute)
+	equal(t, "running after a boot", w.running(), "")
+	if _, err := w.p.ConfirmDown(w.now(), "n1"); err != nil {
+		t.Fatal(err)
+	}
+	w.runsOn("n2", time.Minute)
 }

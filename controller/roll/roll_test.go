@@ -315,7 +315,16 @@ func waysBack(t *testing.T, lacks []string, try func(w *world, goBack func())) {
 func TestNoNodeGoesBackWhileAPolicyNeedsTheNewerRelease(t *testing.T) {
 	pathless := &cluster.Manifest{Policy: api.Policy{Name: "db", Candidates: []string{"b2"}, Volume: &api.Volume{}}}
 	pinned := &cluster.Manifest{Policy: api.Policy{Name: "wiki"}, Notes: cluster.Notes{Pinned: &api.Reason{}}}
-	for want, m := range map[string]*cluster.Manifest{"db has a volume with no path, which b2": pathless, "wiki has local data that keeps it off its other candidates, which ctl": pinned} {
+	with := func(data cluster.Data) *cluster.Manifest {
+		return &cluster.Manifest{Policy: api.Policy{Name: "job"}, Data: data}
+	}
+	for want, m := range map[string]*cluster.Manifest{
+		"db has a volume with no path, which b2":                                pathless,
+		"wiki has local data that keeps it off its other candidates, which ctl": pinned,
+		"job has data in an unnamed volume":                                     with(cluster.Data{Places: []api.Place{{Unnamed: true}}}),
+		"job has a new version":                                                 with(cluster.Data{OnTrial: true}),
+		"job has local data and no candidates":                                  with(cluster.Data{Homes: []lease.NodeID{1}}),
+	} {
 		waysBack(t, []string{cluster.FeatureData}, func(w *world, goBack func()) {
 			w.manifests = append(w.manifests, m)
 			goBack()

@@ -174,6 +174,9 @@ func (a *Agent) Suspect(now lease.Now, since lease.Time, gap time.Duration) {
 // Doubt returns what the next daemon of this boot must be given.
 func (a *Agent) Doubt() lease.Doubt { return a.node.Doubt() }
 
+// Remember notes a token that has won, for the voters that may come to forget it.
+func (a *Agent) Remember(policy string, token lease.Ballot) { a.node.Remember(policy, token) }
+
 // Saved reports the end of one of [Effects.Saves].
 func (a *Agent) Saved(now lease.Now, slot lease.Slot, ok bool) {
 	a.node.Saved(now, slot, ok)

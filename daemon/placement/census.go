@@ -188,7 +188,7 @@ func (c Census) End(ctx context.Context, policy string, m *cluster.Manifest) err
 		}
 	}
 	if seen.Unfenced != "" {
-		if err := c.retire(ctx, seen.Unfenced); err != nil {
+		if err := c.retire(ctx, policy, seen.Unfenced); err != nil {
 			return fmt.Errorf("remove the container %.12s, which was to be adopted: %w", seen.Unfenced, err)
 		}
 	}
@@ -197,7 +197,7 @@ func (c Census) End(ctx context.Context, policy string, m *cluster.Manifest) err
 
 // retire goes through Docker, whatever the node's runtime is now: a container
 // that has not been adopted may have a restart policy, which undoes a kill.
-func (c Census) retire(ctx context.Context, id string) error {
+func (c Census) retire(ctx context.Context, policy, id string) error {
 	socket := ""
 	if c.Runtime == container.Docker {
 		socket = c.Socket
@@ -207,5 +207,9 @@ func (c Census) retire(ctx context.Context, id string) error {
 		return err
 	}
 	defer docker.Close()
-	return docker.(container.Adopter).Retire(ctx, id)
+	adopter := docker.(container.Adopter)
+	if err := adopter.Hold(ctx, policy, id); err != nil {
+		return err
+	}
+	return adopter.Retire(ctx, id)
 }

@@ -60,6 +60,19 @@ func TestHostsComeBackWithOldState(t *testing.T) {
 	c.awaitHigherToken(lost)
 }
 
+// With no routes no relay sees a token, so only the audit log has it.
+func TestTokensRiseWhileRestoredRunnersCannotDialTheController(t *testing.T) {
+	c := start(t)
+	lost := c.handOffAfterBackup(c.serve("candidates: [n1, n2, n3]"))
+	poll(c, "the holding in the audit log", func(events []api.Event) bool {
+		return slices.ContainsFunc(events, func(e api.Event) bool { return e.Token == lost.Token })
+	}, func(ctx context.Context) ([]api.Event, error) { return c.api("ctl").Events(ctx, api.EventQuery{}) })
+	c.restoreState(c.runners()...)
+	c.must(c.Impair(lab.Fault{To: "ctl", Protocol: "tcp", Port: 7441, Loss: 100}))
+	c.boot(c.runners()...)
+	c.awaitHigherToken(lost)
+}
+
 // handOffAfterBackup returns a holding that the runners' backups do not have.
 func (c *cluster) handOffAfterBackup(holder trace.Run) trace.Run {
 	c.t.Helper()

@@ -115,6 +115,14 @@ func TestNoSecondCopyBesideOneThatItsDaemonCannotTakeUp(t *testing.T) {
 	c.AwaitSuccessor(run)
 }
 
+func TestALeasedCopyThatCannotBeTakenUpEndsBeforeItsSuccessor(t *testing.T) {
+	c := start(t)
+	run := c.serve("timing: {renew: 200ms, term: 6s}")
+	c.meddle(run.Node, `echo '{"version":99}' >/run/incumbent/placements/web/record.json`)
+	c.awaitEnded(run.Node, run, api.CodeCopyUnknown)
+	c.AwaitSuccessor(run)
+}
+
 func TestAdoptedContainerDoesNotStartAfterAReboot(t *testing.T) {
 	c := start(t, lab.HostSpec{Name: "ctl", Roles: []string{"controller", "relay"}}, lab.HostSpec{Name: "n1", Runtime: lab.Docker, Roles: []string{"runner"}})
 	id := strings.TrimSpace(c.run("n1", "docker", "run", "--detach", "--name", "old", "--network", "host", "--volume", "/lab:/lab", labtest.Image))

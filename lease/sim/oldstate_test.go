@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -215,5 +216,25 @@ func TestControllerThatReturnsLateRaisesTheNextToken(t *testing.T) {
 		s.wait(s.hold())
 		next := s.serving(s.hold(), 1, 2, 3)
 		s.require(next.token.Generation() > highest.Generation(), "the token %v is not of a generation after %v", next.token, highest)
+	})
+}
+
+func TestAMoveStopsNoCopyUntilTheVotersWouldGrant(t *testing.T) {
+	play(t, 3, planned(hosts(3, patient)), func(s stage) {
+		o, _ := s.operate()
+		holder := s.serving(s.hold(), 1, 2, 3)
+		var to *host
+		for _, h := range s.hosts[:3] {
+			if h != holder.host {
+				s.lasting(time.Second, pausing(stopped)(s.world, h))
+				s.wait(3 * time.Second)
+				to = h
+			}
+		}
+		s.keeps(holder, patient.Term/2)
+		_, err := o.c.planner.Move(o.c.clock(), api.MoveRequest{Policy: s.policies[0].name, To: to.name})
+		s.require(err == nil, "the move is refused: %v", err)
+		s.keeps(holder, patient.Term/2)
+		s.serving(2*s.hold(), to.id)
 	})
 }
