@@ -349,3 +349,23 @@ func TestAStoredPolicyWithLocalDataStaysOnItsNode(t *testing.T) {
 		})
 	}
 }
+
+func TestDataThatCannotBeTrustedOrReachedIsNotBroughtIn(t *testing.T) {
+	w := usual(t)
+	finding := func(s plan.Spec, source string, f cluster.Finding) plan.Spec {
+		s = w.surveyed(s)
+		s.Survey.Found[w.host("n1").self.Node][source] = f
+		return s
+	}
+	shop := spec(project("shop", "rows"), onDisk)
+	w.refusesApply(api.CodeConflict, "by the container old", finding(shop, "shop_rows", cluster.Finding{Exists: true, HasData: true, UsedBy: []string{"old"}}))
+	w.refusesApply(api.CodeInvalid, "other storage", finding(shop, "shop_rows", cluster.Finding{Exists: true, HasData: true, Remote: true}))
+
+	w.host("n3").isolated = true
+	w.refusesApply(api.CodeDataAmbiguous, "names n3, which does not answer", w.surveyed(spec(db, onDisk, from("n3"))))
+	w.host("n3").isolated = false
+
+	w.deploy(db, on("n1"))
+	w.do(w.p.Stop(w.now(), "web"))
+	w.refusesApply(api.CodeDataAmbiguous, "last ran on n1", w.surveyed(spec(db, onDisk), "n2:/srv/db"))
+}
