@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"crypto/ed25519"
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -114,4 +116,16 @@ func (r *Roster) find(match func(Member) bool) (Member, bool) {
 		return r.Members[i], true
 	}
 	return Member{}, false
+}
+
+// StandIn is the name of a node that a manifest still has after it left the roster.
+func StandIn(id lease.NodeID) string { return fmt.Sprintf("removed-%016x", uint64(id)) }
+
+// StandsFor undoes [StandIn]. It returns 0 for any other name.
+func StandsFor(name string) lease.NodeID {
+	id, _ := strconv.ParseUint(strings.TrimPrefix(name, "removed-"), 16, 64)
+	if StandIn(lease.NodeID(id)) != name {
+		return 0
+	}
+	return lease.NodeID(id)
 }

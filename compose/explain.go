@@ -78,12 +78,14 @@ var (
 	noImage   = regexp.MustCompile(`^service "(.*)" has neither an image nor a build context`)
 	index     = regexp.MustCompile(`\.(\d+)\b`)
 	durations = regexp.MustCompile(`\.(\w*_period|\w*interval|timeout|delay|window|monitor)$`)
+	// quotation is where the loader's errors repeat a value, or a line of a file of variables. That may be a password.
+	quotation = regexp.MustCompile(`(?s)(unterminated quoted value|in variable name|Invalid template|escape any \$ with another \$).*`)
 	schemaKey = regexp.MustCompile(`"([a-z_]+)": *\{`)
 )
 
 // explain rewords the loader's errors for the mistakes that people make most.
 func (o outline) explain(err error) api.Invalid {
-	p := api.Problem{File: o.path, Message: err.Error()}
+	p := api.Problem{File: o.path, Message: quotation.ReplaceAllString(err.Error(), "$1")}
 	m := breach.FindStringSubmatch(p.Message)
 	switch {
 	case p.Message == "project name must not be empty":

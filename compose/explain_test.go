@@ -107,3 +107,19 @@ func TestTheEnvironmentNamesTheProjectAndItsProfiles(t *testing.T) {
 		}
 	}
 }
+
+func TestAnErrorRepeatsNoValue(t *testing.T) {
+	for _, line := range []string{`A="hunter2`, `A=hunter2${`, `hunter2!`} {
+		for _, name := range []string{".env", "a.env"} {
+			files := map[string]string{"compose.yaml": "services: {a: {image: x, env_file: a.env}}", "a.env": "A=1\n"}
+			files[name] = line + "\n"
+			if _, _, err := fill(t, api.Policy{}, files); err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), name) {
+				t.Errorf("%s in %s gave %v", line, name, err)
+			}
+		}
+	}
+	_, _, err := fill(t, api.Policy{}, one("services: {a: {image: x, environment: {A: 'hunter2${'}}}"))
+	if err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "environment.A") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -142,7 +142,7 @@ func checkLineEnds(paths ...string) error {
 			return err
 		}
 		if at := bareReturn.FindIndex(text); at != nil {
-			return fmt.Errorf("line %d of %s ends in a bare carriage return; save the file with LF or CRLF line ends",
+			return fmt.Errorf("line %d of %s ends in a bare carriage return; save the file as UTF-8 with LF or CRLF line ends",
 				1+bytes.Count(text[:at[0]], []byte("\n")), path)
 		}
 	}

@@ -175,6 +175,6 @@ func (s *survey) checkMajority(gone []string, silent []answer[cluster.Bundle]) e
 	}
 	return api.Errorf(api.CodeControllerUnreachable,
 		"a restore needs the rosters of %d nodes, or it could readmit one that was removed, and only %d answered (%s)", t.needed, len(t.read), causes(silent)).
-		WithRemedy("bring back %s, let this host reach their control port, or restore on a host that is a member already; "+
+		WithRemedy("bring back %s, or let this host reach their control port, which a member need not; "+
 			"name those that will never come back with --gone, which removes them", strings.Join(t.unread, ", "))
 }

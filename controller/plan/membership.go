@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -134,7 +134,7 @@ func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 	if unknown != nil {
 		p.recallStranger(name)
 	}
-	if i := slices.IndexFunc(p.former, func(n *node) bool { return n.Name == name && !n.Down }); i >= 0 {
+	if i := slices.IndexFunc(p.former, func(n *node) bool { return (n.Name == name || n.ID == cluster.StandsFor(name)) && !n.Down }); i >= 0 {
 		n = p.former[i]
 	} else if unknown != nil {
 		return nil, unknown
@@ -155,10 +155,9 @@ func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 }
 
 // recallStranger makes a former member of a node that a manifest names and no
-// record does: it joined after the backup, and left before the restore. Its name is its id.
+// record does: it joined after the backup, and left before the restore.
 func (p *Planner) recallStranger(name string) {
-	id, _ := strconv.ParseUint(name, 16, 64)
-	if n := p.node(lease.NodeID(id)); p.nodes[n.ID] == nil && n.Name == name && len(p.involving(n)) > 0 {
+	if n := p.node(cluster.StandsFor(name)); p.nodes[n.ID] == nil && n.Name == name && len(p.involving(n)) > 0 {
 		p.nodes[n.ID], p.former = n, append(p.former, n)
 	}
 }

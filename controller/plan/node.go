@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -139,7 +138,7 @@ func (p *Planner) node(id lease.NodeID) *node {
 	if n := p.nodes[id]; n != nil {
 		return n
 	}
-	return &node{nodeRecord: nodeRecord{ID: id, Name: fmt.Sprintf("%016x", uint64(id))}}
+	return &node{nodeRecord: nodeRecord{ID: id, Name: cluster.StandIn(id)}}
 }
 
 func (p *Planner) member(name string) *node {

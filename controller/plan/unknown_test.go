@@ -150,3 +150,14 @@ func TestARestartedControllerNeedsNoDeadCandidateToRestartItsOwnCopy(t *testing.
 	}
 	w.runsOn("n2", time.Minute)
 }
+
+func TestANodeThatLeftIsConfirmedDownByTheNameThatStatusShows(t *testing.T) {
+	w := twoHosts(t)
+	w.kill("n1")
+	w.roster.Members = w.roster.Members[1:]
+	w.rosterChanged()
+	w.run(time.Minute)
+	equal(t, "running", w.running(), "")
+	w.started(w.p.ConfirmDown(w.now(), cluster.StandIn(w.host("n1").self.Node)))
+	w.runsOn("n2", time.Minute)
+}

@@ -206,7 +206,7 @@ func (s *Snapshot) name(id lease.NodeID) string {
 	if m, ok := s.Roster.ByID(id); ok {
 		return m.Name
 	}
-	return fmt.Sprintf("removed-%08x", uint64(id)>>32)
+	return cluster.StandIn(id)
 }
 
 func (s *Snapshot) names(ids []lease.NodeID) []string {

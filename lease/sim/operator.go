@@ -202,7 +202,7 @@ func (o *operator) clearUp() {
 		if h.scrapped {
 			if _, err := c.planner.ConfirmDown(now, h.name); h.removed && api.CodeOf(err) == api.CodeNotFound {
 				// A restored controller may know it only by its id.
-				_, _ = c.planner.ConfirmDown(now, fmt.Sprintf("%016x", uint64(h.id)))
+				_, _ = c.planner.ConfirmDown(now, cluster.StandIn(h.id))
 			}
 		}
 	}
