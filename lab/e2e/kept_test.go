@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -64,11 +63,9 @@ volumes: {rows: {name: shop_rows}}
 	c.keeps("n1 shop rows unused", "n2 shop rows unused")
 
 	// A dockerd that is killed while it removes a network cannot start again.
-	labtest.Await(t, "the project's network to be gone", func() error {
-		if left := c.run("n1", "docker", "network", "ls", "--quiet", "--filter", "type=custom"); strings.TrimSpace(left) != "" {
-			return errors.New("it has " + left)
-		}
-		return nil
+	labtest.Await(t, "n1 to have removed its placement", func() error {
+		_, err := c.host("n1").Run(c.ctx(), "test", "!", "-e", stateDir+"/placements/shop.json")
+		return err
 	})
 	c.stopService("n1", lab.ServiceDockerd)
 	c.keeps("n1 unknown", "n2 shop rows unused")
