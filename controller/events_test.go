@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 func (w *world) change(edit func(*txn)) {
@@ -111,4 +112,21 @@ func TestAnAPITokenWorksUntilItIsRemoved(t *testing.T) {
 	}
 	_, err = admin.Authenticate(token.Token)
 	wantCode(t, "a removed token", err, api.CodeUnauthorized)
+}
+
+func TestTheControllersNodeIsToldTheHighestTokenAfterARestart(t *testing.T) {
+	w, n := newWorld(t, "n1", "n2")
+	w.apply(web)
+	token := lease.FirstBallot(1) + 7
+	w.change(func(t *txn) {
+		t.planner.ObserveWindows(t.now, []lease.Window{{Slot: lease.Slot{Policy: "web"}, Node: n[0].node.Self.ID, Token: token, Until: 1}})
+	})
+	w.ctl.stop()
+	w.Remember(nil)
+	w.ctl.start()
+	w.await("the node has the token", func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return w.remembered["web"] == token
+	})
 }

@@ -42,6 +42,8 @@ type world struct {
 	logins     []Login
 	// kept is by node.
 	kept map[string][]api.KeptData
+	// remembered is what the controller last told its node.
+	remembered map[string]lease.Ballot
 }
 
 type host struct {
@@ -245,7 +247,11 @@ func (*world) Look(context.Context, lease.NodeID, string, string) (cluster.Findi
 
 func (*world) Windows() []lease.Window { return nil }
 
-func (*world) Remember(map[string]lease.Ballot) {}
+func (w *world) Remember(highest map[string]lease.Ballot) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.remembered = highest
+}
 
 func (w *world) edit(change func()) {
 	w.mu.Lock()
