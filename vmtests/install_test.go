@@ -127,6 +127,17 @@ func TestInstallScriptAndAFreeze(t *testing.T) {
 	})
 }
 
+func TestResetUnderSystemd(t *testing.T) {
+	c := start(t)
+	g := c.guest("n1", vm.Containerd(t))
+	c.install(g)
+	c.join(g, "--runtime containerd")
+	c.serve()
+	c.handsOver(g, "incumbent reset --yes")
+	c.refused(g, "incumbent status", string(api.CodeNotJoined))
+	c.join(g, "--runtime containerd --name again")
+}
+
 func TestInstallScriptLeavesTheHostAsItWas(t *testing.T) {
 	good := release(t, "", nil)
 	broken := release(t, "", map[string]string{"incumbentd": "echo 'this build is broken' >&2; exit 1"})

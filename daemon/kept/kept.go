@@ -54,6 +54,38 @@ func (s *Store) Note(manifests ...*cluster.Manifest) error {
 	})
 }
 
+// CheckRuntime refuses to let a node whose runtime was changed make a policy's
+// local volume anew, while the data is still with the other runtime.
+func (s *Store) CheckRuntime(ctx context.Context, runtime string, m *cluster.Manifest) error {
+	for _, place := range m.Data.Local() {
+		if place.Kind != api.MountVolume {
+			continue
+		}
+		here, err := s.runtime.Volume(ctx, place.Source)
+		if err != nil {
+			return err
+		}
+		var refusal error
+		err = s.editOwners(func(owners []owner) []owner {
+			o := owner{Policy: m.Policy.Name, Name: place.Name, Kind: place.Kind, Source: place.Source, Runtime: runtime}
+			switch i := slices.IndexFunc(owners, o.same); {
+			case i < 0:
+				return append(owners, o)
+			case here == nil && owners[i].Runtime != "" && owners[i].Runtime != runtime:
+				refusal = fmt.Errorf("the data of %s is in %s's volume %s, and this node now runs %s; set `runtime: %[2]s` in its config again, "+
+					"or copy the data into a volume of that name under %[4]s", place.Name, owners[i].Runtime, place.Source, runtime)
+			default:
+				owners[i].Runtime = runtime
+			}
+			return owners
+		})
+		if err := cmp.Or(err, refusal); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // List has a policy's data, or with "" all, with no node and no state.
 func (s *Store) List(ctx context.Context, policy string, sized bool) ([]api.KeptData, error) {
 	owners, err := s.readOwners()

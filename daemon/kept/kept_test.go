@@ -30,7 +30,7 @@ func TestOwnersOfOtherReleasesOpen(t *testing.T) {
 		err := s.Note(blog)
 		owners, _ := s.readOwners()
 		now, _ := os.ReadFile(s.ownersPath())
-		both := []owner{{"shop", "db", "volume", "shop_db", true}, {"blog", "/srv/blog", "bind", "/srv/blog", false}}
+		both := []owner{{"shop", "db", "volume", "shop_db", true, ""}, {"blog", "/srv/blog", "bind", "/srv/blog", false, ""}}
 		if want == "" && !slices.Equal(owners, both) || want != "" && (err == nil || !strings.Contains(err.Error(), want) || string(now) != text) {
 			t.Errorf("%s became %s (%v)", text, now, err)
 		}

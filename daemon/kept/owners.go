@@ -25,6 +25,8 @@ type owner struct {
 	Kind     string `json:"kind"`
 	Source   string `json:"source"`
 	External bool   `json:"external,omitempty"`
+	// Runtime is the one that last had the volume, while that was the policy's only copy of its data.
+	Runtime string `json:"runtime,omitempty"`
 }
 
 func (o owner) same(other owner) bool {

@@ -53,6 +53,9 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 	if adopted, err := p.adopt(ctx, manifest, project); adopted || err != nil {
 		return err
 	}
+	if err := m.kept.CheckRuntime(ctx, m.Runtime, manifest); err != nil {
+		return err
+	}
 	if err := p.closeFence(ctx); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/config"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/image"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
@@ -76,6 +77,19 @@ func (r *resumer) resumesOn(nodes ...string) {
 	if r.progress = r.awaitProgress(r.copy, r.progress); !slices.Contains(nodes, r.copy.Node) {
 		r.t.Fatalf("%v is on none of %v", r.copy, nodes)
 	}
+}
+
+func TestAChangeOfRuntimeStartsNoCopyOnAnEmptyVolume(t *testing.T) {
+	c := start(t, lab.Standard(lab.Docker)...)
+	c.loadJob("1")
+	r := &resumer{cluster: c}
+	c.apply(jobPolicy(), "--wait")
+	r.first()
+	c.incumbent("stop", "web")
+	c.editConfig("n1", func(s *config.Config) { s.Runtime = config.RuntimeContainerd })
+	c.refused("ctl", "", []string{"incumbent", "start", "web"}, "is in docker's volume")
+	c.editConfig("n1", func(s *config.Config) { s.Runtime = config.RuntimeDocker })
+	r.resumesOn("n1")
 }
 
 func TestOneCandidateKeepsItsDataAndHasNoRival(t *testing.T) {
