@@ -156,6 +156,11 @@ func (c *Calls) keepWindow(w lease.Window) {
 
 // answer is the far end of every call.
 func (n *node) answer(ctx context.Context, from lease.NodeID, request []byte) ([]byte, error) {
+	select {
+	case <-n.wired:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	if len(request) == 0 {
 		return nil, errors.New("the call is empty")
 	}

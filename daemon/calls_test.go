@@ -1,6 +1,8 @@
 package daemon
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"testing"
 
@@ -32,5 +34,14 @@ func TestWhoMayMakeEachCall(t *testing.T) {
 		if permit(roster, gone, self, candidate, callLogs) == nil {
 			t.Errorf("a former candidate read the logs of %+v", gone)
 		}
+	}
+}
+
+func TestACallWaitsForANodeThatIsStarting(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	starting := &node{wired: make(chan struct{})}
+	if _, err := starting.answer(ctx, 1, []byte{byte(callReport), '{', '}'}); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
 	}
 }

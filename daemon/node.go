@@ -35,6 +35,8 @@ type node struct {
 	self   lease.Holder
 	// process changes with each start of the daemon.
 	process uint64
+	// wired is closed once every part below is set. The mesh takes calls before that.
+	wired chan struct{}
 
 	docs    *docstore.Store
 	grants  *grants.Store
@@ -67,7 +69,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 		return nil, err
 	}
 	n := &node{
-		daemon: d, log: d.Log, config: enrolled.Config, process: rand.Uint64(),
+		daemon: d, log: d.Log, config: enrolled.Config, process: rand.Uint64(), wired: make(chan struct{}),
 		self: lease.Holder{Node: enrolled.Identity.ID(), Boot: boot},
 		docs: enrolled.Docs, grants: store, history: history.Open(d.StateDir, d.Log),
 	}
@@ -88,6 +90,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	n.openUpdates()
 	listed, _ := n.docs.Roster().ByID(n.self.Node)
 	n.startControl(enrolled)
+	close(n.wired)
 
 	ctx := d.life
 	d.tasks.Go(func() { n.loop.run(ctx) })
