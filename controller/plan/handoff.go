@@ -81,6 +81,9 @@ func (s *pass) promotion() move {
 		return move{}
 	}
 	i := slices.IndexFunc(better, func(n *node) bool { return !s.failing(n) })
+	if i < 0 && s.cfg.Mode == lease.ModeLegacy && s.failedMeanwhile() {
+		return move{} // It would not be given the slot, and the copy would restart for ever.
+	}
 	return move{From: h.Assignment, To: better[max(i, 0)].ID}
 }
 

@@ -235,7 +235,7 @@ func (c *dataChange) sourceNode(sources []api.Place, served bool) (*node, error)
 		return c.serving, nil
 	case slices.Contains(having, named):
 		return named, nil
-	case firstUse && slices.Contains(silent, named):
+	case (firstUse || !serves) && slices.Contains(silent, named):
 		return nil, api.Errorf(api.CodeDataAmbiguous, "policy %s: `volume.from` names %s, which does not answer", name, named.Name).WithRemedy("bring it back first")
 	case firstUse && named != nil && len(having) > 0:
 		return refuse("`volume.from` names %s, which has none of its data, while there is some on %s", named.Name, c.p.list(idsOf(having, nil)))
@@ -306,9 +306,25 @@ func (s *pass) recordVolume() {
 		case !h.direct || h.workload != s.m.Workload || c.Filesystem == "":
 		case d.Filesystem != "" && d.Filesystem != c.Filesystem:
 		case d.Intake == nil || len(d.Intake.Fillings) == 0 || c.Filled == d.Intake.ID:
+			s.dropWaitingElsewhere()
 			d.Filesystem, d.Intake = c.Filesystem, nil
 			s.outdateManifests()
 		}
+	}
+}
+
+// dropWaitingElsewhere ends an apply that waits, and that was accepted only
+// because the data which the intake has now moved was still in its old place.
+func (s *pass) dropWaitingElsewhere() {
+	if s.Waiting == nil || s.m.Data.Intake == nil {
+		return
+	}
+	lost := func(f cluster.Filling) bool {
+		sameFolder := func(p api.Place) bool { return p.Same(f.Place) && p.Folder != "" }
+		return f.Source != nil && !slices.ContainsFunc(s.Waiting.Data.Places, sameFolder)
+	}
+	if slices.ContainsFunc(s.m.Data.Intake.Fillings, lost) {
+		s.dropQueued("the data's arrival on the volume; apply it again")
 	}
 }
 

@@ -148,3 +148,27 @@ func TestAStoredPolicyStaysUntilItIsSurveyed(t *testing.T) {
 	equal(t, "starts", w.startedOn(starts), "v1@n1")
 	equal(t, "candidates", w.names(w.web().Lease.Candidates), "n1")
 }
+
+func TestAnApplyThatWaitedIsDroppedOnceTheDataHasMoved(t *testing.T) {
+	w := usual(t)
+	w.deploySpec(w.surveyed(spec(db, on("n1")), "n1:/srv/db"))
+	w.do(w.p.Stop(w.now(), "web"))
+	w.deploySpec(w.surveyed(spec(on("n1"), onDisk, at("/data")), "n1:/srv/db"))
+	// The node fills the volume, and the controller has yet to hear of it.
+	w.started(w.p.Start(w.now(), "web"))
+	w.step()
+	w.host("n1").unseen = true
+	w.run(5 * time.Second)
+	w.host("n1").unseen = false
+	w.p.Observe(w.now(), w.report(w.host("n1")))
+	w.fails(w.applySpec(w.surveyed(spec(db, on("n1"), onDisk), "n1:/srv/db")).Operation, api.CodeCancelled)
+	equal(t, "path", w.web().Policy.Volume.Path, "/data")
+}
+
+func TestANewPlaceWaitsForTheSilentNodeThatFromNames(t *testing.T) {
+	w := usual(t)
+	w.deploySpec(w.surveyed(spec(db, onDisk)))
+	w.do(w.p.Stop(w.now(), "web"))
+	w.host("n3").isolated = true
+	w.refusesApply(api.CodeDataAmbiguous, "names n3, which does not answer", w.surveyed(spec(mounts("/srv/db:/data", "/srv/more:/more"), onDisk, from("n3"))))
+}

@@ -83,10 +83,17 @@ func (s *pass) mustStop(a lease.Assignment) bool {
 		return false // what fails is the adoption, and the container serves on
 	}
 	failing := n.online && placement.Failures >= patience && (placement.Copy == nil || !placement.Copy.Ready)
-	return failing && slices.ContainsFunc(s.free(), func(other *node) bool { return !s.failing(other) })
+	return failing && !s.getsATry(n) && slices.ContainsFunc(s.free(), func(other *node) bool { return !s.failing(other) })
 }
 
 func (s *pass) failing(n *node) bool { return n.placement(s.name()).Failures >= patience }
+
+// getsATry reports whether a handoff leads to the node, and no copy has failed since that was asked for.
+func (s *pass) getsATry(n *node) bool {
+	return s.Running.Move.Signed && s.Running.Move.To == n.ID && !s.failedMeanwhile()
+}
+
+func (s *pass) failedMeanwhile() bool { return s.failures(0) > s.Running.Faults }
 
 // fill assigns a slot that no copy can be running.
 func (s *pass) fill(slot int) {
@@ -124,7 +131,7 @@ func (s *pass) successor(slot int) *node {
 	asked := func(n *node) bool { return move.Signed && move.From.Slot == slot && move.To == n.ID }
 	for _, prefer := range []func(*node) bool{
 		// One that is failing would be stopped again at once, for as long as another is free.
-		func(n *node) bool { return !s.failing(n) && asked(n) },
+		func(n *node) bool { return asked(n) && (!s.failing(n) || s.getsATry(n)) },
 		func(n *node) bool { return !s.failing(n) && s.prepared(n) },
 		func(n *node) bool { return !s.failing(n) },
 		asked,

@@ -253,6 +253,24 @@ func TestFailingLegacyCopyIsTriedElsewhere(t *testing.T) {
 	w.runsOn("n2", time.Minute)
 }
 
+func TestAFailingLegacyCandidateGetsOneTryFromEachOperation(t *testing.T) {
+	w := usual(t)
+	w.setOutdated("edge", true)
+	w.run(tick)
+	flawed := image("crashing-on-n1")
+	w.apply(routed, flawed, on("n1", "n2", "n3"))
+	w.runsOn("n2", time.Minute)
+	w.run(time.Minute)
+	starts := len(w.starts)
+	w.fails(w.started(w.move("n1")), api.CodeHandoffMissed)
+	equal(t, "the move's starts", w.startedOn(starts), "crashing-on-n1@n1 crashing-on-n1@n2")
+
+	w.deploy(routed, flawed, on("n2", "n3", "n1"), replicas(2))
+	w.run(time.Minute)
+	w.ends(w.apply(routed, flawed, on("n1", "n2", "n3")).Operation)
+	w.undisturbed(func() { w.run(5 * time.Minute) })
+}
+
 func TestDisableLeavesOneCopyAndStartTakesItBack(t *testing.T) {
 	w := usual(t)
 	w.deploy()
