@@ -49,17 +49,18 @@ func (h *host) putBack(b backup) {
 }
 
 // keepForgetting brings hosts back with old grants, with a boot or without. It
-// keeps within the promise: the manifests stay, no close is under way, and the
-// host's history stands for a member in reach that remembers the tokens.
+// keeps within the promise: the manifests stay, no close is under way, no host
+// may have a lease from before its clock stopped, and the host's history stands for a member in reach that remembers the tokens.
 func (w *world) keepForgetting() {
 	grants := make([][]lease.Grant, len(w.hosts))
+	mayBeStale := func(h *host) bool { return h.boot != 0 && h.now().Boot < h.stale }
 	w.every(4*w.storm.gap, func() {
 		h := pick(&w.dice, w.hosts...)
 		grants[h.index] = h.backUp().grants
 	})
 	w.every(w.storm.gap, func() {
 		h := pick(&w.dice, w.hosts...)
-		if !h.executes() || w.signer.(*script).busy {
+		if !h.executes() || w.signer.(*script).busy || slices.ContainsFunc(w.hosts, mayBeStale) {
 			return
 		}
 		down := pick(&w.dice, cutPower, crashDaemon)

@@ -134,6 +134,10 @@ func (o *owner) meddle() {
 // fileFindsData reports whether a new policy, made from the owner's file, would be led to the data.
 func (o *owner) fileFindsData() bool {
 	v := o.wanted.Volume
+	// A copy onto a volume's path that the delete cuts short is never served, and this file names no original.
+	if m := o.c.policies[0].signed; m != nil && m.Data.Intake != nil && len(m.Data.Intake.Fillings) > 0 && v != nil && v.Path != "" {
+		return false
+	}
 	for _, kept := range o.c.policies[0].kept {
 		switch {
 		case kept.host == nil:

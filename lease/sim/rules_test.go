@@ -216,7 +216,7 @@ var mutations = []mutation{
 	},
 	{
 		rule: "a failing node is given the slot again", file: "controller/plan/legacy.go",
-		old: "!s.failing(n) && asked(n)", broken: "(BROKEN || !s.failing(n)) && asked(n)",
+		old: "asked(n) && (!s.failing(n) || s.getsATry(n))", broken: "asked(n) && (BROKEN || !s.failing(n) || s.getsATry(n))",
 		scene: "TestRestartOfAFailingLegacyCopyComesToRest",
 	},
 	{
