@@ -36,6 +36,7 @@ func TestHostsComeBackWithOldState(t *testing.T) {
 	c.boot("n2")
 	c.AwaitGone(holder)
 	holder = c.AwaitTakeover(holder)
+	c.awaitExcluded("n1", api.CodeOffline)
 	c.must(c.host("n1").Heal())
 
 	// Only the controller remembers the latest token: a relay forgets as it restarts.
@@ -76,7 +77,8 @@ func TestTokensRiseWhileRestoredRunnersCannotDialTheController(t *testing.T) {
 // handOffAfterBackup returns a holding that the runners' backups do not have.
 func (c *cluster) handOffAfterBackup(holder trace.Run) trace.Run {
 	c.t.Helper()
-	c.awaitSettled("web")
+	// A node's peers can hear it again before the controller does, which refuses a move to it until then.
+	c.awaitStatus("ctl", "web", "no candidate to be excluded", func(s api.PolicyStatus) bool { return s.Settled && len(s.Lease.ExcludedNodes) == 0 })
 	c.backUpState(c.runners()...)
 	for range 2 {
 		c.incumbent("move", "web", "--to", c.runners(holder.Node)[0])
