@@ -67,7 +67,7 @@ model: ## Check the Promela model with Spin
 SEEDS ?= 1000000
 FROM  ?= 0
 soak: ## Play the simulator's seeds from FROM up to SEEDS
-	go run ./lease/sim/soak -from $(FROM) -to $(SEEDS)
+	go run ./sim/soak -from $(FROM) -to $(SEEDS)
 
 setup: ## Install everything that any target needs
 	@scripts/go.sh

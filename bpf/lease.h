@@ -6,7 +6,7 @@
 
 #define FOREVER 0x7fffffffffffffffULL
 
-/* A change to this layout needs a new pin name: see watchdog/deadline. */
+/* A change to this layout needs a new pin name: see gate/deadline. */
 struct lease {
 	struct bpf_spin_lock lock;
 	__u32 slot;

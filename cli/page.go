@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/api/loopback"
+	"github.com/incumbent-ha/incumbent/internal/loopback"
 )
 
 func (a *app) pageCommand() *cobra.Command {

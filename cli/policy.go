@@ -12,8 +12,8 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/api/policyfile"
-	"github.com/incumbent-ha/incumbent/api/yamlfile"
-	"github.com/incumbent-ha/incumbent/compose"
+	"github.com/incumbent-ha/incumbent/internal/compose"
+	"github.com/incumbent-ha/incumbent/internal/yamlfile"
 )
 
 func fileFlag(cmd *cobra.Command, paths *[]string) {

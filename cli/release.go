@@ -16,7 +16,7 @@ import (
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/release"
+	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
 const maxSums = 1 << 20

@@ -17,7 +17,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/loops"
-	"github.com/incumbent-ha/incumbent/release"
+	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
 // restartWait is how long a supervisor has to start the daemon again.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 const maxAPITokens = 256

@@ -12,9 +12,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
-	"github.com/incumbent-ha/incumbent/daemon/apicert"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // authority is the root that API clients trust. It is in the backup and apart
@@ -63,14 +62,14 @@ func (c *Controller) apiCertificateAt(now time.Time) (*tls.Certificate, error) {
 	if !listed {
 		self.Name = c.opts.Config.Name // It is being restored.
 	}
-	if own.current != nil && !apicert.Due(own.current.Leaf, self, now) {
+	if own.current != nil && !cluster.CertificateDue(own.current.Leaf, self, now) {
 		return own.current, nil
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
-	template := apicert.Template(self, now)
+	template := cluster.CertificateFor(self, now)
 	template.Subject.OrganizationalUnit = []string{api.ControllerUnit}
 	der, root, err := c.certify(template, key.Public())
 	if err != nil {
@@ -91,7 +90,7 @@ func (c *Controller) SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, err
 	if err != nil {
 		return nil, err
 	}
-	der, _, err := c.certify(apicert.Template(m, time.Now()), key)
+	der, _, err := c.certify(cluster.CertificateFor(m, time.Now()), key)
 	return der, err
 }
 

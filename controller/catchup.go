@@ -2,7 +2,7 @@ package controller
 
 import (
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // superseded stops a controller whose node has heard of a successor, so that
@@ -44,7 +44,7 @@ func (c *Controller) catchUp(t *txn) error {
 		c.opts.Log.Warn("the cluster is ahead of the controller's records, so it catches up before it signs a manifest")
 		if local.Roster.Revision > t.next.roster.Revision {
 			t.next.roster = local.Roster
-			t.adoptAPITokens(local.Roster)
+			t.takeAPITokens(local.Roster)
 		}
 		if err := t.editRoster(func(r *cluster.Roster) { r.Revision += rosterLeap }); err != nil {
 			return err

@@ -17,12 +17,12 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/controller/roll"
-	"github.com/incumbent-ha/incumbent/daemon/config"
-	"github.com/incumbent-ha/incumbent/daemon/docstore"
+	"github.com/incumbent-ha/incumbent/daemon/state"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -71,7 +71,7 @@ type Options struct {
 	Dir      string
 	Identity *cluster.Identity
 	// Docs are the node's own documents, which its peers keep up to date.
-	Docs   *docstore.Store
+	Docs   *state.Documents
 	Config config.Config
 	Mesh   Mesh
 	// API answers the calls that members pass on, and checks their tokens.

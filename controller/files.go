@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // maxCarried bounds the packed files of all policies, since a backup has them

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func withFile(name, content string) api.ApplyRequest {

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/uplink"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/docstore"
+	"github.com/incumbent-ha/incumbent/daemon/state"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func TestARefusedJoinChangesNothing(t *testing.T) {
@@ -87,7 +87,7 @@ func TestOneTokenAdmitsOneOfManyAtOnce(t *testing.T) {
 func TestAJoinThatFailedHalfWayCanBeRepeated(t *testing.T) {
 	w, _ := newWorld(t)
 	h, request := w.newHost("n1"), api.JoinRequest{Token: w.token()}
-	obstacle := filepath.Join(h.StateDir, docstore.FileName)
+	obstacle := filepath.Join(h.StateDir, state.DocumentsFile)
 	if err := os.MkdirAll(obstacle, 0o700); err != nil {
 		t.Fatal(err)
 	}
@@ -174,7 +174,7 @@ func TestARotationResumesWhereverTheControllerDies(t *testing.T) {
 			}
 			w.apply(web)
 			awaitKey(0, "web", hosts)
-			before, ownDocuments := n[0].manifest("web"), filepath.Join(w.ctl.StateDir, docstore.FileName)
+			before, ownDocuments := n[0].manifest("web"), filepath.Join(w.ctl.StateDir, state.DocumentsFile)
 			unrotated, behind := must(os.ReadFile(ownDocuments)), hosts[max(reached, 1):]
 			for _, h := range behind {
 				h.stop()

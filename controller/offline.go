@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // Recall reads the signed documents from the records of a controller that is not running.

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func TestARegistrysOutageRollsNothingBack(t *testing.T) {

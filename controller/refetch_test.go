@@ -13,9 +13,8 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/docstore"
-	"github.com/incumbent-ha/incumbent/daemon/grants"
+	"github.com/incumbent-ha/incumbent/daemon/state"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -28,11 +27,11 @@ func (h *host) loseDocuments(votes ...lease.Grant) {
 		text = strings.Replace(text, "ports: {", fmt.Sprintf("ports: {mesh: %d, ", socket.LocalAddr().(*net.UDPAddr).Port), 1)
 	}
 	must(0, socket.Close())
-	path := filepath.Join(h.StateDir, docstore.FileName)
+	path := filepath.Join(h.StateDir, state.DocumentsFile)
 	start, _, _ := strings.Cut(string(must(os.ReadFile(path))), `"manifests"`)
 	for path, contents := range map[string]string{
 		h.ConfigPath: text, path: start, path + ".new": "",
-		filepath.Join(h.StateDir, grants.FileName): `{"version":1,"grants":` + string(must(json.Marshal(votes))) + `}`,
+		filepath.Join(h.StateDir, state.FileName): `{"version":1,"grants":` + string(must(json.Marshal(votes))) + `}`,
 	} {
 		must(0, os.WriteFile(path, []byte(contents), 0o600))
 	}

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )

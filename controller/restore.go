@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
-	"github.com/incumbent-ha/incumbent/daemon/config"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 // rosterLeap puts a restored controller's roster above any that its predecessor
@@ -59,7 +59,7 @@ func Restore(ctx context.Context, r enroll.Revival) (first cluster.Bundle, resp 
 		}
 		t := &txn{Tx: tx, now: plan.Now{Wall: time.Now().UTC()}, next: saved, caller: api.RootOn(r.Self.Name)}
 		if s.roster.Revision > saved.roster.Revision {
-			t.adoptAPITokens(s.roster)
+			t.takeAPITokens(s.roster)
 		}
 		if err := t.takeOver(s.roster, r.Self, r.Gone, backup.TakenAt); err != nil {
 			return err

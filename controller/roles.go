@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/config"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 var errSecondController = api.Errorf(api.CodeInvalid, "a cluster has one controller, so no other host can have that role").

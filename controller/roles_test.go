@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/roll"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func roles(list ...api.Role) []api.Role { return list }

@@ -10,8 +10,8 @@ import (
 	"net/http"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // maxJoinCall bounds what a caller that is not a member can make the controller read.

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func TestOnlyAMemberPassesACallOnToTheAPI(t *testing.T) {

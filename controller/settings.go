@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // keyEncrypting, in tableMeta, is absent while an upgrade or a rollback may put a

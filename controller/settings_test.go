@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/roll"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func withPassword(password string, candidates ...string) api.Policy {

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -145,9 +145,9 @@ func (c *Controller) RemoveJoinToken(ctx context.Context, id string) error {
 	})
 }
 
-// adoptAPITokens makes the API tokens those of a roster that is newer than the
+// takeAPITokens makes the API tokens those of a roster that is newer than the
 // records: revoked ones stay revoked, and later ones keep working.
-func (t *txn) adoptAPITokens(newer *cluster.Roster) {
+func (t *txn) takeAPITokens(newer *cluster.Roster) {
 	names, old := map[string]string{}, maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
 	for name, r := range old {
 		names[r.Hash] = name

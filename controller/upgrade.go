@@ -13,12 +13,12 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/controller/roll"
-	"github.com/incumbent-ha/incumbent/daemon/durable"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 	"github.com/incumbent-ha/incumbent/internal/loops"
-	"github.com/incumbent-ha/incumbent/release"
+	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
 // keyRoll, in tableMeta, is the latest roll.Roll.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/plan"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 

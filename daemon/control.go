@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/server"
 	"github.com/incumbent-ha/incumbent/daemon/uplink"
 )

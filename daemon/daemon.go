@@ -15,12 +15,12 @@ import (
 	"sync/atomic"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/config"
-	"github.com/incumbent-ha/incumbent/daemon/docstore"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
-	"github.com/incumbent-ha/incumbent/daemon/retire"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/host/retire"
 	"github.com/incumbent-ha/incumbent/daemon/server"
+	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 // Options say where a daemon keeps things, and what it is given from outside.
@@ -132,7 +132,7 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 // first: without them it would take its placements for those of deleted policies.
 func (d *daemon) load(ctx context.Context) (*enroll.Node, error) {
 	enrolled, err := d.host.Load()
-	if !errors.Is(err, docstore.ErrLost) {
+	if !errors.Is(err, state.ErrDocumentsLost) {
 		return enrolled, err
 	}
 	d.Log.Warn("getting the cluster's documents back", "error", err)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/daemon/docstore"
+	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -18,7 +18,7 @@ const (
 )
 
 // enforce puts saved documents in force. It runs on the loop.
-func (l *loop) enforce(now lease.Now, next *docstore.Snapshot) {
+func (l *loop) enforce(now lease.Now, next *state.Snapshot) {
 	n, change := l.node, next.Since(l.snapshot)
 	l.snapshot = next
 	if change.Roster {

@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/config"
-	"github.com/incumbent-ha/incumbent/daemon/container"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
-	"github.com/incumbent-ha/incumbent/daemon/status"
-	"github.com/incumbent-ha/incumbent/daemon/witness"
+	"github.com/incumbent-ha/incumbent/daemon/host"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/gate"
-	"github.com/incumbent-ha/incumbent/internal/clock"
+	"github.com/incumbent-ha/incumbent/internal/config"
+	"github.com/incumbent-ha/incumbent/internal/kernel"
 	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/internal/view"
 )
 
 // Examine implements [server.Backend].
@@ -28,51 +28,51 @@ func (d *daemon) Examine(ctx context.Context) (api.NodeStatus, error) {
 	if err != nil {
 		return api.NodeStatus{}, api.Errorf(api.CodeInvalid, "%v", err)
 	}
-	host := api.NodeStatus{
+	status := api.NodeStatus{
 		Name: d.host.Hostname, Roles: []api.Role{api.RoleRunner}, Online: true,
 		Version: api.Version, Runtime: cfg.Runtime, Leases: cfg.Leases,
 	}
 	warn := func(code api.Code, err error) {
 		if err != nil {
-			host.Warnings = append(host.Warnings, api.Reason{Code: code, Message: err.Error()})
+			status.Warnings = append(status.Warnings, api.Reason{Code: code, Message: err.Error()})
 		}
 	}
 	warn(api.CodeCopyUnknown, d.checkOrphans())
 	fences, err := gate.Open(d.Paths)
 	if err == nil {
-		host.Fences = fences.Fences()
+		status.Fences = fences.Fences()
 		err = fences.Close()
 	}
 	warn(api.CodeHostUnfit, err)
 	warn(api.CodeRuntimeMissing, d.checkRuntime(ctx, cfg))
-	host.Warnings = append(host.Warnings, enroll.CheckNetwork(cfg)...)
+	status.Warnings = append(status.Warnings, enroll.CheckNetwork(cfg)...)
 	lag := measureLag(ctx)
-	host.Lag = api.Duration(lag)
-	warn(api.CodeLagging, status.CheckLag(host.Name, lag, status.UsualTiming()))
+	status.Lag = api.Duration(lag)
+	warn(api.CodeLagging, view.CheckLag(status.Name, lag, view.UsualTiming()))
 	if f := cfg.Freeze; f.HypervisorPort != 0 {
-		err := checkClock(ctx, witness.Vsock(uint32(f.HypervisorCID), uint32(f.HypervisorPort)))
-		host.Fences.Hypervisor = err == nil
+		err := checkClock(ctx, host.Vsock(uint32(f.HypervisorCID), uint32(f.HypervisorPort)))
+		status.Fences.Hypervisor = err == nil
 		warn(api.CodeClockUnreadable, unreadableClock(f.HypervisorPort, err))
 	}
-	return host, nil
+	return status, nil
 }
 
 // measureLag is the worst lateness of some short sleeps, on the clock that times a holder's deadline.
 func measureLag(ctx context.Context) (worst time.Duration) {
 	const naps, nap = 25, 10 * time.Millisecond
 	for range naps {
-		began := clock.Boot()
+		began := kernel.Boot()
 		loops.Sleep(ctx, nap)
-		worst = max(worst, time.Duration(clock.Boot()-began)-nap)
+		worst = max(worst, time.Duration(kernel.Boot()-began)-nap)
 	}
 	return worst
 }
 
 // checkClock reads the hypervisor's clock once.
-func checkClock(ctx context.Context, dial witness.Dialer) (err error) {
+func checkClock(ctx context.Context, dial host.Dialer) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	witness.WatchHypervisor(ctx, dial, witness.Observer{Now: clock.Boot, Gap: func(witness.Gap) {}, State: func(state error) {
+	host.WatchHypervisor(ctx, dial, host.Observer{Now: kernel.Boot, Gap: func(host.Gap) {}, State: func(state error) {
 		err = state
 		stop()
 	}})

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/config"
-	"github.com/incumbent-ha/incumbent/daemon/witness"
+	"github.com/incumbent-ha/incumbent/daemon/host"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // witnesses says which clocks are answering.
@@ -42,9 +42,9 @@ func (n *node) watchRTC(ctx context.Context) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	dir, warned := n.config.Freeze.RTC, false
-	witness.WatchRTC(ctx, dir, witness.Observer{
+	host.WatchRTC(ctx, dir, host.Observer{
 		Now: deadline.Now,
-		Gap: func(gap witness.Gap) {
+		Gap: func(gap host.Gap) {
 			n.loop.ask(func(now lease.Now) { n.loop.agent.Suspect(now, gap.Since, gap.Length) })
 			n.log.Warn("the RTC has jumped ahead, so this host may have been paused", "by", gap.Length)
 		},
@@ -63,9 +63,9 @@ func (n *node) watchRTC(ctx context.Context) {
 
 func (n *node) watchHypervisor(ctx context.Context) {
 	cid, port := n.config.Freeze.HypervisorCID, n.config.Freeze.HypervisorPort
-	witness.WatchHypervisor(ctx, witness.Vsock(uint32(cid), uint32(port)), witness.Observer{
+	host.WatchHypervisor(ctx, host.Vsock(uint32(cid), uint32(port)), host.Observer{
 		Now: deadline.Now,
-		Gap: func(gap witness.Gap) {
+		Gap: func(gap host.Gap) {
 			n.loop.ask(func(now lease.Now) { n.loop.agent.Lost(now, gap.Since, gap.Length) })
 			n.log.Warn("this host's clock stood still", "atLeast", gap.Length, "witness", "hypervisor")
 		},
@@ -97,8 +97,8 @@ func (d *daemon) serveClock(port int) {
 	boot, err := readBootID()
 	if err == nil {
 		var listener net.Listener
-		if listener, err = witness.ListenVsock(uint32(port)); err == nil {
-			err = witness.ServeClock(d.life, listener, boot, deadline.Now)
+		if listener, err = host.ListenVsock(uint32(port)); err == nil {
+			err = host.ServeClock(d.life, listener, boot, deadline.Now)
 		}
 	}
 	if err != nil {

@@ -4,13 +4,13 @@ import (
 	"context"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/container"
-	"github.com/incumbent-ha/incumbent/daemon/kept"
-	"github.com/incumbent-ha/incumbent/daemon/placement"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // fences is what a runner uses of [gate.Host].
@@ -21,10 +21,10 @@ type fences interface {
 	Drops() map[string]gate.Drops
 }
 
-// placements is what a runner uses of [placement.Manager].
+// placements is what a runner uses of [workload.Manager].
 type placements interface {
 	Check(ctx context.Context) error
-	Recover() ([]placement.Found, error)
+	Recover() ([]workload.Found, error)
 	Resolve(ctx context.Context, image string, login container.Login) (cluster.Pin, error)
 	Inspect(ctx context.Context, name string) (container.Inspection, error)
 	Look(ctx context.Context, kind, source string) (cluster.Finding, error)
@@ -32,15 +32,15 @@ type placements interface {
 	Kept() *kept.Store
 	Prepare(ctx context.Context, m *cluster.Manifest, secrets map[string]string) error
 	ImageContent(ctx context.Context, m *cluster.Manifest, place api.Place, scratch string, use func(path string) error) error
-	Arm(policy string, l gate.Lease) error
-	Stage(ctx context.Context, policy string, until lease.Time) error
+	Arm(policy string, l lease.Lease) error
+	Prestart(ctx context.Context, policy string, until lease.Time) error
 	Start(ctx context.Context, policy string) error
-	Watch(ctx context.Context, policy *api.Policy, report func(placement.Condition, string))
+	Watch(ctx context.Context, policy *api.Policy, report func(workload.Condition, string))
 	Publish(policy string) error
 	Addresses(policy, service string, port int) ([]string, error)
 	Logs(ctx context.Context, policy string, lines int) ([]byte, error)
 	Terminate(ctx context.Context, policy string) error
-	Disclaim(policy string)
+	AbandonAdoption(policy string)
 	Seal(ctx context.Context, policy string) error
 	Remove(ctx context.Context, policy string) error
 }
@@ -54,7 +54,7 @@ func openHost(r *runner) (fences, placements, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	manager, err := placement.New(placement.Options{
+	manager, err := workload.New(workload.Options{
 		Node: n.config.Name, Self: n.self, Runtime: n.config.Runtime, Socket: n.config.Socket(),
 		StateDir: d.StateDir, RunDir: d.Paths.Run, Gate: host, Log: n.log, MountPoint: r.disks.MountPoint,
 	})

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/placement"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // keepTimeout bounds a call to the runtime, and the wait before a failure is tried again.
@@ -15,7 +15,7 @@ const keepTimeout = 10 * time.Second
 
 // followData notes whose data the node has. It goes by the manifests and not
 // by the placements, since a copy that runs through an upgrade is never prepared.
-func (n *node) followData(ctx context.Context, placements *placement.Manager) {
+func (n *node) followData(ctx context.Context, placements *workload.Manager) {
 	for failing := false; ; {
 		snapshot := n.docs.Snapshot()
 		var own []*cluster.Manifest

@@ -5,10 +5,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
-	"github.com/incumbent-ha/incumbent/daemon/docstore"
 	"github.com/incumbent-ha/incumbent/daemon/mesh"
+	"github.com/incumbent-ha/incumbent/daemon/state"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -35,7 +35,7 @@ type loop struct {
 	due   lease.Time
 	rang  bool
 	// snapshot has the documents that are in force.
-	snapshot *docstore.Snapshot
+	snapshot *state.Snapshot
 	// behind names peers whose documents differ from ours.
 	behind chan lease.NodeID
 	// news is true while the controller has yet to be told of a change.
@@ -47,13 +47,13 @@ type loop struct {
 	frozen   time.Duration
 	frozenAt lease.Time
 	// doubt is the one that the next daemon would be given.
-	doubt lease.Doubt
+	quarantine lease.Quarantine
 }
 
 func newLoop(n *node, o agent.Options) *loop {
 	now := readClocks()
 	l := &loop{
-		node: n, agent: agent.New(now, o), doubt: o.Doubt,
+		node: n, agent: agent.New(now, o), quarantine: o.Quarantine,
 		events: make(chan func(lease.Now), 256), framesWait: make(chan struct{}, 1), behind: make(chan lease.NodeID, 1),
 	}
 	l.agent.SetHost(now, n.hostState())
@@ -184,7 +184,7 @@ func (l *loop) carryOut() {
 		}
 		l.news = l.news || cmd.Op != agent.OpArm
 	}
-	l.keepDoubt()
+	l.keepQuarantine()
 	n.grants.Save(a.Saves)
 	n.mesh.Queue(a.Sends)
 	for _, w := range a.Windows {

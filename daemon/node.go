@@ -11,19 +11,16 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
-	"github.com/incumbent-ha/incumbent/daemon/apicert"
-	"github.com/incumbent-ha/incumbent/daemon/config"
-	"github.com/incumbent-ha/incumbent/daemon/docstore"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
-	"github.com/incumbent-ha/incumbent/daemon/grants"
-	"github.com/incumbent-ha/incumbent/daemon/history"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/mesh"
-	"github.com/incumbent-ha/incumbent/daemon/metrics"
-	"github.com/incumbent-ha/incumbent/gate/traffic"
+	"github.com/incumbent-ha/incumbent/daemon/server/metrics"
+	"github.com/incumbent-ha/incumbent/daemon/state"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
+	"github.com/incumbent-ha/incumbent/traffic"
 )
 
 // node is a running member of a cluster: its parts, wired together.
@@ -38,9 +35,9 @@ type node struct {
 	// wired is closed once every part below is set. The mesh takes calls before that.
 	wired chan struct{}
 
-	docs    *docstore.Store
-	grants  *grants.Store
-	history *history.Log
+	docs    *state.Documents
+	grants  *state.Grants
+	history *state.History
 	mesh    *mesh.Mesh
 	loop    *loop
 	// runner is nil unless the node can run copies, and traffic unless it can carry links.
@@ -54,7 +51,7 @@ type node struct {
 	problems    problems
 	control     atomic.Pointer[control]
 	tally       metrics.Tally
-	certificate *apicert.Store
+	certificate *state.Certificate
 }
 
 // startNode does as little as it can before the first round, since a restarted
@@ -64,16 +61,16 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, saved, err := grants.Open(d.StateDir)
+	store, saved, err := state.OpenGrants(d.StateDir)
 	if err != nil {
 		return nil, err
 	}
 	n := &node{
 		daemon: d, log: d.Log, config: enrolled.Config, process: rand.Uint64(), wired: make(chan struct{}),
 		self: lease.Holder{Node: enrolled.Identity.ID(), Boot: boot},
-		docs: enrolled.Docs, grants: store, history: history.Open(d.StateDir, d.Log),
+		docs: enrolled.Docs, grants: store, history: state.OpenHistory(d.StateDir, d.Log),
 	}
-	n.problems.log, n.certificate = d.Log, apicert.Open(d.StateDir)
+	n.problems.log, n.certificate = d.Log, state.OpenCertificate(d.StateDir)
 	n.mesh, err = mesh.Listen(mesh.Options{
 		Self: n.self, PrivateKey: enrolled.Identity.BoxPrivate, Address: fmt.Sprintf(":%d", n.config.Ports.Mesh), Handler: n.answer,
 	})
@@ -84,7 +81,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	n.openTraffic(enrolled.Identity)
 	found := n.openRunner()
 	n.loop = newLoop(n, agent.Options{
-		Self: n.self, Seed: n.process, Grants: saved, Doubt: n.beginVoting(), History: n.history.Changes(), NoLeases: !n.config.Leases, Found: found,
+		Self: n.self, Seed: n.process, Grants: saved, Quarantine: n.beginVoting(), History: n.history.Changes(), NoLeases: !n.config.Leases, Found: found,
 	})
 	n.Calls.loop = n.loop
 	n.openUpdates()

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/metrics"
+	"github.com/incumbent-ha/incumbent/daemon/server/metrics"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )

@@ -7,8 +7,8 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
-	"github.com/incumbent-ha/incumbent/daemon/gce"
-	"github.com/incumbent-ha/incumbent/daemon/power"
+	"github.com/incumbent-ha/incumbent/daemon/host"
+	"github.com/incumbent-ha/incumbent/internal/gce"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -27,7 +27,7 @@ func (n *node) switchPower(order agent.PowerOrder) {
 	p, target := &order.Manifest.Policy, n.nodeName(order.Node)
 	log := n.log.With("policy", p.Name, "action", order.Action, "host", target)
 	log.Info("switching a host's power")
-	s := power.Switch{Node: n.config.Name, GCE: gce.Options(n.config.GCE)}
+	s := host.PowerSwitch{Node: n.config.Name, GCE: gce.Options(n.config.GCE)}
 	var err error
 	switch order.Action {
 	case agent.PowerStart:
@@ -43,7 +43,7 @@ func (n *node) switchPower(order agent.PowerOrder) {
 	default:
 		// The release leaves first.
 		time.Sleep(agent.HostInterval)
-		err = power.Halt(ctx, string(order.Action))
+		err = host.Halt(ctx, string(order.Action))
 	}
 	if err = wrap(fmt.Sprintf("cannot %s %s", order.Action, target), err); err != nil {
 		log.Error(err.Error(), "code", api.CodePowerFailed)

@@ -12,11 +12,10 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
-	"github.com/incumbent-ha/incumbent/daemon/disk"
-	"github.com/incumbent-ha/incumbent/daemon/placement"
-	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/daemon/volume"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -37,7 +36,7 @@ const (
 // Its methods are called on the loop, and do what may block in goroutines.
 type runner struct {
 	node   *node
-	census placement.Census
+	census workload.Census
 	// gate and placements are nil on a host that cannot run copies.
 	gate       fences
 	placements placements
@@ -50,7 +49,7 @@ type runner struct {
 	// preparing and watching are by policy.
 	preparing, watching map[string]task
 
-	disks *disk.Manager
+	disks *volume.Manager
 	// diskTasks has the attach, mount or watch of each policy's volume.
 	diskTasks map[string]task
 }
@@ -64,7 +63,7 @@ type task struct {
 // openRunner finds what the last daemon left, whatever the node's roles are now.
 // A host that cannot run copies says why, takes no slot, and still votes.
 func (n *node) openRunner() []agent.Found {
-	r := &runner{node: n, preparing: map[string]task{}, watching: map[string]task{}, census: placement.Census{
+	r := &runner{node: n, preparing: map[string]task{}, watching: map[string]task{}, census: workload.Census{
 		Self: n.self, StateDir: n.daemon.StateDir, Paths: n.daemon.Paths, Runtime: n.config.Runtime, Socket: n.config.Socket(),
 	}}
 	n.commands = r
@@ -112,7 +111,7 @@ func (r *runner) recoverPlacements(policies []string, manifests map[string]*clus
 	n.problems.set(api.CodeFenceFailed, wrap("some placements cannot be taken up again", err))
 	found := make([]agent.Found, len(left))
 	for i, f := range left {
-		found[i] = agent.Found{Policy: f.Policy, Workload: f.Workload, Running: f.Running, Lease: leaseOf(f.Lease)}
+		found[i] = agent.Found{Policy: f.Policy, Workload: f.Workload, Running: f.Running, Lease: f.Lease}
 		faults[f.Policy] = cmp.Or(faults[f.Policy], f.Fault)
 		r.place(f.Policy, true)
 		if f.Running && f.Lease.Deadline != 0 {
@@ -124,7 +123,7 @@ func (r *runner) recoverPlacements(policies []string, manifests map[string]*clus
 }
 
 func (r *runner) arm(cmd agent.Command) error {
-	return r.placements.Arm(cmd.Policy, gate.Lease{Slot: cmd.Lease.Slot, Token: cmd.Lease.Token, Began: cmd.Lease.Began, Deadline: cmd.Lease.Deadline})
+	return r.placements.Arm(cmd.Policy, cmd.Lease)
 }
 
 // do begins a command. Only an arm is finished, or fails, by the time it returns.
@@ -154,9 +153,9 @@ func (r *runner) do(cmd agent.Command) error {
 			timeout = projectTimeout
 		}
 		r.watching[policy] = r.begin(cmd, timeout, func(ctx context.Context) error { return m.Start(ctx, policy) })
-	case agent.OpStage:
+	case agent.OpPrestart:
 		go func() {
-			if err := m.Stage(r.node.daemon.life, policy, cmd.Until); err != nil && !errors.Is(err, context.Canceled) {
+			if err := m.Prestart(r.node.daemon.life, policy, cmd.Until); err != nil && !errors.Is(err, context.Canceled) {
 				r.node.log.Warn("cannot stage the placement's start", "policy", policy, "error", err)
 			}
 		}()
@@ -201,7 +200,7 @@ func (r *runner) stop(cmd agent.Command) {
 			traffic.Withdraw(policy)
 		}
 		if cmd.Manifest.Deleted && r.placements != nil {
-			r.placements.Disclaim(policy)
+			r.placements.AbandonAdoption(policy)
 		}
 		r.begin(cmd, sealTimeout, func(ctx context.Context) error { return r.seal(ctx, cmd) })
 	}
@@ -265,8 +264,8 @@ func (r *runner) prepare(ctx context.Context, m *cluster.Manifest) error {
 	}
 }
 
-var observations = map[placement.Condition]agent.Observation{
-	placement.Ready: agent.Ready, placement.Unready: agent.Unready, placement.Unhealthy: agent.Unhealthy, placement.Exited: agent.Exited,
+var observations = map[workload.Condition]agent.Observation{
+	workload.Ready: agent.Ready, workload.Unready: agent.Unready, workload.Unhealthy: agent.Unhealthy, workload.Exited: agent.Exited,
 }
 
 // watch lets traffic reach a running copy, and reports its condition.
@@ -278,8 +277,8 @@ func (r *runner) watch(cmd agent.Command) {
 	ctx, cancel := context.WithCancel(n.daemon.life)
 	cmd.Op = agent.OpWatch
 	r.watching[policy] = task{cmd, cancel}
-	go r.placements.Watch(ctx, &cmd.Manifest.Policy, func(c placement.Condition, detail string) {
-		if c == placement.Unhealthy || c == placement.Exited {
+	go r.placements.Watch(ctx, &cmd.Manifest.Policy, func(c workload.Condition, detail string) {
+		if c == workload.Unhealthy || c == workload.Exited {
 			n.log.Warn("the copy has failed", "policy", policy, "detail", detail)
 		}
 		n.loop.post(func(now lease.Now) { n.loop.agent.Observe(now, policy, cmd.Copy, observations[c], detail) })

@@ -10,12 +10,12 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/container"
-	"github.com/incumbent-ha/incumbent/daemon/placement"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // TestMain lets the test binary play a runner that has no containers.
@@ -51,11 +51,11 @@ func (noFences) Watchdog() deadline.Watchdog {
 type noContainers struct{ placements }
 
 func (noContainers) Check(context.Context) error                                         { return nil }
-func (noContainers) Recover() ([]placement.Found, error)                                 { return nil, nil }
+func (noContainers) Recover() ([]workload.Found, error)                                  { return nil, nil }
 func (noContainers) Prepare(context.Context, *cluster.Manifest, map[string]string) error { return nil }
-func (noContainers) Arm(string, gate.Lease) error                                        { return nil }
+func (noContainers) Arm(string, lease.Lease) error                                       { return nil }
 func (noContainers) Publish(string) error                                                { return nil }
-func (noContainers) Stage(context.Context, string, lease.Time) error                     { return nil }
+func (noContainers) Prestart(context.Context, string, lease.Time) error                  { return nil }
 func (noContainers) Terminate(context.Context, string) error                             { return nil }
 func (noContainers) Remove(context.Context, string) error                                { return nil }
 
@@ -81,6 +81,6 @@ func (noContainers) Seal(_ context.Context, policy string) error {
 	return err
 }
 
-func (noContainers) Watch(_ context.Context, _ *api.Policy, report func(placement.Condition, string)) {
-	report(placement.Ready, "")
+func (noContainers) Watch(_ context.Context, _ *api.Policy, report func(workload.Condition, string)) {
+	report(workload.Ready, "")
 }

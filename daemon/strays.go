@@ -8,10 +8,9 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
-	"github.com/incumbent-ha/incumbent/daemon/retire"
-	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/daemon/host/retire"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -48,7 +47,7 @@ func (r *runner) findStrays(found []agent.Found, policies []string, manifests ma
 			cause = errors.New("it has no fence")
 		}
 		l, _ := r.census.Paths.Lease(policy) // One that cannot be read gives no right.
-		f.Running, f.Stray, f.Lease = runs, cause.Error(), leaseOf(l)
+		f.Running, f.Stray, f.Lease = runs, cause.Error(), l
 		r.node.log.Warn("a copy cannot be taken up again", "policy", policy, "error", cause)
 		if i < 0 {
 			found = append(found, f)
@@ -57,10 +56,6 @@ func (r *runner) findStrays(found []agent.Found, policies []string, manifests ma
 		}
 	}
 	return found
-}
-
-func leaseOf(l gate.Lease) agent.Lease {
-	return agent.Lease{Slot: l.Slot, Token: l.Token, Began: l.Began, Deadline: l.Deadline}
 }
 
 // doStray begins a command for a copy that only the census can reach, and

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/update"
-	"github.com/incumbent-ha/incumbent/release"
+	"github.com/incumbent-ha/incumbent/daemon/host/update"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
 // updates is a node's part in upgrades.

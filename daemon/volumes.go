@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
-	"github.com/incumbent-ha/incumbent/daemon/disk"
-	"github.com/incumbent-ha/incumbent/daemon/disk/intake"
-	"github.com/incumbent-ha/incumbent/daemon/gce"
-	"github.com/incumbent-ha/incumbent/daemon/placement"
+	"github.com/incumbent-ha/incumbent/daemon/volume"
+	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/gce"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -31,7 +31,7 @@ const (
 // clears that out must not reach into a disk.
 func (r *runner) openDisks() {
 	n := r.node
-	r.disks = disk.New(disk.Options{Dir: n.daemon.Paths.Run + "-volumes", Node: n.config.Name, GCE: gce.Options(n.config.GCE)})
+	r.disks = volume.New(volume.Options{Dir: n.daemon.Paths.Run + "-volumes", Node: n.config.Name, GCE: gce.Options(n.config.GCE)})
 	r.diskTasks = map[string]task{}
 }
 
@@ -58,7 +58,7 @@ func (r *runner) doDisk(cmd agent.Command) error {
 			return err
 		}
 		p, n := &cmd.Manifest.Policy, r.node
-		claim := disk.Claim{
+		claim := volume.Attachment{
 			Policy: policy, Volume: *p.Volume, Token: uint64(cmd.Lease.Token),
 			Previous: n.nodeName(cmd.Previous), Instance: p.Instances[n.config.Name], User: p.User,
 			Filesystem: cmd.Manifest.Data.Filesystem,
@@ -72,13 +72,13 @@ func (r *runner) doDisk(cmd agent.Command) error {
 	case agent.OpWatchDisk:
 		ctx, cancel := context.WithCancel(r.node.daemon.life)
 		r.addDiskTask(task{cmd, cancel})
-		go r.disks.Watch(ctx, policy, func(c disk.Condition, detail string) { r.tellOfDisk(cmd, c, detail) })
+		go r.disks.Watch(ctx, policy, func(c volume.Condition, detail string) { r.tellOfDisk(cmd, c, detail) })
 	case agent.OpDiscard:
 		r.disks.Discard(policy)
 	case agent.OpUnmount:
 		r.begin(cmd, diskTimeout, func(context.Context) error {
 			if err := r.disks.Loss(policy); err != nil {
-				r.tellOfDisk(cmd, disk.Lost, err.Error())
+				r.tellOfDisk(cmd, volume.Lost, err.Error())
 			}
 			return r.disks.Unmount(policy)
 		})
@@ -92,7 +92,7 @@ func (r *runner) doDisk(cmd agent.Command) error {
 func (r *runner) fill(ctx context.Context, m *cluster.Manifest) error {
 	n, policy, in := r.node, m.Policy.Name, m.Data.Intake
 	if in == nil {
-		folders, err := placement.Folders(m)
+		folders, err := workload.Folders(m)
 		if err != nil {
 			return err
 		}
@@ -107,7 +107,7 @@ func (r *runner) fill(ctx context.Context, m *cluster.Manifest) error {
 	})
 }
 
-// confirmLease is the [disk.Confirm] of an attach. The answer comes from the
+// confirmLease is the [volume.Confirm] of an attach. The answer comes from the
 // loop, so a daemon whose loop stands still takes no disk.
 func (r *runner) confirmLease(ctx context.Context, cmd agent.Command) error {
 	l, since, confirmed := r.node.loop, readClocks().Boot, make(chan bool, 1)
@@ -143,14 +143,14 @@ func (r *runner) leaveDisk(policy string) {
 	}
 }
 
-var diskNews = map[disk.Condition]agent.DiskNews{
-	disk.Writable: agent.DiskWritable, disk.Failing: agent.DiskFailing,
-	disk.Full: agent.DiskFull, disk.Filled: agent.DiskFilled, disk.Lost: agent.DiskLost,
+var diskNews = map[volume.Condition]agent.DiskNews{
+	volume.Writable: agent.DiskWritable, volume.Failing: agent.DiskFailing,
+	volume.Full: agent.DiskFull, volume.Filled: agent.DiskFilled, volume.Lost: agent.DiskLost,
 }
 
-func (r *runner) tellOfDisk(cmd agent.Command, c disk.Condition, detail string) {
+func (r *runner) tellOfDisk(cmd agent.Command, c volume.Condition, detail string) {
 	n := r.node
-	if c != disk.Writable {
+	if c != volume.Writable {
 		n.log.Warn("the disk has failed a check", "policy", cmd.Policy, "detail", detail)
 	}
 	n.loop.post(func(now lease.Now) { n.loop.agent.ObserveDisk(now, cmd.Policy, cmd.Copy, diskNews[c], detail) })

@@ -1,7 +1,7 @@
 package daemon
 
 import (
-	"github.com/incumbent-ha/incumbent/daemon/grants"
+	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -9,30 +9,30 @@ import (
 func (d *daemon) createGrants() error {
 	boot, err := readBootID()
 	if err == nil {
-		err = grants.Create(d.StateDir)
+		err = state.CreateGrants(d.StateDir)
 	}
 	if err != nil {
 		return err
 	}
-	return grants.MarkNew(d.StateDir, d.Paths.Run, boot)
+	return state.MarkNew(d.StateDir, d.Paths.Run, boot)
 }
 
 // beginVoting returns what cause the node has to doubt its saved grants.
-func (n *node) beginVoting() lease.Doubt {
+func (n *node) beginVoting() lease.Quarantine {
 	now := readClocks().Raw
-	doubt, err := n.grants.Begin(n.daemon.Paths.Run, n.self.Boot, now)
+	quarantine, err := n.grants.Begin(n.daemon.Paths.Run, n.self.Boot, now)
 	n.warnUnmarked(err)
-	if max(doubt.Booted, doubt.Proven, doubt.Hinted) == now {
+	if max(quarantine.Booted, quarantine.Proven, quarantine.Hinted) == now {
 		n.log.Info("the saved votes may be old, so no new holder is granted for one hold")
 	}
-	return doubt
+	return quarantine
 }
 
-// keepDoubt leaves the voter's doubt for the next daemon, if it has changed.
-func (l *loop) keepDoubt() {
-	if doubt := l.agent.Doubt(); doubt != l.doubt {
-		l.doubt = doubt
-		l.node.warnUnmarked(l.node.grants.KeepDoubt(doubt))
+// keepQuarantine leaves the voter's doubt for the next daemon, if it has changed.
+func (l *loop) keepQuarantine() {
+	if quarantine := l.agent.Quarantine(); quarantine != l.quarantine {
+		l.quarantine = quarantine
+		l.node.warnUnmarked(l.node.grants.KeepQuarantine(quarantine))
 	}
 }
 

@@ -16,8 +16,8 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/api/policyfile"
-	"github.com/incumbent-ha/incumbent/compose"
-	"github.com/incumbent-ha/incumbent/daemon/config"
+	"github.com/incumbent-ha/incumbent/internal/compose"
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 var (

@@ -11,9 +11,9 @@ import (
 	"github.com/cilium/ebpf/link"
 
 	"github.com/incumbent-ha/incumbent/bpf"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // The pins of one fence, besides its lease. Each step that makes one can be
@@ -135,7 +135,7 @@ func (f *Fence) adopt(dir cgroup.Dir) error {
 		}
 	}
 	if err := f.checkLive(); errors.Is(err, ErrNoLease) {
-		if err := f.Arm(Lease{Deadline: lease.Forever}); err != nil {
+		if err := f.Arm(lease.Lease{Deadline: lease.Forever}); err != nil {
 			return err
 		}
 	} else if err != nil {

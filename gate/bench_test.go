@@ -9,8 +9,8 @@ import (
 	"github.com/cilium/ebpf/asm"
 
 	"github.com/incumbent-ha/incumbent/bpf"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // BenchmarkGatePacket has the kernel run the gate's programs, attached to nothing, on

@@ -11,8 +11,9 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // ErrRemoved is returned by a fence between Remove and the next Ensure.
@@ -33,7 +34,7 @@ type Fence struct {
 	record   deadline.Record
 	counters *ebpf.Map
 	// staged has the cgroups whose waiting processes the next Open keeps.
-	staged []cgroup.Dir
+	prestarted []cgroup.Dir
 
 	// armMu is held only over BPF calls that do not sleep. These fields change
 	// under both locks.
@@ -49,7 +50,7 @@ func (f *Fence) Policy() string { return f.policy }
 
 // Arm puts a lease in force for the gate, the kernel kill and the watchdog. It
 // makes only BPF calls and waits for no other method, so the lease loop can call it.
-func (f *Fence) Arm(l Lease) error {
+func (f *Fence) Arm(l lease.Lease) error {
 	f.armMu.Lock()
 	defer f.armMu.Unlock()
 	if f.lease == nil {
@@ -75,11 +76,11 @@ func (f *Fence) Arm(l Lease) error {
 }
 
 // Lease returns the lease that is in force. Like Arm, it never waits.
-func (f *Fence) Lease() (Lease, error) {
+func (f *Fence) Lease() (lease.Lease, error) {
 	f.armMu.Lock()
 	defer f.armMu.Unlock()
 	if f.lease == nil {
-		return Lease{}, ErrRemoved
+		return lease.Lease{}, ErrRemoved
 	}
 	return f.lease.Read()
 }
@@ -155,10 +156,10 @@ func (f *Fence) thawIfEmpty() (cgroup.Dir, error) {
 	switch {
 	case err != nil, populated && thawed:
 		return "", err
-	case populated && !f.onlyStaged():
-		return dir, errors.Join(dir.Kill(), f.endStage())
+	case populated && !f.onlyPrestarted():
+		return dir, errors.Join(dir.Kill(), f.endPrestart())
 	}
-	if err := errors.Join(f.endStage(), f.countStart()); err != nil {
+	if err := errors.Join(f.endPrestart(), f.countStart()); err != nil {
 		return "", err
 	}
 	if err := dir.Thaw(); err != nil {
@@ -245,7 +246,7 @@ func (f *Fence) shut() (cgroup.Dir, error) {
 		return "", ErrRemoved
 	}
 	// Each step is tried even if one before it failed.
-	err := errors.Join(f.Arm(Lease{}), f.record.Shut(), f.endStage())
+	err := errors.Join(f.Arm(lease.Lease{}), f.record.Shut(), f.endPrestart())
 	if err == nil && !f.record.Adopted {
 		// A late start would make a cgroup that has vanished anew, open and ungated.
 		err = f.ensure()
@@ -268,7 +269,7 @@ func (f *Fence) Remove() error {
 			return fmt.Errorf("cannot remove the fence of %s: its copy still runs", f.policy)
 		}
 	}
-	if err := f.Arm(Lease{}); err != nil {
+	if err := f.Arm(lease.Lease{}); err != nil {
 		return err
 	}
 	// The kernel refuses this if something has just entered, and the gate then stays.

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 func TestSliceNamesAddNoLevel(t *testing.T) {
@@ -57,10 +57,10 @@ func testFollowsLease(t *testing.T) {
 	if err := f.Open(t.Context()); !errors.Is(err, ErrNoLease) {
 		t.Fatalf("a new fence opened: %v", err)
 	}
-	must(t, f.Arm(Lease{Deadline: lease.Forever}))
+	must(t, f.Arm(lease.Lease{Deadline: lease.Forever}))
 	must(t, f.Open(t.Context()))
 	b := startBeacon(t, f.Record().Cgroup.Join("copy"))
-	for _, over := range []Lease{after(30 * time.Millisecond), {}} {
+	for _, over := range []lease.Lease{after(30 * time.Millisecond), {}} {
 		must(t, f.Arm(over))
 		b.silenced(t, f)
 		must(t, f.Arm(after(time.Hour)))
@@ -99,7 +99,7 @@ func testOutlivesDaemon(t *testing.T) {
 	if drops, err := f.Drops(); err != nil || drops != (Drops{}) {
 		t.Fatalf("the restart dropped %+v: %v", drops, err)
 	}
-	must(t, f.Arm(Lease{}))
+	must(t, f.Arm(lease.Lease{}))
 	b.silenced(t, f)
 }
 
@@ -113,7 +113,7 @@ func testRebuilt(t *testing.T) {
 		t.Fatalf("the record is %+v: %v", stored, err)
 	}
 	b := startBeacon(t, old.Cgroup.Join("copy"))
-	must(t, f.Arm(Lease{}))
+	must(t, f.Arm(lease.Lease{}))
 	b.silenced(t, f)
 }
 
@@ -132,7 +132,7 @@ func testDeadCopysWrites(t *testing.T) {
 	must(t, err)
 	defer conn.Close()
 
-	must(t, f.Arm(Lease{}))
+	must(t, f.Arm(lease.Lease{}))
 	_, err = io.WriteString(orders, "stale write")
 	must(t, err)
 	_, err = bufio.NewReader(replies).ReadString('\n')
@@ -207,7 +207,7 @@ func testAdopt(t *testing.T) {
 		t.Fatalf("adopting dropped %+v: %v", drops, err)
 	}
 
-	must(t, f.Arm(Lease{}))
+	must(t, f.Arm(lease.Lease{}))
 	_, err = h.Adopt("adopt", "/docker/abc") // must not revive it
 	must(t, err)
 	if !ensure(t, h, "adopt").Record().Adopted {
@@ -221,7 +221,7 @@ func testAdopt(t *testing.T) {
 	if r := f.Record(); r.Adopted || r.Cgroup != h.mount.Join(Parent("adopt")) {
 		t.Fatalf("after its first stop the fence is on %+v", r)
 	}
-	must(t, f.Arm(Lease{}))
+	must(t, f.Arm(lease.Lease{}))
 	b.silenced(t, f)
 }
 

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 var must = labtest.Must
@@ -67,8 +67,8 @@ func playStranger(string) error {
 	return err
 }
 
-func after(d time.Duration) Lease {
-	return Lease{Deadline: deadline.Now().Add(d), Token: lease.FirstBallot(3) + 1, Began: 12345, Slot: 2}
+func after(d time.Duration) lease.Lease {
+	return lease.Lease{Deadline: deadline.Now().Add(d), Token: lease.FirstBallot(3) + 1, Began: 12345, Slot: 2}
 }
 
 func open(t *testing.T, options ...Option) *Host {

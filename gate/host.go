@@ -19,13 +19,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 )
 
 type (
-	// Lease is the leave for a placement to run.
-	Lease = deadline.Lease
 	// Containers names a placement's containers as containerd knows them.
 	Containers = deadline.Containers
 )

@@ -14,11 +14,11 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 func TestKernelKill(t *testing.T) {
@@ -148,7 +148,7 @@ func testKillsOnAnIdleHost(t *testing.T) {
 func testKillFollowsLease(t *testing.T) {
 	f := opened(t, open(t), "renew")
 	b := startBeacon(t, f.Record().Cgroup.Join("copy"))
-	for _, next := range []Lease{after(time.Hour), {Deadline: lease.Forever}} {
+	for _, next := range []lease.Lease{after(time.Hour), {Deadline: lease.Forever}} {
 		short := after(time.Second)
 		must(t, f.Arm(short))
 		b.hear(t)
@@ -157,7 +157,7 @@ func testKillFollowsLease(t *testing.T) {
 			b.hear(t)
 		}
 	}
-	must(t, f.Arm(Lease{}))
+	must(t, f.Arm(lease.Lease{}))
 	awaitKilled(t, b.Cmd)
 
 	// The sweeps of one lapsed lease never hit the copy of the next.
@@ -174,7 +174,7 @@ func testKillAfterRenewals(t *testing.T) {
 	h := open(t)
 	f := opened(t, h, "renewed")
 	b := startBeacon(t, f.Record().Cgroup.Join("copy"))
-	var last Lease
+	var last lease.Lease
 	renew := func() {
 		for end := deadline.Now().Add(1200 * time.Millisecond); deadline.Now() < end; b.hear(t) {
 			last = after(time.Second)

@@ -10,8 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // containerIDLength is that of Docker's ids. Anything shorter could match another's cgroup.
@@ -124,14 +125,14 @@ func (p Paths) FindContainer(id string) (found cgroup.Dir, err error) {
 }
 
 // Lease reads a policy's pinned lease with no [Host].
-func (p Paths) Lease(policy string) (Lease, error) {
+func (p Paths) Lease(policy string) (lease.Lease, error) {
 	clock, err := deadline.NewClock()
 	if err != nil {
-		return Lease{}, err
+		return lease.Lease{}, err
 	}
 	m, err := deadline.OpenMap(p.Shared(), clock, policy)
 	if err != nil {
-		return Lease{}, err
+		return lease.Lease{}, err
 	}
 	defer m.Close()
 	return m.Read()
@@ -141,7 +142,7 @@ func (p Paths) Lease(policy string) (Lease, error) {
 // format, by what was just seen. Unleased is the lease of a copy that has the
 // right to run with no deadline, or zero: no other lease can be made again.
 // Call it while the fence is not open.
-func (p Paths) Mend(policy string, seen Sight, unleased Lease) error {
+func (p Paths) Mend(policy string, seen Sight, unleased lease.Lease) error {
 	shared := p.Shared()
 	_, recordErr := deadline.ReadRecord(shared, policy)
 	_, leaseErr := p.Lease(policy)
@@ -163,7 +164,7 @@ func (p Paths) Mend(policy string, seen Sight, unleased Lease) error {
 			return err
 		}
 	}
-	if leaseErr == nil || unleased == (Lease{}) {
+	if leaseErr == nil || unleased == (lease.Lease{}) {
 		return nil
 	}
 	return pinLease(shared, policy, unleased)
@@ -171,7 +172,7 @@ func (p Paths) Mend(policy string, seen Sight, unleased Lease) error {
 
 func unreadable(err error) bool { return err != nil && !errors.Is(err, fs.ErrNotExist) }
 
-func pinLease(paths deadline.Paths, policy string, l Lease) error {
+func pinLease(paths deadline.Paths, policy string, l lease.Lease) error {
 	clock, err := deadline.NewClock()
 	if err != nil {
 		return err

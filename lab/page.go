@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/api/loopback"
+	"github.com/incumbent-ha/incumbent/internal/loopback"
 )
 
 const (

@@ -72,7 +72,7 @@ func (n *Node) advanceClaim(now Now, p *policy) {
 	}
 	n.wakeAt(p, c.next)
 	if c.won {
-		n.wakeAt(p, p.tenure.Deadline)
+		n.wakeAt(p, p.lease.Deadline)
 	} else {
 		n.wakeAt(p, c.giveUp)
 	}
@@ -103,7 +103,7 @@ func (n *Node) onGrant(now Now, p *policy, from Holder, m *Message) {
 	}
 	a := &c.answers[i]
 	*a = answer{sent: max(a.sent, m.Sent), ballot: max(a.ballot, m.Ballot), confirmed: a.confirmed || m.Close}
-	if c.raise != 0 && p.quorum.eldersAgree(func(i int) bool { return c.answers[i].ballot >= c.raise }) {
+	if c.raise != 0 && p.quorum.outgoingAgree(func(i int) bool { return c.answers[i].ballot >= c.raise }) {
 		c.ballot, c.raise = c.raise, 0
 		c.hurry(now.Boot)
 		n.wakeAt(p, c.next)
@@ -122,14 +122,14 @@ func (n *Node) onGrant(now Now, p *policy, from Holder, m *Message) {
 		n.win(now, p)
 	}
 	c.generation = p.config.Generation
-	if t := p.tenure; round > t.Round {
+	if t := p.lease; round > t.Round {
 		term := max(t.Deadline.Add(-t.Grace), round.Add(p.pace.Term))
 		t.Round, t.Deadline = round, max(t.Deadline, round.Add(p.pace.Span()))
 		t.Grace = t.Deadline.Sub(term)
 		n.changed(p)
 	}
 	if p.closes(c) && p.quorum.agree(func(i int) bool { return c.answers[i].confirmed }) {
-		p.claim, p.tenure.Deadline = nil, Forever
+		p.claim, p.lease.Deadline = nil, Forever
 		n.changed(p)
 	}
 	n.wakeAt(p, c.next)
@@ -137,7 +137,7 @@ func (n *Node) onGrant(now Now, p *policy, from Holder, m *Message) {
 
 func (n *Node) win(now Now, p *policy) {
 	c := p.claim
-	t := &Tenure{Slot: c.slot, Holding: c.holding, Round: never}
+	t := &LeaseState{Slot: c.slot, Holding: c.holding, Round: never}
 	if c.slot < len(p.search.slots) {
 		s := &p.search.slots[c.slot]
 		t.Previous, t.Planned = s.last, s.last.Token != 0 && s.last == s.handedOver
@@ -145,7 +145,7 @@ func (n *Node) win(now Now, p *policy) {
 	}
 	p.search.failures = 0
 	// The first renewal tells the voters that the claim won.
-	c.won, p.tenure = true, t
+	c.won, p.lease = true, t
 	c.hurry(now.Boot)
 }
 
@@ -222,21 +222,21 @@ func (n *Node) reconfigureClaim(now Now, p *policy) {
 }
 
 // parting is a release that is repeated, since nothing answers it.
-type parting struct {
+type pendingRelease struct {
 	message Message
 	left    int
 	next    Time
 }
 
-const partingSends = 3
+const releaseSends = 3
 
 func (n *Node) part(now Now, p *policy, m Message) {
-	p.parting = parting{message: m, left: partingSends, next: now.Boot}
-	n.advanceParting(now, p)
+	p.pendingRelease = pendingRelease{message: m, left: releaseSends, next: now.Boot}
+	n.advanceRelease(now, p)
 }
 
-func (n *Node) advanceParting(now Now, p *policy) {
-	r := &p.parting
+func (n *Node) advanceRelease(now Now, p *policy) {
+	r := &p.pendingRelease
 	if r.left > 0 && now.Boot >= r.next {
 		n.broadcast(p, r.message)
 		r.left, r.next = r.left-1, now.Boot.Add(p.pace.resend()/2)

@@ -9,7 +9,7 @@ import (
 
 func orIdle(state string) string { return cmp.Or(state, "idle") }
 
-func describeTenure(t *lease.Tenure) string {
+func describeTenure(t *lease.LeaseState) string {
 	switch {
 	case t == nil:
 		return ""

@@ -8,10 +8,10 @@ type suspicion struct {
 	taken time.Duration
 }
 
-func (t *Tenure) suspected() bool { return t.suspicion.taken > 0 && t.suspicion.round == t.Round }
+func (t *LeaseState) suspected() bool { return t.suspicion.taken > 0 && t.suspicion.round == t.Round }
 
 // credit returns how much of a proven loss a hint has already taken off.
-func (t *Tenure) credit(lost time.Duration) time.Duration {
+func (t *LeaseState) credit(lost time.Duration) time.Duration {
 	if !t.suspected() {
 		return 0
 	}
@@ -28,7 +28,7 @@ func (n *Node) Suspect(now Now, since Time, gap time.Duration) {
 	if since <= n.thawed {
 		return // There is evidence of this freeze, and it has been charged.
 	}
-	n.doubtAfterHint(now)
+	n.quarantineAfterHint(now)
 	for _, p := range n.policies {
 		n.suspect(now, p, gap)
 	}
@@ -36,7 +36,7 @@ func (n *Node) Suspect(now Now, since Time, gap time.Duration) {
 }
 
 func (n *Node) suspect(now Now, p *policy, gap time.Duration) {
-	c, t := p.claim, p.tenure
+	c, t := p.claim, p.lease
 	// A source that keeps jumping must not void every round before it is won.
 	if c == nil || !c.won || t.suspected() {
 		return

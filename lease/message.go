@@ -117,12 +117,12 @@ type Vote struct {
 	// Renewed is true once the holding has been seen to win. Age is the time since.
 	Renewed bool          `json:"renewed"`
 	Age     time.Duration `json:"age"`
-	// Confirmed and Sealed are a closing voter's saved, final answers. Sealed
+	// Confirmed and Refused are a closing voter's saved, final answers. Refused
 	// means that it confirmed nobody for this slot and will grant nothing more.
 	Confirmed bool `json:"confirmed,omitempty"`
-	Sealed    bool `json:"sealed,omitempty"`
-	// Doubts is true if the voter may have forgotten later holdings, and has granted nothing since.
-	Doubts bool `json:"doubts,omitempty"`
+	Refused   bool `json:"sealed,omitempty"`
+	// Quarantined is true if the voter may have forgotten later holdings, and has granted nothing since.
+	Quarantined bool `json:"doubts,omitempty"`
 	// Waits is true while its doubt has it refuse every claim.
 	Waits bool `json:"waits,omitempty"`
 }

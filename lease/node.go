@@ -12,7 +12,7 @@ type Effects struct {
 	// Saves are to be made durable, each followed by a call of [Node.Saved].
 	// A slot has at most one under way.
 	Saves []Grant
-	// Changed names the policies whose [Tenure] has changed.
+	// Changed names the policies whose [LeaseState] has changed.
 	Changed []string
 }
 
@@ -28,8 +28,8 @@ type Options struct {
 	Seed uint64
 	// Grants are those that were saved before this start.
 	Grants []Grant
-	// Doubt is zero only if those are known to be all that the node ever granted.
-	Doubt Doubt
+	// Quarantine is zero only if those are known to be all that the node ever granted.
+	Quarantine Quarantine
 	// Abstain makes a node that never votes.
 	Abstain bool
 }
@@ -40,11 +40,11 @@ type Node struct {
 	// Ignored counts messages that their sender had no right to send.
 	Ignored uint64
 
-	self    Holder
-	abstain bool
-	jitter  rand.PCG
-	doubt   Doubt
-	members []NodeID
+	self       Holder
+	abstain    bool
+	jitter     rand.PCG
+	quarantine Quarantine
+	members    []NodeID
 
 	byName map[string]*policy
 	// policies keeps a fixed order, so that a run can be replayed.
@@ -83,10 +83,10 @@ type policy struct {
 	// claim is the claim or the holding under way, if any.
 	claim *claim
 	// tenure outlives its claim: it stays until the copy is gone.
-	tenure *Tenure
+	lease *LeaseState
 	// announce is when a provisional holding is next extended.
-	announce Time
-	parting  parting
+	announce       Time
+	pendingRelease pendingRelease
 
 	wake Time
 }
@@ -98,7 +98,7 @@ const never Time = -1 << 62
 // renewals that it stood for were never written down.
 func New(now Now, o Options) *Node {
 	n := &Node{
-		self: o.Self, abstain: o.Abstain, doubt: o.Doubt, jitter: *rand.NewPCG(o.Seed, uint64(o.Self.Node)),
+		self: o.Self, abstain: o.Abstain, quarantine: o.Quarantine, jitter: *rand.NewPCG(o.Seed, uint64(o.Self.Node)),
 		byName: map[string]*policy{}, peers: map[NodeID]*presence{},
 		heardAny: never, thawed: never, wake: Forever,
 	}
@@ -217,12 +217,12 @@ func (n *Node) advance(now Now, p *policy) {
 	}
 	n.expire(now, p)
 	p.wake = Forever
-	n.sealVotes(now, p)
+	n.saveEndedGrants(now, p)
 	n.advanceRecall(now, p)
 	n.advanceClaim(now, p)
 	n.advanceProvisional(now, p)
 	n.advanceSearch(now, p)
-	n.advanceParting(now, p)
+	n.advanceRelease(now, p)
 }
 
 func (n *Node) wakeAt(p *policy, t Time) {

@@ -18,7 +18,7 @@ const (
 // queue, so that they seldom ask for the same slot at once.
 func (n *Node) turn(now Now, p *policy, free []int) (slot int, wait time.Duration) {
 	slots, me := p.search.slots, n.self.Node
-	if p.tenure != nil || p.assigned(me) {
+	if p.lease != nil || p.assigned(me) {
 		return free[0], 0
 	}
 	var room [MaxSlots]NodeID
@@ -64,7 +64,7 @@ func (n *Node) turn(now Now, p *policy, free []int) (slot int, wait time.Duratio
 func (n *Node) queue(now Now, p *policy, free []int, queue []NodeID) []NodeID {
 	class := func(id NodeID) int {
 		class := 1
-		if id == n.self.Node && p.search.wish == WishLast {
+		if id == n.self.Node && p.search.eligibility == EligibleLast {
 			class = 2
 		}
 		for _, i := range free {

@@ -14,7 +14,7 @@ type Outlook struct {
 // the node is not looking for one.
 func (n *Node) Outlook(now Now, name string) (Outlook, bool) {
 	p := n.byName[name]
-	if p.tenure != nil || !n.searching(p) {
+	if p.lease != nil || !n.searching(p) {
 		return Outlook{}, false
 	}
 	var first *vote

@@ -3,14 +3,14 @@ package lease
 // This file is available mode: serving with no majority, under token 0.
 
 func (p *policy) provisional() bool {
-	t := p.tenure
+	t := p.lease
 	return t != nil && t.Ended == 0 && t.Holding.Token == 0
 }
 
 // advanceProvisional lets a holder that is about to lapse serve on, and
 // extends a provisional holding by its own word.
 func (n *Node) advanceProvisional(now Now, p *policy) {
-	t := p.tenure
+	t := p.lease
 	if t == nil || t.Ended != 0 || t.Deadline == Forever {
 		return
 	}
@@ -38,7 +38,7 @@ func (n *Node) advanceProvisional(now Now, p *policy) {
 // startProvisional serves a slot on a side that has neither a majority nor a
 // holder. A node that hears nobody is no side at all. The probes pace it.
 func (n *Node) startProvisional(now Now, p *policy) {
-	if !p.config.Available || p.config.Mode != ModeLease || p.tenure != nil || now.Boot.Sub(n.heardAny) > p.pace.silence() {
+	if !p.config.Available || p.config.Mode != ModeLease || p.lease != nil || now.Boot.Sub(n.heardAny) > p.pace.silence() {
 		return
 	}
 	var room [MaxSlots]int
@@ -53,7 +53,7 @@ func (n *Node) startProvisional(now Now, p *policy) {
 	}
 	// The steps are stretched, because the probes look only once a round.
 	if slot, wait := n.turn(now, p, dark); now.Boot >= p.darkAt(slot).Add(4*wait) {
-		p.tenure = &Tenure{Slot: slot, Holding: Holding{Holder: n.self, Began: now.Boot}, Deadline: now.Boot.Add(p.pace.Span())}
+		p.lease = &LeaseState{Slot: slot, Holding: Holding{Holder: n.self, Began: now.Boot}, Deadline: now.Boot.Add(p.pace.Span())}
 		p.announce = now.Boot
 		n.advanceProvisional(now, p)
 	}
@@ -80,7 +80,7 @@ func (n *Node) onProvisional(now Now, p *policy, from Holder, m *Message) {
 	}
 	v := &p.search.slots[m.Slot.Index]
 	v.serving, v.servedUntil = from.Node, now.Boot.Add(p.pace.Hold())
-	if p.provisional() && p.tenure.Slot == m.Slot.Index && rank < p.rank(n.self.Node) {
+	if p.provisional() && p.lease.Slot == m.Slot.Index && rank < p.rank(n.self.Node) {
 		n.end(now, p, Superseded)
 	}
 }

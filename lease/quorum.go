@@ -64,11 +64,11 @@ func (q *quorum) agree(yes func(voter int) bool) bool {
 	return true
 }
 
-// eldersAgree is agree for the outgoing side alone, if there is one. That is
+// outgoingAgree is agree for the outgoing side alone, if there is one. That is
 // enough for a raise, which may be what the incoming side waits for: a rival
 // needs the outgoing side too until the final generation, and that
 // generation's ballots are above the raise.
-func (q *quorum) eldersAgree(yes func(voter int) bool) bool {
+func (q *quorum) outgoingAgree(yes func(voter int) bool) bool {
 	return majority(q.sides[len(q.sides)-1], yes)
 }
 

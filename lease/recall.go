@@ -57,7 +57,7 @@ func (n *Node) recallAll(now Now) {
 // advanceRecall asks the members that have not answered, this node among them.
 func (n *Node) advanceRecall(now Now, p *policy) {
 	r, leased := &p.recall, p.config.Mode == ModeLease || p.config.Mode == ModeBootstrapping
-	if !leased || n.abstain || n.anyDoubt(p) == 0 || p.quorum.index(n.self.Node) < 0 {
+	if !leased || n.abstain || n.anyQuarantine(p) == 0 || p.quorum.index(n.self.Node) < 0 {
 		return
 	}
 	unanswered := func(id NodeID) bool { return !slices.Contains(r.answered, id) }

@@ -2,23 +2,23 @@ package lease
 
 import "slices"
 
-// Wish is how much a node wants a slot of a policy.
-type Wish uint8
+// Eligibility is how much a node wants a slot of a policy.
+type Eligibility uint8
 
 // The wishes.
 const (
-	// WishNone claims nothing.
-	WishNone Wish = iota
-	// WishLast claims only after every other candidate has had its turn.
-	WishLast
-	// WishInTurn claims in the takeover order.
-	WishInTurn
+	// Ineligible claims nothing.
+	Ineligible Eligibility = iota
+	// EligibleLast claims only after every other candidate has had its turn.
+	EligibleLast
+	// Eligible claims in the takeover order.
+	Eligible
 )
 
 // search is a candidate's look-out for a free slot.
 type search struct {
-	wish  Wish
-	slots []vacancy
+	eligibility Eligibility
+	slots       []vacancy
 	// resume is the end of a pause. Answers to earlier probes are out of date.
 	resume Time
 	// failures counts the claims given back in a row.
@@ -107,20 +107,20 @@ func (s *search) restart(at Time) {
 	}
 }
 
-// Want says whether the node would take a slot of a configured policy. It must
-// be WishNone while a copy that has no tenure may be running, unless that copy
+// SetEligibility says whether the node would take a slot of a configured policy. It must
+// be Ineligible while a copy that has no tenure may be running, unless that copy
 // is the one assigned in ModeBootstrapping.
-func (n *Node) Want(now Now, name string, wish Wish) {
+func (n *Node) SetEligibility(now Now, name string, eligibility Eligibility) {
 	p := n.byName[name]
 	s := &p.search
-	if s.wish == wish {
+	if s.eligibility == eligibility {
 		return
 	}
-	if s.wish == WishNone {
+	if s.eligibility == Ineligible {
 		s.restart(max(s.resume, now.Boot))
 	}
-	s.wish = wish
-	if c := p.claim; wish == WishNone && c != nil && !c.won {
+	s.eligibility = eligibility
+	if c := p.claim; eligibility == Ineligible && c != nil && !c.won {
 		n.giveBack(now, p)
 	}
 	n.wakeAt(p, now.Boot)
@@ -131,11 +131,11 @@ func (n *Node) Want(now Now, name string, wish Wish) {
 // holder looks for a majority.
 func (n *Node) searching(p *policy) bool {
 	c := p.config
-	if p.search.wish == WishNone || p.claim != nil || p.rank(n.self.Node) < 0 ||
+	if p.search.eligibility == Ineligible || p.claim != nil || p.rank(n.self.Node) < 0 ||
 		c.Mode != ModeLease && c.Mode != ModeBootstrapping {
 		return false
 	}
-	if p.tenure != nil {
+	if p.lease != nil {
 		return p.provisional()
 	}
 	// A bar keeps a node from a new slot, not from a lease on the one that it serves.
@@ -145,8 +145,8 @@ func (n *Node) searching(p *policy) bool {
 
 // open reports whether a slot is one that this node may ask for.
 func (n *Node) open(p *policy, slot int) bool {
-	if p.tenure != nil {
-		return slot == p.tenure.Slot
+	if p.lease != nil {
+		return slot == p.lease.Slot
 	}
 	if p.config.Mode != ModeBootstrapping {
 		return true

@@ -39,13 +39,13 @@ type stage struct {
 
 type host struct {
 	*lease.Node
-	self    lease.Holder
-	config  *lease.Config
-	disk    map[lease.Slot]lease.Grant
-	backup  map[lease.Slot]lease.Grant
-	doubt   lease.Doubt
-	badDisk bool
-	wants   bool
+	self       lease.Holder
+	config     *lease.Config
+	disk       map[lease.Slot]lease.Grant
+	backup     map[lease.Slot]lease.Grant
+	quarantine lease.Quarantine
+	badDisk    bool
+	wants      bool
 	// stopped is how long the clock has stood still, and asleep is true while it does.
 	stopped time.Duration
 	asleep  bool
@@ -60,7 +60,7 @@ type event struct {
 
 const policyName = "web"
 
-func newStage(t *testing.T) *stage {
+func newPrestart(t *testing.T) *stage {
 	s := &stage{t: t, links: map[[2]lease.NodeID]string{}}
 	s.config = lease.Config{
 		Policy: policyName, Since: 1, Mode: lease.ModeLease, Slots: 1, Candidates: ids("a,b,c"), Voters: ids("a,b,c"),
@@ -94,7 +94,7 @@ func (s *stage) clock(h *host) lease.Now {
 }
 
 func (s *stage) start(h *host) {
-	h.Node = lease.New(s.clock(h), lease.Options{Self: h.self, Doubt: h.doubt, Grants: slices.Collect(maps.Values(h.disk))})
+	h.Node = lease.New(s.clock(h), lease.Options{Self: h.self, Quarantine: h.quarantine, Grants: slices.Collect(maps.Values(h.disk))})
 	h.SetMembers(ids("a,b,c,d"))
 	if h.config != nil {
 		h.Configure(s.clock(h), h.config)
@@ -103,11 +103,11 @@ func (s *stage) start(h *host) {
 }
 
 func (s *stage) want(h *host, wants bool) {
-	wish := lease.WishNone
+	eligibility := lease.Ineligible
 	if h.wants = wants; wants {
-		wish = lease.WishInTurn
+		eligibility = lease.Eligible
 	}
-	h.Want(s.clock(h), policyName, wish)
+	h.SetEligibility(s.clock(h), policyName, eligibility)
 }
 
 func (s *stage) do(w []string) {
@@ -156,11 +156,11 @@ func (s *stage) doToHost(h *host, w []string) {
 			h.disk = maps.Clone(h.backup)
 		}
 		h.self.Boot++
-		h.shown, h.doubt = "", lease.Doubt{Booted: s.clock(h).Raw}
+		h.shown, h.quarantine = "", lease.Quarantine{Booted: s.clock(h).Raw}
 		s.start(h)
 	case "restart":
-		t := h.Tenure(policyName)
-		h.doubt = h.Doubt()
+		t := h.LeaseState(policyName)
+		h.quarantine = h.Quarantine()
 		s.start(h)
 		if t != nil {
 			h.Resume(s.clock(h), policyName, t.Slot, t.Holding, t.Deadline)
@@ -218,7 +218,7 @@ func (s *stage) sign(settings []string) {
 		case "assigned":
 			h := s.host(value)
 			c.Assigned = []lease.Assignment{{Holder: h.self}}
-			if t := h.Tenure(policyName); t != nil {
+			if t := h.LeaseState(policyName); t != nil {
 				c.Assigned[0].Token = t.Holding.Token
 			}
 		case "founders":
@@ -286,7 +286,7 @@ func (s *stage) collect() {
 		if h.Node == nil {
 			continue
 		}
-		if state := describeTenure(h.Tenure(policyName)); state != h.shown {
+		if state := describeTenure(h.LeaseState(policyName)); state != h.shown {
 			h.shown = state
 			s.print("%c: %s", h.self.Node, orIdle(state))
 		}
@@ -341,7 +341,7 @@ func (s *stage) print(format string, args ...any) {
 }
 
 func (s *stage) expect(h *host, want string) {
-	if got := orIdle(describeTenure(h.Tenure(policyName))); !strings.HasPrefix(got, want) {
+	if got := orIdle(describeTenure(h.LeaseState(policyName))); !strings.HasPrefix(got, want) {
 		s.t.Errorf("at %v, %c: got %q, want %q", s.now, h.self.Node, got, want)
 	}
 }

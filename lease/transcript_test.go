@@ -24,7 +24,7 @@ func TestTranscripts(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			s := newStage(t)
+			s := newPrestart(t)
 			for line := range strings.Lines(string(want)) {
 				if strings.HasPrefix(line, "    ") {
 					continue

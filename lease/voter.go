@@ -140,7 +140,7 @@ func (v *vote) outdatedBy(now Now, c *Config, winner Holding) bool {
 	return v.held(now) && v.grant.Holding.Token < winner.Token && c.Mode != ModeClosing
 }
 
-// endGrant ends the hold for good. sealVotes saves that.
+// endGrant ends the hold for good. saveEndedGrants saves that.
 func (n *Node) endGrant(now Now, p *policy, v *vote) {
 	v.grant.Ended, v.until, v.waiting = true, never, nil
 	n.wakeAt(p, now.Boot)
@@ -252,10 +252,10 @@ func (n *Node) onRelease(now Now, p *policy, from Holder, m *Message) {
 	n.sawRelease(now, p, m)
 }
 
-// sealVotes saves the ends of grants, and while closing ends those that have
+// saveEndedGrants saves the ends of grants, and while closing ends those that have
 // run out. An end is saved a round late, since a new grant usually follows and
 // would have to queue behind it. Losing the save costs one hold after a restart.
-func (n *Node) sealVotes(now Now, p *policy) {
+func (n *Node) saveEndedGrants(now Now, p *policy) {
 	closing := p.config.Mode == ModeClosing
 	for _, v := range p.votes {
 		if closing && !v.grant.Ended && !v.grant.Confirmed && v.grant.Holding.Token != 0 {
@@ -293,9 +293,9 @@ func (n *Node) Votes(now Now, name string) []Vote {
 	for i := range votes {
 		v := p.vote(i)
 		votes[i] = Vote{
-			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed, Doubts: n.anyDoubt(p) > v.accepted,
-			Waits:  n.claimWait(now, p, &Message{}) > 0,
-			Sealed: p.config.Mode == ModeClosing && !v.grant.Confirmed && (v.grant.Holding.Token == 0 || v.saved.Ended),
+			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed, Quarantined: n.anyQuarantine(p) > v.accepted,
+			Waits:   n.claimWait(now, p, &Message{}) > 0,
+			Refused: p.config.Mode == ModeClosing && !v.grant.Confirmed && (v.grant.Holding.Token == 0 || v.saved.Ended),
 		}
 		if v.proven.Token != 0 && v.proven == v.grant.Holding {
 			votes[i].Renewed, votes[i].Age = true, now.Raw.Sub(v.provenAt)

@@ -9,7 +9,7 @@ export CGO_ENABLED=0
 
 # Built here, so that root never needs the go command or its caches.
 export INCUMBENT_BIN=$PWD/.tools/lab
-go build -tags grpcnotrace -buildvcs=false -ldflags='-s -w' -o "$INCUMBENT_BIN/" ./cmd/... ./lab/workload/cmd/workload ./vmtests/agent/cmd/guest-agent
+go build -tags grpcnotrace -buildvcs=false -ldflags='-s -w' -o "$INCUMBENT_BIN/" ./cmd/... ./lab/testapp/cmd/workload ./vmtests/agent/cmd/guest-agent
 
 as_root=()
 if [[ $EUID != 0 ]]; then
@@ -26,7 +26,7 @@ test_imports='{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.TestImports
 bench() {
 	local pattern=$1 status=0 packages package imports flags
 	shift
-	packages=$(go list -tags bench -f "$test_imports" ./lab/... ./gate/... ./daemon/...)
+	packages=$(go list -tags bench -f "$test_imports" ./lab/... ./gate/... ./traffic/... ./daemon/...)
 	# shellcheck disable=SC2016 # the fields are dpkg's
 	dpkg-query --show --showformat '${Package}: ${Version}\n' \
 		containerd corosync docker.io haproxy keepalived pacemaker wrk >bench.txt 2>/dev/null || true

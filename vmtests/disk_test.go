@@ -14,8 +14,8 @@ import (
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/gcetest"
 	"github.com/incumbent-ha/incumbent/lab/storage"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
-	"github.com/incumbent-ha/incumbent/lab/workload"
 	"github.com/incumbent-ha/incumbent/vmtests/vm"
 )
 
@@ -226,7 +226,7 @@ func (d *diskLab) rebootForDisk() {
 }
 
 // awaitJob waits until a copy's job has made a checkpoint.
-func (d *diskLab) awaitJob(run trace.Run) (progress workload.Progress) {
+func (d *diskLab) awaitJob(run trace.Run) (progress testapp.Progress) {
 	d.t.Helper()
 	d.await(fmt.Sprint("a checkpoint from ", run), func() error {
 		response, err := d.host("client").HTTPClient(2 * time.Second).Get("http://" + run.Node + ":8080/job")

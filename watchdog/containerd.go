@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 )
 
 // callTimeout bounds one container's kill. A new start waits that long at most.

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/cgroup"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 var must = labtest.Must
@@ -33,7 +33,9 @@ func openHost(t *testing.T) *gate.Host {
 	return h
 }
 
-func after(d time.Duration) gate.Lease { return gate.Lease{Deadline: deadline.Now().Add(d), Token: 7} }
+func after(d time.Duration) lease.Lease {
+	return lease.Lease{Deadline: deadline.Now().Add(d), Token: 7}
+}
 
 // opened returns a fence that is ready for a start, and is removed with the test.
 func opened(t *testing.T, h *gate.Host, policy string) *gate.Fence {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/gate/address"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 const (
@@ -145,7 +145,7 @@ func (p *placement) enforce() error {
 		p.due, p.askAt, p.killedAt, p.stuck = l.Deadline, 0, 0, false
 		return nil
 	}
-	if l.Deadline == 0 && p.killedAt == 0 && p.record.Staged(p.clock, now) {
+	if l.Deadline == 0 && p.killedAt == 0 && p.record.Prestarted(p.clock, now) {
 		return nil
 	}
 	populated, readErr := p.record.Cgroup.Populated()

@@ -3,17 +3,14 @@ package watchdog
 import (
 	"errors"
 	"fmt"
-	"io"
-	"log/slog"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/incumbent-ha/incumbent/internal/resident"
+	"github.com/incumbent-ha/incumbent/internal/kernel"
 )
 
 // priority is above every ordinary process and below the kernel's interrupt threads, at 50.
@@ -46,26 +43,5 @@ func lockMemory() error {
 	if err := unix.Mlockall(unix.MCL_CURRENT | unix.MCL_FUTURE | unix.MCL_ONFAULT); err != nil {
 		return err
 	}
-	return resident.LockAll()
-}
-
-// NewLog returns a logger that drops lines rather than wait for a stalled journal.
-func NewLog(to io.Writer) *slog.Logger {
-	lines := make(lossyWriter, 256)
-	go func() {
-		for line := range lines {
-			_, _ = to.Write(line)
-		}
-	}()
-	return slog.New(slog.NewTextHandler(lines, nil))
-}
-
-type lossyWriter chan []byte
-
-func (w lossyWriter) Write(line []byte) (int, error) {
-	select {
-	case w <- slices.Clone(line):
-	default:
-	}
-	return len(line), nil
+	return kernel.LockAll()
 }

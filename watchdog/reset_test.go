@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 )
 
 // tape stands for a device, and records what is done to it.

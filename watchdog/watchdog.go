@@ -15,8 +15,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // Version is the watchdog's own release. It changes only when the watchdog does.

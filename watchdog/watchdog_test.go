@@ -15,9 +15,9 @@ import (
 
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/address"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 var paths = deadline.DefaultPaths
@@ -48,7 +48,7 @@ func testSparesRenewed(t *testing.T) {
 	h, w := openHost(t), stepped(t)
 	f := opened(t, h, "renewed")
 	dir := enter(t, f.Record().Cgroup.Join("copy"))
-	for _, next := range []gate.Lease{after(time.Hour), {Deadline: lease.Forever}} {
+	for _, next := range []lease.Lease{after(time.Hour), {Deadline: lease.Forever}} {
 		must(t, f.Arm(after(time.Minute)))
 		w.scan()
 		must(t, f.Arm(next))
@@ -58,7 +58,7 @@ func testSparesRenewed(t *testing.T) {
 		}
 	}
 	untouched(t, f)
-	must(t, f.Arm(gate.Lease{}))
+	must(t, f.Arm(lease.Lease{}))
 	w.scan()
 	awaitDead(t, dir)
 }
@@ -97,13 +97,13 @@ func testSparesStaged(t *testing.T) {
 		"lapsed": func(f *gate.Fence) error { return f.Arm(after(0)) },
 		"overdue": func(f *gate.Fence) error {
 			r := f.Record()
-			r.StagedUntil = w.clock.ToKernel(deadline.Now())
+			r.PrestartUntil = w.clock.ToKernel(deadline.Now())
 			return deadline.WriteRecord(paths, "overdue", r)
 		},
 	} {
 		f := opened(t, h, policy)
 		must(t, f.Seal(t.Context()))
-		must(t, f.Stage(nil, deadline.Now().Add(time.Hour)))
+		must(t, f.Prestart(nil, deadline.Now().Add(time.Hour)))
 		dir := enter(t, f.Record().Cgroup.Join("staged"))
 		w.scan()
 		if w.placements[policy].killedAt != 0 || !alive(t, dir) {
@@ -119,22 +119,22 @@ func testStageEnds(t *testing.T) {
 	h := openHost(t)
 	for policy, end := range map[string]func(*gate.Fence, *watchdog){
 		"sealed":   func(f *gate.Fence, _ *watchdog) { must(t, f.Seal(t.Context())) },
-		"unstaged": func(f *gate.Fence, _ *watchdog) { must(t, f.Unstage()) },
+		"unstaged": func(f *gate.Fence, _ *watchdog) { must(t, f.CancelPrestart()) },
 		"started": func(f *gate.Fence, w *watchdog) {
 			must(t, f.Arm(after(time.Hour)))
 			must(t, f.Open(t.Context()))
 			dir := enter(t, f.Record().Cgroup.Join("copy"))
-			must(t, f.Arm(gate.Lease{}))
+			must(t, f.Arm(lease.Lease{}))
 			w.scan()
 			awaitDead(t, dir)
 		},
 	} {
 		f, w := opened(t, h, policy), stepped(t)
 		must(t, f.Seal(t.Context()))
-		must(t, f.Stage(nil, deadline.Now().Add(time.Hour)))
+		must(t, f.Prestart(nil, deadline.Now().Add(time.Hour)))
 		end(f, w)
 		w.scan()
-		if w.placements[policy].killedAt != 0 || f.Staged() {
+		if w.placements[policy].killedAt != 0 || f.Prestarted() {
 			t.Fatalf("%s: a copy that is gone would reset the host, or a stuck one be taken for a stage", policy)
 		}
 		late := enter(t, f.Record().Cgroup.Join("late"))
@@ -154,7 +154,7 @@ func testBell(t *testing.T) {
 		rang, _ := alarm.wait(ctx, lease.Forever)
 		return rang
 	}
-	for _, l := range []gate.Lease{after(time.Minute), {}, after(time.Hour)} {
+	for _, l := range []lease.Lease{after(time.Minute), {}, after(time.Hour)} {
 		for rung(50 * time.Millisecond) {
 			continue
 		}
@@ -225,7 +225,7 @@ func testAbandoned(t *testing.T) {
 	dead, legacy := opened(t, h, "dead"), opened(t, h, "legacy")
 	must(t, address.New(t.Context(), paths, "dead", w.Log).Hold(netip.MustParsePrefix("10.77.0.200/24")))
 	must(t, dead.Arm(after(0)))
-	must(t, legacy.Arm(gate.Lease{Deadline: lease.Forever}))
+	must(t, legacy.Arm(lease.Lease{Deadline: lease.Forever}))
 	running := enter(t, legacy.Record().Cgroup.Join("copy"))
 	leftovers := []string{string(dead.Record().Cgroup), paths.PinDir("dead"), paths.RecordFile("dead")}
 

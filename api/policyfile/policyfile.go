@@ -9,7 +9,7 @@ import (
 	"io"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/api/yamlfile"
+	"github.com/incumbent-ha/incumbent/internal/yamlfile"
 )
 
 // MaxPolicies is the most that one file may hold.

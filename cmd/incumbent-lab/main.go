@@ -6,13 +6,13 @@ import (
 	"path/filepath"
 
 	"github.com/incumbent-ha/incumbent/lab/command"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 func main() {
 	// The program is its own test image, so that the demo needs no compiler.
 	if filepath.Base(os.Args[0]) == "workload" {
-		os.Exit(workload.Main(os.Args[1:]))
+		os.Exit(testapp.Main(os.Args[1:]))
 	}
 	os.Exit(command.Main(os.Args[1:]))
 }

@@ -1,6 +1,6 @@
 // Command incumbent-watchdog kills copies whose deadline has passed.
 package main
 
-import "github.com/incumbent-ha/incumbent/watchdog/program"
+import "github.com/incumbent-ha/incumbent/watchdog"
 
-func main() { program.Main() }
+func main() { watchdog.Main() }

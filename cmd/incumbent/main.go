@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/incumbent-ha/incumbent/cli"
-	"github.com/incumbent-ha/incumbent/release"
+	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
 func main() {

@@ -16,27 +16,26 @@ import (
 	"syscall"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller"
 	"github.com/incumbent-ha/incumbent/daemon"
-	"github.com/incumbent-ha/incumbent/daemon/config"
-	"github.com/incumbent-ha/incumbent/daemon/container"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
-	"github.com/incumbent-ha/incumbent/daemon/retire"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/host/retire"
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/gate"
-	"github.com/incumbent-ha/incumbent/internal/resident"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
+	"github.com/incumbent-ha/incumbent/internal/kernel"
+	"github.com/incumbent-ha/incumbent/internal/logs"
+	"github.com/incumbent-ha/incumbent/internal/release"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/release"
 	"github.com/incumbent-ha/incumbent/watchdog"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
-	"github.com/incumbent-ha/incumbent/watchdog/journal"
-	"github.com/incumbent-ha/incumbent/watchdog/program"
 )
 
 func main() {
 	release.Guard()
 	if filepath.Base(os.Args[0]) == release.Watchdog {
-		program.Main()
+		watchdog.Main()
 		return
 	}
 	o := daemon.Options{Paths: gate.Paths{Run: deadline.DefaultPaths.Run, Pins: deadline.DefaultPaths.Pins}}
@@ -88,10 +87,10 @@ func run(o daemon.Options) error {
 	// A log that has gone away must not end the process.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, leave := watchSignals()
-	o.Leave, o.Log = leave, journal.Or(watchdog.NewLog(os.Stderr))
+	o.Leave, o.Log = leave, logs.New()
 	// Libraries that log must not wait for a stalled journal either.
 	slog.SetDefault(o.Log)
-	if err := resident.LockUsed(); err != nil {
+	if err := kernel.LockUsed(); err != nil {
 		o.Log.Warn("the program is not locked in memory, so a shortage of memory can delay renewals", "error", err)
 	}
 	o.Controllers = daemon.Controllers{

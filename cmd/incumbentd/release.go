@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/incumbent-ha/incumbent/daemon"
-	"github.com/incumbent-ha/incumbent/release"
+	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
 // runRelease runs the daemon of the host's current release, which may be this one.

@@ -9,8 +9,8 @@ import (
 	"github.com/incumbent-ha/incumbent/controller"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/daemon"
-	"github.com/incumbent-ha/incumbent/daemon/enroll"
-	"github.com/incumbent-ha/incumbent/daemon/retire"
+	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
+	"github.com/incumbent-ha/incumbent/daemon/host/retire"
 )
 
 func reset(o daemon.Options, dryRun bool) error {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -61,8 +61,8 @@ type Holding struct {
 	PreviousNode  lease.NodeID `json:"previousNode,string,omitempty"`
 	PreviousToken lease.Ballot `json:"previousToken,omitempty"`
 	Ended         api.Code     `json:"ended,omitempty"`
-	// Hearsay is set while only the next holder has told of this one.
-	Hearsay bool `json:"hearsay,omitempty"`
+	// Indirect is set while only the next holder has told of this one.
+	Indirect bool `json:"hearsay,omitempty"`
 	// Decided is set once the holding has been logged, or found to be no takeover.
 	Decided bool `json:"decided,omitempty"`
 	// Event is the entry as it stands in the log.
@@ -136,7 +136,7 @@ func (l *Log) Observe(now Now, report *cluster.Report) {
 			})
 		}
 	}
-	l.dropHearsay(node)
+	l.dropIndirect(node)
 }
 
 // measure returns how far ahead a node's clock is, or 0 if that is too little to tell.
@@ -160,14 +160,14 @@ func (l *Log) hearOf(now Now, slot lease.Slot, previous lease.Holding) {
 		return
 	}
 	if _, found := l.slots[slot].find(previous.Token); !found {
-		l.note(now, slot, previous.Token, previous.Node, func(h *Holding) { h.Hearsay = true })
+		l.note(now, slot, previous.Token, previous.Node, func(h *Holding) { h.Indirect = true })
 	}
 }
 
-// dropHearsay forgets what a node's own report has not borne out. A voter that
+// dropIndirect forgets what a node's own report has not borne out. A voter that
 // has restarted may take a claim that lost for a holding.
-func (l *Log) dropHearsay(node lease.NodeID) {
-	denied := func(h Holding) bool { return h.Hearsay && !h.Decided && h.Node == node }
+func (l *Log) dropIndirect(node lease.NodeID) {
+	denied := func(h Holding) bool { return h.Indirect && !h.Decided && h.Node == node }
 	for slot := range l.open {
 		if r := l.slots[slot]; slices.ContainsFunc(r.Holdings, denied) {
 			r.Holdings, l.changed[slot] = slices.DeleteFunc(r.Holdings, denied), true
@@ -225,7 +225,7 @@ func (l *Log) note(now Now, slot lease.Slot, token lease.Ballot, node lease.Node
 		r.Holdings = slices.Insert(r.Holdings, i, Holding{Token: token, Node: node, NoticedAt: now.Wall.UTC(), noticed: now.Mono})
 	}
 	before := r.Holdings[i]
-	r.Holdings[i].Hearsay = false
+	r.Holdings[i].Indirect = false
 	learn(&r.Holdings[i])
 	if !found || before != r.Holdings[i] {
 		l.open[slot], l.changed[slot] = true, true

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func TestAdoptionThatFailsStartsNoCopyBesideTheOriginal(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -275,7 +275,7 @@ func (p *Planner) warnings(spec Spec) []api.Reason {
 
 // unusedName stands for a name that no policy has had, as if one had been deleted.
 func unusedName(name string) *policy {
-	return &policy{policyRecord: policyRecord{Buried: true, Manifest: cluster.Manifest{Deleted: true, Lease: lease.Config{Policy: name}}}}
+	return &policy{policyRecord: policyRecord{Finalized: true, Manifest: cluster.Manifest{Deleted: true, Lease: lease.Config{Policy: name}}}}
 }
 
 // accept puts a checked spec into effect, and returns the operation that sees it through.

@@ -14,7 +14,7 @@ func (s *pass) beginClosing() {
 	}
 	// What bootstrapping still names may never have had a deadline.
 	for _, a := range s.cfg.Assigned {
-		s.keep(loose{Assignment: a, Legacy: true})
+		s.keep(unfenced{Assignment: a, Legacy: true})
 	}
 	var why api.Code
 	if s.reason != nil {
@@ -43,13 +43,13 @@ func (s *pass) nameHolders() {
 				s.unassign(named)
 			}
 			s.assign(h.Assignment)
-			s.keep(loose{Assignment: h.Assignment})
+			s.keep(unfenced{Assignment: h.Assignment})
 		}
 	}
 }
 
 func (s *pass) inClosing() {
-	if s.Buried {
+	if s.Finalized {
 		return
 	}
 	if s.reason = s.m.Notes.Reason; s.Disabled {
@@ -60,31 +60,31 @@ func (s *pass) inClosing() {
 	for slot := range s.Widest {
 		settled = s.slotSettled(slot) && settled
 	}
-	s.Loose = without(s.Loose, s.gone)
+	s.Unfenced = without(s.Unfenced, s.gone)
 	if !settled {
 		return
 	}
-	for _, l := range s.Loose {
+	for _, l := range s.Unfenced {
 		if s.refused(l) {
-			s.Loose = without(s.Loose, func(other loose) bool { return other == l })
+			s.Unfenced = without(s.Unfenced, func(other unfenced) bool { return other == l })
 			s.cfg.Assigned = without(s.cfg.Assigned, func(a lease.Assignment) bool { return a == l.Assignment })
 		}
 	}
 	if s.m.Deleted {
-		s.Buried = len(s.Loose) == 0 && !s.anyStray()
+		s.Finalized = len(s.Unfenced) == 0 && !s.anyStray()
 		return
 	}
 	for _, a := range s.cfg.Assigned {
 		// A legacy manifest would start the named copy if it had stopped, so it
 		// may be left there only if no other can be running.
-		rival := slices.ContainsFunc(s.Loose, func(l loose) bool { return l.Slot == a.Slot && l.Holder != a.Holder })
+		rival := slices.ContainsFunc(s.Unfenced, func(l unfenced) bool { return l.Slot == a.Slot && l.Holder != a.Holder })
 		stopped := s.hasEntered(s.p.node(a.Node)) && !s.mayRun(a)
 		if !s.retained(a) && (rival || stopped) {
 			s.unassign(a)
 		}
 	}
 	s.renewUnseenTokens()
-	s.Loose = without(s.Loose, func(l loose) bool { return l.Revision == 0 })
+	s.Unfenced = without(s.Unfenced, func(l unfenced) bool { return l.Revision == 0 })
 	s.setMode(lease.ModeLegacy, "")
 }
 
@@ -110,7 +110,7 @@ func (s *pass) answer(voter *node, slot int) (confirmed lease.Holding, final boo
 		if v.Slot == slot && v.Confirmed {
 			return v.Holding, true
 		} else if v.Slot == slot {
-			return lease.Holding{}, v.Sealed
+			return lease.Holding{}, v.Refused
 		}
 	}
 	// It has no grant, and a closing voter makes none.
@@ -134,7 +134,7 @@ func (s *pass) retained(a lease.Assignment) bool {
 
 // refused reports whether the copy can never have a majority's confirmation,
 // and so has stopped at its deadline.
-func (s *pass) refused(l loose) bool {
+func (s *pass) refused(l unfenced) bool {
 	return !l.Legacy && s.p.majorityOf(s.cfg.Voters, func(n *node) bool {
 		h, final := s.answer(n, l.Slot)
 		return final && h.Holder != l.Holder

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -79,7 +79,7 @@ func (s *pass) replaceMajority() {
 	switch e := s.ableVoters(); {
 	case s.m.Deleted:
 		s.setMode(lease.ModeClosing, "")
-		s.Buried = true
+		s.Finalized = true
 	case e.enough() && !s.Disabled:
 		s.cfg.Voters, s.cfg.Timing = e.voters, s.wantedTiming()
 		s.cfg.Since, s.Entered = s.nextGeneration(), s.nextGeneration()

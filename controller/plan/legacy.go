@@ -22,7 +22,7 @@ func (s *pass) inLegacy() {
 			s.unassign(a)
 		}
 	}
-	s.Loose = without(s.Loose, s.gone)
+	s.Unfenced = without(s.Unfenced, s.gone)
 	if s.m.Deleted {
 		s.cfg.Mode, s.Entered, s.Widest = lease.ModeClosing, s.nextGeneration(), 0
 		return
@@ -98,7 +98,7 @@ func (s *pass) failedMeanwhile() bool { return s.failures(0) > s.Running.Faults 
 // fill assigns a slot that no copy can be running.
 func (s *pass) fill(slot int) {
 	if _, taken := s.cfg.Assignment(slot); taken || s.m.Stopped || s.anyStray() || len(s.unheard()) > 0 ||
-		slices.ContainsFunc(s.Loose, func(l loose) bool { return l.mayRun(slot) }) {
+		slices.ContainsFunc(s.Unfenced, func(l unfenced) bool { return l.mayRun(slot) }) {
 		return
 	}
 	var n *node
@@ -125,7 +125,7 @@ func (s *pass) give(slot int, n *node) lease.Assignment {
 
 func (s *pass) successor(slot int) *node {
 	free := without(s.free(), func(n *node) bool {
-		return s.Disabled && n.ID != s.Survivor || slices.ContainsFunc(s.Loose, func(l loose) bool { return l.Node == n.ID })
+		return s.Disabled && n.ID != s.Survivor || slices.ContainsFunc(s.Unfenced, func(l unfenced) bool { return l.Node == n.ID })
 	})
 	move := s.Running.Move
 	asked := func(n *node) bool { return move.Signed && move.From.Slot == slot && move.To == n.ID }

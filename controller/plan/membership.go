@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -35,7 +35,7 @@ func (p *Planner) nodeCommand(now Now, name string) (*node, error) {
 func (p *Planner) involving(n *node) []*pass {
 	var passes []*pass
 	for _, pol := range p.policies {
-		if n.hasStray(pol.name()) || (!pol.Buried && pol.names(n.ID)) {
+		if n.hasStray(pol.name()) || (!pol.Finalized && pol.names(n.ID)) {
 			passes = append(passes, p.begin(pol))
 		}
 	}
@@ -206,7 +206,7 @@ func (p *Planner) advanceRemovals() {
 	// A former member is remembered only while its word or its name may be needed.
 	// A restored controller may have yet to read the manifest that names it.
 	p.former = slices.DeleteFunc(p.former, func(n *node) bool {
-		needs := func(pol *policy) bool { return pol.Stale || !pol.Buried && pol.names(n.ID) }
+		needs := func(pol *policy) bool { return pol.Stale || !pol.Finalized && pol.names(n.ID) }
 		if len(p.members) == 0 || p.counters.Recovering || slices.ContainsFunc(p.policies, needs) {
 			return false
 		}

@@ -95,7 +95,7 @@ func (s *pass) enter() {
 	}
 	e := s.ableVoters()
 	s.reason = s.settling(e)
-	if len(s.reason.NodeIDs)+len(s.reason.RelayIDs) > 0 || !e.enough() || len(s.Loose) > 0 || !s.quiet() {
+	if len(s.reason.NodeIDs)+len(s.reason.RelayIDs) > 0 || !e.enough() || len(s.Unfenced) > 0 || !s.quiet() {
 		return
 	}
 	// Bootstrapping starts no legacy copy, so each must be under way already.
@@ -139,15 +139,15 @@ func (s *pass) inBootstrapping() {
 }
 
 // keep replaces the entry for a loose copy.
-func (s *pass) keep(l loose) {
-	i := slices.IndexFunc(s.Loose, func(old loose) bool { return old.Slot == l.Slot && old.Holder == l.Holder })
+func (s *pass) keep(l unfenced) {
+	i := slices.IndexFunc(s.Unfenced, func(old unfenced) bool { return old.Slot == l.Slot && old.Holder == l.Holder })
 	if i < 0 {
-		s.Loose = with(s.Loose, l)
+		s.Unfenced = with(s.Unfenced, l)
 		return
 	}
-	l.Legacy = l.Legacy || s.Loose[i].Legacy
-	s.Loose = slices.Clone(s.Loose)
-	s.Loose[i] = l
+	l.Legacy = l.Legacy || s.Unfenced[i].Legacy
+	s.Unfenced = slices.Clone(s.Unfenced)
+	s.Unfenced[i] = l
 }
 
 // assign names a copy in the manifest.
@@ -159,12 +159,12 @@ func (s *pass) assign(a lease.Assignment) {
 // unassign tells a copy to stop, and remembers it until it has.
 func (s *pass) unassign(a lease.Assignment) {
 	s.cfg.Assigned = without(s.cfg.Assigned, func(old lease.Assignment) bool { return old.Slot == a.Slot })
-	s.keep(loose{Assignment: a, Legacy: s.cfg.Mode == lease.ModeLegacy, Revision: s.nextRevision()})
+	s.keep(unfenced{Assignment: a, Legacy: s.cfg.Mode == lease.ModeLegacy, Revision: s.nextRevision()})
 }
 
 // gone reports whether a copy that is no longer named cannot be running. Only
 // a report from after the node saved that will do: it might start the copy until then.
-func (s *pass) gone(l loose) bool {
+func (s *pass) gone(l unfenced) bool {
 	n := s.p.node(l.Node)
 	c := n.placement(s.name()).Copy
 	// After a restore, the copy that the node runs may turn out to be the slot's own.

@@ -151,7 +151,7 @@ func (s *pass) startQueued() {
 	op, spec := s.Queued, s.Waiting
 	switch {
 	case op.ID == 0:
-	case s.m.Deleted && !s.Buried:
+	case s.m.Deleted && !s.Finalized:
 		s.Queued.Message = "waiting until the copies of the deleted policy are known to be gone"
 	case s.m.Deleted:
 		if s.Running.ID != 0 {
@@ -197,7 +197,7 @@ func (s *pass) advanceOperation() {
 	case api.OperationStop:
 		s.awaitStopped()
 	case api.OperationDelete:
-		s.awaitBuried()
+		s.awaitFinalized()
 	case api.OperationDisable:
 		s.awaitDisabled()
 	case api.OperationRollout, api.OperationScale:
@@ -251,7 +251,7 @@ func (s *pass) awaitStopped() {
 	behind := slices.ContainsFunc(s.wanted, func(n *node) bool { return n.online && !told(n) })
 	// Only a majority of the voters is sure to know of a holder that is out of sight.
 	known := s.cfg.Mode == lease.ModeLegacy || s.majorities(told) || s.p.count(s.cfg.Candidates, told) == len(s.cfg.Candidates)
-	if known && !behind && !s.anyHeld() && !s.anyStray() && len(s.Loose) == 0 {
+	if known && !behind && !s.anyHeld() && !s.anyStray() && len(s.Unfenced) == 0 {
 		s.succeed()
 		return
 	}
@@ -276,14 +276,14 @@ func (s *pass) accountingRemedy() string {
 		s.p.list(missing), s.p.node(missing[0]).Name)
 }
 
-func (s *pass) awaitBuried() {
+func (s *pass) awaitFinalized() {
 	left := slices.ContainsFunc(s.p.members, func(n *node) bool {
 		return n.online && n.part(s.name()).Placement != nil &&
 			(!s.hasSeen(n, s.Running.Revision) || n.placement(s.name()).State != api.PlacementAbsent)
 	})
 	late := s.overdue("delete", s.stopLimit()+s.holdWait())
 	switch {
-	case s.Buried && !s.anyHeld() && (!left || late):
+	case s.Finalized && !s.anyHeld() && (!left || late):
 		s.succeed()
 	case late:
 		s.fail(api.Errorf(api.CodeTimedOut, "%s is deleted, but not every copy is known to have stopped", s.name()).WithRemedy("%s", s.accountingRemedy()))
@@ -294,7 +294,7 @@ func (s *pass) awaitBuried() {
 
 func (s *pass) awaitDisabled() {
 	switch {
-	case s.cfg.Mode == lease.ModeLegacy && len(s.cfg.Assigned) <= 1 && len(s.Loose) == 0 && len(s.m.Standbys) == 0:
+	case s.cfg.Mode == lease.ModeLegacy && len(s.cfg.Assigned) <= 1 && len(s.Unfenced) == 0 && len(s.m.Standbys) == 0:
 		s.succeed()
 	case s.overdue("disable", s.stopLimit()+2*s.holdWait()):
 		s.fail(api.Errorf(api.CodeTimedOut, "%s is disabled, but its nodes have not all followed", s.name()).WithRemedy("%s", s.accountingRemedy()))

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -50,11 +50,11 @@ func (p *Planner) wantedBy(policy *api.Policy) []*node {
 
 // reconcile brings a policy one step closer to what it should be.
 func (p *Planner) reconcile(pol *policy) {
-	if pol.Buried && pol.Running.ID == 0 && pol.Queued.ID == 0 {
+	if pol.Finalized && pol.Running.ID == 0 && pol.Queued.ID == 0 {
 		p.commit(pol)
 		return
 	}
-	if !p.frozen(pol) {
+	if !p.heldBack(pol) {
 		s := p.begin(pol)
 		s.outrankForgottenTokens()
 		if s.informed() {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -156,7 +156,7 @@ func (pol *policy) unfenced() []lease.NodeID {
 	for _, a := range pol.Manifest.Lease.Assigned {
 		ids = append(ids, a.Node)
 	}
-	for _, l := range pol.Loose {
+	for _, l := range pol.Unfenced {
 		ids = append(ids, l.Node)
 	}
 	return ids

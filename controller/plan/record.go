@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/controller/audit"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -51,8 +51,8 @@ type policyRecord struct {
 	Survivor lease.NodeID `json:"survivor,string,omitempty"`
 	// Eager enters leases without waiting for the participants to settle.
 	Eager bool `json:"eager,omitempty"`
-	// Buried is set on a tombstone once no copy of the policy can be running.
-	Buried bool `json:"buried,omitempty"`
+	// Finalized is set on a tombstone once no copy of the policy can be running.
+	Finalized bool `json:"buried,omitempty"`
 	// Stale is set from a restore until a majority of the voters has reported.
 	Stale bool `json:"stale,omitempty"`
 
@@ -61,8 +61,8 @@ type policyRecord struct {
 	Period uint64 `json:"period,omitempty"`
 	Widest int    `json:"widest"`
 	// Entered is the generation that began the present mode or joint configuration.
-	Entered uint64  `json:"entered"`
-	Loose   []loose `json:"loose,omitempty"`
+	Entered  uint64     `json:"entered"`
+	Unfenced []unfenced `json:"loose,omitempty"`
 
 	Running operation `json:"running,omitzero"`
 	Queued  operation `json:"queued,omitzero"`
@@ -70,7 +70,7 @@ type policyRecord struct {
 
 // loose is a copy that may be running with no deadline. Its slot is given to
 // nobody else until it is known to be gone.
-type loose struct {
+type unfenced struct {
 	lease.Assignment
 	// Legacy is set for a copy that needs no voter's confirmation to run on.
 	Legacy bool `json:"legacy,omitempty"`
@@ -80,7 +80,7 @@ type loose struct {
 
 // mayRun reports whether the copy can be the slot's. One that a restored
 // controller only suspects has no token, and may be of a slot since scaled away.
-func (l loose) mayRun(slot int) bool { return l.Slot == slot || l.Token == 0 }
+func (l unfenced) mayRun(slot int) bool { return l.Slot == slot || l.Token == 0 }
 
 // policy is a record and what is lost at a restart.
 type policy struct {

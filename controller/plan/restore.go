@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -64,7 +64,7 @@ func (p *Planner) Adopt(now Now, m cluster.Manifest) {
 	}
 	pol.Manifest, pol.saved.Manifest = m, m
 	pol.Disabled = m.Notes.Reason != nil && m.Notes.Reason.Code == api.CodeDisabled
-	pol.Buried, pol.Survivor, pol.Fallback = false, 0, nil
+	pol.Finalized, pol.Survivor, pol.Fallback = false, 0, nil
 	pol.Entered, pol.Widest = m.Lease.Generation, lease.MaxSlots
 	pol.Eager = m.Adopted != nil && pol.Period == 0
 	p.forget(pol)
@@ -78,7 +78,7 @@ func (p *Planner) forget(pol *policy) {
 			p.finish(op.Operation, api.Errorf(api.CodeCancelled, "the controller was restored from a backup"))
 		}
 	}
-	pol.Running, pol.Queued, pol.Waiting, pol.Stale = operation{}, operation{}, nil, !pol.Buried
+	pol.Running, pol.Queued, pol.Waiting, pol.Stale = operation{}, operation{}, nil, !pol.Finalized
 	p.commit(pol)
 }
 
@@ -94,7 +94,7 @@ func (p *Planner) recover() {
 
 // frozen reports whether the policy may have a manifest that the controller
 // has not seen. It also ends the policy's staleness.
-func (p *Planner) frozen(pol *policy) bool {
+func (p *Planner) heldBack(pol *policy) bool {
 	if p.counters.Recovering || p.outranked(pol) {
 		return true
 	}
@@ -109,13 +109,13 @@ func (p *Planner) frozen(pol *policy) bool {
 	// comes back, must lose to this one's in both revision and generation.
 	s.Stale, s.m.Handoffs, s.reissue = false, nil, true
 	if s.cfg.Mode == lease.ModeLease || s.cfg.Mode == lease.ModeBootstrapping {
-		s.Loose = nil
+		s.Unfenced = nil
 		return false
 	}
 	// A copy that the backup's manifest named may be named no more.
-	s.Loose = slices.Clone(s.Loose)
-	for i, l := range s.Loose {
-		s.Loose[i].Revision = cmp.Or(l.Revision, s.nextRevision())
+	s.Unfenced = slices.Clone(s.Unfenced)
+	for i, l := range s.Unfenced {
+		s.Unfenced[i].Revision = cmp.Or(l.Revision, s.nextRevision())
 	}
 	// Any runner may have been given a copy that has no deadline, since the
 	// candidates may have been others. Until it has saved this controller's
@@ -125,9 +125,9 @@ func (p *Planner) frozen(pol *policy) bool {
 		named, _ := s.cfg.Assignment(slot)
 		for _, id := range with(s.cfg.Candidates, suspects...) {
 			if id != named.Node {
-				s.keep(loose{lease.Assignment{Slot: slot, Holder: lease.Holder{Node: id}}, true, s.nextRevision()})
+				s.keep(unfenced{lease.Assignment{Slot: slot, Holder: lease.Holder{Node: id}}, true, s.nextRevision()})
 			} else if s.cfg.Mode == lease.ModeClosing {
-				s.keep(loose{Assignment: named, Legacy: true})
+				s.keep(unfenced{Assignment: named, Legacy: true})
 			}
 		}
 	}

@@ -12,7 +12,7 @@ import (
 // box is a placement as the kernel sees it.
 type box struct {
 	workload string
-	lease    agent.Lease
+	lease    lease.Lease
 	running  bool
 	mounted  bool
 	copy     agent.CopyID

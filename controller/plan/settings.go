@@ -6,7 +6,7 @@ import (
 	"encoding/hex"
 	"slices"
 
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -31,7 +31,7 @@ func (p *Planner) salted(pol *policy, spec Spec) Spec {
 func (pol *policy) dropSettings() {
 	m := &pol.Manifest
 	m.Policy, m.Salt = m.Policy.Public(), ""
-	if pol.Buried {
+	if pol.Finalized {
 		m.Workload = ""
 	}
 }

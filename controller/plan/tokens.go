@@ -38,7 +38,7 @@ func (s *pass) mayBeForgotten(slot int, token lease.Ballot) bool {
 		})
 	}
 	renewed := anyVote(func(v lease.Vote) bool { return v.Holding.Token >= token && v.Renewed && v.Left > 0 })
-	return !renewed && anyVote(func(v lease.Vote) bool { return v.Holding.Token < token && v.Doubts })
+	return !renewed && anyVote(func(v lease.Vote) bool { return v.Holding.Token < token && v.Quarantined })
 }
 
 // HighestTokens has, by policy, the highest token that the audit log knows of.

@@ -36,7 +36,7 @@ func (s *pass) anyStray() bool {
 func (s *pass) cannotTell(n *node) bool {
 	given := func(a lease.Assignment) bool { return a.Node == n.ID && s.mayRun(a) }
 	named := slices.ContainsFunc(s.cfg.Assigned, given)
-	toStop := slices.ContainsFunc(s.Loose, func(l loose) bool { return given(l.Assignment) })
+	toStop := slices.ContainsFunc(s.Unfenced, func(l unfenced) bool { return given(l.Assignment) })
 	unseen := n.report.Blind(s.name()) && (named || toStop)
 	undying := n.placement(s.name()).State == api.PlacementUnknown && toStop
 	return n.online && (unseen || undying || n.hasStray(s.name()))

@@ -1,6 +1,6 @@
 package plan
 
-import "github.com/incumbent-ha/incumbent/cluster"
+import "github.com/incumbent-ha/incumbent/internal/cluster"
 
 // Versions has each policy's manifest, and a bare one for each version that waits or could be rolled back to.
 func (p *Planner) Versions() []*cluster.Manifest {

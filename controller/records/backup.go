@@ -16,7 +16,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // A backup is the line "incumbent-backup VERSION SHA256", then gzipped JSON that

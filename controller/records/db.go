@@ -16,7 +16,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/incumbent-ha/incumbent/daemon/durable"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 )
 
 // FileName is the database's file in the state directory.

@@ -8,7 +8,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // Tx is a transaction. Its first failure is kept, and fails the whole of it.

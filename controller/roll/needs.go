@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // checkNeeds stops a roll that would give a policy to a release that misreads it.

@@ -8,16 +8,16 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Options describe one start of the daemon.
 type Options struct {
-	Self   lease.Holder
-	Seed   uint64
-	Grants []lease.Grant
-	Doubt  lease.Doubt
+	Self       lease.Holder
+	Seed       uint64
+	Grants     []lease.Grant
+	Quarantine lease.Quarantine
 	// History has the node's own latest holdings.
 	History []cluster.Change
 	// NoLeases makes a node that neither votes nor claims.
@@ -31,7 +31,7 @@ type Found struct {
 	Policy   string
 	Workload string
 	// Lease is the one in the pinned map.
-	Lease Lease
+	Lease lease.Lease
 	// Running is true if the cgroup has processes.
 	Running bool
 	// Stray says why the copy cannot be taken up, if it cannot. Running is then
@@ -66,7 +66,7 @@ type Agent struct {
 func New(now lease.Now, o Options) *Agent {
 	a := &Agent{
 		self: o.Self, noLeases: o.NoLeases, roster: &cluster.Roster{},
-		node:   lease.New(now, lease.Options{Self: o.Self, Seed: o.Seed, Grants: o.Grants, Doubt: o.Doubt, Abstain: o.NoLeases}),
+		node:   lease.New(now, lease.Options{Self: o.Self, Seed: o.Seed, Grants: o.Grants, Quarantine: o.Quarantine, Abstain: o.NoLeases}),
 		host:   host{silence: watchdogLimit},
 		byName: map[string]*placement{}, stamps: map[lease.NodeID]*stamps{}, wake: lease.Forever,
 	}
@@ -171,8 +171,8 @@ func (a *Agent) Suspect(now lease.Now, since lease.Time, gap time.Duration) {
 	a.settle(now)
 }
 
-// Doubt returns what the next daemon of this boot must be given.
-func (a *Agent) Doubt() lease.Doubt { return a.node.Doubt() }
+// Quarantine returns what the next daemon of this boot must be given.
+func (a *Agent) Quarantine() lease.Quarantine { return a.node.Quarantine() }
 
 // Remember notes a token that has won, for the voters that may come to forget it.
 func (a *Agent) Remember(policy string, token lease.Ballot) { a.node.Remember(policy, token) }
@@ -236,7 +236,7 @@ func (a *Agent) reconcile(now lease.Now, p *placement) {
 	}
 	a.advanceStandby(now, p)
 	a.advanceCold(now, p)
-	a.node.Want(now, p.name, a.wish(now, p))
-	a.advanceStage(now, p)
+	a.node.SetEligibility(now, p.name, a.eligibility(now, p))
+	a.advancePrestart(now, p)
 	a.notify(now, p)
 }

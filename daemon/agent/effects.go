@@ -1,7 +1,7 @@
 package agent
 
 import (
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -65,9 +65,9 @@ const (
 	OpUnmount
 	// OpDetach gives the volume up. Its failure holds up no release.
 	OpDetach
-	// OpStage lets the runtime work ahead of a start that may come before
+	// OpPrestart lets the runtime work ahead of a start that may come before
 	// Command.Until. It arms nothing, the cgroup stays closed, and it is not answered.
-	OpStage
+	OpPrestart
 )
 
 func (o Op) String() string {
@@ -87,21 +87,12 @@ type Command struct {
 	Policy   string
 	Manifest *cluster.Manifest
 	Copy     CopyID
-	Lease    Lease
+	Lease    lease.Lease
 	// Stray is true for a copy that can be reached only through its cgroups. It is never armed.
 	Stray bool
 	// Previous is the node that held the slot before the copy, or 0.
 	Previous lease.NodeID
 	Until    lease.Time
-}
-
-// Lease is what the pinned map holds for a placement.
-type Lease struct {
-	Slot  int
-	Token lease.Ballot
-	Began lease.Time
-	// Deadline is 0 for a closed gate, and lease.Forever for a legacy copy.
-	Deadline lease.Time
 }
 
 // Observation is news of a running copy.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -35,7 +35,7 @@ type rig struct {
 	watchdogBeat                    lease.Time
 	hold                            []Op
 	held                            map[Op]Command
-	pinned                          Lease
+	pinned                          lease.Lease
 	copy                            CopyID
 	// steps has what was done, in order, but for arms that extend a deadline.
 	steps   []string

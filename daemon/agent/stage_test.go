@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -38,7 +38,7 @@ func TestAStartIsStagedOnceBetweenTheEndsOfTermAndHold(t *testing.T) {
 	r.expect("stage")
 	r.run(time.Minute)
 	r.expect("")
-	if r.pinned != (Lease{}) {
+	if r.pinned != (lease.Lease{}) {
 		t.Fatalf("%+v was armed", r.pinned)
 	}
 }

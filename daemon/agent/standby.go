@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -27,8 +27,8 @@ type placement struct {
 	busy Op
 	// retryAt follows a failure, and checkAt is when a standby is next looked over.
 	retryAt, checkAt lease.Time
-	// stagedUntil is the end of the last OpStage.
-	stagedUntil lease.Time
+	// prestartUntil is the end of the last OpPrestart.
+	prestartUntil lease.Time
 
 	// starts is what is known of starts of the manifest's workload on this node.
 	starts starts
@@ -121,27 +121,27 @@ func (a *Agent) standbyDone(now lease.Now, p *placement, cmd Command, err error)
 }
 
 // wish says whether the node would take a slot of the policy now.
-func (a *Agent) wish(now lease.Now, p *placement) lease.Wish {
+func (a *Agent) eligibility(now lease.Now, p *placement) lease.Eligibility {
 	m := p.manifest
 	if !a.Able() || m.Stopped || m.Deleted {
-		return lease.WishNone
+		return lease.Ineligible
 	}
 	if c := p.copy; c != nil {
 		// A copy that serves with no majority's word keeps asking for one.
 		if c.phase <= serving && c.stray == "" && (c.legacy() || c.lease.Token == 0) {
-			return lease.WishInTurn
+			return lease.Eligible
 		}
-		return lease.WishNone
+		return lease.Ineligible
 	}
 	switch {
 	case p.busy == OpStart:
-		return lease.WishNone // A start from the last holding may still land.
+		return lease.Ineligible // A start from the last holding may still land.
 	case now.Boot < p.faults.pause:
 		a.wakeAt(p, p.faults.pause)
-		return lease.WishNone
+		return lease.Ineligible
 	case now.Boot < p.faults.backOff:
 		a.wakeAt(p, p.faults.backOff)
-		return lease.WishLast
+		return lease.EligibleLast
 	}
-	return lease.WishInTurn
+	return lease.Eligible
 }

@@ -2,7 +2,7 @@ package agent
 
 import (
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -26,7 +26,7 @@ const (
 type running struct {
 	id    CopyID
 	phase phase
-	lease Lease
+	lease lease.Lease
 	// workload is the one that its containers were made for, once it has any.
 	workload string
 	// stray says why the node cannot take the copy up, and is empty if it has.
@@ -64,8 +64,8 @@ func (c *running) armed() bool {
 	return c.stray == "" && !c.legacy() && (!c.wasLegacy || !c.unwritten)
 }
 
-func leaseOf(t *lease.Tenure) Lease {
-	return Lease{Slot: t.Slot, Token: t.Holding.Token, Began: t.Holding.Began, Deadline: t.Deadline}
+func leaseOf(t *lease.LeaseState) lease.Lease {
+	return lease.Lease{Slot: t.Slot, Token: t.Holding.Token, Began: t.Holding.Began, Deadline: t.Deadline}
 }
 
 // assignment returns the slot that the manifest gives to this boot of this node
@@ -87,7 +87,7 @@ func (a *Agent) assignment(p *placement) (found lease.Assignment, ok bool) {
 // begin takes up a slot that the node has won or has been assigned.
 func (a *Agent) begin(now lease.Now, p *placement) {
 	m := p.manifest
-	if t := a.node.Tenure(p.name); t != nil {
+	if t := a.node.LeaseState(p.name); t != nil {
 		if t.Ended != 0 {
 			a.node.Release(now, p.name, 0, false)
 			return
@@ -113,13 +113,13 @@ func (a *Agent) begin(now lease.Now, p *placement) {
 			a.wakeAt(p, p.faults.pause)
 			return
 		}
-		a.newCopy(p, Lease{Slot: named.Slot, Token: named.Token, Began: now.Boot, Deadline: lease.Forever})
+		a.newCopy(p, lease.Lease{Slot: named.Slot, Token: named.Token, Began: now.Boot, Deadline: lease.Forever})
 		a.record(p, cluster.Change{})
 	}
 	a.advanceCopy(now, p)
 }
 
-func (a *Agent) newCopy(p *placement, l Lease) *running {
+func (a *Agent) newCopy(p *placement, l lease.Lease) *running {
 	a.copies++
 	p.copy = &running{id: a.copies, lease: l}
 	return p.copy
@@ -180,7 +180,7 @@ func (a *Agent) recover(now lease.Now, p *placement, f *Found) {
 
 // followLease carries a change of the lease or of the assignment to the fence.
 func (a *Agent) followLease(now lease.Now, p *placement) {
-	c, t := p.copy, a.node.Tenure(p.name)
+	c, t := p.copy, a.node.LeaseState(p.name)
 	if c.phase >= sealing {
 		return
 	}

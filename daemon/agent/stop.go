@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -18,7 +18,7 @@ const (
 // checkCopy begins a stop if the copy has any cause for one.
 func (a *Agent) checkCopy(now lease.Now, p *placement) {
 	c := p.copy
-	if t := a.node.Tenure(p.name); t != nil && t.Grace > 0 && !c.legacy() {
+	if t := a.node.LeaseState(p.name); t != nil && t.Grace > 0 && !c.legacy() {
 		due := c.lease.Deadline.Add(-t.Grace)
 		if now.Boot >= due {
 			a.terminate(now, p, api.CodeLeaseExpired)
@@ -60,7 +60,7 @@ func (a *Agent) checkCopy(now lease.Now, p *placement) {
 // containers are still being made. A policy's first holder has all the time it
 // needs, since every candidate is then pulling.
 func (a *Agent) slowToPrepare(now lease.Now, p *placement) bool {
-	t := a.node.Tenure(p.name)
+	t := a.node.LeaseState(p.name)
 	return p.copy.phase == waiting && p.busy == OpPrepare && t != nil && t.Previous.Token != 0 &&
 		now.Boot.Sub(t.Holding.Began) > prepareLimit && a.node.HasSuccessor(now, p.name)
 }

@@ -2,7 +2,7 @@ package agent
 
 import (
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -18,9 +18,9 @@ func (a *Agent) recoverStray(now lease.Now, p *placement, f *Found) {
 	if f.Disk {
 		c.disk.step = mounted
 	}
-	if f.Lease == (Lease{}) && p.manifest.Lease.Mode == lease.ModeLegacy {
+	if f.Lease == (lease.Lease{}) && p.manifest.Lease.Mode == lease.ModeLegacy {
 		named, _ := a.assignment(p)
-		c.lease = Lease{Slot: named.Slot, Token: named.Token, Began: now.Boot, Deadline: lease.Forever}
+		c.lease = lease.Lease{Slot: named.Slot, Token: named.Token, Began: now.Boot, Deadline: lease.Forever}
 	}
 	switch {
 	case !c.legacy():

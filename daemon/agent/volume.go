@@ -169,7 +169,7 @@ func (a *Agent) sealed(now lease.Now, p *placement) {
 // guardDisk drops what a stopped copy left unwritten, as soon as the disk may be
 // another holder's.
 func (a *Agent) guardDisk(p *placement) {
-	c, t := p.copy, a.node.Tenure(p.name)
+	c, t := p.copy, a.node.LeaseState(p.name)
 	if c == nil {
 		return
 	}

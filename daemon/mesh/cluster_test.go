@@ -11,8 +11,8 @@ import (
 	"golang.org/x/crypto/nacl/box"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/internal/clock"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/kernel"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -65,7 +65,7 @@ func join(nodes ...*node) {
 
 func (n *node) loop() {
 	for {
-		now := clock.Boot()
+		now := kernel.Boot()
 		select {
 		case <-n.life.Done():
 			return
@@ -73,7 +73,7 @@ func (n *node) loop() {
 		case order := <-n.orders:
 			order()
 		case f := <-n.Frames():
-			for _, m := range n.Receive(clock.Boot(), f).Messages {
+			for _, m := range n.Receive(kernel.Boot(), f).Messages {
 				n.got <- m
 			}
 		}
@@ -104,7 +104,7 @@ func (n *node) expect(t *testing.T, want lease.Message) {
 
 func (n *node) hears(id lease.NodeID) (heard bool) {
 	n.do(func() {
-		for _, r := range n.Peers(clock.Boot()) {
+		for _, r := range n.Peers(kernel.Boot()) {
 			heard = heard || r.Node == id && r.HearsUs
 		}
 	})

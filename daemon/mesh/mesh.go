@@ -10,9 +10,9 @@ import (
 	"golang.org/x/crypto/nacl/box"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
 	"github.com/incumbent-ha/incumbent/daemon/mesh/paths"
-	"github.com/incumbent-ha/incumbent/internal/clock"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/kernel"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -68,7 +68,7 @@ func Listen(o Options) (*Mesh, error) {
 		frames: make(chan Frame, frameQueue), table: paths.New(o.Self),
 	}
 	if m.clock == nil {
-		m.clock = clock.Boot
+		m.clock = kernel.Boot
 	}
 	m.life, m.end = context.WithCancel(context.Background())
 	m.directory.Store(&directory{})

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/daemon/mesh/paths"
-	"github.com/incumbent-ha/incumbent/internal/clock"
+	"github.com/incumbent-ha/incumbent/internal/kernel"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -114,8 +114,8 @@ func FuzzDatagram(f *testing.F) {
 		number++
 		b.open(seal(nil, key, label{from: 1, to: 2, number: number, kind: kind(k)}, data), a.Address(), scratch)
 		if len(b.frames) != 0 {
-			b.Receive(clock.Boot(), <-b.frames)
-			b.Flush(clock.Boot())
+			b.Receive(kernel.Boot(), <-b.frames)
+			b.Flush(kernel.Boot())
 		}
 	})
 }

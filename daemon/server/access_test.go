@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func TestAForwardedSocketRefusesOtherSites(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"sync"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/metrics"
+	"github.com/incumbent-ha/incumbent/daemon/server/metrics"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/incumbent-ha/incumbent/daemon/metrics"
+	"github.com/incumbent-ha/incumbent/daemon/server/metrics"
 )
 
 // openAPI is made by a test from the routes, their types and docs/api.md.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/status"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/view"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -78,8 +78,8 @@ func (f *feed) fetch(ctx context.Context, n Node, from lease.NodeID, src *source
 	src.pending = nil
 }
 
-func (f *feed) snapshot(ctx context.Context, n Node) *status.Snapshot {
-	snap := &status.Snapshot{
+func (f *feed) snapshot(ctx context.Context, n Node) *view.Snapshot {
+	snap := &view.Snapshot{
 		Self: n.ID(), Ages: map[lease.NodeID]time.Duration{}, SilentSince: map[lease.NodeID]time.Time{},
 		Reports: map[lease.NodeID]*cluster.Report{}, Remembered: map[lease.NodeID]*cluster.Report{},
 	}

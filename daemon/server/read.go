@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/status"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/view"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -26,7 +26,7 @@ const (
 )
 
 // snapshot asks every member for its report at once, and goes on without those that do not answer.
-func (s *Server) snapshot(ctx context.Context) (*status.Snapshot, Node, error) {
+func (s *Server) snapshot(ctx context.Context) (*view.Snapshot, Node, error) {
 	n, err := s.node()
 	if err != nil {
 		return nil, nil, err
@@ -36,7 +36,7 @@ func (s *Server) snapshot(ctx context.Context) (*status.Snapshot, Node, error) {
 		return nil, nil, api.Errorf(api.CodeInternal, "this daemon cannot report on itself: %v", err).
 			WithRemedy("ask another node, and see `journalctl -u incumbentd` here")
 	}
-	snap := &status.Snapshot{Self: n.ID(), Now: time.Now(), Reports: map[lease.NodeID]*cluster.Report{n.ID(): own}}
+	snap := &view.Snapshot{Self: n.ID(), Now: time.Now(), Reports: map[lease.NodeID]*cluster.Report{n.ID(): own}}
 	snap.Roster, snap.Manifests = n.Documents()
 	var mu sync.Mutex
 	var wg sync.WaitGroup
@@ -168,7 +168,7 @@ func (s *Server) logs(r *http.Request) (any, error) {
 }
 
 // mayAskForLogs foresees the refusal of the nodes that have the logs, and sends the caller to the controller.
-func mayAskForLogs(snap *status.Snapshot, policy string, sources []string) error {
+func mayAskForLogs(snap *view.Snapshot, policy string, sources []string) error {
 	self, _ := snap.Roster.ByID(snap.Self)
 	reads := func(m *cluster.Manifest) bool { return m.Policy.Name == policy && cluster.ReadsLogs(self, m) }
 	if slices.ContainsFunc(snap.Manifests, reads) || slices.Equal(sources, []string{self.Name}) {

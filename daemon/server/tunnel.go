@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // openTimeout bounds how long a member waits for the controller to take a tunnel.

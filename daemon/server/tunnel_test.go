@@ -18,8 +18,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/apicert"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // authority is a cluster's root.
@@ -44,11 +43,11 @@ func (a authority) sign(template *x509.Certificate) *tls.Certificate {
 }
 
 func memberTemplate(now time.Time) *x509.Certificate {
-	return apicert.Template(cluster.Member{Name: "n2"}, now)
+	return cluster.CertificateFor(cluster.Member{Name: "n2"}, now)
 }
 
 func controllerTemplate(now time.Time) *x509.Certificate {
-	template := apicert.Template(cluster.Member{Name: "ctl"}, now)
+	template := cluster.CertificateFor(cluster.Member{Name: "ctl"}, now)
 	template.Subject.OrganizationalUnit = []string{api.ControllerUnit}
 	return template
 }
@@ -168,7 +167,7 @@ func TestTheTokenGoesOnlyToTheControllersCertificate(t *testing.T) {
 	root, now := newAuthority(), time.Now()
 	for want, certificate := range map[api.Code]*tls.Certificate{
 		"":                          root.sign(controllerTemplate(now.Add(-89 * 24 * time.Hour))),
-		api.CodeNotController:       root.sign(apicert.Template(cluster.Member{Name: "ctl"}, now)),
+		api.CodeNotController:       root.sign(cluster.CertificateFor(cluster.Member{Name: "ctl"}, now)),
 		api.CodeWrongCluster:        newAuthority().sign(controllerTemplate(now)),
 		api.CodeCertificateExpiring: root.sign(controllerTemplate(now.Add(-91 * 24 * time.Hour))),
 	} {

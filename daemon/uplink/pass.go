@@ -3,7 +3,7 @@ package uplink
 import (
 	"net/http"
 
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // RoundTrip passes a call of the public API on to the controller, and to no

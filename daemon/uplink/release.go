@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/incumbent-ha/incumbent/cluster"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // Release gives use a release's archive from the controller, on a connection of its own.

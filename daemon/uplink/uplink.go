@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/daemon/docstore"
+	"github.com/incumbent-ha/incumbent/daemon/state"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
@@ -39,7 +39,7 @@ var errNotController = errors.New("the host that answered is not this cluster's 
 // Options are what an Uplink needs from the daemon.
 type Options struct {
 	Identity *cluster.Identity
-	Docs     *docstore.Store
+	Docs     *state.Documents
 	// Self is the node as its config describes it. If nil, its roster entry stays as it is.
 	Self *cluster.Member
 	// Report returns the node's state now.

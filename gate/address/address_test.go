@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 var must = labtest.Must
@@ -52,13 +52,13 @@ func TestFloating(t *testing.T) {
 				noTCX, own := hook == "clsact", netip.MustParseAddr(own)
 				t.Run(fmt.Sprint(hook, " ", own), func(t *testing.T) {
 					t.Run("life", func(t *testing.T) { testLife(t, fence, noTCX, fresh(format), own) })
-					must(t, fence.Arm(gate.Lease{Deadline: lease.Forever}))
+					must(t, fence.Arm(lease.Lease{Deadline: lease.Forever}))
 					t.Run("readiness", func(t *testing.T) { testReadiness(t, floating(t.Context(), noTCX), fresh(format)) })
 					t.Run("dialling out", func(t *testing.T) { testDiallingOut(t, floating(t.Context(), noTCX), fresh(format), own.Next()) })
 				})
 			}
 		}
-		must(t, fence.Arm(gate.Lease{Deadline: lease.Forever}))
+		must(t, fence.Arm(lease.Lease{Deadline: lease.Forever}))
 		t.Run("from daemon to daemon", func(t *testing.T) { testVersion1Readiness(t, netip.MustParsePrefix("10.99.0.200/24")) })
 		t.Run("keeps an unhealthy copy's flows", func(t *testing.T) { testFlowsOfAnUnhealthyCopy(t, netip.MustParsePrefix("10.99.0.201/24")) })
 		t.Run("leaves the host's own address alone", func(t *testing.T) {
@@ -117,11 +117,11 @@ func testLife(t *testing.T, fence *gate.Fence, noTCX bool, prefix netip.Prefix, 
 	alive, die := context.WithCancel(t.Context())
 	defer die()
 	ip, f := prefix.Addr(), floating(alive, noTCX)
-	must(t, fence.Arm(gate.Lease{}))
+	must(t, fence.Arm(lease.Lease{}))
 	if err := f.Hold(prefix); !errors.Is(err, ErrNoLease) {
 		t.Fatalf("with no lease: %v", err)
 	}
-	must(t, fence.Arm(gate.Lease{Deadline: lease.Forever}))
+	must(t, fence.Arm(lease.Lease{Deadline: lease.Forever}))
 	cache(t, ip, formerMAC)
 	tracked := track(t, ip, own)
 	began := time.Now()
@@ -144,7 +144,7 @@ func testLife(t *testing.T, fence *gate.Fence, noTCX bool, prefix netip.Prefix, 
 	die()
 	must(t, floating(t.Context(), noTCX).Hold(prefix))
 	awaitAnswer(t, ip)
-	must(t, fence.Arm(gate.Lease{Deadline: deadline.Now()}))
+	must(t, fence.Arm(lease.Lease{Deadline: deadline.Now()}))
 	cache(t, ip, ourMAC)
 	if answers(ip) {
 		t.Fatal("it answers IP after the deadline")

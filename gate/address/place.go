@@ -8,7 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 )
 
 // nic is a network interface.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 )
 
 // readinessPin names the layout of the map, which a later daemon takes over.

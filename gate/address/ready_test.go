@@ -17,8 +17,8 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netns"
 
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
 )
 
 // inNeighbour opens a socket in the neighbour's namespace.

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/bpf"
-	"github.com/incumbent-ha/incumbent/watchdog/deadline"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 )
 
 // filterPriority puts a clsact filter ahead of most, and off the 1 that other programs take.

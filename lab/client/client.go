@@ -12,15 +12,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 // maxInFlight bounds the requests that an outage can pile up.
 const maxInFlight = 512
 
 // Who asks the workload at the URL which copy it is.
-func Who(client *http.Client, url string) (workload.Identity, error) {
-	var who workload.Identity
+func Who(client *http.Client, url string) (testapp.Identity, error) {
+	var who testapp.Identity
 	response, err := client.Get(url)
 	if err != nil {
 		return who, err
@@ -35,7 +35,7 @@ func Who(client *http.Client, url string) (workload.Identity, error) {
 // Result is one request.
 type Result struct {
 	Sent, Ended time.Time
-	From        workload.Identity
+	From        testapp.Identity
 	Err         error
 }
 

@@ -21,7 +21,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 // arpAnswerers asks from the client host who has an address, and names the hosts that reply.
@@ -140,11 +140,11 @@ func TestOnlyTheNewHolderAnswersARP(t *testing.T) {
 // shutAt checks that neither a new connection nor a datagram is answered at an address.
 func (c *cluster) shutAt(ip netip.Addr, when string) {
 	c.t.Helper()
-	echo := netip.AddrPortFrom(ip, workload.EchoPort).String()
+	echo := netip.AddrPortFrom(ip, testapp.EchoPort).String()
 	flow, err := c.host("client").Dial(c.ctx(), "udp", echo)
 	c.must(err)
 	defer flow.Close()
-	_, err = flow.Write([]byte(workload.WhoAmI))
+	_, err = flow.Write([]byte(testapp.WhoAmI))
 	c.must(err)
 	ctx, cancel := context.WithTimeout(c.ctx(), 400*time.Millisecond)
 	defer cancel()
@@ -169,7 +169,7 @@ func TestTheAddressLeadsOnlyToAReadyCopy(t *testing.T) {
 		c.awaitStatus("n1", "web", fmt.Sprint(want, " ready"), func(s api.PolicyStatus) bool { return s.Ready == want })
 	}
 	// With one candidate an unhealthy copy keeps its slot.
-	c.order("n1", workload.Unhealthy)
+	c.order("n1", testapp.Unhealthy)
 	c.apply(policy("web", "address: 10.77.0.200/24", "candidates: [n1]", "ready: {http: /healthz, port: 8080, interval: 100ms}"))
 	run := c.awaitCopy("web", 0)
 	c.who("http://n1:8080/")
@@ -178,9 +178,9 @@ func TestTheAddressLeadsOnlyToAReadyCopy(t *testing.T) {
 	restartDaemon()
 	c.shutAt(ip, "after a restart of the daemon")
 
-	c.withdraw("n1", workload.Unhealthy)
+	c.withdraw("n1", testapp.Unhealthy)
 	c.awaitServedAt(ip, "n1")
-	open, err := c.host("client").Dial(c.ctx(), "tcp", netip.AddrPortFrom(ip, workload.EchoPort).String())
+	open, err := c.host("client").Dial(c.ctx(), "tcp", netip.AddrPortFrom(ip, testapp.EchoPort).String())
 	c.must(err)
 	defer open.Close()
 	load := c.load("http://10.77.0.200:8080/")
@@ -189,7 +189,7 @@ func TestTheAddressLeadsOnlyToAReadyCopy(t *testing.T) {
 	c.awaitAnswers(load, "n1")
 	c.failedNoRequest(load)
 
-	c.order("n1", workload.Unhealthy)
+	c.order("n1", testapp.Unhealthy)
 	awaitReady(0)
 	c.shutAt(ip, "to an unhealthy copy")
 	_, err = open.Write([]byte("on"))
@@ -197,7 +197,7 @@ func TestTheAddressLeadsOnlyToAReadyCopy(t *testing.T) {
 	_, err = io.ReadFull(open, make([]byte, 2))
 	c.must(err)
 
-	c.withdraw("n1", workload.Unhealthy)
+	c.withdraw("n1", testapp.Unhealthy)
 	c.awaitServedAt(ip, "n1")
 	c.Keeps(run, 100*time.Millisecond)
 }

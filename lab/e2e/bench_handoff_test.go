@@ -7,7 +7,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 // handoffs is how many gaps each figure is the median of.
@@ -43,7 +43,7 @@ func (c *cluster) measureCrash(name string) time.Duration {
 	c.apply(policy(name))
 	c.awaitSettled(name)
 	old := c.awaitCopy(name, 0)
-	c.order(old.Node, workload.Crash)
+	c.order(old.Node, testapp.Crash)
 	next := c.AwaitTakeover(old)
 	c.incumbent("delete", name)
 	c.AwaitGone(next)

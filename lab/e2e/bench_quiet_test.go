@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/lab/peers"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 var quietFor = flag.Duration("quiet", 10*time.Minute, "how long BenchmarkQuiet leaves the cluster alone")
@@ -25,7 +25,7 @@ func BenchmarkQuiet(b *testing.B) {
 	c := start(b)
 	var ladder []peers.Incumbent
 	for i, term := range quietTerms {
-		ladder = append(ladder, c.startProduct(fmt.Sprint("term-", term), customTiming(term/10, term), workload.HTTPPort+2*i))
+		ladder = append(ladder, c.startProduct(fmt.Sprint("term-", term), customTiming(term/10, term), testapp.HTTPPort+2*i))
 	}
 	for _, rung := range ladder {
 		c.awaitSettled(rung.Name)

@@ -11,7 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/client"
 	"github.com/incumbent-ha/incumbent/lab/peers"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 var (
@@ -42,7 +42,7 @@ func BenchmarkFailover(b *testing.B) {
 	} {
 		b.Run(row.name, func(b *testing.B) {
 			c := start(b, lab.Standard(row.runtime, row.runtime, row.runtime)...)
-			c.measureFailover(b, c.startProduct("web", row.timing, workload.HTTPPort), row.overlaps).report(b)
+			c.measureFailover(b, c.startProduct("web", row.timing, testapp.HTTPPort), row.overlaps).report(b)
 		})
 	}
 	b.Run("keepalived-default", func(b *testing.B) { measureKeepalived(b, time.Second) })

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/lab"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 type fault struct {
@@ -61,9 +61,9 @@ var faults = []fault{
 		return func() { s.startService(h.Name, service) }
 	}},
 	{name: "state disk stalled", runnerOnly: true, inject: func(s *storm, h *lab.Host) func() { return s.stallDisk(h.Name) }},
-	{name: "workload crash", runnerOnly: true, inject: misbehave(workload.Crash)},
-	{name: "workload unhealthy", runnerOnly: true, inject: misbehave(workload.Unhealthy)},
-	{name: "workload ignores SIGTERM", runnerOnly: true, inject: misbehave(workload.IgnoreSIGTERM)},
+	{name: "workload crash", runnerOnly: true, inject: misbehave(testapp.Crash)},
+	{name: "workload unhealthy", runnerOnly: true, inject: misbehave(testapp.Unhealthy)},
+	{name: "workload ignores SIGTERM", runnerOnly: true, inject: misbehave(testapp.IgnoreSIGTERM)},
 	{name: "busy cores", inject: func(s *storm, h *lab.Host) func() {
 		s.run(h.Name, "sh", "-c", strings.Repeat("setsid timeout 4 sh -c 'while :; do :; done' >/dev/null 2>&1 &\n", 4*runtime.NumCPU()))
 		return func() {}
@@ -97,7 +97,7 @@ func stall(services func(*lab.Host) []lab.Service) func(*storm, *lab.Host) func(
 	}
 }
 
-func misbehave(order workload.Order) func(*storm, *lab.Host) func() {
+func misbehave(order testapp.Order) func(*storm, *lab.Host) func() {
 	return func(s *storm, h *lab.Host) func() {
 		s.order(h.Name, order)
 		return func() { s.withdraw(h.Name, order) }

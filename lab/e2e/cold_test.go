@@ -11,7 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/gcetest"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 // cloud gives the lab a Compute Engine API, and returns a function that waits
@@ -56,7 +56,7 @@ func TestAColdStandbyIsStartedServesAndIsStoppedAgain(t *testing.T) {
 		gcetest.Instances("n1", "n2"), "coldStandby: {nodes: [n2], resetFailed: true, startAfter: 1s, stopAfter: 2s}")
 	expect("stop n2")
 	c.must(c.host("n2").Kill())
-	progress := c.awaitProgress(first, workload.Progress{})
+	progress := c.awaitProgress(first, testapp.Progress{})
 
 	c.stopService("ctl", lab.ServiceDaemon)
 	disk.cutPower("n1")

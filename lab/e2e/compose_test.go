@@ -11,7 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/image"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 // loadInstalled gives every runner an image made from this machine's packages.
@@ -93,7 +93,7 @@ func TestComposeProjectFailsOverAsOne(t *testing.T) {
 	c.reapplyingTouchesNothing("shop", file, 100)
 	c.Keeps(first, 0)
 
-	c.order("n1", workload.Crash)
+	c.order("n1", testapp.Crash)
 	restarted := c.AwaitSuccessor(first)
 	if restarted.Node != "n1" || restarted.Token != first.Token {
 		t.Fatalf("a crashed service was not restarted under its lease:\n%v\n%v", first, restarted)

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/config"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/image"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/storage"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
-	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
 const jobImage = "lab.invalid/job:1"
@@ -62,7 +62,7 @@ func (c *cluster) applyFails(file string, words ...string) {
 type resumer struct {
 	*cluster
 	copy     trace.Run
-	progress workload.Progress
+	progress testapp.Progress
 }
 
 func (r *resumer) first() {

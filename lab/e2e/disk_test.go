@@ -18,8 +18,8 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
-	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
 // jobLab is a job that checkpoints to a disk, behind HAProxy.
@@ -27,7 +27,7 @@ type jobLab struct {
 	*cluster
 	disk     *san
 	copy     trace.Run
-	progress workload.Progress
+	progress testapp.Progress
 }
 
 func TestAJobFollowsItsDisk(t *testing.T) {
@@ -53,7 +53,7 @@ func TestAJobFollowsItsDisk(t *testing.T) {
 	}
 	j.stop()
 	j.disk.run("e2fsck", "-fn")
-	c.must(workload.CheckJob(j.disk.run("debugfs", "-R", "cat "+workload.JobOutput), j.progress.Saved))
+	c.must(testapp.CheckJob(j.disk.run("debugfs", "-R", "cat "+testapp.JobOutput), j.progress.Saved))
 }
 
 // follow sees a new copy resume the job, and HAProxy send requests to it alone.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
-	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
 // judge runs when a test ends. A test that needs a copy to have run waits for one.
@@ -70,13 +70,13 @@ func (c *cluster) needsKernelKill(node string) {
 	}
 }
 
-// order gives the workload on a node, or workload.Everywhere, an order.
-func (c *cluster) order(node string, order workload.Order) {
+// order gives the workload on a node, or testapp.Everywhere, an order.
+func (c *cluster) order(node string, order testapp.Order) {
 	c.t.Helper()
 	c.must(order.Give(c.Dir(), node))
 }
 
-func (c *cluster) withdraw(node string, order workload.Order) {
+func (c *cluster) withdraw(node string, order testapp.Order) {
 	c.t.Helper()
 	c.must(order.Withdraw(c.Dir(), node))
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/incumbent-ha/incumbent/lab/client"
 	"github.com/incumbent-ha/incumbent/lab/image"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
-	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
 // awaitHandoff waits until a node's new copy answers in place of the old one,
@@ -112,7 +112,7 @@ func TestPlannedMovesAreHandoffs(t *testing.T) {
 func (c *cluster) moveWhileBusy() {
 	first := c.awaitCopy("web", 0)
 	to, other := c.runners(first.Node)[0], c.runners(first.Node)[1]
-	c.order(first.Node, workload.IgnoreSIGTERM)
+	c.order(first.Node, testapp.IgnoreSIGTERM)
 	c.incumbent("move", "web", "--to", to, "--no-wait")
 	c.awaitPlacement("ctl", "web", first.Node, api.PlacementStopping)
 	c.refusesCommand("is busy", "restart", "web")
@@ -121,7 +121,7 @@ func (c *cluster) moveWhileBusy() {
 	c.refused("ctl", policy("web", "env: {A: b}"), []string{"incumbent", "apply", "-f", "-"}, "is busy")
 	c.Keeps(first, outlast) // nothing starts before the old copy has stopped
 
-	c.order(first.Node, workload.Crash)
+	c.order(first.Node, testapp.Crash)
 	second := c.AwaitTakeover(first)
 	c.awaitIdle()
 	var ops []api.Operation

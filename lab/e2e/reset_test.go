@@ -11,7 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 // truncate cuts state files to a size, and restarts the daemon on them.
@@ -103,7 +103,7 @@ func TestResetWithNoDaemonGivesUpTheDisk(t *testing.T) {
 	c := start(t)
 	disk := c.san(64 << 20)
 	run := c.serve(job, disk.volume("path: /data", "format: true"))
-	saved := c.awaitProgress(run, workload.Progress{})
+	saved := c.awaitProgress(run, testapp.Progress{})
 	c.stopService(run.Node, lab.ServiceDaemon)
 	c.run(run.Node, "incumbentd", "-reset")
 	if mount := c.mountOf(run.Node, "web"); mount != "" {

@@ -18,8 +18,8 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/storage"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
-	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
 const (
@@ -189,7 +189,7 @@ func (c *cluster) awaitUnmounted(node, name string) {
 
 // awaitProgress waits until a copy's job has made a checkpoint of its own. It
 // must have resumed from the one before, or later.
-func (c *cluster) awaitProgress(run trace.Run, before workload.Progress) (now workload.Progress) {
+func (c *cluster) awaitProgress(run trace.Run, before testapp.Progress) (now testapp.Progress) {
 	c.t.Helper()
 	labtest.Await(c.t, fmt.Sprint("a checkpoint from ", run), func() error {
 		response, err := c.host("client").HTTPClient(2 * time.Second).Get("http://" + run.Node + ":8080/job")

@@ -11,8 +11,8 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
-	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
 // At patient timing no lease can run out in less than this. A takeover that
@@ -63,7 +63,7 @@ func TestACutOffStandbyStagesAndRunsNothing(t *testing.T) {
 func TestHolderIsolatedThenHealed(t *testing.T) {
 	onEachRuntime(t, func(_ *testing.T, c *cluster) {
 		first := c.serve()
-		c.order(first.Node, workload.IgnoreSIGTERM)
+		c.order(first.Node, testapp.IgnoreSIGTERM)
 		c.must(c.host(first.Node).Isolate())
 		second := c.AwaitTakeover(first)
 		c.AwaitGone(first)
@@ -114,7 +114,7 @@ func TestCrashedWorkloadMovesWithoutWaitingForExpiry(t *testing.T) {
 	onEachRuntime(t, func(t *testing.T, c *cluster) {
 		first := c.serve("timing: patient")
 		c.stopService("ctl", lab.ServiceDaemon)
-		c.order(first.Node, workload.Crash)
+		c.order(first.Node, testapp.Crash)
 		second := c.AwaitTakeover(first)
 		if gap := c.Trace().Gap(); gap >= patientTerm {
 			t.Errorf("the next copy waited %v, so nothing was released", gap)
@@ -171,9 +171,9 @@ func TestWatchdogLost(t *testing.T) {
 
 		// With the workload failing on both others, the slot is there to take.
 		for _, node := range c.runners(first.Node) {
-			c.order(node, workload.CrashAtStart)
+			c.order(node, testapp.CrashAtStart)
 		}
-		c.order(second.Node, workload.Crash)
+		c.order(second.Node, testapp.Crash)
 		c.AwaitGone(second)
 		time.Sleep(2 * time.Second)
 		if runs := c.Trace().Node(first.Node); len(runs) != 1 {
@@ -222,7 +222,7 @@ func TestCandidateWithoutAStandbyTakesOver(t *testing.T) {
 	})
 	c.stopService("ctl", lab.ServiceDaemon)
 	for _, node := range standbys {
-		c.order(node, workload.CrashAtStart)
+		c.order(node, testapp.CrashAtStart)
 	}
 	c.must(c.host(first.Node).Kill())
 	c.AwaitRun("a copy on a node that had none prepared", func(r trace.Run) bool {
@@ -232,14 +232,14 @@ func TestCandidateWithoutAStandbyTakesOver(t *testing.T) {
 
 func TestWorkloadThatFailsEverywhereBacksOff(t *testing.T) {
 	c := start(t)
-	c.order(workload.Everywhere, workload.CrashAtStart)
+	c.order(testapp.Everywhere, testapp.CrashAtStart)
 	c.apply(policy("web"))
 	c.awaitStatus("ctl", "web", "every node to have failed four times, and to say why", func(s api.PolicyStatus) bool {
 		return len(s.Placements) == 3 && !slices.ContainsFunc(s.Placements, func(p api.Placement) bool {
 			return p.Failures < 4 || p.Fault == nil || p.BackOff == 0
 		})
 	})
-	c.withdraw(workload.Everywhere, workload.CrashAtStart)
+	c.withdraw(testapp.Everywhere, testapp.CrashAtStart)
 	c.awaitSettled("web")
 
 	// The pause after a node's fourth failure is 2 s, and a start takes far less.

@@ -21,8 +21,8 @@ import (
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/client"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
-	"github.com/incumbent-ha/incumbent/lab/workload"
 )
 
 const (
@@ -182,8 +182,8 @@ func (c *cluster) awaitDatagrams(flows []net.Conn, node string) {
 	for _, flow := range flows {
 		labtest.Await(c.t, "a datagram from "+node, func() error {
 			_ = flow.SetDeadline(time.Now().Add(time.Second))
-			fmt.Fprint(flow, workload.WhoAmI)
-			var who workload.Identity
+			fmt.Fprint(flow, testapp.WhoAmI)
+			var who testapp.Identity
 			if err := json.NewDecoder(flow).Decode(&who); err != nil || who.Node != node {
 				return fmt.Errorf("%q answered: %w", who.Node, err)
 			}
@@ -266,7 +266,7 @@ func (c *cluster) slowRequestTo(node string) (conn net.Conn) {
 		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 		c.must(err)
 		defer response.Body.Close()
-		var who workload.Identity
+		var who testapp.Identity
 		c.must(json.NewDecoder(response.Body).Decode(&who))
 		if who.Node != node {
 			return errors.Join(fmt.Errorf("it led to %s", who.Node), conn.Close())
@@ -283,7 +283,7 @@ func TestReadinessHealthAndIngressLimits(t *testing.T) {
 	squatter, err := c.host("edge2").Listen(7)
 	c.must(err)
 	defer squatter.Close()
-	c.order(workload.Everywhere, workload.Unhealthy)
+	c.order(testapp.Everywhere, testapp.Unhealthy)
 	c.apply(policy("web", trafficRoutes, "ready: {http: /healthz, port: 8080, interval: 100ms, timeout: 300ms, failureThreshold: 10}"))
 	run := c.awaitCopy("web", 0)
 	c.holdsARequestUntilReady(run)
@@ -293,9 +293,9 @@ func TestReadinessHealthAndIngressLimits(t *testing.T) {
 	// A probe that is slow now and then costs no connection and no request.
 	load, open := c.load(edgeURL), c.openEcho()
 	for range 2 {
-		c.order(run.Node, workload.SlowHealth)
+		c.order(run.Node, testapp.SlowHealth)
 		c.Keeps(run, 500*time.Millisecond)
-		c.withdraw(run.Node, workload.SlowHealth)
+		c.withdraw(run.Node, testapp.SlowHealth)
 		c.Keeps(run, 500*time.Millisecond)
 	}
 	open.works()
@@ -304,7 +304,7 @@ func TestReadinessHealthAndIngressLimits(t *testing.T) {
 	// One that keeps failing hands the slot over.
 	c.awaitSettled("web")
 	c.stopService("ctl", lab.ServiceDaemon)
-	c.order(run.Node, workload.Unhealthy)
+	c.order(run.Node, testapp.Unhealthy)
 	next := c.AwaitTakeover(run)
 	c.awaitAnswers(load, next.Node)
 	c.awaitEnded(next.Node, run, api.CodeUnhealthy)
@@ -325,7 +325,7 @@ func (c *cluster) holdsARequestUntilReady(run trace.Run) {
 	if len(answered) > 0 {
 		c.t.Fatalf("a request ended before the copy was ready: %v", <-answered)
 	}
-	c.withdraw(workload.Everywhere, workload.Unhealthy)
+	c.withdraw(testapp.Everywhere, testapp.Unhealthy)
 	c.must(<-answered)
 }
 

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/release"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/release"
 	"github.com/incumbent-ha/incumbent/watchdog"
 )
 
@@ -168,7 +168,7 @@ func (c *cluster) watchdogIs(host, version string) {
 	}
 }
 
-// recordSamples copies what the hosts have stored, for release/testdata.
+// recordSamples copies what the hosts have stored, for internal/release/testdata.
 func (c *cluster) recordSamples(dir, holder string) {
 	c.t.Helper()
 	token, err := c.api("ctl").CreateJoinToken(c.ctx(), api.JoinTokenRequest{})

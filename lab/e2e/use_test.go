@@ -13,7 +13,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/lab/workload"
+	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 // containers lists what a runner's runtime has, started or not.
@@ -111,7 +111,7 @@ func TestLogsFollowTheHolder(t *testing.T) {
 	first := c.serve()
 	c.stopService("ctl", lab.ServiceDaemon)
 	awaitLog("instance " + first.Instance)
-	c.order(first.Node, workload.Crash)
+	c.order(first.Node, testapp.Crash)
 	awaitLog("instance " + c.AwaitTakeover(first).Instance)
 	awaitLog("crashing, as ordered", "--node", first.Node)
 }

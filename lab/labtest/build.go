@@ -56,7 +56,7 @@ func build(name string) (string, error) {
 	pkg := "./cmd/" + name
 	switch name {
 	case "workload":
-		pkg = "./lab/workload/cmd/workload"
+		pkg = "./lab/testapp/cmd/workload"
 	case "guest-agent":
 		pkg = "./vmtests/agent/cmd/guest-agent"
 	}

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/incumbent-ha/incumbent/cluster"
-	"github.com/incumbent-ha/incumbent/release"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
 // NextRelease writes a release into the folder of its version's name in dir. It

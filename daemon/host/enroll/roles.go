@@ -1,0 +1,58 @@
+package enroll
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
+)
+
+// Follow writes to the config what was granted between two entries of the
+// roster, so that nobody has to edit it.
+func (h Host) Follow(was, is cluster.Member) error {
+	roles, addresses := !api.SameRoles(was.Roles, is.Roles), !slices.Equal(was.Addresses, is.Addresses)
+	if !roles && !addresses {
+		return nil
+	}
+	cfg, err := h.Config().Load()
+	if err != nil {
+		return err
+	}
+	if roles && !api.SameRoles(cfg.Roles, is.Roles) {
+		cfg.Roles = is.Roles
+	}
+	// Other addresses in the config are the user's later word.
+	if addresses && slices.Equal(cfg.Advertise, was.Addresses) {
+		cfg.Advertise = is.Addresses
+	}
+	return h.Config().Enrol(cfg)
+}
+
+// Ignored says what a config asks for that the roster does not grant, with the command that would.
+func Ignored(cfg config.Config, listed cluster.Member) error {
+	// Only a restore moves the controller's role, and it brings a relay.
+	ordinary := func(roles []api.Role) []api.Role {
+		return slices.DeleteFunc(slices.Clone(roles), func(r api.Role) bool {
+			return r == api.RoleController || r == api.RoleRelay && listed.Has(api.RoleController)
+		})
+	}
+	var said []string
+	if len(cfg.Roles) > 0 && !api.SameRoles(ordinary(cfg.Roles), ordinary(listed.Roles)) {
+		wanted := slices.DeleteFunc(slices.Clone(cfg.Roles), func(r api.Role) bool { return r == api.RoleController })
+		said = append(said, fmt.Sprintf("its config has the roles %s, and it keeps %s; to change them, run `incumbent node set %s --roles %[1]s` on the controller",
+			api.JoinRoles(wanted), api.JoinRoles(listed.Roles), listed.Name))
+	}
+	uncertified := func(address string) bool { return !slices.Contains(listed.CertifiedAddresses(), address) }
+	if cfg.API.Listen != "" && cfg.API.TLS && slices.ContainsFunc(listed.Addresses, uncertified) {
+		said = append(said, fmt.Sprintf("its API certificate lacks an address that it advertises; to grant that, run `incumbent node set %s --advertise %s` on the controller",
+			listed.Name, strings.Join(listed.Addresses, ",")))
+	}
+	if len(said) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(said, "; "))
+}

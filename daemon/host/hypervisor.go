@@ -1,0 +1,84 @@
+package host
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/mdlayher/vsock"
+
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// A request is one byte, the newest version that the guest reads. An answer is
+// its version, then the hypervisor's boot id and CLOCK_BOOTTIME, big-endian.
+const (
+	clockVersion = 1
+	answerSize   = 1 + 8 + 8
+
+	clockInterval = 50 * time.Millisecond
+	// clockSlack keeps a hypervisor's ordinary hiccups from counting as freezes.
+	clockSlack   = 30 * time.Millisecond
+	clockTimeout = 2 * time.Second
+)
+
+// Dialer connects to a hypervisor's clock.
+type Dialer func() (net.Conn, error)
+
+// Vsock dials a vsock address.
+func Vsock(cid, port uint32) Dialer {
+	return func() (net.Conn, error) { return vsock.Dial(cid, port, nil) }
+}
+
+// WatchHypervisor watches the clock that [ServeClock] serves, until ctx ends.
+// That clock is never stepped, so its gaps are evidence.
+func WatchHypervisor(ctx context.Context, dial Dialer, o Observer) {
+	c := clockClient{dial: dial}
+	defer c.hangUp()
+	o.watch(ctx, source{interval: clockInterval, slack: clockSlack, read: c.read})
+}
+
+type clockClient struct {
+	dial Dialer
+	conn net.Conn
+}
+
+func (c *clockClient) read() (lease.Time, lease.BootID, error) {
+	if c.conn == nil {
+		conn, err := c.dial()
+		if err != nil {
+			return 0, 0, err
+		}
+		c.conn = conn
+	}
+	answer, err := askClock(c.conn)
+	if err != nil {
+		// A late answer must not be taken for the next request's.
+		c.hangUp()
+		return 0, 0, err
+	}
+	return lease.Time(binary.BigEndian.Uint64(answer[9:])), lease.BootID(binary.BigEndian.Uint64(answer[1:])), nil
+}
+
+func askClock(conn net.Conn) (answer [answerSize]byte, err error) {
+	if err := conn.SetDeadline(time.Now().Add(clockTimeout)); err != nil {
+		return answer, err
+	}
+	if _, err := conn.Write([]byte{clockVersion}); err != nil {
+		return answer, err
+	}
+	if _, err = io.ReadFull(conn, answer[:]); err == nil && answer[0] != clockVersion {
+		err = fmt.Errorf("what answers is not version %d of Incumbent's clock", clockVersion)
+	}
+	return answer, err
+}
+
+func (c *clockClient) hangUp() {
+	if c.conn != nil {
+		_ = c.conn.Close() // Nothing is waiting to be written.
+		c.conn = nil
+	}
+}

@@ -1,0 +1,24 @@
+rule_files: [../../../../docs/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: no alert fires while all is well, and each does once its cause begins at 15m
+    interval: 1m
+    input_series:
+      - {series: 'up{job="incumbent", instance="n2"}', values: 1x14 0x15}
+      - {series: 'incumbent_policy_replicas{instance="n1", policy="web"}', values: 1x30}
+      - {series: 'incumbent_copy_ready{instance="n2", policy="web"}', values: 1x14 stale}
+      - {series: 'incumbent_voter_margin{instance="n1", policy="web"}', values: 1x14 0x15}
+      - {series: 'incumbent_policy_leased{instance="n1", policy="web"}', values: 1x14 0x15}
+      - {series: 'incumbent_takeovers_total{instance="n1", policy="web", kind="handoff"}', values: 0+1x30}
+      - {series: 'incumbent_takeovers_total{instance="n1", policy="web", kind="failover"}', values: 0x24 1x5}
+      - {series: 'incumbent_lease_headroom_seconds{instance="n1", policy="web"}', values: 2.3x24 0.5 2.3x4}
+      - {series: 'incumbent_lease_full_seconds{instance="n1", policy="web"}', values: 2.5x30}
+      - {series: 'incumbent_scheduling_lag_seconds{instance="n1"}', values: 0.01x14 0.9x15}
+      - {series: 'incumbent_peer_direct{instance="n1", peer="n3", direction="in"}', values: 1x30}
+      - {series: 'incumbent_peer_direct{instance="n1", peer="n3", direction="out"}', values: 1x14 0x15}
+      - {series: 'incumbent_problem{instance="n1", code="watchdog_missing"}', values: _x15 1x15}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 14m, exp_samples: []}
+      - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
+        eval_time: 28m
+        exp_samples: [{labels: '{}', value: 9}]

@@ -1,0 +1,138 @@
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/durable"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+const (
+	// FileName is the store's file in the state directory.
+	FileName      = "grants.json"
+	grantsVersion = 1
+)
+
+type grantsFile struct {
+	Version int `json:"version"`
+	stamp
+	Grants []lease.Grant `json:"grants"`
+}
+
+// Grants is the grants of one node. The file is rewritten whole, with every
+// grant that has queued up meanwhile. It is not mapped into memory, because a
+// page fault on a stalled disk would stop the whole process.
+type Grants struct {
+	path string
+	all  map[lease.Slot]lease.Grant
+	kick chan struct{}
+	// stamp is that of the last write.
+	stamp  stamp
+	marker marker
+	// unstamped is true while the file needs a write only to be current.
+	unstamped bool
+
+	mu     sync.Mutex
+	queued []lease.Grant
+}
+
+// CreateGrants starts an empty store. It goes with a new key, and comes before it.
+func CreateGrants(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return write(filepath.Join(dir, FileName), stamp{}, nil)
+}
+
+// OpenGrants reads the store. A node that has lost it has forgotten its promises, and
+// must not vote under the same key.
+func OpenGrants(dir string) (*Grants, []lease.Grant, error) {
+	path := filepath.Join(dir, FileName)
+	var f grantsFile
+	data, err := durable.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, err
+	}
+	if err == nil {
+		err = cluster.Decode("file "+path, data, grantsVersion, &f)
+	}
+	if api.CodeOf(err) == api.CodeNewerVersion {
+		return nil, nil, err
+	}
+	if err == nil && slices.ContainsFunc(f.Grants, func(g lease.Grant) bool { return g.Slot.Index < 0 || g.Slot.Index >= lease.MaxSlots }) {
+		err = errors.New("a slot is out of range")
+	}
+	if err != nil {
+		return nil, nil, api.Errorf(api.CodeStateDamaged, "this node's votes are lost (%v)", err).
+			WithRemedy("run `incumbent reset`, which deletes no data, and join again")
+	}
+	s := &Grants{path: path, stamp: f.stamp, all: map[lease.Slot]lease.Grant{}, kick: make(chan struct{}, 1)}
+	for _, g := range f.Grants {
+		s.all[g.Slot] = g
+	}
+	return s, f.Grants, nil
+}
+
+// Save queues grants, and never blocks.
+func (s *Grants) Save(grants []lease.Grant) {
+	if len(grants) == 0 {
+		return
+	}
+	s.mu.Lock()
+	s.queued = append(s.queued, grants...)
+	s.mu.Unlock()
+	loops.Poke(s.kick)
+}
+
+// Run writes what is queued until ctx ends, and tells done of each batch.
+func (s *Grants) Run(ctx context.Context, done func([]lease.Grant, error)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.kick:
+		}
+		s.mu.Lock()
+		batch := s.queued
+		s.queued = nil
+		s.mu.Unlock()
+		if len(batch) == 0 && !s.unstamped {
+			continue
+		}
+		s.unstamped = false
+		for _, g := range batch {
+			s.all[g.Slot] = g
+		}
+		done(batch, s.write())
+	}
+}
+
+// write returns only once the mark names the new file. So no grant is answered
+// that an older file could lack unnoticed.
+func (s *Grants) write() error {
+	s.stamp.Serial++
+	if err := write(s.path, s.stamp, slices.Collect(maps.Values(s.all))); err != nil {
+		return err
+	}
+	_ = s.marker.change(func(m *mark) { m.stamp = s.stamp }) // With no mark, no file is current.
+	return nil
+}
+
+func write(path string, at stamp, grants []lease.Grant) error {
+	data, err := json.Marshal(grantsFile{Version: grantsVersion, stamp: at, Grants: grants})
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(path, data, 0o600)
+}

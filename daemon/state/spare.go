@@ -1,0 +1,103 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/durable"
+)
+
+// spareName is a second copy of the documents, without the secrets.
+//
+// A spare that can be read is never older than what the node has acted on, so a
+// voter that falls back on it breaks no promise. Its name sees to that: it is the
+// temporary file of a save, so every save uses it up before the new documents
+// count. That includes the saves of a release that keeps no spare, after a rollback.
+const spareName = DocumentsFile + durable.TempSuffix
+
+// ErrDocumentsLost is documents that are missing, or damaged.
+var ErrDocumentsLost = errors.New("the node's documents are lost")
+
+// lost leaves out the files that are whole, and that only this process cannot read.
+func lost(err error) error {
+	if errors.Is(err, fs.ErrPermission) || api.CodeOf(err) == api.CodeNewerVersion {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrDocumentsLost, err)
+}
+
+// writeSpare does not wait for the disk, and may fail: a spare that is missing
+// or cut short is not used.
+func (s *Documents) writeSpare(snap *Snapshot) {
+	if data, err := json.Marshal(snap.Export()); err == nil {
+		_ = os.WriteFile(filepath.Join(filepath.Dir(s.path), spareName), data, 0o600)
+	}
+}
+
+// KeepSpare makes the spare of a store that has not been saved since it was opened.
+func (s *Documents) KeepSpare() {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.writeSpare(s.Snapshot())
+}
+
+// UseSpare sets lost documents aside, and puts the spare in their place. The node
+// then lacks its secrets, and fetches them. The error is [ErrDocumentsLost] if the spare is too.
+func UseSpare(dir string, id *cluster.Identity) error {
+	path, spare := filepath.Join(dir, DocumentsFile), filepath.Join(dir, spareName)
+	if _, err := read(spare, id); err != nil {
+		return err
+	}
+	if err := errors.Join(durable.Sync(spare), durable.SetAside(path)); err != nil {
+		return err
+	}
+	return durable.Rename(spare, path)
+}
+
+// ReplaceDocuments sets lost documents aside, and saves others in their place.
+func ReplaceDocuments(dir string, id *cluster.Identity, with cluster.Bundle) error {
+	if err := durable.SetAside(filepath.Join(dir, DocumentsFile)); err != nil {
+		return err
+	}
+	_, err := CreateDocuments(dir, id, with)
+	return err
+}
+
+// Verify checks documents against the node's cluster, and saves nothing.
+func Verify(id *cluster.Identity, b cluster.Bundle) (*Snapshot, error) { return load(id, b) }
+
+// SalvageRoster returns the roster at the start of lost documents, or nil. It
+// is the cluster's, but may be old, so it only says where to ask.
+func SalvageRoster(dir string, id *cluster.Identity) *cluster.Roster {
+	for _, name := range []string{DocumentsFile, spareName} {
+		f, err := os.Open(filepath.Join(dir, name))
+		if err != nil {
+			continue
+		}
+		start := readStart(json.NewDecoder(f))
+		_ = f.Close() // It was only read.
+		if snap, err := load(id, start); err == nil {
+			return snap.Roster
+		}
+	}
+	return nil
+}
+
+// readStart reads a bundle's chain and roster, as far as they are whole.
+func readStart(d *json.Decoder) (b cluster.Bundle) {
+	fields := map[json.Token]any{"version": &b.Version, "chain": &b.Chain, "roster": &b.Roster}
+	for _, err := d.Token(); err == nil; {
+		key, _ := d.Token()
+		if fields[key] == nil {
+			break
+		}
+		err = d.Decode(fields[key])
+	}
+	return b
+}

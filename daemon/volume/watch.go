@@ -1,0 +1,183 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+)
+
+// Condition is how a mounted disk is doing.
+type Condition uint8
+
+// The conditions. Lost is the last.
+const (
+	Writable Condition = iota + 1
+	// Failing has missed a check, and may recover.
+	Failing
+	// Full was so when it was first looked at. Filled has become so since.
+	Full
+	Filled
+	Lost
+)
+
+const (
+	// CheckFile is the file, in the root of the volume, that each check overwrites.
+	CheckFile = intake.CheckFile
+	checkSize = 4096
+	// leastFree is the room below which a disk counts as full. File systems
+	// refuse writes a little before their count reaches zero.
+	leastFree = 1 << 20
+)
+
+var (
+	errFull       = errors.New("the disk is full")
+	errNotMounted = errors.New("it is no longer mounted")
+	errGone       = errors.New("the device has gone")
+
+	// final are the failures that no later check can undo. EBADE is a reservation conflict.
+	final = []error{errNotMounted, errGone, unix.EROFS, unix.EBADE, unix.ENODEV, unix.ENXIO, unix.ESHUTDOWN}
+)
+
+func errNoWrites(v *api.Volume, cause error) error {
+	return fmt.Errorf("%s takes no writes: %w", v.Device, cause)
+}
+
+// check writes past the page cache, which would take a write that the disk refuses.
+func (v *volume) check(r *record) error {
+	if _, err := os.Stat(r.Device.Path); errors.Is(err, os.ErrNotExist) {
+		return errGone
+	}
+	err := v.withRoot(func(root int) error {
+		var space unix.Statfs_t
+		if err := cmp.Or(writeThrough(root), makeInode(root), unix.Fstatfs(root, &space)); err != nil {
+			return err
+		}
+		if space.Bavail*uint64(space.Bsize) < leastFree || space.Ffree == 0 {
+			return errFull
+		}
+		return nil
+	})
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		return errFull
+	}
+	return err
+}
+
+func writeThrough(root int) error {
+	// The folder is the copy's, which could leave a link or a pipe under this name.
+	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_DIRECT | unix.O_DSYNC | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
+	fd, err := unix.Openat(root, CheckFile, flags, 0o600)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", CheckFile, err)
+	}
+	defer unix.Close(fd)
+	page, err := unix.Mmap(-1, 0, checkSize, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) // aligned, as a direct write must be
+	if err != nil {
+		return err
+	}
+	_, err = unix.Pwrite(fd, page, 0)
+	return errors.Join(err, unix.Munmap(page))
+}
+
+// makeInode needs the journal, which an overwrite does not: on some kernels an
+// ext4 whose journal has aborted still takes those.
+func makeInode(root int) error {
+	fd, err := unix.Openat(root, ".", unix.O_WRONLY|unix.O_TMPFILE|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	return unix.Close(fd)
+}
+
+// Loss checks a disk once, and returns the cause if it is mounted and has
+// failed. A copy often dies of that before Watch has seen it.
+func (m *Manager) Loss(policy string) error {
+	v := m.volume(policy)
+	r := v.record.Load()
+	if r == nil || r.Took == 0 || v.discarded.Load() || !isMounted(v.dir()) {
+		return nil
+	}
+	if err := v.check(r); err != nil && !errors.Is(err, errFull) && !v.discarded.Load() {
+		return errNoWrites(&r.Volume, err)
+	}
+	return nil
+}
+
+// Watch reports the condition of a mounted disk and each change in it, with a
+// detail for people. It returns after Lost, or when ctx ends.
+func (m *Manager) Watch(ctx context.Context, policy string, report func(Condition, string)) {
+	v := m.volume(policy)
+	r := v.record.Load()
+	if r == nil || r.Device == nil {
+		report(Lost, "this node has no record of the mount")
+		return
+	}
+	limits := r.Volume.Check
+	verdict := verdict{threshold: limits.FailureThreshold}
+	var (
+		told    Condition
+		pending chan error
+	)
+	for told != Lost {
+		// A check that hangs is waited for again, not joined by another.
+		if pending == nil {
+			pending = make(chan error, 1)
+			go func(done chan<- error) { done <- v.check(r) }(pending)
+		}
+		var err error
+		select {
+		case <-ctx.Done():
+			return
+		case err = <-pending:
+			pending = nil
+		case <-time.After(time.Duration(limits.Timeout)):
+			err = fmt.Errorf("a write took longer than %v", limits.Timeout)
+		}
+		if now := verdict.add(err); now != told && ctx.Err() == nil {
+			detail := ""
+			if err != nil {
+				detail = errNoWrites(&r.Volume, err).Error()
+			}
+			told = now
+			report(now, detail)
+		}
+		if !loops.Sleep(ctx, time.Duration(limits.Interval)) {
+			return
+		}
+	}
+}
+
+// verdict adds up the results of checks.
+type verdict struct {
+	threshold, failures int
+	hadRoom             bool
+}
+
+func (v *verdict) add(err error) Condition {
+	if err != nil && !errors.Is(err, errFull) {
+		v.failures++
+		if v.failures >= v.threshold || slices.ContainsFunc(final, func(e error) bool { return errors.Is(err, e) }) {
+			return Lost
+		}
+		return Failing
+	}
+	v.failures = 0
+	switch {
+	case err == nil:
+		v.hadRoom = true
+		return Writable
+	case v.hadRoom:
+		return Filled
+	}
+	return Full
+}

@@ -1,0 +1,215 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/gate/address"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// Census sees and ends the copies on a host by their cgroups alone. Unlike a
+// [Manager] it works on any host, whatever has become of its roles, runtime,
+// fences and records. Each manifest that it is given may be nil.
+type Census struct {
+	Self     lease.Holder
+	StateDir string
+	Paths    gate.Paths
+	// Runtime and Socket are the config's.
+	Runtime, Socket string
+}
+
+// Seen is what runs of one policy.
+type Seen struct {
+	gate.Sight
+	// Unfenced is the id of a running container that has yet to be adopted, or empty.
+	Unfenced string
+}
+
+// Empty reports whether nothing runs.
+func (s Seen) Empty() bool { return s == Seen{} }
+
+// Policies lists, in order, every policy of which the host may have anything.
+func (c Census) Policies(manifests map[string]*cluster.Manifest) ([]string, error) {
+	names, fencedErr := c.Paths.Policies()
+	claimed, claimedErr := Claimed(c.StateDir)
+	for name, m := range manifests {
+		if m.AdoptsOn(c.Self.Node) {
+			names = append(names, name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(append(names, claimed...)))), errors.Join(fencedErr, claimedErr)
+}
+
+// Look sees what runs of a policy. After an error a copy may be running.
+func (c Census) Look(policy string, m *cluster.Manifest) (seen Seen, err error) {
+	adopted, unfenced := c.originals(policy, m)
+	if seen.Sight, err = c.Paths.Look(policy, adopted); err != nil || seen.Adopted != "" {
+		return seen, err
+	}
+	dir, err := c.Paths.FindContainer(unfenced)
+	if dir != "" {
+		seen.Unfenced = unfenced
+	}
+	return seen, err
+}
+
+// originals names the container that a policy has adopted, and one that it may
+// have yet to, by whichever of the records and the manifest can be read.
+func (c Census) originals(policy string, m *cluster.Manifest) (adopted, unfenced string) {
+	p := c.records(policy)
+	claim, _ := p.readClaim()
+	adopted, unfenced = claim.Adopted, claim.Unfenced
+	if r, _ := p.readRecord(); r != nil && r.Adopted {
+		adopted = r.Services[0].ID
+	}
+	switch {
+	case m == nil:
+	case m.Deleted:
+		unfenced = "" // It is the user's again.
+	case m.AdoptsOn(c.Self.Node):
+		unfenced = cmp.Or(unfenced, m.Adopted.ContainerID)
+	}
+	return adopted, unfenced
+}
+
+// Mend makes a fence that cannot be read fit for [Manager.Recover], so that a
+// copy with the right to run is kept. It refuses a host that cannot be looked at.
+func (c Census) Mend(policy string, m *cluster.Manifest) error {
+	seen, err := c.Look(policy, m)
+	if err != nil {
+		return err
+	}
+	var unleased lease.Lease
+	if named, ok := c.named(m); ok {
+		unleased = lease.Lease{Slot: named.Slot, Token: named.Token, Began: deadline.Now(), Deadline: lease.Forever}
+	}
+	return c.Paths.Mend(policy, seen.Sight, unleased)
+}
+
+// named returns the slot that this boot may run with no lease.
+func (c Census) named(m *cluster.Manifest) (lease.Assignment, bool) {
+	if m != nil && m.Lease.Mode == lease.ModeLegacy {
+		for _, a := range m.Lease.Assigned {
+			if a.Holder == c.Self {
+				return a, true
+			}
+		}
+	}
+	return lease.Assignment{}, false
+}
+
+// WillAdopt reports whether all that was seen is a container that [Manager.Prepare] is about to take over.
+func (c Census) WillAdopt(seen Seen, m *cluster.Manifest) bool {
+	_, named := c.named(m)
+	return named && seen.Unfenced != "" && seen.Sight.Empty() && c.Runtime == container.Docker
+}
+
+// AwaitEmpty returns nil once nothing of the policy runs.
+func (c Census) AwaitEmpty(ctx context.Context, policy string, m *cluster.Manifest, poll time.Duration) error {
+	for {
+		if seen, err := c.Look(policy, m); err == nil && seen.Empty() {
+			return nil
+		}
+		if !loops.Sleep(ctx, poll) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// Terminate asks the copy to exit, and waits for that. With a record it does as
+// [Manager.Terminate], and without one it sends SIGTERM. End must follow.
+func (c Census) Terminate(ctx context.Context, policy string, m *cluster.Manifest) error {
+	seen, err := c.Look(policy, m)
+	if err != nil || seen.Sight.Empty() {
+		return err
+	}
+	if r, _ := c.records(policy).readRecord(); r != nil {
+		return terminateRecorded(ctx, r)
+	}
+	dir := cmp.Or(seen.Own, seen.Adopted)
+	pids, err := dir.Processes()
+	if err != nil {
+		return err
+	}
+	for _, pid := range pids {
+		if isFirst(pid) {
+			_ = syscall.Kill(pid, syscall.SIGTERM) // It may have exited.
+		}
+	}
+	return dir.WaitEmpty(ctx)
+}
+
+func terminateRecorded(ctx context.Context, r *record) error {
+	cgroups, err := cgroup.Mount()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return r.terminate(ctx, func(s service) *process {
+		proc, _ := findProcess(ctx, cgroups, s) // One that is not found is killed with the rest.
+		return proc
+	})
+}
+
+// records is a placement that can only read its files.
+func (c Census) records(policy string) *placement {
+	return &placement{Manager: &Manager{Options: Options{StateDir: c.StateDir, RunDir: c.Paths.Shared().Run}}, policy: policy}
+}
+
+// End kills what runs of a policy, sees its cgroups empty, and takes its
+// floating address away. After an error a copy may still run.
+func (c Census) End(ctx context.Context, policy string, m *cluster.Manifest) error {
+	seen, err := c.Look(policy, m)
+	if err != nil {
+		return err
+	}
+	for _, r := range []deadline.Record{{Cgroup: seen.Own}, {Cgroup: seen.Adopted, Adopted: true}} {
+		if r.Cgroup == "" {
+			continue
+		}
+		if err := r.Cgroup.CheckKillable(); err != nil {
+			return err
+		}
+		if err := errors.Join(r.Shut(), r.Cgroup.WaitEmpty(ctx)); err != nil {
+			return err
+		}
+	}
+	if seen.Unfenced != "" {
+		if err := c.retire(ctx, policy, seen.Unfenced); err != nil {
+			return fmt.Errorf("remove the container %.12s, which was to be adopted: %w", seen.Unfenced, err)
+		}
+	}
+	return address.Remove(c.Paths.Shared(), policy)
+}
+
+// retire goes through Docker, whatever the node's runtime is now: a container
+// that has not been adopted may have a restart policy, which undoes a kill.
+func (c Census) retire(ctx context.Context, policy, id string) error {
+	socket := ""
+	if c.Runtime == container.Docker {
+		socket = c.Socket
+	}
+	docker, err := container.Open(container.Docker, container.In(socket, c.StateDir, c.Paths.Shared().Run))
+	if err != nil {
+		return err
+	}
+	defer docker.Close()
+	adopter := docker.(container.Adopter)
+	if err := adopter.Hold(ctx, policy, id); err != nil {
+		return err
+	}
+	return adopter.Retire(ctx, id)
+}

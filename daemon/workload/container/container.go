@@ -1,0 +1,175 @@
+// Package container puts containerd and Docker behind one interface: images,
+// and making, starting and removing containers.
+//
+// It never stops a container that serves, nor says whether one runs: both must
+// work with the runtime hung, so package placement does them through cgroups.
+// It knows nothing of leases.
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+)
+
+// The runtimes.
+const (
+	Containerd = "containerd"
+	Docker     = "docker"
+)
+
+// Runtime is a container engine. It connects when first used, and again
+// whenever the engine has restarted. Every call ends with its context.
+type Runtime interface {
+	Volumes
+	// Check is cheap. Its error says what is wrong with the engine and what to do.
+	Check(ctx context.Context) error
+	// Resolve pins an image: by id if it was loaded on this host, else by the
+	// digest that its registry has now, else by a stale one.
+	Resolve(ctx context.Context, image string, login Login) (cluster.Pin, error)
+	// ImageVolumes returns a pinned image's VOLUME paths, clean and sorted. It
+	// fetches the image if the host lacks it.
+	ImageVolumes(ctx context.Context, name string, want Image) ([]string, error)
+	// ImageContent calls use with a path that has a part of an image, unless the image lacks it.
+	ImageContent(ctx context.Context, part ImagePart, use func(path string) error) error
+	// Prepare leaves the group's containers made and not running, and no others
+	// of its policy. Those already made for its workload are kept, and then
+	// no registry is asked.
+	Prepare(ctx context.Context, g Group) (Prepared, error)
+	// Start returns once the container's first process runs.
+	Start(ctx context.Context, id string) error
+	// Wait returns a container's exit status, once the engine knows of the exit.
+	Wait(ctx context.Context, id string) (int, error)
+	// Exec runs a command in a running container. It returns a *CommandError
+	// if the command is at fault; any other error is the engine's.
+	Exec(ctx context.Context, id string, argv []string) error
+	// Logs returns the last lines of a container's output, at most maxLogRead bytes.
+	Logs(ctx context.Context, id string, lines int) ([]byte, error)
+	// Remove removes the policy's containers and networks. Every volume stays.
+	Remove(ctx context.Context, policy string) error
+	Close() error
+}
+
+// Prestarter is a runtime that can set a container up and leave its program unstarted.
+type Prestarter interface {
+	// Prestart needs the container's cgroup to be thawed before it can return.
+	Prestart(ctx context.Context, id string) (Starter, error)
+}
+
+// Starter finishes what [Prestarter.Prestart] began, as [Runtime.Start] would have.
+type Starter func(context.Context) error
+
+// Adopter is a runtime whose containers, made by others, can be taken over.
+type Adopter interface {
+	// Inspect describes a running container, or says why it cannot be adopted.
+	Inspect(ctx context.Context, name string) (Inspection, error)
+	// Adopt describes an inspected container as Prepare would, unless it
+	// is stopped or gone.
+	Adopt(ctx context.Context, id string, s api.Service) (p Prepared, running bool, err error)
+	// Hold keeps the anonymous volumes of a container that was run with --rm from ending with it.
+	Hold(ctx context.Context, policy, id string) error
+	// Bar keeps an adopted container from being started again, and leaves it running.
+	Bar(ctx context.Context, policy, id string) error
+	// Retire removes an adopted container and leaves its volumes.
+	Retire(ctx context.Context, id string) error
+}
+
+// Inspection is a container that can be adopted.
+type Inspection struct {
+	ID      string      `json:"id"`
+	Project api.Project `json:"project"`
+	// Obstacle says what the user must change before Adopt succeeds, if anything.
+	Obstacle string `json:"obstacle,omitempty"`
+}
+
+// Login is for a private registry. The zero value is anonymous.
+type Login struct {
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+}
+
+// Image says which image a name stands for, and how to fetch it.
+type Image struct {
+	Pin   cluster.Pin
+	Login Login
+}
+
+// Group is the containers of one placement.
+type Group struct {
+	Policy string
+	// Workload is a digest of all that shapes them.
+	Workload string
+	Project  api.Project
+	Images   map[string]Image
+	// Cgroup is their parent, as a path from the root of the cgroup tree. Its
+	// elements are named as systemd names slices.
+	Cgroup string
+}
+
+// Prepared is a group that is ready to start.
+type Prepared struct {
+	// Containers are in the order of the project's services.
+	Containers []Container `json:"containers"`
+	// Socket and Namespace say where containerd has their tasks, under either runtime.
+	Socket    string `json:"socket"`
+	Namespace string `json:"namespace"`
+	// Warnings name the limits that this host cannot enforce.
+	Warnings []string `json:"-"`
+}
+
+// Container is a service's container, with what its image adds to the service.
+type Container struct {
+	ID string `json:"id"`
+	// Cgroup is where it runs, as a path from the root of the cgroup tree.
+	Cgroup     string           `json:"cgroup"`
+	StopSignal int              `json:"stopSignal"`
+	Health     *api.HealthCheck `json:"health,omitempty"`
+}
+
+// CommandError is a command that failed, could not be run or took too long,
+// under an engine that was answering.
+type CommandError struct {
+	Cause string
+}
+
+func (e *CommandError) Error() string { return e.Cause }
+
+// ErrImageNotFound is an image that is neither on this host nor to be had from its registry.
+var ErrImageNotFound = errors.New("image not found")
+
+// Options say where things are. Socket may be empty, for the engine's usual one.
+type Options struct {
+	Socket string
+	// DataDir has users' volumes and logs, and StateDir has links to them. RunDir does not outlive a reboot.
+	DataDir, StateDir, RunDir string
+}
+
+// Open returns the named runtime. It succeeds with the engine down.
+func Open(name string, o Options) (Runtime, error) {
+	switch name {
+	case Containerd:
+		return openContainerd(o)
+	case Docker:
+		return openDocker(o)
+	}
+	return nil, fmt.Errorf("unknown runtime %q; use containerd or docker", name)
+}
+
+const (
+	labelPolicy   = "incumbent.policy"
+	labelService  = "incumbent.service"
+	labelWorkload = "incumbent.workload"
+
+	// maxLogSize is how much of a container's output is kept, and maxLogRead
+	// how much one call returns.
+	maxLogSize = 16 << 20
+	maxLogRead = 1 << 20
+)
+
+// containerName is unique, since no policy's name has an underscore.
+func containerName(policy, service string) string {
+	return "incumbent_" + policy + "_" + service
+}

@@ -1,0 +1,79 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+)
+
+// Look says what this host has at a place's source. Whatever keeps it from knowing is an error.
+func (m *Manager) Look(ctx context.Context, kind, source string) (cluster.Finding, error) {
+	switch {
+	case kind == api.MountBind && filepath.IsAbs(source):
+		return patiently(ctx, source, lookAt)
+	case kind != api.MountVolume || source == "":
+		return cluster.Finding{}, fmt.Errorf("the %s %q is neither a host's path nor a volume", kind, source)
+	}
+	v, err := m.runtime.Volume(ctx, source)
+	switch {
+	case err != nil:
+		return cluster.Finding{}, fmt.Errorf("ask %s about the volume %s: %w", m.Runtime, source, err)
+	case v == nil:
+		return cluster.Finding{}, nil
+	case v.Remote:
+		return cluster.Finding{Exists: true, Remote: true, UsedBy: v.UsedBy}, nil
+	}
+	found, err := patiently(ctx, v.Path, lookAt)
+	if err == nil && !found.Exists {
+		err = fmt.Errorf("%s has the volume %s, but its folder %s is missing", m.Runtime, source, v.Path)
+	}
+	found.UsedBy = v.UsedBy
+	return found, err
+}
+
+func lookAt(path string) (cluster.Finding, error) {
+	path, err := filepath.EvalSymlinks(path)
+	if os.IsNotExist(err) || errors.Is(err, syscall.ENOTDIR) {
+		return cluster.Finding{}, nil
+	} else if err != nil {
+		return cluster.Finding{}, err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return cluster.Finding{}, err
+	}
+	found := cluster.Finding{Exists: true, Path: path}
+	switch {
+	case info.IsDir():
+		found.HasData, err = container.HasEntries(path)
+	case info.Mode().IsRegular():
+		found.HasData = true
+	default:
+		found.Special = true
+	}
+	return found, err
+}
+
+// patiently stops waiting with the context, since a file system whose server is away never answers.
+func patiently[T any](ctx context.Context, path string, read func(string) (T, error)) (T, error) {
+	var value, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read(path)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, fmt.Errorf("read %s: %w", path, context.Cause(ctx))
+	}
+}

@@ -1,0 +1,145 @@
+package workload_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lab"
+	"github.com/incumbent-ha/incumbent/lab/labtest"
+)
+
+func TestAStagedStart(t *testing.T) {
+	labtest.InHost(t, lab.Containerd, func(t *testing.T) {
+		for name, test := range map[string]func(*testing.T, *node){
+			"runs nothing until it has a lease": stagedWaitsForALease,
+			"is undone when no lease comes":     stagedIsUndone,
+			"is done again if it was killed":    stagedIsKilled,
+			"lets nothing else through":         stagedBesideAStray,
+			"is no copy to the next daemon":     stagedAcrossARestart,
+			"keeps the order of a project":      stagedProject,
+			"leaves a copy that is running be":  stagedTooLate,
+			"gives way to a change of settings": stagedThenPrepared,
+		} {
+			t.Run(name, func(t *testing.T) { test(t, newNode(t, lab.Containerd)) })
+		}
+	})
+}
+
+// stage returns the process that waits in the cgroup.
+func (n *node) prestart(m *cluster.Manifest) (pid string) {
+	n.t.Helper()
+	n.prepare(m)
+	manager, ctx := n.Manager, n.ctx
+	go func() { _ = manager.Prestart(ctx, n.name, deadline.Now().Add(time.Hour)) }()
+	labtest.Await(n.t, "the runtime to reach the cgroup", func() error {
+		if pids := n.pids(); len(pids) > 0 {
+			pid = pids[0]
+			return nil
+		}
+		return os.ErrNotExist
+	})
+	return pid
+}
+
+// finishPrestart starts the copy with no Prepare, which would undo the stage.
+func (n *node) finishPrestart(m *cluster.Manifest) {
+	n.t.Helper()
+	n.arm()
+	labtest.Must(n.t, n.Start(n.ctx, n.name))
+	n.watch(m).next(workload.Ready)
+}
+
+func stagedWaitsForALease(t *testing.T, n *node) {
+	m := n.manifest(api.Policy{})
+	labtest.Await(t, "earlier shims to exit", noShim)
+	pid := n.prestart(m)
+	shim := shims()
+	time.Sleep(500 * time.Millisecond)
+	if pids, runs := n.pids(), n.trace(); !slices.Equal(pids, []string{pid}) || len(runs) > 0 {
+		t.Fatalf("with no lease, %s became %v and ran %v", pid, pids, runs)
+	}
+	n.finishPrestart(m)
+	n.outlive(0)
+	if now := shims(); len(now) != 1 || !slices.Contains(shim, now[0]) {
+		t.Errorf("the start was done again: the shim %v became %v", shim, now)
+	}
+	if runs := n.trace(); len(runs) != 1 || runs[0].Token != uint64(n.token) {
+		t.Errorf("with token %d: %v", n.token, runs)
+	}
+}
+
+func stagedIsUndone(t *testing.T, n *node) {
+	m := n.manifest(api.Policy{})
+	n.prepare(m)
+	for _, allowance := range []time.Duration{0, 500 * time.Millisecond} {
+		labtest.Must(t, n.Prestart(n.ctx, n.name, deadline.Now().Add(allowance)))
+		labtest.Await(t, "the shim to exit", noShim)
+		if pids, runs := n.pids(), n.trace(); len(pids)+len(runs) > 0 {
+			t.Fatalf("%v are left, and %v ran", pids, runs)
+		}
+	}
+	n.finishPrestart(m)
+}
+
+// A watchdog of an earlier release does this.
+func stagedIsKilled(_ *testing.T, n *node) {
+	m := n.manifest(api.Policy{})
+	n.run("kill", "-KILL", n.prestart(m))
+	n.finishPrestart(m)
+}
+
+func stagedBesideAStray(t *testing.T, n *node) {
+	m := n.manifest(api.Policy{})
+	n.prestart(m)
+	stray, dir := exec.Command("sleep", "1000"), filepath.Join("/sys/fs/cgroup", gate.Parent(n.name), "stray")
+	labtest.Must(t, errors.Join(stray.Start(), os.Mkdir(dir, 0o755)))
+	go func() { _ = stray.Wait() }()
+	labtest.Must(t, os.WriteFile(dir+"/cgroup.procs", fmt.Append(nil, stray.Process.Pid), 0))
+	n.finishPrestart(m)
+	if slices.Contains(n.pids(), fmt.Sprint(stray.Process.Pid)) {
+		t.Fatal("the stray process was thawed")
+	}
+}
+
+func stagedAcrossARestart(t *testing.T, n *node) {
+	m := n.manifest(api.Policy{})
+	n.prestart(m)
+	if found := n.restart(); found.Running {
+		t.Fatalf("the placement was found as %+v", found)
+	}
+	n.prepare(m)
+	labtest.Await(t, "the shim to exit", noShim)
+	n.finishPrestart(m)
+}
+
+func stagedProject(t *testing.T, n *node) {
+	m := n.project(n.service("back"), n.service("front", api.Dependency{Service: "back", When: api.WhenStarted}))
+	n.prestart(m)
+	time.Sleep(300 * time.Millisecond)
+	if pids := n.pids(); len(pids) != 1 {
+		t.Fatalf("%v wait in the cgroup", pids)
+	}
+	n.finishPrestart(m)
+}
+
+func stagedTooLate(t *testing.T, n *node) {
+	n.start(n.manifest(api.Policy{})).next(workload.Ready)
+	labtest.Must(t, n.Prestart(n.ctx, n.name, deadline.Now()))
+	n.outlive(50 * time.Millisecond)
+}
+
+func stagedThenPrepared(_ *testing.T, n *node) {
+	n.prestart(n.manifest(api.Policy{}))
+	n.start(n.manifest(api.Policy{Env: map[string]string{"A": "b"}})).next(workload.Ready)
+}

@@ -1,0 +1,247 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/probe"
+	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/gate/address"
+)
+
+// confirmWait is how long a runtime has to confirm an exit that the cgroup shows.
+const confirmWait = 10 * time.Second
+
+var errStopping = errors.New("the copy is being stopped")
+
+// run is one copy, from its Start or its recovery until its Seal.
+type run struct {
+	*placement
+	record *record
+	// head is the stage that this run finishes, or nil.
+	head *prestart
+	// wanted ends when a stop begins. Nothing is started or reported after that.
+	wanted context.Context
+	unwant context.CancelCauseFunc
+	// processes has each service's latest, or nil.
+	processes map[string]*atomic.Pointer[process]
+	// launched is set once any container may have run.
+	launched atomic.Bool
+}
+
+func (p *placement) newRun(rec *record) *run {
+	r := &run{placement: p, record: rec, processes: map[string]*atomic.Pointer[process]{}}
+	r.wanted, r.unwant = context.WithCancelCause(p.life)
+	for _, s := range rec.Services {
+		r.processes[s.Name] = new(atomic.Pointer[process])
+	}
+	if old := p.run.Swap(r); old != nil {
+		old.unwant(errStopping)
+	}
+	return r
+}
+
+// whileWanted returns a context that also ends when a stop begins.
+func (r *run) whileWanted(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(r.wanted, func() { cancel(context.Cause(r.wanted)) })
+	return ctx, func() { stop(); cancel(nil) }
+}
+
+// resume takes up containers that are running already.
+func (p *placement) resume(rec *record) error {
+	r := p.newRun(rec)
+	var errs []error
+	// A copy whose lease is over is about to be sealed.
+	if err := p.holdFloating(rec); !errors.Is(err, address.ErrNoLease) {
+		errs = append(errs, err)
+		p.floating.Keep(r.wanted, p.marked(markReady))
+	}
+	for _, s := range rec.Services {
+		_, err := r.attach(s)
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// Start runs a prepared placement under the lease that was last armed, and
+// returns when every container has started. It asks no registry. Whether it
+// fails or not, the copy may run until Seal has succeeded.
+func (m *Manager) Start(ctx context.Context, policy string) error {
+	p := m.placement(policy)
+	done, err := p.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	rec, f := p.record.Load(), p.fence.Load()
+	if rec == nil || f == nil {
+		return ErrNotPrepared
+	}
+	if rec.Adopted {
+		// It has been serving, and its traffic does not wait for a first check.
+		p.mark(markStarted, true)
+		p.mark(markReady, true)
+		return p.resume(rec)
+	}
+	// Seal closes the lease and then looks for a run, so it either finds this one or fails Open.
+	r := p.newRun(rec)
+	r.head, p.prestarted = p.prestarted, nil
+	ctx, cancel := r.whileWanted(ctx)
+	defer cancel()
+	p.mark(markStarted, false)
+	p.mark(markReady, false)
+	if err = r.start(ctx, f); err != nil && !r.launched.Load() {
+		return fmt.Errorf("%w; %w", err, agent.ErrNothingStarted)
+	}
+	return err
+}
+
+func (r *run) start(ctx context.Context, f *gate.Fence) error {
+	if err := f.Open(ctx); err != nil {
+		return err
+	}
+	if err := r.Publish(r.policy); err != nil {
+		return err
+	}
+	if err := r.holdFloating(r.record); err != nil {
+		return err
+	}
+	r.floating.Keep(r.wanted, false)
+	if err := r.startAll(ctx); err != nil {
+		return err
+	}
+	r.mark(markStarted, true)
+	return nil
+}
+
+// startAll starts each service as soon as all that it depends on allow.
+func (r *run) startAll(ctx context.Context) error {
+	reached := map[api.Dependency]chan struct{}{}
+	for _, s := range r.record.Services {
+		for _, when := range []string{api.WhenStarted, api.WhenHealthy, api.WhenCompleted} {
+			reached[api.Dependency{Service: s.Name, When: when}] = make(chan struct{})
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, s := range r.record.Services {
+		group.Go(func() error {
+			for _, d := range s.DependsOn {
+				select {
+				case <-reached[d]:
+				case <-ctx.Done():
+					return context.Cause(ctx)
+				}
+			}
+			return r.bringUp(ctx, s, func(when string) { close(reached[api.Dependency{Service: s.Name, When: when}]) })
+		})
+	}
+	return group.Wait()
+}
+
+func (r *run) bringUp(ctx context.Context, s service, reach func(when string)) error {
+	if err := r.launch(ctx, s); err != nil {
+		return err
+	}
+	reach(api.WhenStarted)
+	if r.record.awaited(s.Name, api.WhenHealthy) {
+		if err := r.awaitHealthy(ctx, s); err != nil {
+			return err
+		}
+		reach(api.WhenHealthy)
+	}
+	if r.record.awaited(s.Name, api.WhenCompleted) {
+		if status, err := r.runtime.Wait(ctx, s.ID); err != nil {
+			return fmt.Errorf("wait for %s to complete: %w", s.Name, err)
+		} else if status != 0 {
+			return fmt.Errorf("%s, which others wait for, exited with status %d", s.Name, status)
+		}
+		reach(api.WhenCompleted)
+	}
+	return nil
+}
+
+func (r *run) launch(ctx context.Context, s service) error {
+	if !r.head.finish(ctx, s.ID) {
+		if err := r.runtime.Start(ctx, s.ID); err != nil {
+			// Only a runtime that still answers has refused. One that was cut off may have gone on.
+			if ctx.Err() != nil || r.runtime.Check(ctx) != nil {
+				r.launched.Store(true)
+			}
+			return fmt.Errorf("start %s: %w", s.Name, container.Discreet(err))
+		}
+	}
+	r.launched.Store(true)
+	proc, err := r.attach(s)
+	if err != nil || proc.pid != 0 {
+		return err
+	}
+	// It has exited already, or it runs where no fence reaches it.
+	confirm, cancel := context.WithTimeout(ctx, confirmWait)
+	defer cancel()
+	if _, err := r.runtime.Wait(confirm, s.ID); err == nil || ctx.Err() != nil {
+		return err
+	}
+	return errors.Join(fmt.Errorf("%s did not start in its cgroup %s; use runc 1.1 or newer", s.Name, s.Cgroup), r.runtime.Remove(ctx, r.policy))
+}
+
+func (r *run) attach(s service) (*process, error) {
+	proc, err := findProcess(r.life, r.cgroups, s)
+	if err != nil {
+		return nil, fmt.Errorf("find the process of %s: %w", s.Name, err)
+	}
+	r.processes[s.Name].Store(proc)
+	return proc, nil
+}
+
+func (r *run) awaitHealthy(ctx context.Context, s service) error {
+	if s.Health == nil {
+		return fmt.Errorf("others wait for %s to be healthy, but it has no health check; give it one", s.Name)
+	}
+	checking, finish := context.WithCancelCause(ctx)
+	defer finish(nil)
+	healthy := errors.New("healthy")
+	go func() {
+		select {
+		case <-r.processes[s.Name].Load().exited:
+			finish(fmt.Errorf("%s exited before it was healthy", s.Name))
+		case <-checking.Done():
+		}
+	}()
+	limits := &api.Policy{Ready: &api.Probe{StartTimeout: api.Duration(r.record.StartTimeout)}}
+	plan := probe.HealthPlan(limits, probe.Service{Name: s.Name, Health: s.Health})
+	probe.Run(checking, plan, r.target(s), probe.Starting, func(state probe.State, cause string) {
+		if state == probe.Ready {
+			finish(healthy)
+		} else {
+			finish(errors.New(cause))
+		}
+	})
+	if err := context.Cause(checking); !errors.Is(err, healthy) {
+		return err
+	}
+	return nil
+}
+
+func (r *run) target(s service) probe.Target {
+	return probe.Target{
+		Addresses: func(port int) ([]string, error) { return r.addresses(s.Name, port) },
+		Exec: func(ctx context.Context, argv []string) (probe.Verdict, error) {
+			err := container.Discreet(r.runtime.Exec(ctx, s.ID, argv))
+			if err == nil {
+				return probe.Pass, nil
+			} else if _, atFault := errors.AsType[*container.CommandError](err); atFault {
+				return probe.Fail, err
+			}
+			return probe.Unknown, err
+		},
+	}
+}

@@ -1,0 +1,59 @@
+package workload
+
+import (
+	"context"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+)
+
+const (
+	// surveyWait is how long one call waits, which a call over the mesh has room for.
+	surveyWait = 2 * time.Second
+	// surveyTimeout has room for pulling a large image.
+	surveyTimeout = 30 * time.Minute
+	// surveyKept is how long an answer waits for a caller. After that, an error is no longer news.
+	surveyKept = time.Minute
+)
+
+type imageQuestion struct {
+	name string
+	want container.Image
+}
+
+// survey is one look at an image. Its other fields are set before done is closed.
+type survey struct {
+	done  chan struct{}
+	paths []string
+	err   error
+}
+
+// ImageVolumes returns a pinned image's VOLUME paths, clean and sorted. If the
+// image has to be pulled, that goes on after a call has answered that it is not
+// done, and a later call gets the result.
+func (m *Manager) ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error) {
+	question := imageQuestion{image, container.Image{Pin: pin, Login: login}}
+	entry, begun := m.surveys.LoadOrStore(question, &survey{done: make(chan struct{})})
+	s := entry.(*survey)
+	if !begun {
+		go m.survey(question, s)
+	}
+	select {
+	case <-s.done:
+		m.surveys.CompareAndDelete(question, s)
+		return s.paths, s.err == nil, s.err
+	case <-time.After(surveyWait):
+		return nil, false, nil
+	case <-ctx.Done():
+		return nil, false, context.Cause(ctx)
+	}
+}
+
+func (m *Manager) survey(question imageQuestion, s *survey) {
+	ctx, cancel := context.WithTimeout(m.life, surveyTimeout)
+	defer cancel()
+	s.paths, s.err = m.runtime.ImageVolumes(ctx, question.name, question.want)
+	close(s.done)
+	time.AfterFunc(surveyKept, func() { m.surveys.CompareAndDelete(question, s) })
+}

@@ -1,0 +1,244 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/workload/probe"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+)
+
+// Condition is how a copy is doing.
+type Condition uint8
+
+// The conditions. A copy begins as Unready, and Exited is the last.
+const (
+	Unready Condition = iota + 1
+	Ready
+	// Unhealthy is not ready either. The copy runs on, and may recover.
+	Unhealthy
+	Exited
+)
+
+const (
+	// statusWait is how long news of an exit waits for the runtime to give its status.
+	statusWait = 25 * time.Millisecond
+	// A service that has been restarted maxRestarts times within restartWindow
+	// ends the copy with its next crash. Each restart waits restartPause longer
+	// than the one before, and may take restartWait.
+	maxRestarts   = 3
+	restartWindow = time.Minute
+	restartPause  = 250 * time.Millisecond
+	restartWait   = 15 * time.Second
+)
+
+// Watch reports each change in the condition of a copy that was started or
+// recovered, one at a time, with a detail for people. It restarts the crashed
+// services of a Compose project. It returns after Exited, at the beginning of
+// a stop, or when the context ends; to change the probes, end it and call it again.
+func (m *Manager) Watch(ctx context.Context, policy *api.Policy, report func(Condition, string)) {
+	r := m.placement(policy.Name).run.Load()
+	if r == nil {
+		report(Exited, "this node has no record of the copy's containers")
+		return
+	}
+	// Nobody would finish such a start, and the slot would be held with nothing running.
+	if !r.marked(markStarted) && (len(r.record.Services) > 1 || r.process(r.record.Services[0]).parked()) {
+		report(Exited, "the daemon restarted while the copy was starting")
+		return
+	}
+	ctx, cancel := r.whileWanted(ctx)
+	defer cancel()
+	w := &watch{run: r, report: report, cancel: cancel, told: Unready}
+
+	var lasting []service
+	var checked []probe.Service
+	for _, s := range r.record.Services {
+		if !r.record.awaited(s.Name, api.WhenCompleted) {
+			lasting, checked = append(lasting, s), append(checked, probe.Service{Name: s.Name, Health: s.Health})
+		}
+	}
+	// A copy that was ready stays so until a check says otherwise, which with
+	// the runtime hung may be never.
+	from := probe.Starting
+	if r.marked(markReady) {
+		from = probe.Ready
+	}
+	for _, plan := range probe.Plans(policy, checked) {
+		w.checks = append(w.checks, &check{plan: plan, state: from})
+	}
+	w.active = len(lasting)
+	if !slices.ContainsFunc(lasting, func(s service) bool { return !r.record.Restarts && r.process(s).gone() }) {
+		w.update(func() {})
+	}
+	var all sync.WaitGroup
+	for _, s := range lasting {
+		all.Go(func() {
+			if cause := w.supervise(ctx, s); cause != "" && ctx.Err() == nil {
+				w.update(func() { w.exit = cause })
+			}
+		})
+	}
+	all.Wait()
+}
+
+// watch adds up the news of a copy's services.
+type watch struct {
+	*run
+	report func(Condition, string)
+	cancel func()
+
+	mu     sync.Mutex
+	checks []*check
+	// active counts the services that have not finished their work.
+	active int
+	exit   string
+	told   Condition
+}
+
+type check struct {
+	plan  probe.Plan
+	state probe.State
+	cause string
+}
+
+// update makes a change, and reports the condition if that has changed with it.
+func (w *watch) update(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+	now, detail := Ready, ""
+	for _, c := range w.checks {
+		if c.state == probe.Unhealthy {
+			now, detail = Unhealthy, c.cause
+		} else if c.state == probe.Starting && now == Ready {
+			now = Unready
+		}
+	}
+	if w.exit != "" {
+		now, detail = Exited, w.exit
+	} else if w.active == 0 {
+		now, detail = Exited, "every service has exited"
+	}
+	if now == w.told || w.told == Exited || w.wanted.Err() != nil {
+		return
+	}
+	w.told = now
+	// The address comes first, so that status is never ahead of what clients find.
+	if now != Exited {
+		w.floating.Keep(w.wanted, now == Ready)
+	}
+	w.report(now, detail)
+	w.mark(markReady, now == Ready)
+	if now == Exited {
+		w.cancel()
+	}
+}
+
+// process returns a service's latest process. One that could not be found counts as exited.
+func (r *run) process(s service) *process {
+	if proc := r.processes[s.Name].Load(); proc != nil {
+		return proc
+	}
+	return noProcess()
+}
+
+// supervise returns the cause if the service has ended the copy.
+func (w *watch) supervise(ctx context.Context, s service) string {
+	own := slices.DeleteFunc(slices.Clone(w.checks), func(c *check) bool { return c.plan.Service != s.Name })
+	var restarts []time.Time
+	for {
+		if w.checkUntilExit(ctx, s, own); ctx.Err() != nil {
+			return ""
+		}
+		if !w.record.Restarts {
+			return w.describeExit(ctx, s)
+		}
+		w.update(func() {
+			for _, c := range own {
+				c.state = probe.Starting
+			}
+		})
+		if !s.Endless && len(own) == 0 && w.finished(ctx, s) {
+			w.update(func() { w.active-- })
+			return ""
+		}
+		restarts = slices.DeleteFunc(restarts, func(at time.Time) bool { return time.Since(at) > restartWindow })
+		if len(restarts) >= maxRestarts {
+			return fmt.Sprintf("%s, after %d restarts within %v", w.describeExit(ctx, s), maxRestarts, restartWindow)
+		}
+		if err := w.restart(ctx, s, time.Duration(len(restarts))*restartPause); err != nil {
+			return fmt.Sprintf("%s exited and could not be restarted: %v", s.Name, err)
+		}
+		restarts = append(restarts, time.Now())
+	}
+}
+
+func (w *watch) checkUntilExit(ctx context.Context, s service, own []*check) {
+	checking, stop := context.WithCancel(ctx)
+	defer stop()
+	for _, c := range own {
+		w.mu.Lock()
+		from := c.state
+		w.mu.Unlock()
+		// Nothing waits for a check to return: it may be stuck in the runtime.
+		go probe.Run(checking, c.plan, w.target(s), from, func(state probe.State, cause string) {
+			w.update(func() {
+				if checking.Err() == nil {
+					c.state, c.cause = state, cause
+				}
+			})
+		})
+	}
+	select {
+	case <-w.process(s).exited:
+	case <-ctx.Done():
+	}
+}
+
+func (w *watch) describeExit(ctx context.Context, s service) string {
+	ctx, cancel := context.WithTimeout(ctx, statusWait)
+	defer cancel()
+	if status, err := w.runtime.Wait(ctx, s.ID); err == nil {
+		return fmt.Sprintf("%s exited with status %d", s.Name, status)
+	}
+	return s.Name + " exited"
+}
+
+// finished reports whether a service that may end has ended well. While others
+// run, it waits out a runtime that cannot say: the exit may be long past.
+func (w *watch) finished(ctx context.Context, s service) bool {
+	for {
+		asking, cancel := context.WithTimeout(ctx, restartWait)
+		status, err := w.runtime.Wait(asking, s.ID)
+		cancel()
+		if err == nil {
+			return status == 0
+		}
+		if populated, _ := w.fence.Load().Populated(); !populated || !loops.Sleep(ctx, time.Second) {
+			return false
+		}
+	}
+}
+
+func (w *watch) restart(ctx context.Context, s service, pause time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, restartWait)
+	defer cancel()
+	status, err := w.runtime.Wait(ctx, s.ID)
+	if err != nil {
+		return err
+	}
+	if !loops.Sleep(ctx, pause) {
+		return ctx.Err()
+	}
+	if l, err := w.fence.Load().Lease(); err != nil || !l.Live(deadline.Now()) {
+		return errStopping
+	}
+	w.Log.Warn("restarting a service that exited", "policy", w.policy, "service", s.Name, "status", status)
+	return w.launch(ctx, s)
+}

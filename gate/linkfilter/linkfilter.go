@@ -1,0 +1,88 @@
+// Package linkfilter owns the link filter: a socket filter that
+// drops what arrives on a socket once its link's window has ended. It touches
+// only the sockets that it is given, and decides no window.
+//
+// Nothing is pinned. The filter lives as long as the sockets, which die with
+// the daemon, and it needs no help from a daemon that is stopped.
+package linkfilter
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/bpf"
+)
+
+// Link numbers one link in the kernel.
+type Link uint64
+
+// Filter is the loaded filter and its maps.
+type Filter struct{ objects bpf.LinkObjects }
+
+// Load loads a filter with room for so many sockets at once.
+func Load(sockets int) (*Filter, error) {
+	spec, err := bpf.LoadLink()
+	if err != nil {
+		return nil, fmt.Errorf("read the link filter: %w", err)
+	}
+	spec.Maps["link_sockets"].MaxEntries = uint32(sockets)
+	f := &Filter{}
+	if err := spec.LoadAndAssign(&f.objects, nil); err != nil {
+		return nil, fmt.Errorf("load the link filter, which needs root and Linux 5.15 or newer: %w", err)
+	}
+	return f, nil
+}
+
+// Set ends a link's window at until, in nanoseconds of the kernel's CLOCK_BOOTTIME.
+func (f *Filter) Set(link Link, until uint64) error {
+	return f.objects.LinkWindows.Put(uint64(link), until)
+}
+
+// Remove forgets a link, which closes it.
+func (f *Filter) Remove(link Link) error { return f.objects.LinkWindows.Delete(uint64(link)) }
+
+// Attach puts a socket behind a link's window until detach is called, which
+// must happen before the socket is closed: a graceful close needs its ACKs.
+func (f *Filter) Attach(conn syscall.Conn, link Link) (detach func(), err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var cookie uint64
+	var failed error
+	err = raw.Control(func(fd uintptr) { cookie, failed = f.attach(int(fd), link) })
+	if err = errors.Join(err, failed); err != nil {
+		return nil, fmt.Errorf("attach the link filter: %w", err)
+	}
+	return func() {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_BPF, 0) })
+		_ = f.objects.LinkSockets.Delete(cookie)
+	}, nil
+}
+
+func (f *Filter) attach(fd int, link Link) (uint64, error) {
+	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
+	if err != nil {
+		return 0, err
+	}
+	if err := f.objects.LinkSockets.Put(cookie, uint64(link)); err != nil {
+		return 0, err
+	}
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ATTACH_BPF, f.objects.LinkFilter.FD()); err != nil {
+		return 0, errors.Join(err, f.objects.LinkSockets.Delete(cookie))
+	}
+	return cookie, nil
+}
+
+// Drops counts the packets that the filter has dropped.
+func (f *Filter) Drops() (uint64, error) {
+	var n uint64
+	err := f.objects.LinkDrops.Lookup(uint32(0), &n)
+	return n, err
+}
+
+// Close releases the filter. Sockets that are attached keep their filter.
+func (f *Filter) Close() error { return f.objects.Close() }

@@ -1,0 +1,137 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/yamlfile"
+)
+
+// File is a node's config on disk.
+type File struct {
+	Path string
+	// StateDir, if set, has the keys of the releases that have run on the host. See [File.NoteKeys].
+	StateDir string
+}
+
+// Load reads a config that may have only this release's keys.
+func Load(path string) (Config, error) { return File{Path: path}.Load() }
+
+// Save writes a config that may have only this release's keys.
+func Save(path string, c Config) error { return File{Path: path}.save(func(old *Config) { *old = c }) }
+
+// Load reads and checks the config. A missing or empty file gives the defaults.
+func (file File) Load() (Config, error) {
+	c, _, err := file.load()
+	return c, err
+}
+
+func (file File) load() (Config, *yamlfile.Document, error) {
+	path := file.Path
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Default(), nil, nil
+	} else if err != nil {
+		return Config{}, nil, err
+	}
+	defer f.Close()
+	docs, err := yamlfile.Read(path, f)
+	switch {
+	case err != nil:
+		return Config{}, nil, err
+	case len(docs) == 0:
+		return Default(), nil, nil
+	case len(docs) > 1:
+		return Config{}, nil, api.Invalid{{File: path, Line: docs[1].Line(""),
+			Message: "a config is one document; remove the `---` above this line"}}
+	}
+	c, doc := Default(), docs[0]
+	unread := slices.DeleteFunc(doc.Decode(&c, nil), func(p api.Problem) bool {
+		return slices.Contains(file.foreignKeys(), p.Path)
+	})
+	if c.Version > Version {
+		return Config{}, nil, api.Invalid{{File: path, Line: doc.Line("version"), Message: fmt.Sprintf(
+			"this config has version %d, and Incumbent %s reads up to %d; upgrade it", c.Version, api.Version, Version)}}
+	}
+	c = c.Normalized()
+	if bad := doc.Check(unread, c.Validate()); len(bad) > 0 {
+		return Config{}, nil, bad
+	}
+	return c, doc, nil
+}
+
+const newFile = "# This node's settings. Restart incumbentd after a change.\nversion: 1\n"
+
+// Enrol writes what init, join and restore settle, and nothing else of c. Every
+// release reads these keys, so what they write never stops a rollback.
+func (file File) Enrol(c Config) error {
+	return file.save(func(old *Config) {
+		old.Name, old.Roles, old.Advertise, old.Runtime = c.Name, c.Roles, c.Advertise, c.Runtime
+	})
+}
+
+// save checks the edited config and writes it atomically. It writes only the
+// keys that differ from the file, so the user's comments stay, and so that
+// omitted settings follow the defaults of later releases.
+func (file File) save(edit func(*Config)) error {
+	path := file.Path
+	old, doc, err := file.load()
+	if err != nil {
+		return err
+	}
+	c := old
+	edit(&c)
+	c = c.Normalized()
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	if doc == nil {
+		docs, err := yamlfile.Read(path, strings.NewReader(newFile))
+		if err != nil {
+			return err
+		}
+		doc = docs[0]
+	}
+	changes, err := differences(old, c)
+	if err != nil {
+		return err
+	}
+	text, err := doc.Update(changes)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	// A webhook's address often holds a token.
+	return atomicwriter.WriteFile(path, text, 0o600)
+}
+
+func differences(old, c Config) (map[string]json.RawMessage, error) {
+	var before, after map[string]json.RawMessage
+	for config, keys := range map[*Config]*map[string]json.RawMessage{&old: &before, &c: &after} {
+		data, err := json.Marshal(config)
+		if err != nil {
+			return nil, err
+		}
+		if err := json.Unmarshal(data, keys); err != nil {
+			return nil, err
+		}
+	}
+	for key, value := range after {
+		if bytes.Equal(value, before[key]) {
+			delete(after, key)
+		}
+	}
+	return after, nil
+}

@@ -1,0 +1,93 @@
+package view
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// Overview has the policies, the nodes and the paths between them.
+func (s *Snapshot) Overview() api.Overview {
+	o := api.Overview{At: s.Now.UTC(), Policies: []api.PolicyOverview{}, Nodes: s.Nodes(), Paths: s.paths()}
+	for _, m := range s.Manifests {
+		if v := (view{s, m}); v.exists() {
+			held := v.holdings()
+			o.Policies = append(o.Policies, api.PolicyOverview{
+				PolicyStatus: v.status(), Witness: m.Policy.Witness, Headrooms: v.headrooms(held), Tenures: v.tenures(held),
+			})
+		}
+	}
+	slices.SortFunc(o.Policies, func(a, b api.PolicyOverview) int { return cmp.Compare(a.Name, b.Name) })
+	return o
+}
+
+func (v view) headrooms(held []holding) []api.Headroom {
+	all := []api.Headroom{}
+	for _, h := range held {
+		pace := v.m.Lease.Pace()
+		left, full := v.holdLeft(h), v.m.Lease.Hold()
+		c := v.placement(h.node).Copy
+		switch {
+		case c != nil && c.Armed:
+			left, full = c.Headroom-v.Ages[h.node], pace.Term+pace.Grace
+		case c != nil || v.m.Lease.Mode == lease.ModeLegacy:
+			continue // no deadline fences it
+		}
+		all = append(all, api.Headroom{
+			Slot: h.slot, NodeID: v.name(h.node), Silent: c == nil, LeftSeconds: max(0, left).Seconds(), FullSeconds: full.Seconds(),
+		})
+	}
+	return all
+}
+
+// holdLeft is the longest that any voter in reach still holds for a holding.
+func (v view) holdLeft(h holding) (left time.Duration) {
+	for _, voter := range v.m.Lease.AllVoters() {
+		for _, vote := range v.part(voter).Votes {
+			if vote.Slot == h.slot && vote.Holding.Node == h.node && vote.Holding.Token == h.token {
+				left = max(left, vote.Left-v.Ages[voter])
+			}
+		}
+	}
+	return left
+}
+
+func (s *Snapshot) paths() []api.Path {
+	all := []api.Path{}
+	for _, a := range s.Roster.Members {
+		for _, b := range s.Roster.Members {
+			if a.Name >= b.Name {
+				continue
+			}
+			out, known := s.direct(a.ID, b.ID)
+			if !known {
+				continue
+			}
+			back, _ := s.direct(b.ID, a.ID)
+			ab, _ := s.peer(a.ID, b.ID)
+			ba, _ := s.peer(b.ID, a.ID)
+			all = append(all, api.Path{
+				A: a.Name, B: b.Name, AToB: out, BToA: back, Heard: ab.HearsUs || ba.HearsUs,
+				Relays:           list(slices.Compact(slices.Sorted(slices.Values(s.names(slices.Concat(ab.Relays, ba.Relays)))))),
+				RoundTripSeconds: max(ab.RoundTrip, ba.RoundTrip).Seconds(),
+			})
+		}
+	}
+	return all
+}
+
+// OwnMargin is a policy's voter margin going by one candidate's report alone,
+// which takes every voter that it is in touch with for one that would vote.
+func OwnMargin(roster *cluster.Roster, m *cluster.Manifest, own *cluster.Report) api.VoterMargin {
+	s := &Snapshot{Roster: roster, Reports: map[lease.NodeID]*cluster.Report{own.Holder.Node: own}}
+	for _, p := range own.Peers {
+		if p.HearsUs {
+			s.Reports[p.Node] = &cluster.Report{Leases: true}
+		}
+	}
+	return view{s, m}.margin()
+}

@@ -1,0 +1,176 @@
+package view
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// state sums the policy up and, unless every slot serves, says why not.
+func (v view) state(held []holding, ready int) (api.PolicyState, *api.Reason) {
+	switch unknown := v.unknownCopy(); {
+	case unknown != nil && (v.m.Deleted || v.m.Stopped || ready == 0):
+		return api.StateUnknown, unknown
+	case v.m.Deleted:
+		return api.StateDeleting, nil
+	case v.m.Stopped && len(held) > 0:
+		return api.StateStopping, nil
+	case v.m.Stopped:
+		return api.StateStopped, new(v.reason(api.CodeStopped, nil,
+			"the policy was stopped; `incumbent start %s` starts it", v.m.Policy.Name))
+	case ready >= v.m.Lease.Slots:
+		return api.StateServing, nil
+	case ready > 0 && v.m.Notes.Reason != nil && v.m.Notes.Reason.Code == api.CodeDisabled:
+		return api.StateDegraded, nil // It is meant to have one copy, and the noted reason says so.
+	}
+	state, why := v.whyNot(held)
+	if ready > 0 {
+		state = api.StateDegraded
+	}
+	return state, &why
+}
+
+// unknownCopy names a node that answers, and cannot say what has become of its copy.
+func (v view) unknownCopy() *api.Reason {
+	for _, m := range v.Roster.Members {
+		for _, problem := range v.part(m.ID).Problems {
+			if problem.Code == api.CodeCopyUnknown {
+				return new(v.from(m.ID, problem))
+			}
+		}
+	}
+	for _, a := range v.m.Lease.Assigned {
+		if r := v.Reports[a.Node]; r.Blind(v.m.Policy.Name) && r.Holder == a.Holder {
+			return new(v.reason(api.CodeCopyUnknown, []lease.NodeID{a.Node},
+				"the release on %s cannot tell whether its copy still runs; upgrade it, or reboot that host", v.name(a.Node)))
+		}
+	}
+	return nil
+}
+
+// whyNot gives the deepest cause that is in sight, so that it hides its symptoms.
+func (v view) whyNot(held []holding) (api.PolicyState, api.Reason) {
+	free := slices.Clone(v.m.Lease.Candidates)
+	for _, h := range held {
+		free = slices.DeleteFunc(free, func(id lease.NodeID) bool { return id == h.node })
+		if about := []lease.NodeID{h.node}; v.Reports[h.node] == nil {
+			return api.StateUnknown, v.reason(api.CodeHolderUnreachable, about,
+				"%s holds the slot but does not answer; %s", v.spell(about), v.ifGone(h.node))
+		} else if !h.ready {
+			return v.unready(h)
+		}
+	}
+	if v.m.Lease.Mode != lease.ModeLegacy && !v.m.Lease.Available && !v.hasMajority() {
+		return v.noMajority()
+	}
+	able := filter(free, v.able)
+	if pinned := v.m.Notes.Pinned; pinned != nil && len(able) == 0 {
+		return api.StateDown, complete(*pinned)
+	}
+	if fault, ok := v.commonFault(able); ok {
+		return api.StateDown, fault
+	}
+	preparing := filter(able, func(id lease.NodeID) bool { return v.placement(id).State == api.PlacementPreparing })
+	switch {
+	case len(able) == 0:
+		return api.StateDown, v.reason(api.CodeNoCandidate, free,
+			"no candidate is free and fit to run a copy; bring one back, or add one to the policy")
+	case len(preparing) > 0:
+		return api.StateStarting, v.reason(api.CodePreparing, preparing,
+			"the image is being pulled and the containers made on %s", v.spell(preparing))
+	case v.m.Lease.Mode == lease.ModeLegacy || v.m.Lease.Mode == lease.ModeClosing:
+		return api.StateDown, v.reason(api.CodeAwaitingController, nil,
+			"in %s mode only the controller starts a copy; check that it is running", v.m.Lease.Mode)
+	}
+	return api.StateStarting, v.reason(api.CodeTakeoverPending, able,
+		"a candidate takes the slot as soon as the voters are free to grant it, within %v", api.Duration(v.m.Lease.Hold()))
+}
+
+func (v view) ifGone(id lease.NodeID) string {
+	switch {
+	case v.m.Lease.Mode == lease.ModeLease:
+		return fmt.Sprintf("if it is gone, its lease ends within %v", api.Duration(v.m.Lease.Hold()))
+	case len(v.m.Lease.Candidates) == 1:
+		return "it is the only candidate, so its copy runs on if it is up, and starts again when it is back"
+	case v.m.Notes.Pinned != nil:
+		return "it has the only copy of the data, so nothing serves until it is back"
+	case v.m.Policy.LegacyFailover == api.LegacyAuto:
+		return "if it is gone, the controller replaces it"
+	}
+	return fmt.Sprintf("if it is off for certain, run `incumbent confirm-down %s`", v.name(id))
+}
+
+func (v view) unready(h holding) (api.PolicyState, api.Reason) {
+	about, p := []lease.NodeID{h.node}, v.placement(h.node)
+	switch p.State {
+	case api.PlacementPreparing:
+		return api.StateStarting, v.reason(api.CodePreparing, about,
+			"the image is being pulled and the containers made on %s", v.spell(about))
+	case api.PlacementWaitingForDisk:
+		return api.StateStarting, v.reason(api.CodeWaitingForDisk, about, "%s has the slot, and %s", v.spell(about), v.diskWork(p.Copy))
+	case api.PlacementStopping:
+		return api.StateStarting, v.reason(api.CodeTakeoverPending, about,
+			"%s is stopping its copy, and then gives up the slot", v.spell(about))
+	}
+	return api.StateStarting, v.reason(api.CodeCopyNotReady, about,
+		"the copy on %s is not ready yet; `incumbent logs %s` shows its output", v.spell(about), v.m.Policy.Name)
+}
+
+// noMajority tells a cluster that has lost its majority from a node that has
+// lost the cluster: if the silent nodes could make one, they may be serving.
+func (v view) noMajority() (api.PolicyState, api.Reason) {
+	missing := filter(v.m.Lease.AllVoters(), func(id lease.NodeID) bool { return !v.voting(id) })
+	silent := filter(v.m.Lease.Voters, func(id lease.NodeID) bool { return v.Reports[id] == nil })
+	if len(silent) >= majority(v.m.Lease.Voters) {
+		return api.StateUnknown, v.reason(api.CodeNoMajority, missing,
+			"%s cannot reach a majority of the voters: if %s are down, nothing serves until one is back; if they are up, ask there",
+			v.name(v.Self), v.spell(silent))
+	}
+	return api.StateDown, v.reason(api.CodeNoMajority, missing,
+		"too few voters can vote, so no copy may run; bring back %s", v.spell(missing))
+}
+
+// able reports whether a candidate could be given a slot now.
+func (v view) able(id lease.NodeID) bool {
+	r := v.Reports[id]
+	if r == nil || slices.Contains(v.m.Lease.Barred, id) || slices.ContainsFunc(r.Problems, func(p api.Reason) bool {
+		return p.Code == api.CodeHostUnfit || p.Code == api.CodeRuntimeMissing
+	}) {
+		return false
+	}
+	return v.m.Lease.Mode == lease.ModeLegacy || v.exclusion(id) == ""
+}
+
+// commonFault is the latest fault, if every one of the candidates has had one.
+func (v view) commonFault(candidates []lease.NodeID) (api.Reason, bool) {
+	var latest api.Reason
+	var at lease.NodeID
+	retry := time.Duration(1<<63 - 1)
+	for _, id := range candidates {
+		p := v.placement(id)
+		if p.Fault == nil {
+			return api.Reason{}, false
+		}
+		if at == 0 || p.Fault.Since.After(latest.Since) {
+			latest, at = *p.Fault, id
+		}
+		retry = min(retry, p.BackOff)
+	}
+	if at == 0 {
+		return api.Reason{}, false
+	}
+	why := v.reason(latest.Code, candidates, "it fails on every candidate that is free, last on %s", v.from(at, latest).Message)
+	if retry > 0 {
+		why.Message += fmt.Sprintf("; next try in %v", seconds(retry))
+	}
+	why.Since = latest.Since
+	return why, true
+}
+
+// seconds rounds up, so that a wait is never said to be 0s.
+func seconds(d time.Duration) api.Duration {
+	return api.Duration((d + time.Second - 1).Truncate(time.Second))
+}

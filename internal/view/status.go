@@ -1,0 +1,252 @@
+// Package view turns what a node knows, and what its peers have just said,
+// into the public status. It is pure: it fetches nothing and reads no clock,
+// and no decision about who serves ever depends on it.
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// Snapshot is the cluster as one node sees it.
+type Snapshot struct {
+	Self      lease.NodeID
+	Now       time.Time
+	Roster    *cluster.Roster
+	Manifests []*cluster.Manifest
+	// Reports has those of the members that answered.
+	Reports map[lease.NodeID]*cluster.Report
+	// Remembered has the last reports of members that no longer answer,
+	// SilentSince when each was first asked in vain, and Ages how long ago each
+	// report of either kind came. Only an overview has them.
+	Remembered  map[lease.NodeID]*cluster.Report
+	SilentSince map[lease.NodeID]time.Time
+	Ages        map[lease.NodeID]time.Duration
+}
+
+// Policies returns the status of every policy, by name.
+func (s *Snapshot) Policies() []api.PolicyStatus {
+	all := []api.PolicyStatus{}
+	for _, m := range s.Manifests {
+		if v := (view{s, m}); v.exists() {
+			all = append(all, v.status())
+		}
+	}
+	slices.SortFunc(all, func(a, b api.PolicyStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}
+
+// Policy returns the status of one policy, or an error that suggests the name that was meant.
+func (s *Snapshot) Policy(name string) (api.PolicyStatus, error) {
+	var names []string
+	for _, m := range s.Manifests {
+		if v := (view{s, m}); v.exists() {
+			if m.Policy.Name == name {
+				return v.status(), nil
+			}
+			names = append(names, m.Policy.Name)
+		}
+	}
+	return api.PolicyStatus{}, api.NoSuchPolicy(name, names)
+}
+
+// view is the snapshot as it bears on one policy.
+type view struct {
+	*Snapshot
+	m *cluster.Manifest
+}
+
+// exists is false for a deleted policy once nothing is seen to be left of it.
+func (v view) exists() bool {
+	return !v.m.Deleted || len(v.holdings()) > 0 ||
+		slices.ContainsFunc(v.Roster.Members, func(m cluster.Member) bool { return v.placed(m.ID) })
+}
+
+func (v view) status() api.PolicyStatus {
+	p, held := &v.m.Policy, v.holdings()
+	st := api.PolicyStatus{
+		Name: p.Name, Replicas: v.m.Lease.Slots, Revision: v.m.Revision, Settled: v.settled(),
+		Workload: cmp.Or(p.Image, p.Compose, p.Adopt), Routes: list(p.Routes), Address: p.Address,
+		Placements: v.placements(), History: v.history(), Recovery: v.recovery(held), Data: v.data(), Warnings: []api.Reason{},
+		Lease: api.LeaseStatus{
+			Mode: string(v.m.Lease.Mode), Holders: []api.Holder{}, Witness: v.witness(),
+			ExcludedNodes: v.excluded(), RetainedHolders: v.retained(),
+			Voters: v.names(v.m.Lease.AllVoters()), VoterMargin: v.margin(),
+			PartitionMode: p.PartitionMode, LegacyFailover: p.LegacyFailover, Timing: p.Timing,
+			RideOut: api.Duration(v.rideOut(held)), Takeover: api.Duration(v.m.Lease.Hold()),
+		},
+	}
+	ready := map[int]bool{}
+	for _, h := range held {
+		st.Lease.Holders = append(st.Lease.Holders, api.Holder{
+			Slot: h.slot, HolderNodeID: v.name(h.node), PlacementID: v.placementID(h.node),
+			HolderSince: v.since(h), Token: uint64(h.token), Ready: h.ready,
+		})
+		if h.ready && h.slot < st.Replicas {
+			ready[h.slot] = true
+		}
+	}
+	st.Ready = len(ready)
+
+	var why *api.Reason
+	st.State, why = v.state(held, st.Ready)
+	st.Lease.Reason = why
+	// That it has one candidate explains no outage.
+	if noted := v.m.Notes.Reason; noted != nil && (why == nil || noted.Code != api.CodeSingleCandidate) {
+		st.Lease.Reason = new(complete(*noted))
+		if why != nil {
+			st.Warnings = append(st.Warnings, *why)
+		}
+	}
+	for _, w := range v.warnings(held) {
+		same := func(r api.Reason) bool { return r.Code == w.Code && r.Message == w.Message }
+		// A fault that every candidate has is told once, as the reason.
+		if !slices.ContainsFunc(st.Warnings, same) && (why == nil || why.Code != w.Code) {
+			st.Warnings = append(st.Warnings, w)
+		}
+	}
+	return st
+}
+
+// part is a node's report on the policy. It is empty if the node did not answer.
+func (v view) part(id lease.NodeID) cluster.PolicyReport {
+	if r := v.Reports[id]; r != nil {
+		return r.Policies[v.m.Policy.Name]
+	}
+	return cluster.PolicyReport{}
+}
+
+func (v view) placement(id lease.NodeID) cluster.PlacementReport {
+	if p := v.part(id).Placement; p != nil {
+		return *p
+	}
+	return cluster.PlacementReport{State: api.PlacementAbsent}
+}
+
+func (v view) placed(id lease.NodeID) bool { return v.placement(id).State != api.PlacementAbsent }
+
+func (v view) placementID(id lease.NodeID) string { return v.m.Policy.Name + "@" + v.name(id) }
+
+func (v view) placements() []api.Placement {
+	ids := slices.Clone(v.m.Lease.Candidates)
+	for _, m := range v.Roster.Members {
+		if v.placed(m.ID) && !slices.Contains(ids, m.ID) {
+			ids = append(ids, m.ID)
+		}
+	}
+	all := []api.Placement{}
+	for _, id := range ids {
+		out := api.Placement{PlacementID: v.placementID(id), NodeID: v.name(id), State: api.PlacementUnknown, NodeState: v.nodeState(id)}
+		out.Cold = v.m.Policy.ColdStandby.Has(out.NodeID)
+		if r := v.Reports[id]; r != nil {
+			p := v.placement(id)
+			out.State, out.Fences, out.Failures = p.State, r.Fences, p.Failures
+			out.Outdated = p.Workload != "" && p.Workload != v.m.Workload
+			out.BackOff = api.Duration(p.BackOff.Round(time.Millisecond))
+			if p.Fault != nil {
+				out.Fault = new(complete(*p.Fault))
+			}
+		}
+		all = append(all, out)
+	}
+	return all
+}
+
+func (v view) settled() bool {
+	// A change of mode that waits for no node is over in a moment, and decides who could take over.
+	noted := v.m.Notes.Reason
+	entering := noted != nil && noted.Code == api.CodeParticipantsSettling && len(noted.NodeIDs)+len(noted.RelayIDs) == 0
+	if entering || v.m.Lease.Mode == lease.ModeBootstrapping || v.m.Lease.Mode == lease.ModeClosing {
+		return false
+	}
+	for _, id := range v.participants() {
+		r, p := v.Reports[id], v.placement(id)
+		if r == nil {
+			continue
+		}
+		prepared := p.Workload == v.m.Workload && p.State != api.PlacementPreparing && p.State != api.PlacementAbsent
+		hopeless := p.Fault != nil || len(r.Problems) > 0 || len(v.part(id).Problems) > 0
+		if v.part(id).Revision < v.m.Revision || (slices.Contains(v.m.Standbys, id) && !prepared && !hopeless) {
+			return false
+		}
+	}
+	return true
+}
+
+// participants are the candidates, the voters, and the ingresses that carry the policy's routes.
+func (v view) participants() []lease.NodeID {
+	var ids []lease.NodeID
+	for _, id := range slices.Concat(v.m.Lease.Candidates, v.m.Lease.AllVoters(), v.ingresses()) {
+		if !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func (v view) ingresses() []lease.NodeID {
+	var ids []lease.NodeID
+	for _, m := range v.Roster.Members {
+		if m.Has(api.RoleIngress) && slices.ContainsFunc(v.m.Policy.Routes, func(r api.Route) bool { return r.On(m.Name) }) {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+// name has a stand-in for a node that a manifest still names after it left the roster.
+func (s *Snapshot) name(id lease.NodeID) string {
+	if m, ok := s.Roster.ByID(id); ok {
+		return m.Name
+	}
+	return cluster.StandIn(id)
+}
+
+func (s *Snapshot) names(ids []lease.NodeID) []string {
+	names := []string{}
+	for _, id := range ids {
+		names = append(names, s.name(id))
+	}
+	return names
+}
+
+// spell lists nodes for a message: "n1, n2 and n3".
+func (s *Snapshot) spell(ids []lease.NodeID) string {
+	names := s.names(ids)
+	if len(names) < 2 {
+		return strings.Join(names, "")
+	}
+	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+}
+
+func (s *Snapshot) reason(code api.Code, about []lease.NodeID, format string, args ...any) api.Reason {
+	return api.Reason{Code: code, Message: fmt.Sprintf(format, args...), NodeIDs: s.names(about), RelayIDs: []string{}}
+}
+
+// from says whose report a reason came in.
+func (s *Snapshot) from(id lease.NodeID, r api.Reason) api.Reason {
+	if len(r.NodeIDs) == 0 {
+		r.NodeIDs = []string{s.name(id)}
+	}
+	r.Message = s.name(id) + ": " + cmp.Or(r.Message, string(r.Code))
+	return complete(r)
+}
+
+func complete(r api.Reason) api.Reason {
+	r.NodeIDs, r.RelayIDs = list(r.NodeIDs), list(r.RelayIDs)
+	return r
+}
+
+// list returns a copy that is never null in JSON.
+func list[T any](in []T) []T { return append([]T{}, in...) }
+
+func filter[T any](in []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(in), func(v T) bool { return !keep(v) })
+}

@@ -1,0 +1,154 @@
+package view
+
+import (
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+func majority(voters []lease.NodeID) int { return len(voters)/2 + 1 }
+
+// sides are the sets of voters that must each give a majority.
+func (v view) sides() [][]lease.NodeID {
+	if out := v.m.Lease.Outgoing; out != nil {
+		return [][]lease.NodeID{v.m.Lease.Voters, out.Voters}
+	}
+	return [][]lease.NodeID{v.m.Lease.Voters}
+}
+
+// voting reports whether a node answered, and would be counted if it granted.
+func (s *Snapshot) voting(id lease.NodeID) bool {
+	r := s.Reports[id]
+	return r != nil && r.Leases && !s.cloned(id) &&
+		!slices.ContainsFunc(r.Problems, func(p api.Reason) bool { return p.Code == api.CodeSaveFailed })
+}
+
+func (s *Snapshot) cloned(id lease.NodeID) bool {
+	for observer := range s.Reports {
+		if p, ok := s.peer(observer, id); ok && p.Cloned {
+			return true
+		}
+	}
+	return false
+}
+
+// peer is what one node says of its paths to another.
+func (s *Snapshot) peer(observer, id lease.NodeID) (cluster.PeerReport, bool) {
+	if r := s.Reports[observer]; r != nil {
+		if i := slices.IndexFunc(r.Peers, func(p cluster.PeerReport) bool { return p.Node == id }); i >= 0 {
+			return r.Peers[i], true
+		}
+	}
+	return cluster.PeerReport{}, false
+}
+
+// localRelay reports whether a node votes only as the controller's relay. A
+// controller that is also a candidate votes in its own right.
+func (v view) localRelay(id lease.NodeID) bool {
+	m, _ := v.Roster.ByID(id)
+	return m.Has(api.RoleController) && !slices.Contains(v.m.Lease.Candidates, id)
+}
+
+// margin is that of the weaker side.
+func (v view) margin() api.VoterMargin {
+	var worst api.VoterMargin
+	for _, voters := range v.sides() {
+		m := api.VoterMargin{Voters: len(voters), Required: majority(voters)}
+		m.Reachable = len(filter(voters, func(id lease.NodeID) bool { return v.voting(id) && !v.localRelay(id) }))
+		m.Margin = m.Reachable - m.Required
+		if m.Voters > 0 && (worst.Voters == 0 || m.Margin < worst.Margin) {
+			worst = m
+		}
+	}
+	return worst
+}
+
+func (v view) hasMajority() bool {
+	return !slices.ContainsFunc(v.sides(), func(voters []lease.NodeID) bool {
+		return len(filter(voters, v.voting)) < majority(voters)
+	})
+}
+
+func (v view) witness() *api.Witness {
+	if w := v.m.Notes.Witness; w != nil {
+		return new(*w)
+	}
+	for _, id := range v.m.Lease.Voters {
+		if !slices.Contains(v.m.Lease.Candidates, id) {
+			return &api.Witness{NodeID: v.name(id)}
+		}
+	}
+	return nil
+}
+
+// exclusion is why a candidate takes no slot, going by its own report.
+func (v view) exclusion(id lease.NodeID) api.Code {
+	switch r := v.Reports[id]; {
+	case r == nil:
+		return api.CodeOffline
+	case !r.Leases:
+		return api.CodeDaemonOutdated
+	case !r.Fences.Watchdog:
+		return api.CodeWatchdogMissing
+	}
+	return ""
+}
+
+// excluded joins the controller's list to what the reports show. While the
+// controller is down its list goes stale, and counts only for nodes that the
+// manifest still bars.
+func (v view) excluded() []api.ExcludedNode {
+	controllerUp := slices.ContainsFunc(v.Roster.Members, func(m cluster.Member) bool {
+		return m.Has(api.RoleController) && v.Reports[m.ID] != nil
+	})
+	all := []api.ExcludedNode{}
+	for _, e := range v.m.Notes.Excluded {
+		m, member := v.Roster.ByName(e.NodeID)
+		if controllerUp || !member || slices.Contains(v.m.Lease.Barred, m.ID) || !slices.Contains(v.m.Lease.Candidates, m.ID) {
+			all = append(all, e)
+		}
+	}
+	for _, id := range v.m.Lease.Candidates {
+		listed := slices.ContainsFunc(all, func(e api.ExcludedNode) bool { return e.NodeID == v.name(id) })
+		if code := v.exclusion(id); code != "" && !listed {
+			all = append(all, api.ExcludedNode{NodeID: v.name(id), Reason: code})
+		}
+	}
+	return all
+}
+
+// rideOut is the least of the holders', or of the candidates' while nobody holds.
+func (v view) rideOut(held []holding) time.Duration {
+	nodes := v.m.Lease.Candidates
+	if len(held) > 0 {
+		nodes = nil
+		for _, h := range held {
+			nodes = append(nodes, h.node)
+		}
+	}
+	var slowest time.Duration
+	for _, id := range nodes {
+		for _, voters := range v.sides() {
+			slowest = max(slowest, v.majorityRoundTrip(id, voters))
+		}
+	}
+	return v.m.Lease.Pace().RideOut(slowest).Truncate(time.Millisecond)
+}
+
+// majorityRoundTrip is the time until the nearest majority has answered a node.
+func (v view) majorityRoundTrip(id lease.NodeID, voters []lease.NodeID) time.Duration {
+	var trips []time.Duration
+	for _, voter := range voters {
+		if p, _ := v.peer(id, voter); voter == id || p.Heard {
+			trips = append(trips, p.RoundTrip)
+		}
+	}
+	if len(trips) == 0 {
+		return 0
+	}
+	slices.Sort(trips)
+	return trips[min(len(trips), majority(voters))-1]
+}

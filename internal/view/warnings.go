@@ -1,0 +1,219 @@
+package view
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// warnings are in order of urgency.
+func (v view) warnings(held []holding) []api.Reason {
+	if v.m.Deleted {
+		return nil
+	}
+	var all []api.Reason
+	for _, h := range held {
+		if about := []lease.NodeID{h.node}; h.token == 0 {
+			all = append(all, v.reason(api.CodeProvisional, about,
+				"%s serves without a majority, as `partitionMode: available` allows; another copy may be running too", v.spell(about)))
+		}
+	}
+	all = append(all, v.m.Policy.Risks()...)
+	for _, noted := range []*api.Reason{v.m.Notes.Pinned, v.m.Notes.Exposed} {
+		if noted != nil {
+			all = append(all, complete(*noted))
+		}
+	}
+	if v.m.Lease.Mode != lease.ModeLegacy {
+		all = slices.Concat(all, v.marginWarning(), v.zoneWarning())
+	}
+	all = slices.Concat(all, v.witnessWarning(), v.ingressWarning(), v.diskWarning())
+	nodes := v.participants()
+	nodes = slices.DeleteFunc(nodes, v.resting)
+	for i, id := range nodes {
+		all = slices.Concat(all, v.hostWarnings(id, v.m.Lease.Pace()), v.placementWarnings(id))
+		for _, other := range nodes[:i] {
+			// Only candidates talk about this policy; witnesses and ingresses just answer them.
+			if slices.Contains(v.m.Lease.Candidates, other) {
+				all = append(all, v.linkWarning(other, id)...)
+			}
+		}
+	}
+	return all
+}
+
+func (v view) marginWarning() []api.Reason {
+	m := v.margin()
+	if m.Voters == 0 || m.Margin > 0 {
+		return nil
+	}
+	voters := v.m.Lease.AllVoters()
+	missing := filter(voters, func(id lease.NodeID) bool { return !v.voting(id) })
+	relays := filter(voters, v.localRelay)
+	w := v.reason(api.CodeMarginExhausted, missing, "one more loss ends failover")
+	if !v.hasMajority() {
+		w.Message = "there is no failover without a majority"
+	}
+	w.Message += fmt.Sprintf(": %d of %d voters count, and %d are needed", m.Reachable, m.Voters, m.Required)
+	if w.RelayIDs = v.names(relays); len(relays) > 0 {
+		w.Message += fmt.Sprintf(" (the controller's relay, %s, is left out)", v.spell(relays))
+	}
+	if len(missing) > 0 {
+		w.Message += "; bring back " + v.spell(missing)
+	} else {
+		w.Message += "; join a relay or runner on another host"
+	}
+	return []api.Reason{w}
+}
+
+func (v view) zoneWarning() []api.Reason {
+	zones := map[string][]lease.NodeID{}
+	for _, id := range v.m.Lease.Voters {
+		m, _ := v.Roster.ByID(id)
+		zones[m.Zone] = append(zones[m.Zone], id)
+	}
+	for zone, ids := range zones {
+		if zone != "" && len(ids) >= majority(v.m.Lease.Voters) {
+			return []api.Reason{v.reason(api.CodeZoneMajority, ids,
+				"zone %q has a majority of the voters (%s), so losing it stops the policy; spread them over three zones",
+				zone, v.spell(ids))}
+		}
+	}
+	return nil
+}
+
+func (v view) witnessWarning() []api.Reason {
+	w := v.m.Notes.Witness
+	if w == nil || w.Warning == "" {
+		return nil
+	}
+	r := v.reason(w.Warning, nil, "the witness needs attention")
+	if w.NodeID != "" {
+		r.NodeIDs = []string{w.NodeID}
+	}
+	switch w.Warning {
+	case api.CodeWitnessNearCandidate:
+		r.Message = fmt.Sprintf("the witness %s is under 2 ms from a candidate, so they may fail together; "+
+			"one at another site is safer", w.NodeID)
+	case api.CodeNoEligibleWitness:
+		r.Message = "a witness is needed and no node can be one; on another host, run `incumbent join TOKEN --roles relay`"
+	case api.CodeConfiguredWitnessUnavailable:
+		r.Message = fmt.Sprintf("the witness %s cannot vote", v.m.Policy.Witness)
+		if w.NodeID != "" {
+			r.Message += fmt.Sprintf(", so %s stands in", w.NodeID)
+		}
+	default:
+	}
+	return []api.Reason{r}
+}
+
+func (v view) ingressWarning() []api.Reason {
+	if len(v.m.Policy.Routes) == 0 || len(v.ingresses()) > 0 {
+		return nil
+	}
+	return []api.Reason{v.reason(api.CodeNoIngress, nil,
+		"no ingress listens for the policy's routes; join a host with `--roles ingress`")}
+}
+
+func (v view) placementWarnings(id lease.NodeID) []api.Reason {
+	var all []api.Reason
+	for _, p := range v.part(id).Problems {
+		all = append(all, v.from(id, p))
+	}
+	// A fault is news while it keeps the node back or unprepared. After that it is history.
+	if p := v.placement(id); p.Fault != nil && (p.BackOff > 0 || p.Fault.Code == api.CodePrepareFailed) {
+		w := v.from(id, *p.Fault)
+		if p.Failures > 1 {
+			w.Message += fmt.Sprintf(" (%d failures)", p.Failures)
+		}
+		if p.BackOff > 0 {
+			w.Message += fmt.Sprintf("; it ranks last for %v", seconds(p.BackOff))
+		}
+		all = append(all, w)
+	}
+	return all
+}
+
+// hostWarnings are those of the node itself. Its lag is judged against timing.
+func (s *Snapshot) hostWarnings(id lease.NodeID, timing lease.Timing) []api.Reason {
+	about, r := []lease.NodeID{id}, s.Reports[id]
+	switch {
+	case s.cloned(id):
+		return []api.Reason{s.reason(api.CodeNodeCloned, about,
+			"two hosts use the key of %s, so neither counts; on the clone, run `incumbent reset` and join with a name of its own", s.name(id))}
+	case r == nil:
+		return []api.Reason{s.reason(api.CodeNodeUnreachable, about, "%s does not answer %s", s.name(id), s.name(s.Self))}
+	}
+	var all []api.Reason
+	for _, p := range r.Problems {
+		all = append(all, s.from(id, p))
+	}
+	if err := CheckLag(s.name(id), r.Lag, timing); err != nil {
+		all = append(all, s.reason(api.CodeLagging, about, "%v", err))
+	}
+	return all
+}
+
+// UsualTiming is that by which the lag of a node with nothing at stake is judged.
+func UsualTiming() lease.Timing {
+	usual, _ := api.NamedTiming(api.TimingDefault)
+	return cluster.LeaseTiming(usual)
+}
+
+// CheckLag refuses a lateness that is a large part of what a holder survives.
+func CheckLag(node string, lag time.Duration, timing lease.Timing) error {
+	if limit := timing.RideOut(0); lag > limit/4 {
+		return fmt.Errorf("%s ran %v late, and a holder survives %v; give the host more CPU or memory, or choose a slower timing",
+			node, api.Duration(lag.Round(time.Millisecond)), api.Duration(limit))
+	}
+	return nil
+}
+
+// direct says whether datagrams get from one node to another with no relay.
+// The receiver knows best; the sender knows only what is echoed to it.
+func (s *Snapshot) direct(from, to lease.NodeID) (works, known bool) {
+	if p, ok := s.peer(to, from); ok {
+		return p.DirectIn, true
+	}
+	p, ok := s.peer(from, to)
+	return p.DirectOut, ok
+}
+
+func (s *Snapshot) linkWarning(a, b lease.NodeID) []api.Reason {
+	out, knownOut := s.direct(a, b)
+	back, knownBack := s.direct(b, a)
+	if !knownOut || !knownBack || (out && back) {
+		return nil
+	}
+	if out {
+		a, b = b, a
+	}
+	ab, _ := s.peer(a, b)
+	ba, _ := s.peer(b, a)
+	from, _ := s.Roster.ByID(a)
+	to, _ := s.Roster.ByID(b)
+	relayed := (ab.Heard && ab.HearsUs) || (ba.Heard && ba.HearsUs)
+
+	var w api.Reason
+	switch about := []lease.NodeID{a, b}; {
+	case out || back:
+		w = s.reason(api.CodeLinkOneWay, about, "%s does not reach %s directly, though %[2]s reaches %[1]s", s.name(a), s.name(b))
+	case s.Reports[a] == nil || s.Reports[b] == nil:
+		return nil // the silent node has a warning of its own
+	case relayed && len(from.Addresses)+len(to.Addresses) == 0:
+		return nil // hosts that only dial out are meant to meet at a relay
+	default:
+		w = s.reason(api.CodeLinkLost, about, "%s do not reach each other directly", s.spell(about))
+	}
+	if relayed {
+		w.Message += "; a relay carries their frames"
+		w.RelayIDs = slices.Compact(slices.Sorted(slices.Values(s.names(slices.Concat(ab.Relays, ba.Relays)))))
+		w = complete(w)
+	}
+	w.Message += fmt.Sprintf("; check that UDP port %d is open", to.MeshPort)
+	return []api.Reason{w}
+}

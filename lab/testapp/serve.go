@@ -1,0 +1,144 @@
+package testapp
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+)
+
+func (p *process) serve(port int) error {
+	web, err := net.Listen("tcp", net.JoinHostPort(p.bind, strconv.Itoa(port)))
+	if err != nil {
+		return err
+	}
+	streams, err := net.Listen("tcp", net.JoinHostPort(p.bind, strconv.Itoa(port+1)))
+	if err != nil {
+		return err
+	}
+	datagrams, err := net.ListenPacket("udp", net.JoinHostPort(p.bind, strconv.Itoa(port+1)))
+	if err != nil {
+		return err
+	}
+	go func() { panic(http.Serve(web, p.routes())) }()
+	go echoStreams(streams)
+	go p.echoDatagrams(datagrams)
+	return nil
+}
+
+func (p *process) routes() http.Handler {
+	mux := http.NewServeMux()
+	whoAmI := func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(p.identity.Load()) }
+	mux.HandleFunc("GET /{$}", whoAmI)
+	mux.HandleFunc("GET /slow/{duration}", func(w http.ResponseWriter, r *http.Request) {
+		wait, err := time.ParseDuration(r.PathValue("duration"))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		time.Sleep(wait)
+		whoAmI(w, r)
+	})
+	mux.HandleFunc("GET /bulk/{bytes}", func(w http.ResponseWriter, r *http.Request) {
+		size, err := strconv.ParseInt(r.PathValue("bytes"), 10, 64)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		w.Header().Set("Content-Length", r.PathValue("bytes"))
+		_, _ = io.CopyN(w, zeros{}, size)
+	})
+	mux.HandleFunc("GET /env/{name}", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, os.Getenv(r.PathValue("name")))
+	})
+	mux.HandleFunc("GET /job", p.serveJob)
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if p.ordered(SlowHealth) {
+			time.Sleep(5 * time.Second)
+		}
+		if p.unhealthy.Load() || p.ordered(Unhealthy) {
+			http.Error(w, "unhealthy, as ordered", http.StatusServiceUnavailable)
+		}
+	})
+	mux.HandleFunc("POST /healthz/{state}", func(_ http.ResponseWriter, r *http.Request) {
+		p.unhealthy.Store(r.PathValue("state") == "bad")
+	})
+	mux.HandleFunc("GET /count", count)
+	mux.HandleFunc("POST /crash", func(http.ResponseWriter, *http.Request) { os.Exit(CrashCode) })
+	return mux
+}
+
+type zeros struct{}
+
+func (zeros) Read(b []byte) (int, error) {
+	clear(b)
+	return len(b), nil
+}
+
+func echoStreams(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			time.Sleep(tick) // out of descriptors
+			continue
+		}
+		go func() {
+			defer conn.Close()
+			// Hiding the connection's type avoids splice, which costs two more descriptors each.
+			_, _ = io.CopyBuffer(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}, make([]byte, 4096))
+		}()
+	}
+}
+
+// WhoAmI is the one datagram that is answered with the Identity and not echoed.
+const WhoAmI = "who?"
+
+func (p *process) echoDatagrams(conn net.PacketConn) {
+	buffer := make([]byte, 1<<16)
+	for {
+		n, from, err := conn.ReadFrom(buffer)
+		if err != nil {
+			continue
+		}
+		answer := buffer[:n]
+		if string(answer) == WhoAmI {
+			answer, _ = json.Marshal(p.identity.Load())
+		}
+		_, _ = conn.WriteTo(answer, from)
+	}
+}
+
+// tool stands in for the shell that the image lacks.
+func tool(name, arg string) int {
+	switch name {
+	case "exit":
+		if code, err := strconv.Atoi(arg); err == nil {
+			return code
+		}
+	case "cat":
+		data, err := os.ReadFile(arg)
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1
+		}
+		fmt.Printf("%s", data)
+		return 0
+	case "get":
+		response, err := http.Get(arg)
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1
+		}
+		defer response.Body.Close()
+		if _, err := io.Copy(os.Stdout, response.Body); err != nil || response.StatusCode != http.StatusOK {
+			return 1
+		}
+		return 0
+	}
+	fmt.Fprintf(os.Stderr, "workload: cannot %s %s\n", name, arg)
+	return 2
+}

@@ -1,0 +1,208 @@
+// Package ingress owns the sockets at which clients arrive: it listens on every
+// route, and carries each connection or UDP flow over a link. It leaves to
+// package link which copy may be reached, and imports no controller package.
+package ingress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/traffic/link"
+)
+
+// Route is one of a policy's routes that this node serves.
+type Route struct {
+	Policy string
+	api.Route
+	// Stopped refuses clients at once, since no holder is coming.
+	Stopped bool
+	// Reserved keeps the ingress off a port that the policy's own copy needs on
+	// this host. The copy could not start, and the route would lead to itself.
+	Reserved bool
+}
+
+var errReserved = errors.New("its own copy needs that port on this host; give the route another listen, or use `network: bridge`")
+
+func (r *Route) target() link.Target { return link.TargetOf(r.Policy, r.Route) }
+
+// Problem is a route that cannot be served.
+type Problem struct {
+	Policy string
+	Err    error
+	Since  time.Time
+}
+
+// InUse reports whether a listener failed because its port is another's.
+func InUse(err error) bool { return errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, errReserved) }
+
+// Ingress serves routes.
+type Ingress struct {
+	host   *link.Host
+	dialer *link.Dialer
+	// flows keeps half of the connections for TCP: a UDP flow takes one forged datagram.
+	flows *link.Budget
+
+	moved, dropped atomic.Uint64
+
+	listeners map[socket]*listener // only Sync uses it
+
+	mu       sync.Mutex
+	problems map[socket]Problem
+}
+
+// socket names a listener. It outlives changes to the rest of its route.
+type socket struct {
+	policy, protocol string
+	listen           api.Listen
+}
+
+type listener struct {
+	io.Closer
+	route atomic.Pointer[Route]
+}
+
+// New returns an ingress with no routes.
+func New(host *link.Host, dialer *link.Dialer) *Ingress {
+	return &Ingress{host: host, dialer: dialer, flows: link.NewBudget(max(1, host.Limits.Connections/2)), listeners: map[socket]*listener{}}
+}
+
+// Sync listens on these routes and no others. Call it again to retry those that
+// failed, and with none to stop. Connections on a removed route run to their end.
+func (in *Ingress) Sync(ctx context.Context, routes []Route) {
+	wanted := map[socket]bool{}
+	for _, r := range routes {
+		wanted[socket{r.Policy, r.Protocol, r.Listen}] = !r.Reserved
+	}
+	for at, l := range in.listeners {
+		if !wanted[at] {
+			_ = l.Close()
+			delete(in.listeners, at)
+		}
+	}
+	problems := map[socket]Problem{}
+	for _, r := range routes {
+		at := socket{r.Policy, r.Protocol, r.Listen}
+		if l := in.listeners[at]; l != nil {
+			l.route.Store(&r)
+			continue
+		}
+		l := &listener{}
+		l.route.Store(&r)
+		if err := in.listen(ctx, l); err != nil {
+			problems[at] = in.problem(at, err)
+			continue
+		}
+		in.listeners[at] = l
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.problems = problems
+}
+
+func (in *Ingress) problem(at socket, err error) Problem {
+	where := fmt.Sprintf("%s port %s", at.protocol, at.listen)
+	if path, ok := at.listen.Socket(); ok {
+		where = "socket " + path
+	}
+	if errors.Is(err, syscall.EADDRINUSE) {
+		err = fmt.Errorf("policy %s cannot listen on %s: %w; stop the program that has it, or change the route's listen", at.policy, where, syscall.EADDRINUSE)
+	} else {
+		err = fmt.Errorf("policy %s cannot listen on %s: %w", at.policy, where, err)
+	}
+	in.mu.Lock()
+	old, known := in.problems[at]
+	in.mu.Unlock()
+	if !known {
+		old.Since = time.Now()
+		in.host.Log.Error("a route is not served", "error", err)
+	}
+	return Problem{Policy: at.policy, Err: err, Since: old.Since}
+}
+
+// Problems lists a policy's routes that could not be listened on.
+func (in *Ingress) Problems(policy string) []Problem {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	var found []Problem
+	for _, p := range in.problems {
+		if p.Policy == policy {
+			found = append(found, p)
+		}
+	}
+	slices.SortFunc(found, func(a, b Problem) int { return a.Since.Compare(b.Since) })
+	return found
+}
+
+// Count adds the ingress's counters.
+func (in *Ingress) Count(into map[string]uint64) {
+	into["connections_moved"], into["datagrams_dropped"] = in.moved.Load(), in.dropped.Load()
+	into["flows"] = in.flows.Used()
+}
+
+func (in *Ingress) listen(ctx context.Context, l *listener) error {
+	r := l.route.Load()
+	if r.Reserved {
+		return errReserved
+	}
+	if r.Protocol == api.ProtocolUDP {
+		return in.listenUDP(ctx, l)
+	}
+	var stream net.Listener
+	var err error
+	if path, ok := r.Listen.Socket(); ok {
+		stream, err = listenUnix(ctx, path)
+	} else {
+		stream, err = link.Listen(ctx, "tcp", r.Listen.Address())
+	}
+	if err != nil {
+		return err
+	}
+	l.Closer = stream
+	go link.Accept(stream, func(client link.Socket) {
+		r := l.route.Load()
+		if r.Stopped || !in.host.Connections.Take() {
+			link.Reset(client)
+			return
+		}
+		go func() {
+			defer in.host.Connections.Give()
+			in.serve(ctx, client, r)
+		}()
+	})
+	return nil
+}
+
+// listenUnix replaces a socket that a dead process left, and nothing else.
+func listenUnix(ctx context.Context, path string) (net.Listener, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil { // A proxy's workers must reach the socket.
+		return nil, err
+	}
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		conn, err := (&net.Dialer{}).DialContext(ctx, "unix", path)
+		if err == nil {
+			_ = conn.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			_ = os.Remove(path)
+		}
+	}
+	l, err := link.Listen(ctx, "unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o666); err != nil { // Open like a port. Its folder can guard it.
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}

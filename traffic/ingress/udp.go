@@ -1,0 +1,240 @@
+package ingress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/traffic/link"
+)
+
+const (
+	// flowIdle ends a flow with no datagram either way.
+	flowIdle = 30 * time.Second
+	// flowQueue and portQueue bound the datagrams of one flow, and the bytes of
+	// all flows on a port, that wait for a link.
+	flowQueue = 64
+	portQueue = 4 << 20
+	// lastReplies is how long a flow listens to a copy that is leaving.
+	lastReplies = 250 * time.Millisecond
+)
+
+// port is a UDP route's socket and its flows.
+type port struct {
+	in     *Ingress
+	conn   *net.UDPConn
+	route  *atomic.Pointer[Route]
+	stop   context.CancelFunc
+	queued atomic.Int64
+
+	mu    sync.Mutex
+	flows map[ends]*flow
+}
+
+// ends are a client's address and the one that it sent to.
+type ends struct{ client, local netip.AddrPort }
+
+// flow is one client's datagrams. It outlives its stream: the kernel keeps no
+// state for it, so the next datagram after a takeover goes to the new holder.
+type flow struct {
+	ends
+	port  *port
+	queue chan []byte
+	heard atomic.Bool // a reply has come since the last look
+}
+
+func (in *Ingress) listenUDP(ctx context.Context, l *listener) error {
+	conn, err := (&net.ListenConfig{}).ListenPacket(ctx, "udp", l.route.Load().Listen.Address())
+	if err != nil {
+		return err
+	}
+	p := &port{in: in, conn: conn.(*net.UDPConn), route: &l.route, flows: map[ends]*flow{}}
+	if err := askDestinations(p.conn); err != nil {
+		return errors.Join(err, conn.Close())
+	}
+	ctx, p.stop = context.WithCancel(ctx)
+	l.Closer = p
+	go p.read(ctx)
+	return nil
+}
+
+// Close ends the port's flows with it.
+func (p *port) Close() error {
+	p.stop()
+	return p.conn.Close()
+}
+
+func (p *port) read(ctx context.Context) {
+	data, control := make([]byte, 64<<10), make([]byte, 128)
+	bound := p.conn.LocalAddr().(*net.UDPAddr).AddrPort()
+	for {
+		n, controlSize, _, client, err := p.conn.ReadMsgUDPAddrPort(data, control)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		local := netip.AddrPortFrom(destination(control[:controlSize], bound.Addr()), bound.Port())
+		if err != nil || !p.enqueue(ctx, ends{client, local}, data[:n]) {
+			p.in.dropped.Add(1)
+		}
+	}
+}
+
+func (p *port) enqueue(ctx context.Context, e ends, data []byte) bool {
+	r := p.route.Load()
+	if r.Stopped || p.queued.Load() > portQueue {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f := p.flows[e]
+	if f == nil {
+		if !p.in.flows.Take() {
+			return false
+		}
+		if !p.in.host.Connections.Take() {
+			p.in.flows.Give()
+			return false
+		}
+		f = &flow{ends: e, port: p, queue: make(chan []byte, flowQueue)}
+		p.flows[e] = f
+		go f.run(ctx)
+	}
+	var datagram []byte
+	if r.ProxyProtocol {
+		datagram = proxyHeaderOf(proxyDatagram, e.client, e.local)
+	}
+	datagram = append(datagram, data...)
+	select {
+	case f.queue <- datagram:
+		p.queued.Add(int64(len(datagram)))
+		return true
+	default:
+		return false
+	}
+}
+
+func (f *flow) run(ctx context.Context) {
+	defer f.port.in.flows.Give()
+	defer f.port.in.host.Connections.Give()
+	for {
+		stream, err := f.port.in.dialer.Dial(ctx, f.port.route.Load().target())
+		if err == nil {
+			f.carry(ctx, stream)
+		}
+		if f.retire(err != nil || ctx.Err() != nil) {
+			return
+		}
+	}
+}
+
+// retire ends the flow, unless datagrams wait and there is hope for them.
+func (f *flow) retire(hopeless bool) bool {
+	f.port.mu.Lock()
+	defer f.port.mu.Unlock()
+	if len(f.queue) > 0 && !hopeless {
+		return false
+	}
+	delete(f.port.flows, f.ends)
+	for len(f.queue) > 0 {
+		f.port.queued.Add(-int64(len(<-f.queue)))
+		f.port.in.dropped.Add(1)
+	}
+	return true
+}
+
+// carry sends the flow's datagrams until it is idle or the stream ends.
+func (f *flow) carry(ctx context.Context, stream *link.Stream) {
+	defer stream.Reset()
+	leaving, over := make(chan struct{}, 1), make(chan struct{})
+	go func() {
+		defer close(over)
+		f.replies(stream, leaving)
+	}()
+	timer := time.NewTimer(flowIdle)
+	defer timer.Stop()
+	for queue := f.queue; ; {
+		select {
+		case datagram := <-queue:
+			f.port.queued.Add(-int64(len(datagram)))
+			if stream.Send(link.BufferOf(datagram)) != nil {
+				return
+			}
+			timer.Reset(flowIdle)
+		case <-leaving:
+			queue = nil // What comes now waits for the next holder.
+			timer.Reset(lastReplies)
+		case <-timer.C:
+			if queue == nil || !f.heard.Swap(false) {
+				return
+			}
+			timer.Reset(flowIdle)
+		case <-over:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (f *flow) replies(stream *link.Stream, leaving chan<- struct{}) {
+	control := sendFrom(f.local.Addr())
+	for {
+		kind, b, err := stream.Receive()
+		if err != nil {
+			return
+		}
+		if kind == link.Data {
+			f.heard.Store(true)
+			if _, _, err := f.port.conn.WriteMsgUDPAddrPort(b.Bytes(), control, f.client); err != nil {
+				f.port.in.dropped.Add(1)
+			}
+		} else if len(leaving) == 0 {
+			leaving <- struct{}{}
+		}
+		b.Free()
+	}
+}
+
+// askDestinations makes a socket say where each datagram was sent. On a host
+// with several addresses, a reply from any other would be ignored.
+func askDestinations(conn *net.UDPConn) error {
+	level, option := unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO
+	if conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Is4() {
+		level, option = unix.IPPROTO_IP, unix.IP_PKTINFO
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failed error
+	err = raw.Control(func(fd uintptr) { failed = unix.SetsockoptInt(int(fd), level, option, 1) })
+	return errors.Join(err, failed)
+}
+
+func destination(control []byte, otherwise netip.Addr) netip.Addr {
+	if len(control) < unix.SizeofCmsghdr {
+		return otherwise
+	}
+	head, data, _, err := unix.ParseOneSocketControlMessage(control)
+	switch {
+	case err != nil:
+	case head.Level == unix.IPPROTO_IP && len(data) >= unix.SizeofInet4Pktinfo:
+		return netip.AddrFrom4([4]byte(data[4:])) // after the interface's index
+	case head.Level == unix.IPPROTO_IPV6 && len(data) >= unix.SizeofInet6Pktinfo:
+		return netip.AddrFrom16([16]byte(data))
+	}
+	return otherwise
+}
+
+func sendFrom(local netip.Addr) []byte {
+	if local = local.Unmap(); local.Is4() {
+		return unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: local.As4()})
+	}
+	return unix.PktInfo6(&unix.Inet6Pktinfo{Addr: local.As16()})
+}

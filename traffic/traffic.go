@@ -1,0 +1,300 @@
+// Package traffic is the daemon's one handle on links and routes, for a node of
+// any mix of roles. It owns their wiring and their upkeep. It decides no window
+// and no handover, and imports no controller package.
+//
+// Every method but Run and Drain returns at once, so the lease loop may call it.
+package traffic
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/lease"
+	"github.com/incumbent-ha/incumbent/traffic/ingress"
+	"github.com/incumbent-ha/incumbent/traffic/link"
+)
+
+const (
+	// upkeepEvery paces the retries of listeners and the other chores.
+	upkeepEvery = 500 * time.Millisecond
+	// crowd is the number of connections whose memory is worth returning early.
+	crowd = 512
+)
+
+// Limits bound what traffic may take from a node. Zero means the default.
+type Limits = link.Limits
+
+// Options are what a Node is made from.
+type Options struct {
+	Identity *cluster.Identity
+	// Listen is the address of the link port.
+	Listen string
+	Limits Limits
+	Log    *slog.Logger
+	// Call asks another node's Answer, over a path that needs no link.
+	Call func(ctx context.Context, to lease.NodeID, request []byte) ([]byte, error)
+	// Blocked says that an ingress has no path to this node's copy, and that
+	// every ingress has one to better. It repeats while that is so.
+	Blocked func(policy string, better lease.NodeID)
+}
+
+// Node carries one node's traffic.
+type Node struct {
+	options  Options
+	host     *link.Host
+	windows  *link.Windows
+	holder   *link.Holder
+	sessions *link.Sessions
+	dialer   *link.Dialer
+	relay    *link.Relay
+	server   *link.Server
+	ingress  *ingress.Ingress
+	changed  chan struct{}
+
+	mu        sync.Mutex
+	manifests map[string]*cluster.Manifest
+	// routing is when this node began to keep paths to the runners, if it does.
+	routing time.Time
+	// deaf is why the link port is not open.
+	deaf *api.Reason
+}
+
+// New loads the link gate. Nothing listens or dials until Run.
+func New(o Options) (*Node, error) {
+	o.Log = cmp.Or(o.Log, slog.Default())
+	host, err := link.NewHost(o.Identity, o.Listen, o.Limits, o.Log)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{options: o, host: host, changed: make(chan struct{}, 1), manifests: map[string]*cluster.Manifest{}}
+	if n.windows, err = link.NewWindows(host); err != nil {
+		return nil, err
+	}
+	n.holder = link.NewHolder(host)
+	n.sessions = link.NewSessions(host, n.holder)
+	n.dialer = link.NewDialer(host, n.windows, n.sessions)
+	n.relay = link.NewRelay(host, n.windows)
+	n.server = link.NewServer(host, n.relay, n.holder)
+	n.ingress = ingress.New(host, n.dialer)
+	return n, nil
+}
+
+// SetRoster sets the members, and with them this node's roles.
+func (n *Node) SetRoster(r *cluster.Roster) {
+	n.host.SetRoster(r)
+	loops.Poke(n.changed)
+}
+
+// SetManifest sets or replaces one policy. The manifest must not change afterwards.
+func (n *Node) SetManifest(m *cluster.Manifest) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.manifests[m.Policy.Name] = m; m.Deleted {
+		delete(n.manifests, m.Policy.Name)
+	}
+	n.holder.SetRoutes(m.Policy.Name, m.Policy.Routes)
+	loops.Poke(n.changed)
+}
+
+// SetWindow opens, extends or closes a link in the kernel. A new token for the
+// same node keeps the link's connections. A close applies only to its own token.
+func (n *Node) SetWindow(w lease.Window) { n.windows.Set(w) }
+
+// SetPlacement registers this node's link for a policy on every relay, or stops.
+func (n *Node) SetPlacement(policy string, exists bool) {
+	if n.holder.SetPlacement(policy, exists) {
+		n.sessions.Register()
+	}
+}
+
+// Serve lets connections through to a copy that has started.
+func (n *Node) Serve(policy string, addresses link.Addresses) { n.holder.Serve(policy, addresses) }
+
+// Withdraw resets the connections of a copy that has stopped.
+func (n *Node) Withdraw(policy string) { n.holder.Withdraw(policy) }
+
+// Drain turns new connections away to be held, and returns when the open ones
+// have finished or moved, or after Limits.DrainTimeout.
+func (n *Node) Drain(ctx context.Context, policy string) { n.holder.Drain(ctx, policy) }
+
+// Run carries traffic until ctx ends, and then resets every connection.
+func (n *Node) Run(ctx context.Context) {
+	var tasks sync.WaitGroup
+	defer func() {
+		n.ingress.Sync(ctx, nil)
+		n.holder.Close()
+		tasks.Wait()
+		_ = n.windows.Close()
+	}()
+	tasks.Go(func() { n.listen(ctx) })
+	tasks.Go(func() { n.watchPaths(ctx) })
+	tick := loops.Next(upkeepEvery)
+	var routes []ingress.Route
+	var peak uint64
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-n.changed:
+			routes = n.sync(ctx)
+		case <-tick:
+			tick = loops.Next(upkeepEvery)
+			peak = n.returnMemory(peak)
+		}
+		n.ingress.Sync(ctx, routes)
+	}
+}
+
+// sync follows the roster and the manifests, and returns this node's routes.
+func (n *Node) sync(ctx context.Context) []ingress.Route {
+	self, _ := n.host.Roster().ByID(n.host.Self)
+	n.mu.Lock()
+	manifests := maps.Clone(n.manifests)
+	n.mu.Unlock()
+	var routes []ingress.Route
+	for _, name := range slices.Sorted(maps.Keys(manifests)) {
+		m := manifests[name]
+		for _, r := range m.Policy.Routes {
+			if serves(self, r) {
+				routes = append(routes, ingress.Route{Policy: name, Route: r, Stopped: m.Stopped, Reserved: copyNeeds(self.ID, m, r)})
+			}
+		}
+	}
+	n.sessions.Sync(ctx, self.Has(api.RoleRunner) || self.Has(api.RoleIngress))
+	n.mu.Lock()
+	if len(routes) > 0 && n.routing.IsZero() {
+		n.routing = time.Now()
+	}
+	// Paths stay once made, for the connections of a route that was removed.
+	routing := !n.routing.IsZero()
+	n.mu.Unlock()
+	n.dialer.Sync(ctx, routing)
+	return routes
+}
+
+func serves(m cluster.Member, r api.Route) bool {
+	return m.Has(api.RoleIngress) && r.On(m.Name)
+}
+
+// copyNeeds reports whether a route listens where a copy on this host's own
+// network is reached. On any other address the two can share a port.
+func copyNeeds(self lease.NodeID, m *cluster.Manifest, r api.Route) bool {
+	addr, port := r.Listen.AddrPort()
+	if !slices.Contains(m.Lease.Candidates, self) || addr.IsValid() && !addr.IsUnspecified() && !addr.IsLoopback() {
+		return false
+	}
+	project, _ := m.Policy.Containers()
+	return slices.ContainsFunc(m.Policy.Routes, func(to api.Route) bool {
+		at := slices.IndexFunc(project.Services, func(s api.Service) bool { return to.Service == "" || s.Name == to.Service })
+		return to.Port == port && to.Protocol == r.Protocol && at >= 0 && project.Services[at].Network == api.NetworkHost
+	})
+}
+
+// listen keeps trying the link port. A runner without it is still reached
+// through the relays.
+func (n *Node) listen(ctx context.Context) {
+	for {
+		l, err := link.Listen(ctx, "tcp", n.options.Listen)
+		n.mu.Lock()
+		first := err != nil && n.deaf == nil
+		if err == nil {
+			n.deaf = nil
+		} else if first {
+			why := fmt.Errorf("cannot listen for links: %w; free the port, or set ports.link in the config", err)
+			n.deaf = new(n.reason(listenCode(err), why, time.Now()))
+		}
+		n.mu.Unlock()
+		if err == nil {
+			n.server.Serve(ctx, l)
+			return
+		}
+		if first {
+			n.host.Log.Error("cannot listen for links", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(upkeepEvery):
+		}
+	}
+}
+
+// returnMemory frees what a crowd of connections left behind. An idle Go
+// program would keep it for minutes.
+func (n *Node) returnMemory(peak uint64) uint64 {
+	open := n.host.Connections.Used()
+	if peak < crowd || open > peak/8 {
+		return max(peak, open)
+	}
+	runtime.GC() // A pool gives up its buffers only at the second collection.
+	debug.FreeOSMemory()
+	return open
+}
+
+func listenCode(err error) api.Code {
+	if ingress.InUse(err) {
+		return api.CodePortInUse
+	}
+	return api.CodeListenFailed
+}
+
+func (n *Node) reason(code api.Code, err error, since time.Time) api.Reason {
+	self, _ := n.host.Roster().ByID(n.host.Self)
+	return api.Reason{Code: code, Message: err.Error(), NodeIDs: []string{self.Name}, RelayIDs: []string{}, Since: since}
+}
+
+// Problems says what keeps a policy's traffic from flowing here. The empty name
+// stands for the node itself.
+func (n *Node) Problems(policy string) []api.Reason {
+	roster := n.host.Roster()
+	self, _ := roster.ByID(n.host.Self)
+	n.mu.Lock()
+	deaf, m := n.deaf, n.manifests[policy]
+	n.mu.Unlock()
+	var reasons []api.Reason
+	if policy == "" && deaf != nil {
+		reasons = append(reasons, *deaf)
+		reasons[0].NodeIDs = []string{self.Name}
+	}
+	for _, p := range n.ingress.Problems(policy) {
+		reasons = append(reasons, n.reason(listenCode(p.Err), fmt.Errorf("on %s, %w", self.Name, p.Err), p.Since))
+	}
+	if m == nil || !routesAt(self, m) {
+		return reasons
+	}
+	for _, id := range n.windows.Holders(policy) {
+		if err := n.dialer.Unreachable(id); err != nil {
+			holder, _ := roster.ByID(id)
+			err = fmt.Errorf("%s has no path to the holder %s (%w); let TCP port %d through to the holder or to a relay", self.Name, holder.Name, err, holder.LinkPort)
+			reasons = append(reasons, n.reason(api.CodeUnreachable, err, time.Time{}))
+		}
+	}
+	return reasons
+}
+
+func routesAt(member cluster.Member, m *cluster.Manifest) bool {
+	return slices.ContainsFunc(m.Policy.Routes, func(r api.Route) bool { return serves(member, r) })
+}
+
+// Counters returns the node's traffic counters by name.
+func (n *Node) Counters() map[string]uint64 {
+	c := map[string]uint64{"connections": n.host.Connections.Used(), "connections_refused": n.host.Connections.Refused()}
+	n.windows.Count(c)
+	n.holder.Count(c)
+	n.dialer.Count(c)
+	n.relay.Count(c)
+	n.server.Count(c)
+	n.ingress.Count(c)
+	return c
+}
