@@ -5,10 +5,10 @@ import (
 	"context"
 	"strings"
 
-	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 )
 
 func (a *app) backupCommand() *cobra.Command {
@@ -29,7 +29,7 @@ func (a *app) backupCommand() *cobra.Command {
 				_, err := a.out.Write(data)
 				return err
 			}
-			if err := atomicwriter.WriteFile(path, data, 0o600); err != nil {
+			if err := durable.ReplaceFile(path, data, 0o600); err != nil {
 				return fileError("write", path, err)
 			}
 			return a.show(map[string]any{"file": path, "bytes": len(data)}, func() {

@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -44,14 +43,10 @@ func (c *Controller) PutRelease(_ context.Context, sum string, archive io.Reader
 	if err := os.MkdirAll(c.archive(""), 0o700); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(c.archive(""), "upload-")
-	if err != nil {
+	if err := durable.Replace(c.archive(sum), 0o600, func(w io.Writer) error { return release.CopyVerified(w, archive, sum) }); err != nil {
 		return err
 	}
-	if err := errors.Join(release.CopyVerified(f, archive, sum), f.Sync(), f.Close()); err != nil {
-		return errors.Join(err, os.Remove(f.Name()))
-	}
-	return durable.Rename(f.Name(), c.archive(sum))
+	return durable.Sync(c.archive(""))
 }
 
 // StartUpgrade implements api.Upgrader.

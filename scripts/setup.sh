@@ -85,7 +85,6 @@ need_model() {
 need_generators() {
 	need clang-19 clang-19
 	need llvm-19 llvm-strip-19
-	need protobuf-compiler protoc
 }
 
 as_root() {

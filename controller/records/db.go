@@ -45,7 +45,7 @@ type DB struct {
 // and one that was there is kept with ".replaced" after its name.
 func Create(dir string, fill func(*Tx) error) error {
 	path := filepath.Join(dir, FileName)
-	temp := path + ".new"
+	temp := path + durable.TempSuffix
 	if err := os.RemoveAll(temp); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -47,10 +48,7 @@ func (m *marker) change(edit func(*mark)) error {
 	}
 	data, err := json.Marshal(m.mark)
 	if err == nil {
-		err = os.WriteFile(m.path+".new", data, 0o600)
-	}
-	if err == nil {
-		err = os.Rename(m.path+".new", m.path)
+		err = durable.Swap(m.path, data, 0o600)
 	}
 	if err != nil {
 		_ = os.Remove(m.path) // It may never have been made.

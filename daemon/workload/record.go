@@ -241,9 +241,5 @@ func replaceJSON(path string, value any) error {
 	if err != nil {
 		return err
 	}
-	fresh := filepath.Join(filepath.Dir(path), "."+filepath.Base(path))
-	if err := errors.Join(os.WriteFile(fresh, append(text, '\n'), 0o644), os.Chmod(fresh, 0o644)); err != nil {
-		return err
-	}
-	return os.Rename(fresh, path)
+	return durable.Swap(path, append(text, '\n'), 0o644)
 }

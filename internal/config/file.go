@@ -11,9 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moby/sys/atomicwriter"
-
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 	"github.com/incumbent-ha/incumbent/internal/yamlfile"
 )
 
@@ -114,7 +113,7 @@ func (file File) save(edit func(*Config)) error {
 		return err
 	}
 	// A webhook's address often holds a token.
-	return atomicwriter.WriteFile(path, text, 0o600)
+	return durable.ReplaceFile(path, text, 0o600)
 }
 
 func differences(old, c Config) (map[string]json.RawMessage, error) {

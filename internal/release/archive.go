@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 )
 
 // SumsFile lists a release's files with their checksums, as sha256sum prints them.
@@ -117,10 +118,10 @@ func (s Store) Stage(ctx context.Context, version, sum string, archive io.Reader
 	if err := check(ctx, temp, version); err != nil {
 		return err
 	}
-	if err := errors.Join(syncDir(temp), os.RemoveAll(s.dir(version))); err != nil {
+	if err := os.RemoveAll(s.dir(version)); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(temp, s.dir(version)), syncDir(string(s)))
+	return durable.Rename(temp, s.dir(version))
 }
 
 // unpack takes only the programs, so no name in the archive becomes a path.
@@ -154,12 +155,7 @@ func unpack(archive io.Reader, dir string) error {
 
 // WriteProgram returns once an executable file is on disk.
 func WriteProgram(path string, program io.Reader) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, program)
-	return errors.Join(err, f.Sync(), f.Close())
+	return durable.Copy(path, program, 0o755)
 }
 
 // Check sees that a staged release can still run on this host.

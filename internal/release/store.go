@@ -9,9 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/moby/sys/atomicwriter"
-
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 )
 
 // DefaultStateDir is where a daemon keeps its state.
@@ -84,10 +83,10 @@ func (s Store) Write(state State) error {
 	if err := os.MkdirAll(string(s), 0o755); err != nil {
 		return err
 	}
-	if err := atomicwriter.WriteFile(s.stateFile(), append(text, '\n'), 0o644); err != nil {
+	if err := durable.ReplaceFile(s.stateFile(), append(text, '\n'), 0o644); err != nil {
 		return err
 	}
-	return syncDir(string(s))
+	return durable.Sync(string(s))
 }
 
 // Prune removes every release but those named.
@@ -102,12 +101,4 @@ func (s Store) Prune(keep ...string) error {
 		}
 	}
 	return err
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

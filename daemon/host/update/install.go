@@ -3,7 +3,6 @@ package update
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -83,8 +82,5 @@ func copySelf(path string) error {
 		return err
 	}
 	defer self.Close()
-	if err := release.WriteProgram(path+".new", self); err != nil {
-		return errors.Join(err, os.RemoveAll(path+".new"))
-	}
-	return durable.Rename(path+".new", path)
+	return release.WriteProgram(path, self)
 }

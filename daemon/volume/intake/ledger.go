@@ -152,7 +152,7 @@ func (v Volume) writeLedger(l *ledger) error {
 		return err
 	}
 	// A link under the temporary name would be written through.
-	if err := os.RemoveAll(v.path(ledgerFile + ".new")); err != nil {
+	if err := os.RemoveAll(v.path(ledgerFile + durable.TempSuffix)); err != nil {
 		return err
 	}
 	return durable.WriteFile(v.path(ledgerFile), text, 0o600)

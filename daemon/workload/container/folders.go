@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 )
 
 // The folders of users' data and logs. Docker has its own.
@@ -130,14 +131,14 @@ func swap(old, fresh string) error {
 		return err
 	}
 	// A power cut must not keep the exchange and lose the folder that it leads into.
-	err := syncFolder(filepath.Dir(filepath.Dir(fresh)))
+	err := durable.Sync(filepath.Dir(filepath.Dir(fresh)))
 	if err == nil {
 		err = unix.Renameat2(unix.AT_FDCWD, old, unix.AT_FDCWD, fresh, unix.RENAME_EXCHANGE)
 	}
 	if err != nil {
 		return errors.Join(err, os.Remove(fresh))
 	}
-	return errors.Join(syncFolder(filepath.Dir(fresh)), syncFolder(filepath.Dir(old)))
+	return errors.Join(durable.Sync(filepath.Dir(fresh)), durable.Sync(filepath.Dir(old)))
 }
 
 // merge is for a state folder that was wiped, and then used by an earlier release.
