@@ -114,7 +114,7 @@ func (c *Controller) Authenticate(token string) (api.Scope, error) {
 func (c *Controller) publishKey(token string) error {
 	hash := hashOf([]byte(token))
 	lacksKey := func(t cluster.APIToken) bool { return t.Hash == hash && t.Key == nil }
-	if !slices.ContainsFunc(c.opts.Docs.Roster().APITokens, lacksKey) {
+	if !slices.ContainsFunc(c.opts.Docs().Roster.APITokens, lacksKey) {
 		return nil
 	}
 	return c.change(func(t *txn) error {

@@ -22,10 +22,10 @@ func (p *pinner) adopt(ctx context.Context, d *draft) error {
 		d.Policy.Project, d.Pins, d.Adopted = was.Policy.Project.Without(d.Policy.Secrets), was.Pins, was.Adopted
 		return d.checkAdopted()
 	}
-	answers := askAll(ctx, d.ask, func(ctx context.Context, node lease.NodeID) (Inspection, error) {
+	answers := askAll(ctx, d.ask, func(ctx context.Context, node lease.NodeID) (cluster.Inspection, error) {
 		return p.mesh.Inspect(ctx, node, container)
 	})
-	found := slices.DeleteFunc(slices.Clone(answers), func(a answer[Inspection]) bool { return a.err != nil })
+	found := slices.DeleteFunc(slices.Clone(answers), func(a answer[cluster.Inspection]) bool { return a.err != nil })
 	switch len(found) {
 	case 0:
 		return api.Errorf(api.CodeAdoptFailed, "policy %s: no candidate can adopt container %s (%s)", name, container, causes(answers))

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func TestAdoptingADatabaseHidesItsPasswordAndKeepsItWithItsData(t *testing.T) {
@@ -15,7 +16,7 @@ func TestAdoptingADatabaseHidesItsPasswordAndKeepsItWithItsData(t *testing.T) {
 		Mounts: []api.Mount{{Kind: api.MountVolume, Source: "pg", Target: "/data"}}, StopGrace: api.Duration(time.Minute),
 	}
 	w.edit(func() {
-		w.containers = map[string]Inspection{"n1/db": {ID: "c1", Project: api.Project{Services: []api.Service{db}}}}
+		w.containers = map[string]cluster.Inspection{"n1/db": {ID: "c1", Project: api.Project{Services: []api.Service{db}}}}
 	})
 	must(w.ctl.admin.SetSecret(t.Context(), "pw", []byte("hunter2")))
 	policy := api.Policy{Name: "db", Adopt: "db", Secrets: map[string]string{"PASSWORD": "pw"}}

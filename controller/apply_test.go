@@ -133,7 +133,7 @@ func TestAdoptTakesTheOneRunningContainerOnce(t *testing.T) {
 	w, n := newWorld(t, "n1", "n2", "n3")
 	project := api.Project{Services: []api.Service{{Name: "old", Image: "web:1", Network: api.NetworkHost}}}
 	w.edit(func() {
-		w.containers = map[string]Inspection{"n2/old": {ID: "c2", Project: project}, "n3/old": {ID: "c3", Project: project}}
+		w.containers = map[string]cluster.Inspection{"n2/old": {ID: "c2", Project: project}, "n3/old": {ID: "c3", Project: project}}
 		w.images["n2/web:1"] = cluster.Pin{ID: "sha256:running"}
 	})
 	policy := api.Policy{Name: "web", Adopt: "old"}
@@ -163,7 +163,7 @@ func TestASecretReachesOnlyCandidates(t *testing.T) {
 	w.apply(policy)
 	n[0].awaitSecret("web", "db", value)
 	w.edit(func() {
-		if w.logins[0] != (Login{Username: "me", Password: value}) {
+		if w.logins[0] != (cluster.Login{Username: "me", Password: value}) {
 			t.Errorf("the image was resolved with %+v", w.logins[0])
 		}
 	})

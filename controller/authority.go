@@ -58,7 +58,7 @@ func (c *Controller) apiCertificateAt(now time.Time) (*tls.Certificate, error) {
 	own.mu.Lock()
 	defer own.mu.Unlock()
 	// The node's copy of the roster can be read while a save holds the controller's.
-	self, listed := c.opts.Docs.Roster().ByID(c.opts.Identity.ID())
+	self, listed := c.opts.Docs().Roster.ByID(c.opts.Identity.ID())
 	if !listed {
 		self.Name = c.opts.Config.Name // It is being restored.
 	}

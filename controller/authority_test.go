@@ -71,13 +71,13 @@ func TestTheRosterLearnsAnOldTokensKeyAndHoldsNothingThatPassesForOne(t *testing
 	}))
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(10 * time.Millisecond) {
 		must(c.Authenticate(token))
-		if scope, _ := c.opts.Docs.Roster().AuthenticateKey(publicTokenKey(token)); scope == api.ScopeAdmin {
+		if scope, _ := c.opts.Docs().Roster.AuthenticateKey(publicTokenKey(token)); scope == api.ScopeAdmin {
 			break
 		} else if time.Now().After(deadline) {
 			t.Fatal("the key never reached the roster")
 		}
 	}
-	roster := c.opts.Docs.Roster()
+	roster := c.opts.Docs().Roster
 	stored := roster.APITokens[0]
 	hash := must(hex.DecodeString(stored.Hash))
 	for _, guess := range []string{stored.Hash, string(hash), string(stored.Key), base64.StdEncoding.EncodeToString(stored.Key)} {

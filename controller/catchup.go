@@ -8,7 +8,7 @@ import (
 // superseded stops a controller whose node has heard of a successor, so that
 // the old host can come back after a restore and do no harm.
 func (c *Controller) superseded() error {
-	local := c.opts.Docs.Snapshot()
+	local := c.opts.Docs()
 	if self, _ := local.Roster.ByID(c.opts.Identity.ID()); local.Roster.Revision > c.saved.roster.Revision && !self.Has(api.RoleController) {
 		refusal := api.Errorf(api.CodeNotController, "the controller has been restored on another host")
 		for _, m := range local.Roster.Members {
@@ -29,7 +29,7 @@ func (c *Controller) superseded() error {
 // records lack. That happens after a restore, and when the records were put
 // back from a copy of the disk.
 func (c *Controller) catchUp(t *txn) error {
-	local := c.opts.Docs.Snapshot()
+	local := c.opts.Docs()
 	var newer []cluster.Manifest
 	for name, m := range local.Manifests {
 		if ours, ok := t.next.manifests[name]; ok && m.Revision <= ours.Revision {

@@ -20,7 +20,6 @@ import (
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/controller/roll"
-	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/loops"
@@ -40,10 +39,10 @@ const (
 type Mesh interface {
 	Keepers
 	Report(ctx context.Context, node lease.NodeID) (*cluster.Report, error)
-	Resolve(ctx context.Context, node lease.NodeID, image string, login Login) (cluster.Pin, error)
-	Inspect(ctx context.Context, node lease.NodeID, container string) (Inspection, error)
+	Resolve(ctx context.Context, node lease.NodeID, image string, login cluster.Login) (cluster.Pin, error)
+	Inspect(ctx context.Context, node lease.NodeID, container string) (cluster.Inspection, error)
 	// ImageVolumes says done=false while the node is still fetching the image.
-	ImageVolumes(ctx context.Context, node lease.NodeID, image string, pin cluster.Pin, login Login) (paths []string, done bool, err error)
+	ImageVolumes(ctx context.Context, node lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (paths []string, done bool, err error)
 	Look(ctx context.Context, node lease.NodeID, kind, source string) (cluster.Finding, error)
 	// Windows are those of the local relay. It does not block.
 	Windows() []lease.Window
@@ -51,27 +50,13 @@ type Mesh interface {
 	Remember(highest map[string]lease.Ballot)
 }
 
-// Login is for a private registry. The zero value is anonymous.
-type Login struct {
-	Username string
-	Password string
-}
-
-// Inspection is a running container that can be adopted.
-type Inspection struct {
-	ID      string
-	Project api.Project
-	// Obstacle says what the user must change before the node takes it over, if anything.
-	Obstacle string
-}
-
 // Options are what a controller needs from its node.
 type Options struct {
 	// Dir is the state directory.
 	Dir      string
 	Identity *cluster.Identity
-	// Docs are the node's own documents, which its peers keep up to date.
-	Docs   *state.Documents
+	// Docs returns the node's own documents, which its peers keep up to date. It does not block.
+	Docs   func() cluster.Documents
 	Config config.Config
 	Mesh   Mesh
 	// API answers the calls that members pass on, and checks their tokens.

@@ -38,8 +38,8 @@ type world struct {
 	up map[lease.NodeID]*host
 	// images and containers are by "node/name". An image under "*/name" is on every node.
 	images     map[string]cluster.Pin
-	containers map[string]Inspection
-	logins     []Login
+	containers map[string]cluster.Inspection
+	logins     []cluster.Login
 	// kept is by node.
 	kept map[string][]api.KeptData
 	// remembered is what the controller last told its node.
@@ -60,7 +60,7 @@ type host struct {
 func newWorld(t *testing.T, runners ...string) (*world, []*host) {
 	t.Parallel()
 	w := &world{
-		t: t, up: map[lease.NodeID]*host{}, containers: map[string]Inspection{},
+		t: t, up: map[lease.NodeID]*host{}, containers: map[string]cluster.Inspection{},
 		images: map[string]cluster.Pin{"*/web:1": {ID: "sha256:one"}},
 	}
 	w.ctl = w.newHost("ctl")
@@ -138,7 +138,7 @@ func (h *host) start() {
 	h.uplink, h.admin = link, nil
 	serve := link.ServeRescue
 	if node.Config.Has(api.RoleController) {
-		h.admin = must(Open(Options{Dir: h.StateDir, Identity: node.Identity, Docs: node.Docs, Config: node.Config, Mesh: w, API: echo, Log: log}))
+		h.admin = must(Open(Options{Dir: h.StateDir, Identity: node.Identity, Docs: node.Documents, Config: node.Config, Mesh: w, API: echo, Log: log}))
 		serve = h.admin.Run
 	}
 	running.Go(func() { link.Run(ctx) })
@@ -212,7 +212,7 @@ func (w *world) Report(_ context.Context, id lease.NodeID) (*cluster.Report, err
 	return nil, errors.New("down")
 }
 
-func (w *world) Resolve(_ context.Context, id lease.NodeID, image string, login Login) (cluster.Pin, error) {
+func (w *world) Resolve(_ context.Context, id lease.NodeID, image string, login cluster.Login) (cluster.Pin, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.logins = append(w.logins, login)
@@ -226,7 +226,7 @@ func (w *world) Resolve(_ context.Context, id lease.NodeID, image string, login 
 	return cluster.Pin{}, errors.New("image not found")
 }
 
-func (w *world) Inspect(_ context.Context, id lease.NodeID, name string) (Inspection, error) {
+func (w *world) Inspect(_ context.Context, id lease.NodeID, name string) (cluster.Inspection, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if h := w.up[id]; h != nil {
@@ -234,10 +234,10 @@ func (w *world) Inspect(_ context.Context, id lease.NodeID, name string) (Inspec
 			return found, nil
 		}
 	}
-	return Inspection{}, errors.New("no such container")
+	return cluster.Inspection{}, errors.New("no such container")
 }
 
-func (*world) ImageVolumes(context.Context, lease.NodeID, string, cluster.Pin, Login) ([]string, bool, error) {
+func (*world) ImageVolumes(context.Context, lease.NodeID, string, cluster.Pin, cluster.Login) ([]string, bool, error) {
 	return nil, true, nil
 }
 

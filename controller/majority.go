@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -84,7 +83,7 @@ func (s *survey) heard(key ed25519.PublicKey, revision uint64) {
 
 // awaitMajority hears the members whose control port is out of reach. A member
 // has the mesh for that. A new host can meet them only at the old controller's address.
-func (s *survey) awaitMajority(ctx context.Context, r enroll.Revival) error {
+func (s *survey) awaitMajority(ctx context.Context, r cluster.Revival) error {
 	if s.tally(r.Gone).sure() {
 		return nil
 	}
@@ -109,7 +108,7 @@ func (s *survey) awaitMajority(ctx context.Context, r enroll.Revival) error {
 }
 
 // askOverMesh learns which roster each peer has. The node itself fetches a newer one.
-func (s *survey) askOverMesh(ctx context.Context, r enroll.Revival) error {
+func (s *survey) askOverMesh(ctx context.Context, r cluster.Revival) error {
 	for !s.tally(r.Gone).enough() && loops.Sleep(ctx, majorityPoll) {
 		for _, a := range askAll(ctx, s.roster.Members, func(ctx context.Context, id lease.NodeID) (*cluster.Report, error) {
 			ctx, cancel := context.WithTimeout(ctx, chaseTimeout)

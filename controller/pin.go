@@ -29,14 +29,14 @@ func newPinner(mesh Mesh) *pinner {
 
 type question struct {
 	image, nodes string
-	login        Login
+	login        cluster.Login
 	pin          cluster.Pin
 }
 
 func (d *draft) question(image string) question {
 	q := question{image: image}
 	if r := d.Policy.RegistryFor(image); r != nil {
-		q.login = Login{Username: r.Username, Password: d.password}
+		q.login = cluster.Login{Username: r.Username, Password: d.password}
 	}
 	for _, m := range d.ask {
 		q.nodes += m.Name + " "

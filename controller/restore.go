@@ -9,7 +9,6 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
-	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/config"
 )
@@ -38,7 +37,7 @@ func (c *Controller) Backup(ctx context.Context) ([]byte, error) {
 // Restore makes a controller's records from a backup, and returns the documents
 // for its node. It only reads from other nodes: they hear of their new
 // controller once that runs.
-func Restore(ctx context.Context, r enroll.Revival) (first cluster.Bundle, resp api.RestoreResponse, err error) {
+func Restore(ctx context.Context, r cluster.Revival) (first cluster.Bundle, resp api.RestoreResponse, err error) {
 	backup, err := records.ParseBackup(r.Backup)
 	if err != nil {
 		return first, resp, err

@@ -10,11 +10,11 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/records"
-	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func (h *host) restore(backup []byte, gone ...string) error {
-	reach := enroll.Reach{Report: h.w.Report, Listen: func(int) (net.Listener, error) {
+	reach := cluster.Reach{Report: h.w.Report, Listen: func(int) (net.Listener, error) {
 		file := must(h.port.File())
 		defer file.Close()
 		return net.FileListener(file)

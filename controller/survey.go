@@ -11,7 +11,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/records"
-	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -89,7 +88,7 @@ func (s *survey) merge(b cluster.Bundle) error {
 }
 
 // run reads the documents of this host and of a majority, or says why there can be no restore.
-func (s *survey) run(ctx context.Context, r enroll.Revival) error {
+func (s *survey) run(ctx context.Context, r cluster.Revival) error {
 	if r.Local != nil {
 		if err := s.merge(r.Local()); err != nil {
 			return err
@@ -154,7 +153,7 @@ func (s *survey) check(self cluster.Member, wasMember bool) error {
 	return nil
 }
 
-func (s *survey) warnings(r enroll.Revival) (warnings []api.Reason) {
+func (s *survey) warnings(r cluster.Revival) (warnings []api.Reason) {
 	self, gone := r.Self, r.Gone
 	warn := func(code api.Code, nodes []string, format string) {
 		if len(nodes) > 0 {

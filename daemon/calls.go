@@ -12,7 +12,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/mesh"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -39,12 +38,12 @@ const (
 
 // question has the arguments of the calls that are made in JSON.
 type question struct {
-	Name  string          `json:"name,omitempty"`
-	Lines int             `json:"lines,omitempty"`
-	Login container.Login `json:"login,omitzero"`
-	Kind  string          `json:"kind,omitempty"`
-	Pin   cluster.Pin     `json:"pin,omitzero"`
-	Sized bool            `json:"sized,omitempty"`
+	Name  string        `json:"name,omitempty"`
+	Lines int           `json:"lines,omitempty"`
+	Login cluster.Login `json:"login,omitzero"`
+	Kind  string        `json:"kind,omitempty"`
+	Pin   cluster.Pin   `json:"pin,omitzero"`
+	Sized bool          `json:"sized,omitempty"`
 }
 
 // imageVolumes answers callImageVolumes.
@@ -88,13 +87,13 @@ func (c *Calls) Logs(ctx context.Context, from lease.NodeID, policy string, line
 }
 
 // Resolve has a runner pin an image.
-func (c *Calls) Resolve(ctx context.Context, on lease.NodeID, image string, login container.Login) (cluster.Pin, error) {
+func (c *Calls) Resolve(ctx context.Context, on lease.NodeID, image string, login cluster.Login) (cluster.Pin, error) {
 	return ask[cluster.Pin](ctx, c, on, callResolve, question{Name: image, Login: login})
 }
 
 // Inspect has a runner describe a container that is to be adopted.
-func (c *Calls) Inspect(ctx context.Context, on lease.NodeID, name string) (container.Inspection, error) {
-	return ask[container.Inspection](ctx, c, on, callInspect, question{Name: name})
+func (c *Calls) Inspect(ctx context.Context, on lease.NodeID, name string) (cluster.Inspection, error) {
+	return ask[cluster.Inspection](ctx, c, on, callInspect, question{Name: name})
 }
 
 // Look asks a runner what it has at a bind's or a volume's source.
@@ -103,7 +102,7 @@ func (c *Calls) Look(ctx context.Context, on lease.NodeID, kind, source string) 
 }
 
 // ImageVolumes asks a runner for a pinned image's VOLUME paths. Done is false while it is still pulling the image.
-func (c *Calls) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error) {
+func (c *Calls) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (paths []string, done bool, err error) {
 	answer, err := ask[imageVolumes](ctx, c, on, callImageVolumes, question{Name: image, Pin: pin, Login: login})
 	return answer.Paths, answer.Done, err
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/server"
 	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
@@ -197,7 +198,7 @@ func (d *daemon) Join(ctx context.Context, req api.JoinRequest) (api.JoinRespons
 // Restore implements [server.Backend].
 func (d *daemon) Restore(ctx context.Context, req api.RestoreRequest) (api.RestoreResponse, error) {
 	return enrol(ctx, d, func(current *enroll.Node) (*enroll.Node, api.RestoreResponse, error) {
-		reach := enroll.Reach{Listen: func(port int) (net.Listener, error) { return net.ListenTCP("tcp", &net.TCPAddr{Port: port}) }}
+		reach := cluster.Reach{Listen: func(port int) (net.Listener, error) { return net.ListenTCP("tcp", &net.TCPAddr{Port: port}) }}
 		if n := d.node.Load(); n != nil {
 			reach.Report = n.Report
 		}

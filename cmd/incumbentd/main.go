@@ -20,7 +20,6 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon"
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/host/retire"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -28,7 +27,6 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/kernel"
 	"github.com/incumbent-ha/incumbent/internal/logs"
 	"github.com/incumbent-ha/incumbent/internal/release"
-	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/watchdog"
 )
 
@@ -99,7 +97,7 @@ func run(o daemon.Options) error {
 		Recall:    controller.Recall,
 		Open: func(node *enroll.Node, calls *daemon.Calls, passed http.Handler) (daemon.Controller, error) {
 			return controller.Open(controller.Options{
-				Dir: o.StateDir, Identity: node.Identity, Docs: node.Docs, Config: node.Config, Mesh: controllerMesh{calls}, API: passed, Log: o.Log,
+				Dir: o.StateDir, Identity: node.Identity, Docs: node.Documents, Config: node.Config, Mesh: calls, API: passed, Log: o.Log,
 			})
 		},
 	}
@@ -125,20 +123,4 @@ func watchSignals() (exit context.Context, leave <-chan struct{}) {
 		}
 	}()
 	return exit, leaving.Done()
-}
-
-// controllerMesh gives the controller the node's calls in its own types.
-type controllerMesh struct{ *daemon.Calls }
-
-func (m controllerMesh) Resolve(ctx context.Context, on lease.NodeID, image string, login controller.Login) (cluster.Pin, error) {
-	return m.Calls.Resolve(ctx, on, image, container.Login(login))
-}
-
-func (m controllerMesh) Inspect(ctx context.Context, on lease.NodeID, name string) (controller.Inspection, error) {
-	found, err := m.Calls.Inspect(ctx, on, name)
-	return controller.Inspection(found), err
-}
-
-func (m controllerMesh) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login controller.Login) ([]string, bool, error) {
-	return m.Calls.ImageVolumes(ctx, on, image, pin, container.Login(login))
 }

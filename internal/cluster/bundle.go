@@ -80,3 +80,10 @@ func (m *Manifest) SecretsFor(node lease.NodeID) []SecretRef {
 	}
 	return refs
 }
+
+// Documents are what a node holds at one moment, verified. Nothing in them may be changed.
+type Documents struct {
+	Chain     Chain
+	Roster    *Roster
+	Manifests map[string]*Manifest
+}

@@ -97,3 +97,17 @@ type HolderSince struct {
 	Token lease.Ballot `json:"token"`
 	At    time.Time    `json:"at"`
 }
+
+// Inspection is a container that can be adopted.
+type Inspection struct {
+	ID      string      `json:"id"`
+	Project api.Project `json:"project"`
+	// Obstacle says what the user must change before the node takes it over, if anything.
+	Obstacle string `json:"obstacle,omitempty"`
+}
+
+// Login is for a private registry. The zero value is anonymous.
+type Login struct {
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+}

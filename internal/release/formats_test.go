@@ -143,7 +143,7 @@ func (alone) Report(context.Context, lease.NodeID) (*cluster.Report, error) {
 func (s samples) openController() {
 	node, ctx := s.node("controller"), s.Context()
 	c := get(controller.Open(controller.Options{
-		Dir: s.path("controller"), Identity: node.Identity, Docs: node.Docs, Config: node.Config, Mesh: alone{}, Log: discard,
+		Dir: s.path("controller"), Identity: node.Identity, Docs: node.Documents, Config: node.Config, Mesh: alone{}, Log: discard,
 	}))
 	secrets, operations := get(c.Secrets(ctx)), get(c.Operations(ctx, api.OperationQuery{}))
 	if len(secrets) != 1 || len(secrets[0].Policies) != 1 || len(operations) == 0 || operations[0].Policy != "db" {

@@ -2,12 +2,10 @@ package enroll
 
 import (
 	"context"
-	"net"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/config"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Bootstrap makes a new cluster's controller records in dir, and returns the
@@ -16,27 +14,7 @@ type Bootstrap func(dir string, self cluster.Member) (cluster.Bundle, api.JoinTo
 
 // Revive makes a controller's records from a backup, and returns documents that
 // name this host as the controller.
-type Revive func(context.Context, Revival) (cluster.Bundle, api.RestoreResponse, error)
-
-// Revival is what a restore has to go on.
-type Revival struct {
-	Dir    string
-	Backup []byte
-	Self   cluster.Member
-	// Gone names the members that will never answer.
-	Gone []string
-	// Local returns the host's own documents. It is nil unless the host is a node already.
-	Local func() cluster.Bundle
-	Reach
-}
-
-// Reach is how a restore hears the members whose control port it cannot dial.
-type Reach struct {
-	// Report asks a peer over the mesh, on a host that is a node already.
-	Report func(context.Context, lease.NodeID) (*cluster.Report, error)
-	// Listen opens the control port, on a host that is not.
-	Listen func(port int) (net.Listener, error)
-}
+type Revive func(context.Context, cluster.Revival) (cluster.Bundle, api.RestoreResponse, error)
 
 // Init makes a new cluster with this host as its controller.
 func (h Host) Init(req api.InitRequest, bootstrap Bootstrap) (*Node, api.InitResponse, error) {
@@ -70,7 +48,7 @@ func (h Host) newController(opts api.NodeOptions, defaultRoles ...api.Role) (*cl
 
 // Restore makes this host the controller of a backup's cluster. If the host is
 // a node already, that is current, and the result shares its identity and store.
-func (h Host) Restore(ctx context.Context, req api.RestoreRequest, current *Node, reach Reach, revive Revive) (*Node, api.RestoreResponse, error) {
+func (h Host) Restore(ctx context.Context, req api.RestoreRequest, current *Node, reach cluster.Reach, revive Revive) (*Node, api.RestoreResponse, error) {
 	if current != nil {
 		return h.promote(ctx, req, current, reach, revive)
 	}
@@ -79,7 +57,7 @@ func (h Host) Restore(ctx context.Context, req api.RestoreRequest, current *Node
 	if err != nil {
 		return nil, api.RestoreResponse{}, err
 	}
-	first, resp, err := revive(ctx, Revival{Dir: h.StateDir, Backup: req.Backup, Self: describe(id, cfg), Gone: req.Gone, Reach: reach})
+	first, resp, err := revive(ctx, cluster.Revival{Dir: h.StateDir, Backup: req.Backup, Self: describe(id, cfg), Gone: req.Gone, Reach: reach})
 	if err != nil {
 		return nil, resp, err
 	}
@@ -91,7 +69,7 @@ func (h Host) Restore(ctx context.Context, req api.RestoreRequest, current *Node
 	return node, resp, nil
 }
 
-func (h Host) promote(ctx context.Context, req api.RestoreRequest, current *Node, reach Reach, revive Revive) (*Node, api.RestoreResponse, error) {
+func (h Host) promote(ctx context.Context, req api.RestoreRequest, current *Node, reach cluster.Reach, revive Revive) (*Node, api.RestoreResponse, error) {
 	if req.Name != "" && req.Name != current.Self.Name || len(req.Roles) > 0 || req.Advertise != "" || req.Runtime != "" {
 		return nil, api.RestoreResponse{}, api.Errorf(api.CodeInvalid, "this host is already node %s, and keeps its settings", current.Self.Name).
 			WithRemedy("leave out --name, --roles, --advertise and --runtime")
@@ -103,7 +81,7 @@ func (h Host) promote(ctx context.Context, req api.RestoreRequest, current *Node
 	if err != nil {
 		return nil, api.RestoreResponse{}, err
 	}
-	documents, resp, err := revive(ctx, Revival{
+	documents, resp, err := revive(ctx, cluster.Revival{
 		Dir: h.StateDir, Backup: req.Backup, Self: describe(current.Identity, cfg), Gone: req.Gone, Reach: reach,
 		Local: func() cluster.Bundle { return current.Docs.Snapshot().Export() },
 	})

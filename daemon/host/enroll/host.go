@@ -205,3 +205,9 @@ func machineDomain(id *cluster.Identity) string {
 func (n *Node) enrolment() api.Enrolment {
 	return api.Enrolment{Cluster: string(n.Identity.Cluster), Name: n.Self.Name, Roles: n.Self.Roles, Addresses: n.Self.Addresses}
 }
+
+// Documents returns what the node's store holds now.
+func (n *Node) Documents() cluster.Documents {
+	snap := n.Docs.Snapshot()
+	return cluster.Documents{Chain: snap.Chain, Roster: snap.Roster, Manifests: snap.Manifests}
+}

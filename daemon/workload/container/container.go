@@ -78,18 +78,10 @@ type Adopter interface {
 }
 
 // Inspection is a container that can be adopted.
-type Inspection struct {
-	ID      string      `json:"id"`
-	Project api.Project `json:"project"`
-	// Obstacle says what the user must change before Adopt succeeds, if anything.
-	Obstacle string `json:"obstacle,omitempty"`
-}
+type Inspection = cluster.Inspection
 
-// Login is for a private registry. The zero value is anonymous.
-type Login struct {
-	Username string `json:"username,omitempty"`
-	Password string `json:"password,omitempty"`
-}
+// Login is for a private registry.
+type Login = cluster.Login
 
 // Image says which image a name stands for, and how to fetch it.
 type Image struct {

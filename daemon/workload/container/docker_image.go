@@ -19,7 +19,7 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
-func (l Login) encode() (string, error) {
+func encodeLogin(l Login) (string, error) {
 	return registry.EncodeAuthConfig(registry.AuthConfig{Username: l.Username, Password: l.Password})
 }
 
@@ -64,7 +64,7 @@ func (r *dockerRuntime) Resolve(ctx context.Context, name string, login Login) (
 	if local.ID != "" && pulled == "" {
 		return cluster.Pin{ID: local.ID}, nil
 	}
-	auth, err := login.encode()
+	auth, err := encodeLogin(login)
 	if err != nil {
 		return cluster.Pin{}, err
 	}
@@ -152,7 +152,7 @@ func (r *dockerRuntime) fetch(ctx context.Context, name string, want Image) (ima
 }
 
 func (r *dockerRuntime) pull(ctx context.Context, name string, login Login) error {
-	auth, err := login.encode()
+	auth, err := encodeLogin(login)
 	if err != nil {
 		return err
 	}
