@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"slices"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -17,8 +19,10 @@ const (
 type Host struct {
 	// Beat is the watchdog's last healthy heartbeat, on the Boot clock, or 0.
 	Beat lease.Time
-	// Runs is true while the node is a runner whose fences and runtime work.
+	// Runs is true while the node is a runner whose fences work, and that can run some kind of workload.
 	Runs bool
+	// Lacks has the kinds that it cannot run: containers, while their runtime does not answer.
+	Lacks []cluster.WorkloadKind
 }
 
 type host struct {
@@ -32,7 +36,7 @@ type host struct {
 // SetHost gives the host's present state.
 func (a *Agent) SetHost(now lease.Now, state Host) {
 	h := &a.host
-	runs, watched := h.Runs, a.Watched()
+	changed, watched := state.Runs != h.Runs || !slices.Equal(state.Lacks, h.Lacks), a.Watched()
 	switch {
 	case state.Beat == 0 && h.seen == 0:
 	case h.seen == 0:
@@ -43,8 +47,8 @@ func (a *Agent) SetHost(now lease.Now, state Host) {
 		// A pause of the whole host is not the watchdog's silence.
 		h.silence += min(now.Boot.Sub(h.seen), 4*HostInterval)
 	}
-	h.seen, h.Runs, h.Beat = now.Boot, state.Runs, max(h.Beat, state.Beat)
-	if runs != h.Runs || watched != a.Watched() {
+	h.seen, h.Runs, h.Lacks, h.Beat = now.Boot, state.Runs, state.Lacks, max(h.Beat, state.Beat)
+	if changed || watched != a.Watched() {
 		a.reconcileAll(now)
 	}
 }
@@ -54,6 +58,11 @@ func (a *Agent) Watched() bool { return a.host.silence < watchdogLimit }
 
 // Able reports whether the node would take a slot. Every frame says so.
 func (a *Agent) Able() bool { return a.host.Runs && a.Watched() && !a.host.leaving && !a.noLeases }
+
+// canRun reports whether the host has what the policy's kind of workload needs.
+func (a *Agent) canRun(p *placement) bool {
+	return a.host.Runs && !slices.Contains(a.host.Lacks, p.manifest.WorkloadKind())
+}
 
 // Leave hands every slot over and takes no more, as a host does to shut down.
 func (a *Agent) Leave(now lease.Now) {

@@ -45,3 +45,13 @@ func TestFirstHolderPullsForAsLongAsItTakes(t *testing.T) {
 	r.finishHeld(OpPrepare, nil)
 	r.expect("prepare prepare start")
 }
+
+func TestHostTakesNoSlotOfAKindThatItLacks(t *testing.T) {
+	r := newRig(t, usual)
+	r.lacks = []cluster.WorkloadKind{cluster.Containers}
+	r.run(10 * time.Second)
+	r.expect("prepare")
+	r.lacks = []cluster.WorkloadKind{"another"}
+	r.run(time.Second)
+	r.expect("start")
+}

@@ -50,7 +50,7 @@ type placement struct {
 // advanceStandby makes, remakes or removes the containers.
 func (a *Agent) advanceStandby(now lease.Now, p *placement) {
 	m := p.manifest
-	if p.busy != 0 || !a.host.Runs || p.copy != nil && p.copy.phase != waiting {
+	if p.busy != 0 || !a.canRun(p) || p.copy != nil && p.copy.phase != waiting {
 		return
 	}
 	wanted := p.copy != nil || !m.Deleted && a.candidate(p) && slices.Contains(m.Standbys, a.self.Node)
@@ -123,7 +123,7 @@ func (a *Agent) standbyDone(now lease.Now, p *placement, cmd Command, err error)
 // wish says whether the node would take a slot of the policy now.
 func (a *Agent) eligibility(now lease.Now, p *placement) lease.Eligibility {
 	m := p.manifest
-	if !a.Able() || m.Stopped || m.Deleted {
+	if !a.Able() || !a.canRun(p) || m.Stopped || m.Deleted {
 		return lease.Ineligible
 	}
 	if c := p.copy; c != nil {

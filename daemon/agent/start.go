@@ -103,7 +103,7 @@ func (a *Agent) begin(now lease.Now, p *placement) {
 			return
 		}
 		// A container that is to be adopted runs already, whether or not its runtime answers.
-		if !a.host.Runs && !m.AdoptsOn(a.self.Node) {
+		if !a.canRun(p) && !m.AdoptsOn(a.self.Node) {
 			return
 		}
 		if named.Holder != a.self && !a.mayResume(now, p) {

@@ -43,7 +43,7 @@ func (a *Agent) checkCopy(now lease.Now, p *placement) {
 		// Whether it moves is for the controller to say.
 	case !a.Watched():
 		a.terminate(now, p, api.CodeWatchdogMissing)
-	case !a.host.Runs && now.Boot >= c.disk.runtimeBy && (c.phase == waiting || c.phase == starting && a.node.HasSuccessor(now, p.name)):
+	case !a.canRun(p) && now.Boot >= c.disk.runtimeBy && (c.phase == waiting || c.phase == starting && a.node.HasSuccessor(now, p.name)):
 		a.fail(now, p, api.CodeRuntimeMissing, "the container runtime stopped answering before the copy had started")
 	case p.wonTooEarly():
 		c.successor = a.self.Node

@@ -47,7 +47,7 @@ func (a *Agent) missedOriginal(p *placement, old *cluster.Manifest) *Found {
 // betterRestarted reports whether a stray serves nobody as it is, since routes
 // lead only to a copy that is probed, and the node could start a new one.
 func (a *Agent) betterRestarted(p *placement) bool {
-	return p.copy.stray != "" && len(p.manifest.Policy.Routes) > 0 && a.host.Runs
+	return p.copy.stray != "" && len(p.manifest.Policy.Routes) > 0 && a.canRun(p)
 }
 
 // hidesSlot reports whether the node has a stray that could be any of several slots'.

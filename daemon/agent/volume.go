@@ -85,7 +85,7 @@ func (a *Agent) advanceDisk(now lease.Now, p *placement) {
 		// Its containers have not run yet, and the data may be another version's by now.
 		c.successor = a.self.Node
 		a.kill(now, p, api.CodeHandoff)
-	case c.disk.step == interrupted && a.host.Runs:
+	case c.disk.step == interrupted && a.canRun(p):
 		c.disk.runtimeBy = 0
 		a.beginStart(p)
 	case c.disk.step == attached && a.heldSince(now, p, c.disk.attachedAt):
