@@ -225,6 +225,35 @@ func (a *app) show(result any, text func()) error {
 	return nil
 }
 
+// showing is the whole work of a command that makes one call and prints its answer.
+func showing[T any](a *app, call func(*api.Client, context.Context) (T, error), text func(*screen, T)) func(*cobra.Command, []string) error {
+	return a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
+		result, err := call(c, ctx)
+		if err != nil {
+			return err
+		}
+		return a.show(result, func() { text(a.out, result) })
+	})
+}
+
+func listing[T any](a *app, short string, list func(*api.Client, context.Context) (T, error), text func(*screen, T)) *cobra.Command {
+	return &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: short, RunE: showing(a, list, text)}
+}
+
+func (a *app) removing(short string, remove func(*api.Client, context.Context, string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:     "rm NAME",
+		Aliases: []string{"remove"},
+		Short:   short,
+		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+			if err := remove(c, ctx, args[0]); err != nil {
+				return err
+			}
+			return a.show(map[string]string{"removed": args[0]}, func() { a.out.printf("%s: removed\n", args[0]) })
+		}),
+	}
+}
+
 // fileError leaves out the name of the system call.
 func fileError(verb, path string, err error) error {
 	if e, ok := errors.AsType[*fs.PathError](err); ok {

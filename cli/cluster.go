@@ -11,8 +11,8 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 )
 
-// nodeFlags adds the flags that describe this host, and returns a function that reads them.
-func nodeFlags(cmd *cobra.Command, usualRoles string) func() (api.NodeOptions, error) {
+// nodeFlags adds the flags that describe this host, and returns where they are once cmd runs.
+func nodeFlags(cmd *cobra.Command, usualRoles string) *api.NodeOptions {
 	var o api.NodeOptions
 	var roles []string
 	flags := cmd.Flags()
@@ -23,7 +23,7 @@ func nodeFlags(cmd *cobra.Command, usualRoles string) func() (api.NodeOptions, e
 	runtimes := []string{"containerd", "docker"}
 	completeFlag(cmd, "roles", cobra.FixedCompletions(allRoles, cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "runtime", cobra.FixedCompletions(runtimes, cobra.ShellCompDirectiveNoFileComp))
-	return func() (api.NodeOptions, error) {
+	cmd.PreRunE = func(*cobra.Command, []string) error {
 		var bad api.Invalid
 		if o.Name = strings.ToLower(o.Name); o.Name != "" {
 			bad.Check("--name", api.CheckNodeName(o.Name))
@@ -32,11 +32,9 @@ func nodeFlags(cmd *cobra.Command, usualRoles string) func() (api.NodeOptions, e
 			bad.OneOf("--runtime", o.Runtime, runtimes...)
 		}
 		o.Roles = parseRoles(&bad, roles)
-		if len(bad) > 0 {
-			return o, badCall{bad}
-		}
-		return o, nil
+		return bad.Err()
 	}
+	return &o
 }
 
 func (a *app) initCommand() *cobra.Command {
@@ -47,12 +45,8 @@ func (a *app) initCommand() *cobra.Command {
 	}
 	options := nodeFlags(cmd, "controller,relay,runner")
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-		o, err := options()
-		if err != nil {
-			return err
-		}
 		r, err := busy(a, "starting the cluster", func() (api.InitResponse, error) {
-			return c.Init(ctx, api.InitRequest{NodeOptions: o})
+			return c.Init(ctx, api.InitRequest{NodeOptions: *options})
 		})
 		if err != nil {
 			return err
@@ -86,22 +80,19 @@ func (a *app) joinCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "join TOKEN",
 		Short:   "Add this host to a cluster",
-		Long:    "Add this host to a cluster. The token comes from `incumbent init` or `incumbent\ntoken`. Give - to read it from standard input.",
+		Long:    "Add this host to a cluster. The join token comes from `incumbent init` or\n`incumbent token`. Give - to read it from standard input.",
 		Example: "  incumbent join TOKEN\n  incumbent join TOKEN --roles relay,ingress --name edge",
 	}
-	options := nodeFlags(cmd, "those that the token names, or runner")
+	options := nodeFlags(cmd, "those in the join token, or runner")
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
-		o, err := options()
-		if err != nil {
-			return err
-		}
 		token := []byte(args[0])
 		if args[0] == stdin {
+			var err error
 			if token, err = readInput(stdin, 16<<10); err != nil {
 				return err
 			}
 		}
-		req := api.JoinRequest{NodeOptions: o, Token: strings.TrimPrefix(strings.TrimSpace(string(token)), "incumbent join ")}
+		req := api.JoinRequest{NodeOptions: *options, Token: strings.TrimPrefix(strings.TrimSpace(string(token)), "incumbent join ")}
 		r, err := busy(a, "joining", func() (api.JoinResponse, error) { return c.Join(ctx, req) })
 		if err != nil {
 			return err

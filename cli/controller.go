@@ -48,10 +48,6 @@ func (a *app) restoreCommand() *cobra.Command {
 	options := nodeFlags(cmd, "those it has, and controller,relay")
 	gone := cmd.Flags().StringSlice("gone", nil, "remove these `NODES`, which will never come back,\nand do without their answers")
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
-		o, err := options()
-		if err != nil {
-			return err
-		}
 		for i, name := range *gone {
 			(*gone)[i] = strings.ToLower(strings.TrimSpace(name))
 		}
@@ -60,7 +56,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			return err
 		}
 		r, err := busy(a, "restoring, and catching up with the nodes", func() (api.RestoreResponse, error) {
-			return c.Restore(ctx, api.RestoreRequest{NodeOptions: o, Backup: data, Gone: *gone})
+			return c.Restore(ctx, api.RestoreRequest{NodeOptions: *options, Backup: data, Gone: *gone})
 		})
 		if err != nil {
 			return err
@@ -81,14 +77,8 @@ func (a *app) signingKeyCommand() *cobra.Command {
 	cmd.AddCommand(&cobra.Command{
 		Use:   "rotate",
 		Short: "Make a new signing key, and retire the old one",
-		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-			r, err := c.RotateSigningKey(ctx)
-			if err != nil {
-				return err
-			}
-			return a.show(r, func() {
-				a.out.printf("Signing key %d is %s.\nEarlier backups hold the retired key: take a new one.\n", r.Epoch, r.Fingerprint)
-			})
+		RunE: showing(a, (*api.Client).RotateSigningKey, func(s *screen, r api.KeyRotation) {
+			s.printf("Signing key %d is %s.\nEarlier backups hold the retired key: take a new one.\n", r.Epoch, r.Fingerprint)
 		}),
 	})
 	return cmd
@@ -96,33 +86,26 @@ func (a *app) signingKeyCommand() *cobra.Command {
 
 func (a *app) apiTokenCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "api-token COMMAND", Short: "Give and revoke access to the API from other hosts"}
-	cmd.AddCommand(a.apiTokenCreateCommand(), &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List the tokens, without their values",
-		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-			tokens, err := c.APITokens(ctx)
-			if err != nil {
-				return err
-			}
-			return a.show(tokens, func() {
-				t := newTable("TOKEN", "SCOPE", "MADE")
-				for _, token := range tokens {
-					t.add(token.Name, token.Scope, ago(token.CreatedAt))
-				}
-				a.out.table(t)
-			})
-		}),
-	}, a.removing("Revoke a token", (*api.Client).RemoveAPIToken))
+	cmd.AddCommand(a.apiTokenCreateCommand(),
+		listing(a, "List the API tokens, without their values", (*api.Client).APITokens, (*screen).apiTokens),
+		a.removing("Revoke an API token", (*api.Client).RemoveAPIToken))
 	return cmd
+}
+
+func (s *screen) apiTokens(tokens []api.APIToken) {
+	t := newTable("TOKEN", "SCOPE", "MADE")
+	for _, token := range tokens {
+		t.add(token.Name, token.Scope, ago(token.CreatedAt))
+	}
+	s.table(t)
 }
 
 func (a *app) apiTokenCreateCommand() *cobra.Command {
 	var admin bool
 	cmd := &cobra.Command{
 		Use:   "create NAME",
-		Short: "Print new credentials: address, token and certificate",
-		Long:  "Print new credentials: the API's address, a token and the cluster's certificate.\nThe token is read-only unless you give --admin, and is shown only this once.",
+		Short: "Print new credentials: address, API token and certificate",
+		Long:  "Print new credentials: an address, an API token and the cluster's certificate.\nThe API token is read-only unless you give --admin, and is shown only this once.",
 		Example: "  (umask 077; incumbent api-token create ci --admin > ci.json)\n" +
 			"  incumbent --credentials ci.json status    # on any host",
 		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
@@ -149,6 +132,6 @@ func (a *app) apiTokenCreateCommand() *cobra.Command {
 			}, "  ")
 		}),
 	}
-	cmd.Flags().BoolVar(&admin, "admin", false, "let the token change things, and read logs")
+	cmd.Flags().BoolVar(&admin, "admin", false, "let the API token change things, and read logs")
 	return cmd
 }

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
@@ -45,6 +48,34 @@ func readInput(path string, limit int) ([]byte, error) {
 		return nil, fmt.Errorf("%s is larger than the limit of %v", inputName(path), api.Bytes(limit))
 	}
 	return data, err
+}
+
+// typed waits for a read of standard input, which no context ends, or for Ctrl-C.
+func typed(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
+	var data []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return data, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// confirm asks on standard error, and takes only "y" or "yes" on standard input for consent.
+func (a *app) confirm(ctx context.Context, question string) bool {
+	a.err.printf("%s ", question)
+	line, err := typed(ctx, func() ([]byte, error) { return bufio.NewReader(io.LimitReader(os.Stdin, 256)).ReadBytes('\n') })
+	if err != nil || !a.err.terminal {
+		a.err.printf("\n")
+	}
+	answer := strings.ToLower(strings.TrimSpace(string(line)))
+	return answer == "y" || answer == "yes"
 }
 
 // durationFlag reads a flag as the policy file reads a duration.

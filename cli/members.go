@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -9,24 +10,23 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
-// rolesFlag adds --roles for the roles that can be granted, and returns a function that reads it.
-func rolesFlag(cmd *cobra.Command, usage string) func() ([]api.Role, error) {
+// rolesFlag adds --roles for the roles that can be granted, and returns where they are once cmd runs.
+func rolesFlag(cmd *cobra.Command, usage string) *[]api.Role {
+	var roles []api.Role
 	words := cmd.Flags().StringSlice("roles", nil, usage)
 	grantable := []string{string(api.RoleRunner), string(api.RoleRelay), string(api.RoleIngress)}
 	completeFlag(cmd, "roles", cobra.FixedCompletions(grantable, cobra.ShellCompDirectiveNoFileComp))
-	return func() ([]api.Role, error) {
+	cmd.PreRunE = func(*cobra.Command, []string) error {
 		var bad api.Invalid
-		roles := parseRoles(&bad, *words)
-		if cmd.Flags().Changed("roles") && len(roles) == 0 {
+		if roles = parseRoles(&bad, *words); cmd.Flags().Changed("roles") && len(roles) == 0 {
 			bad.Add("--roles", "give at least one of %s", strings.Join(grantable, ", "))
 		}
-		if len(bad) > 0 {
-			return nil, badCall{bad}
-		}
-		return roles, nil
+		return bad.Err()
 	}
+	return &roles
 }
 
 func parseRoles(bad *api.Invalid, words []string) (roles []api.Role) {
@@ -47,14 +47,10 @@ func (a *app) tokenCommand() *cobra.Command {
 		Short:   "Print a line that joins one more host",
 		Example: "  incumbent token\n  incumbent token --roles relay,ingress --ttl 10m",
 	}
-	cmd.Flags().Var(durationFlag{&ttl}, "ttl", "how long the token lasts")
-	readRoles := rolesFlag(cmd, "the `LIST` of roles that the host may join with\n(default: any of runner, relay, ingress)")
+	cmd.Flags().Var(durationFlag{&ttl}, "ttl", "how long the join token lasts")
+	roles := rolesFlag(cmd, "the `LIST` of roles that the host may join with\n(default: any of runner, relay, ingress)")
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-		roles, err := readRoles()
-		if err != nil {
-			return err
-		}
-		t, err := c.CreateJoinToken(ctx, api.JoinTokenRequest{TTL: ttl, Roles: roles})
+		t, err := c.CreateJoinToken(ctx, api.JoinTokenRequest{TTL: ttl, Roles: *roles})
 		if err != nil {
 			return err
 		}
@@ -67,33 +63,16 @@ func (a *app) tokenCommand() *cobra.Command {
 	})
 	remove := a.removing("Revoke a join token", (*api.Client).RemoveJoinToken)
 	remove.Use = "rm ID"
-	cmd.AddCommand(a.tokenListCommand(), remove)
+	cmd.AddCommand(listing(a, "List the join tokens that still work, without their values", (*api.Client).JoinTokens, (*screen).joinTokens), remove)
 	return cmd
 }
 
-func (a *app) tokenListCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List the join tokens that still work, without their values",
-		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-			tokens, err := c.JoinTokens(ctx)
-			if err != nil {
-				return err
-			}
-			return a.show(tokens, func() {
-				t := newTable("ID", "ROLES", "EXPIRES")
-				for _, token := range tokens {
-					roles := "any"
-					if len(token.Roles) > 0 {
-						roles = commas(token.Roles)
-					}
-					t.add(token.ID, roles, stamp(token.ExpiresAt))
-				}
-				a.out.table(t)
-			})
-		}),
+func (s *screen) joinTokens(tokens []api.JoinToken) {
+	t := newTable("ID", "ROLES", "EXPIRES")
+	for _, token := range tokens {
+		t.add(token.ID, cmp.Or(commas(token.Roles), "any"), stamp(token.ExpiresAt))
 	}
+	s.table(t)
 }
 
 func (a *app) nodeSetCommand() *cobra.Command {
@@ -104,18 +83,14 @@ func (a *app) nodeSetCommand() *cobra.Command {
 			"needs editing or restarting on its host. Drain a runner before you take that\nrole from it.",
 		Example: "  incumbent node set edge --roles relay,ingress,runner\n  incumbent node set n2 --advertise 192.0.2.7",
 	}
-	readRoles := rolesFlag(cmd, "a `LIST` of runner, relay, ingress")
+	roles := rolesFlag(cmd, "a `LIST` of runner, relay, ingress")
 	advertise := cmd.Flags().StringSlice("advertise", nil, "the `IP` addresses at which others reach it, and\nthat its API certificate names")
 	timeout := timeoutFlag(cmd)
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
-		roles, err := readRoles()
-		if err != nil {
-			return err
-		}
-		if len(roles)+len(*advertise) == 0 {
+		if len(*roles)+len(*advertise) == 0 {
 			return badCallf("give --roles or --advertise")
 		}
-		set, err := c.SetNode(ctx, strings.ToLower(args[0]), api.NodeSettings{Roles: roles, Advertise: *advertise})
+		set, err := c.SetNode(ctx, strings.ToLower(args[0]), api.NodeSettings{Roles: *roles, Advertise: *advertise})
 		if err != nil {
 			return err
 		}
@@ -158,10 +133,8 @@ func awaitSettings(ctx context.Context, c *api.Client, set api.Enrolment, timeou
 			return api.NodeStatus{}, api.Errorf(api.CodeTimedOut, "the roster has the new settings of %s, and the node has not taken them up yet", set.Name).
 				WithRemedy("see `incumbent nodes`")
 		}
-		select {
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, 100*time.Millisecond) {
 			return api.NodeStatus{}, ctx.Err()
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 }

@@ -18,7 +18,7 @@ func (a *app) pageCommand() *cobra.Command {
 		Use:   "page",
 		Short: "Open the web page to a browser on this host, until Ctrl-C",
 		Long: "Open the web page to a browser on this host, until Ctrl-C. The address that it\n" +
-			"prints has a token, and whoever has that can do all that this command can.",
+			"prints has a secret, and whoever has that can do all that this command can.",
 		Example:    "  ssh -t -L 7450:127.0.0.1:7450 n1 sudo incumbent page   # from your own machine",
 		SuggestFor: []string{"web", "ui", "dashboard"},
 		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {

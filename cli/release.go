@@ -63,7 +63,7 @@ func (f releaseFolder) open(ctx context.Context, name string) (io.ReadCloser, er
 
 // checkReleaseURL insists on TLS, since the checksums come the same way as the archives.
 func checkReleaseURL(u *url.URL) error {
-	if addr, _ := netip.ParseAddr(u.Hostname()); u.Scheme == "https" || u.Scheme == "http" && addr.IsLoopback() {
+	if addr, _ := netip.ParseAddr(u.Hostname()); u.Scheme == "https" || (u.Scheme == "http" && addr.IsLoopback()) {
 		return nil
 	}
 	return fmt.Errorf("%s is not an https address, so anyone on the way could change the release", u.Redacted())

@@ -41,7 +41,7 @@ func (a *app) resetCommand() *cobra.Command {
 func (a *app) reset(ctx context.Context, yes bool) error {
 	socket := cmp.Or(a.socket, os.Getenv("INCUMBENT_SOCKET"), api.DefaultSocket)
 	// Whoever names another daemon must not have this host reset in its place.
-	if socket != api.DefaultSocket || cmp.Or(a.credentials, a.server) != "" || a.socket == "" && os.Getenv("INCUMBENT_CREDENTIALS") != "" {
+	if socket != api.DefaultSocket || cmp.Or(a.credentials, a.server) != "" || (a.socket == "" && os.Getenv("INCUMBENT_CREDENTIALS") != "") {
 		return badCallf("reset works only on the host where it is run, so it takes no credentials and no other socket; " +
 			"for a daemon with folders of its own, run `incumbentd -reset` with that daemon's flags")
 	}
@@ -53,8 +53,8 @@ func (a *app) reset(ctx context.Context, yes bool) error {
 		for _, risk := range resetRisks(plan) {
 			a.err.paragraph(styled{}, risk)
 		}
-		if err := a.confirm("Reset this host?"); err != nil {
-			return err
+		if !a.confirm(ctx, "Reset this host? [y/N]") {
+			return cmp.Or(ctx.Err(), errors.New("nothing was changed: answer yes, or give --yes"))
 		}
 	}
 	// Once begun, it is seen through.

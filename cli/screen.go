@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/incumbent-ha/incumbent/api"
 )
 
 // screen is one output stream. All text from users, workloads and other nodes
@@ -116,7 +118,7 @@ func (s *screen) paragraph(label styled, text string) {
 
 func columns(text string) int { return utf8.RuneCountInString(text) }
 
-// fold breaks text at spaces, so that a name or a token can still be copied whole.
+// fold breaks text at spaces, so that a name or a join token can still be copied whole.
 func fold(text string, width int) []string {
 	// An indented line is one to paste.
 	if width <= 0 || columns(text) <= width || strings.HasPrefix(text, "  ") {
@@ -178,4 +180,16 @@ func (s *screen) clearProgress() {
 		s.write("\r\x1b[K")
 		s.progress = ""
 	}
+}
+
+func (s *screen) warning(about string, r api.Reason) {
+	s.reason(styled{"warning: ", yellow}, about, r)
+}
+
+func (s *screen) reason(label styled, about string, r api.Reason) {
+	text := coded(r.Message, r.Code)
+	if about != "" {
+		text = about + ": " + text
+	}
+	s.paragraph(label, text)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -14,33 +15,10 @@ import (
 
 func (a *app) secretCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "secret COMMAND", Aliases: []string{"secrets"}, Short: "Set, list and remove secrets"}
-	cmd.AddCommand(a.secretSetCommand(), &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List the secrets, without their values",
-		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-			secrets, err := c.Secrets(ctx)
-			if err != nil {
-				return err
-			}
-			return a.show(secrets, func() { a.out.secrets(secrets) })
-		}),
-	}, a.removing("Remove a secret that no policy names", (*api.Client).RemoveSecret))
+	cmd.AddCommand(a.secretSetCommand(),
+		listing(a, "List the secrets, without their values", (*api.Client).Secrets, (*screen).secrets),
+		a.removing("Remove a secret that no policy names", (*api.Client).RemoveSecret))
 	return cmd
-}
-
-func (a *app) removing(short string, remove func(*api.Client, context.Context, string) error) *cobra.Command {
-	return &cobra.Command{
-		Use:     "rm NAME",
-		Aliases: []string{"remove"},
-		Short:   short,
-		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
-			if err := remove(c, ctx, args[0]); err != nil {
-				return err
-			}
-			return a.show(map[string]string{"removed": args[0]}, func() { a.out.printf("%s: removed\n", args[0]) })
-		}),
-	}
 }
 
 func (a *app) secretSetCommand() *cobra.Command {
@@ -53,7 +31,7 @@ func (a *app) secretSetCommand() *cobra.Command {
 		Example: "  incumbent secret set db-url\n  incumbent secret set db-url -f db-url.txt",
 		Args: func(cmd *cobra.Command, args []string) error {
 			// The argument is not repeated: it is probably the secret.
-			if len(args) > 1 || (len(args) == 1 && bytes.ContainsRune([]byte(args[0]), '=')) {
+			if len(args) > 1 || (len(args) == 1 && strings.Contains(args[0], "=")) {
 				return badCallf("a value on the command line shows in ps and in the shell's history; " +
 					"give it on standard input, or with -f FILE")
 			}
@@ -101,19 +79,11 @@ func (a *app) readSecret(ctx context.Context, path string) ([]byte, error) {
 	}
 	a.err.printf("Value (not shown): ")
 	defer a.err.printf("\n")
-	var value []byte
-	typed := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = term.ReadPassword(fd)
-		typed <- err
-	}()
-	select {
-	case err := <-typed:
-		return value, err
-	case <-ctx.Done(): // Ctrl-C must not leave the terminal without its echo
+	value, err := typed(ctx, func() ([]byte, error) { return term.ReadPassword(fd) })
+	if ctx.Err() != nil { // Ctrl-C must not leave the terminal without its echo.
 		return nil, errors.Join(ctx.Err(), term.Restore(fd, state))
 	}
+	return value, err
 }
 
 func (s *screen) secrets(secrets []api.Secret) {

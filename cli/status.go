@@ -167,7 +167,7 @@ func (s *screen) policy(st api.PolicyStatus) {
 			commas(l.Voters), l.VoterMargin.Reachable, l.VoterMargin.Required, l.VoterMargin.Margin)
 	case l.Reason != nil && l.Reason.Code == api.CodeDisabled:
 		fact("Failover", "disabled")
-	case len(st.Placements) == 1 || l.Reason != nil && l.Reason.Code == api.CodeSingleCandidate:
+	case len(st.Placements) == 1 || (l.Reason != nil && l.Reason.Code == api.CodeSingleCandidate):
 		fact("Failover", "none, with one candidate")
 	case l.LegacyFailover == api.LegacyAuto:
 		fact("Failover", "by the controller, 15s after the node goes offline")
@@ -240,13 +240,7 @@ func (a *app) nodesCommand() *cobra.Command {
 		Use:        "nodes",
 		Short:      "List the nodes, with their roles and fences",
 		SuggestFor: []string{"hosts", "members"},
-		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-			nodes, err := c.Nodes(ctx)
-			if err != nil {
-				return err
-			}
-			return a.show(nodes, func() { a.out.nodes(nodes) })
-		}),
+		RunE:       showing(a, (*api.Client).Nodes, (*screen).nodes),
 	}
 }
 
@@ -276,4 +270,18 @@ func (s *screen) nodes(nodes []api.NodeStatus) {
 	}
 	s.table(t)
 	s.notes(notes)
+}
+
+func whereIs(place api.Place, data api.DataStatus) string {
+	switch {
+	case place.Unmanaged:
+		return "unmanaged"
+	case place.Local():
+		return "only on " + commas(data.NodeIDs)
+	case slices.Contains(data.Pending, place.Folder):
+		return "not on the volume yet"
+	case place.Folder == ".":
+		return "the volume"
+	}
+	return "on the volume, in " + place.Folder
 }

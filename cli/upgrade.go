@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 const (
@@ -36,7 +37,7 @@ func (a *app) upgradeCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&cancel, "cancel", false, "restart no more nodes")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "do not wait for the end")
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
-		if rollback && cancel || len(args) > 0 && (rollback || cancel) {
+		if (rollback && cancel) || (len(args) > 0 && (rollback || cancel)) {
 			return badCallf("give only one of RELEASE, --rollback and --cancel")
 		}
 		// This also finds a host that is not the controller's, before anything is downloaded.
@@ -76,20 +77,17 @@ func (a *app) followUpgrade(ctx context.Context, c *api.Client, u api.Upgrade) (
 	defer a.err.clearProgress()
 	for heard := time.Now(); u.State == api.OperationRunning; {
 		a.err.showProgress(upgradeProgress(u))
-		select {
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, upgradePoll) {
 			return u, errors.New("stopped waiting; the upgrade goes on, see `incumbent upgrade`")
-		case <-time.After(upgradePoll):
 		}
 		latest, err := c.Upgrade(ctx)
-		switch code := api.CodeOf(err); {
+		switch {
 		case err == nil:
 			u, heard = latest, time.Now()
 		case ctx.Err() != nil:
-		case code == api.CodeDaemonOutdated:
+		case api.CodeOf(err) == api.CodeDaemonOutdated:
 			return u, errors.New("this command line cannot call the earlier release from another host; to see the end, run `incumbent upgrade` on the controller's host")
-		case time.Since(heard) > controllerAway,
-			code != api.CodeDaemonUnreachable && code != api.CodeControllerUnreachable && code != api.CodeNotJoined:
+		case time.Since(heard) > controllerAway, !mayBeRestarting(err):
 			return u, err
 		}
 	}

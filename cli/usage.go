@@ -2,8 +2,11 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -82,5 +85,52 @@ func argumentsOf(use string) cobra.PositionalArgs {
 			return badCallf("the argument %q is one too many", args[len(words)])
 		}
 		return nil
+	}
+}
+
+// completeArgument goes by the name that the usage line gives the argument.
+func (a *app) completeArgument(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	words := positional(cmd.Use)
+	if len(args) >= len(words) {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	switch strings.Trim(words[len(args)], "[]") {
+	case "FILE":
+		return nil, cobra.ShellCompDirectiveDefault
+	case "NODE":
+		return a.completeNode(cmd, args, "")
+	case "POLICY":
+		return offer(a, (*api.Client).Policies, func(p api.PolicyStatus) string { return p.Name })
+	}
+	return nil, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeNode(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	return offer(a, (*api.Client).Nodes, func(n api.NodeStatus) string { return n.Name })
+}
+
+// offer completes with what a daemon lists. It offers nothing, rather than an error or a wait, if none answers.
+func offer[T any](a *app, list func(*api.Client, context.Context) ([]T, error), word func(T) string) ([]string, cobra.ShellCompDirective) {
+	c, err := a.client()
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	defer c.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	items, _ := list(c, ctx)
+	var words []string
+	for _, item := range items {
+		if w := word(item); w != "" {
+			words = append(words, w)
+		}
+	}
+	slices.Sort(words)
+	return slices.Compact(words), cobra.ShellCompDirectiveNoFileComp
+}
+
+func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	if err := cmd.RegisterFlagCompletionFunc(flag, complete); err != nil {
+		panic(err) // only a misspelt flag in this package can cause it
 	}
 }

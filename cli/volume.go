@@ -1,15 +1,12 @@
 package cli
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
@@ -47,7 +44,7 @@ func (a *app) volumeRemoveCommand() *cobra.Command {
 		Example: "  incumbent volume rm shop\n  incumbent volume rm shop db --node n2\n  incumbent volume rm shop_db --yes",
 		Args: func(cmd *cobra.Command, args []string) error {
 			// An empty word is a script's unset variable, and must not widen what is deleted.
-			if slices.Contains(args, "") || cmd.Flags().Changed("node") && (len(nodes) == 0 || slices.Contains(nodes, "")) {
+			if slices.Contains(args, "") || slices.Contains(nodes, "") || (cmd.Flags().Changed("node") && len(nodes) == 0) {
 				return badCallf("a name is empty")
 			}
 			return argumentsOf(cmd.Use)(cmd, args[:min(len(args), 1)])
@@ -66,10 +63,8 @@ func (a *app) volumeRemoveCommand() *cobra.Command {
 			for _, k := range spared {
 				a.err.paragraph(styled{"stays: ", yellow}, fmt.Sprintf("%s on %s, which is yours to remove", k.Source, k.NodeID))
 			}
-			if !yes {
-				if err := a.confirmRemoval(ctx, len(doomed)); err != nil {
-					return err
-				}
+			if !yes && !a.confirm(ctx, fmt.Sprintf("Delete %s for good? [yes/no]", plural(len(doomed), "volume", "volumes"))) {
+				return cmp.Or(ctx.Err(), errors.New("nothing was removed; answer yes, or give --yes"))
 			}
 			return a.removeVolumes(ctx, c, doomed)
 		}),
@@ -86,7 +81,7 @@ func choose(kept []api.KeptData, args, nodes []string) (doomed, spared []api.Kep
 	if !slices.ContainsFunc(kept, func(k api.KeptData) bool { return k.Policy == policy }) {
 		policy, names = "", args
 	}
-	called := func(k api.KeptData, name string) bool { return name == k.Source || policy != "" && name == k.Name }
+	called := func(k api.KeptData, name string) bool { return name == k.Source || (policy != "" && name == k.Name) }
 	for _, k := range kept {
 		chosen := (policy == "" || k.Policy == policy) &&
 			(len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return called(k, name) }))
@@ -116,24 +111,6 @@ func choose(kept []api.KeptData, args, nodes []string) (doomed, spared []api.Kep
 		}
 	}
 	return doomed, spared, nil
-}
-
-func (a *app) confirmRemoval(ctx context.Context, count int) error {
-	a.err.printf("Delete %s for good? [yes/no] ", plural(count, "volume", "volumes"))
-	typed := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(io.LimitReader(os.Stdin, 256)).ReadString('\n') // No answer is not a yes.
-		typed <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case answer := <-typed:
-		if a.err.printf("\n"); answer != "yes" && answer != "y" {
-			return errors.New("nothing was removed; answer yes, or give --yes")
-		}
-		return nil
-	}
 }
 
 // removeVolumes stops at the first failure, and has then still said what it removed.
@@ -176,22 +153,17 @@ func (s *screen) kept(kept []api.KeptData) {
 
 // completeVolume offers deleted policies too.
 func (a *app) completeVolume(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	c, err := a.client()
-	if err != nil || len(args) > 0 && len(positional(cmd.Use)) == 1 {
+	if len(args) > 0 && len(positional(cmd.Use)) == 1 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	defer c.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
-	defer cancel()
-	kept, _ := c.Volumes(ctx, "")
-	var words []string
-	for _, k := range kept {
-		if k.Policy != "" && len(args) == 0 {
-			words = append(words, k.Policy)
-		} else if len(args) > 0 && k.Policy == args[0] {
-			words = append(words, k.Name)
+	all := func(c *api.Client, ctx context.Context) ([]api.KeptData, error) { return c.Volumes(ctx, "") }
+	return offer(a, all, func(k api.KeptData) string {
+		switch {
+		case len(args) == 0:
+			return k.Policy
+		case k.Policy == args[0]:
+			return k.Name
 		}
-	}
-	slices.Sort(words)
-	return slices.Compact(words), cobra.ShellCompDirectiveNoFileComp
+		return ""
+	})
 }

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 const (
@@ -66,21 +68,19 @@ func (w waiter) until(ctx context.Context, policy string, check func(context.Con
 	doing := "waiting"
 	for delay := firstPoll; ; delay = min(delay*9/8, slowestPoll) {
 		now, err := check(ctx)
-		switch code := api.CodeOf(err); {
+		switch {
 		case err == nil && now == "":
 			return nil
 		case err == nil:
 			doing = now
 		case ctx.Err() != nil:
-		case code == api.CodeDaemonUnreachable || code == api.CodeControllerUnreachable || code == api.CodeNotJoined:
+		case mayBeRestarting(err):
 			doing = "waiting for the controller to come back"
 		default:
 			return err
 		}
 		w.err.showProgress(policy + ": " + doing)
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, delay) {
 			stopped := "stopped waiting"
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				stopped = fmt.Sprintf("still not done after %v", w.timeout)
@@ -88,6 +88,12 @@ func (w waiter) until(ctx context.Context, policy string, check func(context.Con
 			return fmt.Errorf("%s: %s: %s; the work goes on, see `incumbent ops` and `incumbent status`", policy, stopped, doing)
 		}
 	}
+}
+
+// mayBeRestarting is true for the refusals that a daemon or the controller gives while it starts again.
+func mayBeRestarting(err error) bool {
+	code := api.CodeOf(err)
+	return code == api.CodeDaemonUnreachable || code == api.CodeControllerUnreachable || code == api.CodeNotJoined
 }
 
 // operation returns the operation as it ended, or as it last was.
@@ -202,4 +208,46 @@ func summary(st api.PolicyStatus) string {
 		s += "; standing by on " + commas(spare)
 	}
 	return s
+}
+
+const watchInterval = 500 * time.Millisecond
+
+// every calls step until it fails or the user interrupts, which is how a watch is meant to end.
+func every(ctx context.Context, step func() error) error {
+	for {
+		if err := step(); err != nil && ctx.Err() == nil {
+			return err
+		}
+		if !loops.Sleep(ctx, watchInterval) {
+			return nil
+		}
+	}
+}
+
+// watch draws off screen, and shows the picture only when it has changed. Once
+// there has been a picture, an error is shown in its place: the daemon may be restarting.
+func (a *app) watch(ctx context.Context, draw func(*app) error) error {
+	var last string
+	return every(ctx, func() error {
+		var picture strings.Builder
+		offscreen, frame := *a.out, *a
+		offscreen.w, frame.out, frame.err = &picture, &offscreen, &offscreen
+		if err := draw(&frame); err != nil {
+			if last == "" || a.json || ctx.Err() != nil {
+				return err
+			}
+			frame.report(err)
+		}
+		switch {
+		case picture.String() == last:
+		case a.out.terminal:
+			a.out.write("\x1b[H\x1b[2J" + picture.String())
+		case last == "":
+			a.out.write(picture.String())
+		default:
+			a.out.write("\n" + picture.String())
+		}
+		last = picture.String()
+		return a.out.failure
+	})
 }

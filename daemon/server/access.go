@@ -28,13 +28,13 @@ const (
 	anyMember
 )
 
-// The calls that one token may make. The socket has no limit.
+// The calls that one API token may make. The socket has no limit.
 const (
 	callsPerSecond = 50
 	callsInABurst  = 200
 )
 
-var errReadOnly = api.Errorf(api.CodeForbidden, "the token is read-only").WithRemedy("use one made with `--admin`")
+var errReadOnly = api.Errorf(api.CodeForbidden, "the API token is read-only").WithRemedy("use one made with `--admin`")
 
 // A guard says with what scope a call is made, or why it may not be.
 type guard func(*http.Request, access) (api.Scope, error)
@@ -64,7 +64,7 @@ func keyOf(r *http.Request) (ed25519.PublicKey, bool) {
 
 // errExposed refuses even a read, so that whoever sends an admin token to a member finds out.
 var errExposed = api.Errorf(api.CodeNotController, "an admin token is only for the controller, and another node has now seen this one").
-	WithRemedy("call the controller, or use this release's `incumbent`, which keeps the token from other nodes; replace the token if you distrust the node")
+	WithRemedy("call the controller, or use this release's `incumbent`, which keeps the API token from other nodes; replace that token if you distrust the node")
 
 // exposes reports whether the call has shown an admin token to a node that is not the controller's.
 func (s *Server) exposes(r *http.Request) bool {
@@ -92,10 +92,9 @@ func (s *Server) root(r *http.Request, needs access) (api.Scope, error) {
 	return trust(r, needs)
 }
 
-// trust lets in all but browsers that stray onto the socket.
-// People forward it to a port with ssh, and every site
-// that their browser visits can then reach it: directly, or by pointing its own
-// name at 127.0.0.1.
+// trust lets in all but browsers that stray onto the socket. People forward it to
+// a port with ssh, and every site that their browser visits can then reach it:
+// directly, or by pointing its own name at 127.0.0.1.
 func trust(r *http.Request, _ access) (api.Scope, error) {
 	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname())
 	addr, _ := netip.ParseAddr(host)
@@ -115,12 +114,12 @@ func (s *Server) authorize(r *http.Request, needs access) (api.Scope, error) {
 	switch {
 	case !known:
 		// Until a token is accepted, the answer tells nothing about the cluster.
-		return "", api.Errorf(api.CodeUnauthorized, "the call needs a valid token").
+		return "", api.Errorf(api.CodeUnauthorized, "the API call needs a valid token").
 			WithRemedy("make one with `incumbent api-token create` on the controller's host")
 	case s.exposes(r):
 		return "", errExposed
 	case !s.limits.allow(token):
-		return "", api.Errorf(api.CodeRateLimited, "the token makes more than %d calls a second", callsPerSecond).
+		return "", api.Errorf(api.CodeRateLimited, "the API token makes more than %d calls a second", callsPerSecond).
 			WithRemedy("wait a second, and call less often")
 	case needs == socketOnly:
 		return "", api.Errorf(api.CodeForbidden, "only root on the host itself can do this").WithRemedy("run the command there")
@@ -182,4 +181,18 @@ func (l *limits) allow(token string) bool {
 		l.buckets[token] = rate.NewLimiter(callsPerSecond, callsInABurst)
 	}
 	return l.buckets[token].Allow()
+}
+
+// withCaller names who makes the call. It decides nothing: a guard does.
+func (s *Server) withCaller(r *http.Request) context.Context {
+	n := s.backend.Node()
+	if n == nil || r.Method == http.MethodGet {
+		return r.Context()
+	}
+	roster, _ := n.Documents()
+	if token, given := bearer(r); given {
+		return api.WithCaller(r.Context(), api.TokenNamed(roster.TokenName(token)))
+	}
+	self, _ := roster.ByID(n.ID())
+	return api.WithCaller(r.Context(), api.RootOn(self.Name))
 }

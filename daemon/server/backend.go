@@ -1,6 +1,7 @@
 // Package server owns the HTTP API: its routes, who may call them, and the
 // bounds on what a caller sends. It decides nothing about the cluster, and
-// reaches the rest of the daemon only through Backend.
+// reaches the rest of the daemon only through Backend. A token, in this package,
+// is always an API token.
 package server
 
 import (
@@ -47,6 +48,7 @@ type Node interface {
 // Controller is the part of the API that only the controller's host has.
 type Controller interface {
 	api.Admin
+	api.Upgrader
 	Authenticate(token string) (api.Scope, error)
 	SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, error)
 	APICertificate() (*tls.Certificate, error)

@@ -184,7 +184,7 @@ func TestOpenAPIIsCurrent(t *testing.T) {
 	}
 	want := append(must(json.MarshalIndent(object{
 		"openapi":  "3.1.0",
-		"info":     object{"title": "Incumbent", "version": "1", "description": "Over TCP every call needs a token. The Unix socket needs none."},
+		"info":     object{"title": "Incumbent", "version": "1", "description": "Over TCP every call needs an API token. The Unix socket needs none."},
 		"security": []object{{"token": []string{}}},
 		"paths":    paths,
 		"components": object{

@@ -44,19 +44,19 @@ func (s *Server) routes() []route {
 		{"POST /v1/join", socketOnly, withBody(maxBody, s.backend.Join)},
 		{"POST /v1/restore", socketOnly, withBody(maxRestoreBody, s.backend.Restore)},
 
-		{"POST /v1/policies", adminToken, s.admin(apply)},
-		{"PATCH /v1/policies/{name}", adminToken, s.admin(amend)},
-		{"DELETE /v1/policies/{name}", adminToken, s.admin(onName(api.Admin.Delete))},
+		{"POST /v1/policies", adminToken, s.admin(posting(Controller.Apply))},
+		{"PATCH /v1/policies/{name}", adminToken, s.admin(patching(Controller.Amend))},
+		{"DELETE /v1/policies/{name}", adminToken, s.admin(onName(Controller.Delete))},
 		{"POST /v1/policies/{name}/move", adminToken, s.admin(move)},
-		{"POST /v1/policies/{name}/stop", adminToken, s.admin(onName(api.Admin.Stop))},
-		{"POST /v1/policies/{name}/start", adminToken, s.admin(onName(api.Admin.Start))},
-		{"POST /v1/policies/{name}/restart", adminToken, s.admin(onName(api.Admin.Restart))},
-		{"POST /v1/policies/{name}/disable", adminToken, s.admin(onName(api.Admin.Disable))},
-		{"POST /v1/nodes/{name}/drain", adminToken, s.admin(onName(api.Admin.Drain))},
-		{"POST /v1/nodes/{name}/undrain", adminToken, s.admin(onName(api.Admin.Undrain))},
-		{"POST /v1/nodes/{name}/confirm-down", adminToken, s.admin(onName(api.Admin.ConfirmDown))},
-		{"PATCH /v1/nodes/{name}", adminToken, s.admin(setNode)},
-		{"DELETE /v1/nodes/{name}", adminToken, s.admin(onName(api.Admin.RemoveNode))},
+		{"POST /v1/policies/{name}/stop", adminToken, s.admin(onName(Controller.Stop))},
+		{"POST /v1/policies/{name}/start", adminToken, s.admin(onName(Controller.Start))},
+		{"POST /v1/policies/{name}/restart", adminToken, s.admin(onName(Controller.Restart))},
+		{"POST /v1/policies/{name}/disable", adminToken, s.admin(onName(Controller.Disable))},
+		{"POST /v1/nodes/{name}/drain", adminToken, s.admin(onName(Controller.Drain))},
+		{"POST /v1/nodes/{name}/undrain", adminToken, s.admin(onName(Controller.Undrain))},
+		{"POST /v1/nodes/{name}/confirm-down", adminToken, s.admin(onName(Controller.ConfirmDown))},
+		{"PATCH /v1/nodes/{name}", adminToken, s.admin(patching(Controller.SetNode))},
+		{"DELETE /v1/nodes/{name}", adminToken, s.admin(onName(Controller.RemoveNode))},
 
 		{"GET /v1/operations", anyMember, s.record(operations)},
 		{"GET /v1/operations/{id}", anyMember, s.record(operation)},
@@ -64,23 +64,23 @@ func (s *Server) routes() []route {
 
 		{"GET /v1/volumes", anyMember, s.record(volumes)},
 		{"DELETE /v1/volumes/{node}/{source}", adminToken, s.admin(removeVolume)},
-		{"GET /v1/secrets", anyToken, s.admin(listing(api.Admin.Secrets))},
+		{"GET /v1/secrets", anyToken, s.admin(listing(Controller.Secrets))},
 		{"PUT /v1/secrets/{name}", adminDirect, s.admin(setSecret)},
-		{"DELETE /v1/secrets/{name}", adminToken, s.admin(removing(api.Admin.RemoveSecret))},
-		{"POST /v1/join-tokens", adminDirect, s.admin(createJoinToken)},
-		{"GET /v1/join-tokens", adminToken, s.admin(listing(api.Admin.JoinTokens))},
-		{"DELETE /v1/join-tokens/{name}", adminToken, s.admin(removing(api.Admin.RemoveJoinToken))},
-		{"GET /v1/api-tokens", adminToken, s.admin(listing(api.Admin.APITokens))},
-		{"POST /v1/api-tokens", adminDirect, s.admin(createAPIToken)},
-		{"DELETE /v1/api-tokens/{name}", adminToken, s.admin(removing(api.Admin.RemoveAPIToken))},
-		{"POST /v1/backup", adminDirect, s.admin(listing(api.Admin.Backup))},
-		{"POST /v1/signing-key/rotate", adminToken, s.admin(rotateSigningKey)},
+		{"DELETE /v1/secrets/{name}", adminToken, s.admin(removing(Controller.RemoveSecret))},
+		{"POST /v1/join-tokens", adminDirect, s.admin(posting(Controller.CreateJoinToken))},
+		{"GET /v1/join-tokens", adminToken, s.admin(listing(Controller.JoinTokens))},
+		{"DELETE /v1/join-tokens/{name}", adminToken, s.admin(removing(Controller.RemoveJoinToken))},
+		{"GET /v1/api-tokens", adminToken, s.admin(listing(Controller.APITokens))},
+		{"POST /v1/api-tokens", adminDirect, s.admin(posting(Controller.CreateAPIToken))},
+		{"DELETE /v1/api-tokens/{name}", adminToken, s.admin(removing(Controller.RemoveAPIToken))},
+		{"POST /v1/backup", adminDirect, s.admin(listing(Controller.Backup))},
+		{"POST /v1/signing-key/rotate", adminToken, s.admin(calling(Controller.RotateSigningKey))},
 
-		{"PUT /v1/releases/{sha256}", adminToken, s.upgrader(putRelease)},
-		{"GET /v1/upgrade", anyToken, s.upgrader(onUpgrade(api.Upgrader.Upgrade))},
-		{"POST /v1/upgrade", adminToken, s.upgrader(startUpgrade)},
-		{"POST /v1/upgrade/rollback", adminToken, s.upgrader(onUpgrade(api.Upgrader.RollBackUpgrade))},
-		{"POST /v1/upgrade/cancel", adminToken, s.upgrader(onUpgrade(api.Upgrader.CancelUpgrade))},
+		{"PUT /v1/releases/{sha256}", adminToken, s.admin(putRelease)},
+		{"GET /v1/upgrade", anyToken, s.admin(calling(Controller.Upgrade))},
+		{"POST /v1/upgrade", adminToken, s.admin(posting(Controller.StartUpgrade))},
+		{"POST /v1/upgrade/rollback", adminToken, s.admin(calling(Controller.RollBackUpgrade))},
+		{"POST /v1/upgrade/cancel", adminToken, s.admin(calling(Controller.CancelUpgrade))},
 	}
 }
 
@@ -112,10 +112,10 @@ func (s *Server) controller() (Controller, error) {
 	}
 	return nil, api.Errorf(api.CodeNotController, "this needs the controller, which is on %s", where).
 		WithRemedy("run the command there, or give --credentials from `incumbent api-token create`; " +
-			"a secret, a new token or a backup passes through no other node")
+			"a secret, a new join or API token or a backup passes through no other node")
 }
 
-type adminHandler func(api.Admin, *http.Request) (any, error)
+type adminHandler func(Controller, *http.Request) (any, error)
 
 func (s *Server) admin(h adminHandler) handler {
 	return func(r *http.Request) (any, error) {
@@ -167,90 +167,84 @@ func withBody[In, Out any](limit int64, call func(context.Context, In) (Out, err
 // listed keeps an empty list from being null in JSON.
 func listed[T any](items []T, err error) (any, error) { return append([]T{}, items...), err }
 
-func onName(call func(api.Admin, context.Context, string) ([]api.Operation, error)) adminHandler {
-	return func(a api.Admin, r *http.Request) (any, error) {
-		return listed(call(a, r.Context(), r.PathValue("name")))
+func onName(call func(Controller, context.Context, string) ([]api.Operation, error)) adminHandler {
+	return func(c Controller, r *http.Request) (any, error) {
+		return listed(call(c, r.Context(), r.PathValue("name")))
 	}
 }
 
-func listing[T any](call func(api.Admin, context.Context) ([]T, error)) adminHandler {
-	return func(a api.Admin, r *http.Request) (any, error) { return listed(call(a, r.Context())) }
+func listing[T any](call func(Controller, context.Context) ([]T, error)) adminHandler {
+	return func(c Controller, r *http.Request) (any, error) { return listed(call(c, r.Context())) }
 }
 
-func removing(call func(api.Admin, context.Context, string) error) adminHandler {
-	return func(a api.Admin, r *http.Request) (any, error) {
-		return struct{}{}, call(a, r.Context(), r.PathValue("name"))
+func removing(call func(Controller, context.Context, string) error) adminHandler {
+	return func(c Controller, r *http.Request) (any, error) {
+		return struct{}{}, call(c, r.Context(), r.PathValue("name"))
 	}
 }
 
-func apply(a api.Admin, r *http.Request) (any, error) { return withBody(maxBody, a.Apply)(r) }
-
-func createJoinToken(a api.Admin, r *http.Request) (any, error) {
-	return withBody(maxBody, a.CreateJoinToken)(r)
+func calling[Out any](call func(Controller, context.Context) (Out, error)) adminHandler {
+	return func(c Controller, r *http.Request) (any, error) { return call(c, r.Context()) }
 }
 
-func setNode(a api.Admin, r *http.Request) (any, error) {
-	return withBody(maxBody, func(ctx context.Context, req api.NodeSettings) (api.Enrolment, error) {
-		return a.SetNode(ctx, r.PathValue("name"), req)
-	})(r)
+func posting[In, Out any](call func(Controller, context.Context, In) (Out, error)) adminHandler {
+	return func(c Controller, r *http.Request) (any, error) {
+		return withBody(maxBody, func(ctx context.Context, in In) (Out, error) { return call(c, ctx, in) })(r)
+	}
 }
 
-func createAPIToken(a api.Admin, r *http.Request) (any, error) {
-	return withBody(maxBody, a.CreateAPIToken)(r)
+func patching[In, Out any](call func(Controller, context.Context, string, In) (Out, error)) adminHandler {
+	return func(c Controller, r *http.Request) (any, error) {
+		return withBody(maxBody, func(ctx context.Context, in In) (Out, error) { return call(c, ctx, r.PathValue("name"), in) })(r)
+	}
 }
 
-func rotateSigningKey(a api.Admin, r *http.Request) (any, error) {
-	return a.RotateSigningKey(r.Context())
+func putRelease(c Controller, r *http.Request) (any, error) {
+	return struct{}{}, c.PutRelease(r.Context(), r.PathValue("sha256"), r.Body)
 }
 
-func move(a api.Admin, r *http.Request) (any, error) {
+func move(c Controller, r *http.Request) (any, error) {
 	return withBody(maxBody, func(ctx context.Context, req api.MoveRequest) (any, error) {
 		req.Policy = r.PathValue("name")
-		return listed(a.Move(ctx, req))
+		return listed(c.Move(ctx, req))
 	})(r)
 }
 
-func amend(a api.Admin, r *http.Request) (any, error) {
-	return withBody(maxBody, func(ctx context.Context, req api.Amendment) (api.ApplyResult, error) {
-		return a.Amend(ctx, r.PathValue("name"), req)
-	})(r)
-}
-
-func setSecret(a api.Admin, r *http.Request) (any, error) {
+func setSecret(c Controller, r *http.Request) (any, error) {
 	return withBody(maxBody, func(ctx context.Context, req api.SecretValue) (api.Secret, error) {
-		return a.SetSecret(ctx, r.PathValue("name"), req.Value)
+		return c.SetSecret(ctx, r.PathValue("name"), req.Value)
 	})(r)
 }
 
-func volumes(a api.Admin, r *http.Request) (any, error) {
-	return listed(a.Volumes(r.Context(), r.URL.Query().Get("policy")))
+func volumes(c Controller, r *http.Request) (any, error) {
+	return listed(c.Volumes(r.Context(), r.URL.Query().Get("policy")))
 }
 
-func removeVolume(a api.Admin, r *http.Request) (any, error) {
-	return struct{}{}, a.RemoveVolume(r.Context(), r.PathValue("node"), r.PathValue("source"))
+func removeVolume(c Controller, r *http.Request) (any, error) {
+	return struct{}{}, c.RemoveVolume(r.Context(), r.PathValue("node"), r.PathValue("source"))
 }
 
-func operations(a api.Admin, r *http.Request) (any, error) {
+func operations(c Controller, r *http.Request) (any, error) {
 	q := r.URL.Query()
-	return listed(a.Operations(r.Context(), api.OperationQuery{Policy: q.Get("policy"), Active: q.Get("active") == "true"}))
+	return listed(c.Operations(r.Context(), api.OperationQuery{Policy: q.Get("policy"), Active: q.Get("active") == "true"}))
 }
 
-func operation(a api.Admin, r *http.Request) (any, error) {
+func operation(c Controller, r *http.Request) (any, error) {
 	id, err := number("id", r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
-	return a.Operation(r.Context(), uint64(id))
+	return c.Operation(r.Context(), uint64(id))
 }
 
-func events(a api.Admin, r *http.Request) (any, error) {
+func events(c Controller, r *http.Request) (any, error) {
 	q := r.URL.Query()
 	after, afterErr := number("after", q.Get("after"))
 	limit, limitErr := number("limit", q.Get("limit"))
 	if err := errors.Join(afterErr, limitErr); err != nil {
 		return nil, err
 	}
-	return listed(a.Events(r.Context(), api.EventQuery{Policy: q.Get("policy"), After: uint64(after), Limit: limit}))
+	return listed(c.Events(r.Context(), api.EventQuery{Policy: q.Get("policy"), After: uint64(after), Limit: limit}))
 }
 
 // number reads a parameter, which is 0 if it is left out.

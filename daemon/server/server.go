@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
@@ -75,7 +74,7 @@ func ListenSocket(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = os.Chmod(made, fs.FileMode(0o600)); err == nil {
+	if err = os.Chmod(made, 0o600); err == nil {
 		err = os.Rename(made, path)
 	}
 	if err != nil {
@@ -89,7 +88,7 @@ func (s *Server) ServeSocket(ctx context.Context, l net.Listener) error {
 	return s.serve(ctx, netutil.LimitListener(l, maxConnections), s.entrance(s.root, s.root))
 }
 
-// ServeTCP serves until ctx ends, to callers that show a token.
+// ServeTCP serves until ctx ends, to callers that show an API token.
 func (s *Server) ServeTCP(ctx context.Context, l net.Listener, useTLS bool) error {
 	if addr, ok := l.Addr().(*net.TCPAddr); !useTLS && (!ok || !addr.IP.IsLoopback()) {
 		return errors.Join(errors.New("the API needs TLS on any address but a loopback one"), l.Close())

@@ -182,3 +182,6 @@ func (s *Sample) policy(put sink, m *cluster.Manifest) {
 	put(gateDrops, float64(s.Counts.GateDrops[name].In), name, "in")
 	put(gateDrops, float64(s.Counts.GateDrops[name].Out), name, "out")
 }
+
+// alarming are the reasons for a stop that are shown as 0 before the first, so that increase() sees it.
+var alarming = []api.Code{api.CodeLeaseExpired, api.CodeHostFrozen, api.CodeCrashed, api.CodeUnhealthy, api.CodeFenceFailed}

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"sync"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -63,6 +62,3 @@ func (t *Tally) Counts() Counts {
 	defer t.mu.Unlock()
 	return Counts{Takeovers: maps.Clone(t.takeovers), Stops: maps.Clone(t.stops), GateDrops: map[string]Drops{}}
 }
-
-// alarming are the reasons for a stop that are shown as 0 before the first, so that increase() sees it.
-var alarming = []api.Code{api.CodeLeaseExpired, api.CodeHostFrozen, api.CodeCrashed, api.CodeUnhealthy, api.CodeFenceFailed}

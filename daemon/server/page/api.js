@@ -1,4 +1,4 @@
-// Calls the node. The token is kept for this tab only, and is sent in a header: no other site can borrow it.
+// Calls the node. The API token is kept for this tab only, and is sent in a header: no other site can borrow it.
 
 export function setToken(token) {
   sessionStorage.setItem('token', token);

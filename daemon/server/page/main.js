@@ -35,7 +35,7 @@ function verdict({policies, nodes}) {
 }
 
 function whyReadOnly({readOnly, controller, nodes}) {
-  if (readOnly.code === 'forbidden') return 'This token can only read.';
+  if (readOnly.code === 'forbidden') return 'This API token can only read.';
   if (!nodes.some(n => n.name === controller && n.online)) {
     return `The controller, ${controller}, does not answer. Leases fail over without it; changes wait for it.`;
   }
@@ -83,9 +83,9 @@ function signIn() {
     refresh();
   };
   return h('main', {class: 'sign-in'}, h('form', {class: 'card', onsubmit},
-    h('h1', null, 'This page needs a token'),
+    h('h1', null, 'This page needs an API token'),
     h('p', null, prose('Make a read-only one with `incumbent api-token create NAME`. For changes, run `incumbent page` and open the address that it prints.')),
-    h('label', null, 'Token', h('input', {name: 'token', type: 'password', autocomplete: 'off', required: true, autofocus: true})),
+    h('label', null, 'API token', h('input', {name: 'token', type: 'password', autocomplete: 'off', required: true, autofocus: true})),
     hasToken() && h('p', {class: 'note bad', role: 'alert'}, 'That token is wrong, or was revoked.'),
     h('button', {class: 'primary'}, 'Open')));
 }

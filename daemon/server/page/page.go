@@ -1,5 +1,5 @@
 // Package page holds the web page: files that are served as they are written.
-// They are the same for every cluster, so they need no token. All that the page
+// They are the same for every cluster, so they need no API token. All that the page
 // shows comes from the API, which does.
 package page
 

@@ -36,7 +36,7 @@ function holder(policy, held, now) {
   return h('div', {class: `holder ${tone}`, key: `${held.slot} ${held.holderNodeId}`, 'data-node': held.holderNodeId},
     h('div', {class: 'who'},
       h('b', null, held.holderNodeId),
-      h('span', {title: `Token ${held.token}, since ${clock(held.holderSince)}`},
+      h('span', {title: `Fencing token ${held.token}, since ${clock(held.holderSince)}`},
         policy.replicas > 1 && `slot ${held.slot} · `, h('em', null, state),
         ` · held ${span(Math.max(1, Math.round((now - Date.parse(held.holderSince)) / 1000))).replace('.0', '')}`)),
     room ? [
