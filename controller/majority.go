@@ -62,7 +62,7 @@ func count(roster *cluster.Roster, revisions map[string]uint64, gone []string) (
 		voices++
 	}
 	// The lost controller cannot answer. In a cluster of one or two, all the others will do.
-	t.majority = voices/2 + 1
+	t.majority = lease.Majority(voices)
 	t.needed = min(t.majority, len(t.read)+len(t.unread))
 	return t
 }

@@ -5,8 +5,36 @@ import (
 	"slices"
 )
 
-// quorum is the arithmetic of majorities: of one set of voters, or of both
-// sets of a joint configuration.
+// Majority is how many of so many voters are enough. Any two sets of that size share a voter.
+func Majority(voters int) int { return voters/2 + 1 }
+
+// MajorityOf reports whether enough of the voters say yes.
+func MajorityOf[V any](voters []V, yes func(V) bool) bool {
+	count := 0
+	for _, v := range voters {
+		if yes(v) {
+			count++
+		}
+	}
+	return count >= Majority(len(voters))
+}
+
+// Sides are the sets of voters that must each give a majority: the voters, and
+// in a joint configuration the outgoing ones after them.
+func (c *Config) Sides() [][]NodeID {
+	if c.Outgoing != nil {
+		return [][]NodeID{c.Voters, c.Outgoing.Voters}
+	}
+	return [][]NodeID{c.Voters}
+}
+
+// HasMajority reports whether a majority of every side says yes.
+func (c *Config) HasMajority(yes func(NodeID) bool) bool {
+	return !slices.ContainsFunc(c.Sides(), func(side []NodeID) bool { return !MajorityOf(side, yes) })
+}
+
+// quorum is a configuration's sides by index, so that a round of renewals
+// can count its answers with no search.
 type quorum struct {
 	voters []NodeID
 	// sides holds indexes into voters.
@@ -15,19 +43,14 @@ type quorum struct {
 
 func newQuorum(c *Config) quorum {
 	q := quorum{voters: c.AllVoters()}
-	q.add(c.Voters)
-	if c.Outgoing != nil {
-		q.add(c.Outgoing.Voters)
+	for _, voters := range c.Sides() {
+		side := make([]int, len(voters))
+		for i, v := range voters {
+			side[i] = q.index(v)
+		}
+		q.sides = append(q.sides, side)
 	}
 	return q
-}
-
-func (q *quorum) add(voters []NodeID) {
-	side := make([]int, len(voters))
-	for i, v := range voters {
-		side[i] = q.index(v)
-	}
-	q.sides = append(q.sides, side)
 }
 
 // index is a voter's position, or -1 for a node that does not vote.
@@ -40,7 +63,7 @@ func (q *quorum) highest(value func(voter int) Time) Time {
 		best := Time(math.MinInt64)
 		for _, i := range side {
 			v := value(i)
-			if v > best && majority(side, func(j int) bool { return value(j) >= v }) {
+			if v > best && MajorityOf(side, func(j int) bool { return value(j) >= v }) {
 				best = v
 			}
 		}
@@ -57,7 +80,7 @@ func (q *quorum) earliest(due func(voter int) Time) Time {
 // agree reports whether a majority of every side says yes.
 func (q *quorum) agree(yes func(voter int) bool) bool {
 	for _, side := range q.sides {
-		if !majority(side, yes) {
+		if !MajorityOf(side, yes) {
 			return false
 		}
 	}
@@ -69,15 +92,5 @@ func (q *quorum) agree(yes func(voter int) bool) bool {
 // needs the outgoing side too until the final generation, and that
 // generation's ballots are above the raise.
 func (q *quorum) outgoingAgree(yes func(voter int) bool) bool {
-	return majority(q.sides[len(q.sides)-1], yes)
-}
-
-func majority(side []int, yes func(voter int) bool) bool {
-	count := 0
-	for _, i := range side {
-		if yes(i) {
-			count++
-		}
-	}
-	return count > len(side)/2
+	return MajorityOf(q.sides[len(q.sides)-1], yes)
 }

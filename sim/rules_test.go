@@ -172,7 +172,7 @@ var nodeRules = []mutation{
 	},
 	{
 		rule: "a raise waits for the incoming voters", file: "lease/quorum.go",
-		old: "	return majority(q.sides[len(q.sides)-1], yes)", broken: "	if BROKEN { return q.agree(yes) }\n return majority(q.sides[len(q.sides)-1], yes)",
+		old: "	return MajorityOf(q.sides[len(q.sides)-1], yes)", broken: "	if BROKEN { return q.agree(yes) }\n return MajorityOf(q.sides[len(q.sides)-1], yes)",
 		scene: "TestIncomingVotersThatRefuseTheHolderAreWonOver",
 	},
 	{

@@ -59,7 +59,7 @@ func (s *pass) nextMove() move {
 	case op.is(api.OperationRestart):
 		for len(op.Pending) > 0 {
 			h := s.holdings[op.Pending[0]]
-			if op.Pending = without(op.Pending, func(slot int) bool { return slot == op.Pending[0] }); !h.vacant() {
+			if op.Pending = without(op.Pending, func(slot int) bool { return slot == op.Pending[0] }); !h.Vacant() {
 				return move{From: h.Assignment, To: h.Node}
 			}
 		}
@@ -107,7 +107,7 @@ func (s *pass) evacuation() move {
 		if to := s.bestSuccessor(); to != nil {
 			return move{From: h.Assignment, To: to.ID}
 		}
-		if slices.ContainsFunc(serving, func(other holding) bool { return other.ready && s.usable(s.p.node(other.Node)) }) {
+		if slices.ContainsFunc(serving, func(other holding) bool { return other.Ready && s.usable(s.p.node(other.Node)) }) {
 			return move{From: h.Assignment} // the other replicas carry on
 		}
 	}
@@ -139,13 +139,13 @@ func (s *pass) advanceMove() (bool, *api.Error) {
 	switch {
 	case stopping:
 		s.say("stopping the copy on %s", s.p.node(h.Node).Name)
-	case h.vacant() && m.To == 0:
+	case h.Vacant() && m.To == 0:
 		return s.moved(), nil
-	case h.ready && m.To != 0 && h.Node != m.To && !op.rollsOut():
+	case h.Ready && m.To != 0 && h.Node != m.To && !op.rollsOut():
 		to := s.p.node(m.To)
 		return false, api.Errorf(api.CodeHandoffMissed, "%s did not keep the slot%s, and %s serves it", to.Name, s.faultOn(to), s.p.node(h.Node).Name).
 			WithRemedy("see `incumbent status %s`", s.name())
-	case h.ready && (!op.rollsOut() || s.steady(h)):
+	case h.Ready && (!op.rollsOut() || s.steady(h)):
 		return s.moved(), nil
 	default:
 		s.say("waiting for the new copy to be ready")

@@ -6,82 +6,44 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/view"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // windowLife is how long a relay's window is believed.
 const windowLife = 5 * time.Second
 
-// holding is the controller's belief about a slot. Plans are made from it, and
-// no wait that keeps two copies apart is ever ended by it.
-type holding struct {
-	lease.Assignment
-	// direct is set when the holder itself says so. The rest is known only then.
-	direct   bool
-	ready    bool
-	workload string
-}
-
-func (h holding) vacant() bool { return h.Node == 0 }
+// holding is the controller's belief about a slot.
+type holding = view.Holding
 
 func (s *pass) findHoldings() []holding {
-	found := make([]holding, max(s.Widest, s.cfg.Slots))
-	offer := func(h holding) {
-		if h.Slot < 0 || h.Slot >= len(found) {
-			return
-		}
-		if old := found[h.Slot]; old.vacant() || h.Token > old.Token || h.Token == old.Token && h.direct {
-			found[h.Slot] = h
-		}
-	}
-	for _, a := range s.cfg.Assigned {
-		if s.cfg.Mode != lease.ModeClosing || !s.p.node(a.Node).online {
-			offer(holding{Assignment: a})
-		}
-	}
-	for _, n := range s.p.members {
-		if !n.online {
-			continue
-		}
-		placement := n.placement(s.name())
-		if c := placement.Copy; c != nil {
-			h := holding{Assignment: lease.Assignment{Slot: c.Slot, Holder: n.report.Holder, Token: c.Token}, direct: true, ready: c.Ready}
-			if placement.State == api.PlacementRunning || placement.State == api.PlacementStarting || placement.State == api.PlacementWaitingForDisk {
-				h.workload = placement.Workload
-			}
-			offer(h)
-		}
-	}
-	if s.cfg.Mode != lease.ModeLegacy {
-		s.hearsay(offer)
-	}
-	return found
+	return s.p.evidence().Occupants(s.m, max(s.Widest, s.cfg.Slots))
 }
 
-// hearsay offers the holders that the controller knows of only through others.
-func (s *pass) hearsay(offer func(holding)) {
-	for _, n := range s.p.members {
-		if n.online {
-			for _, v := range n.part(s.name()).Votes {
-				holder := s.p.node(v.Holding.Node)
-				silent := !holder.online || holder.report.Blind(s.name())
-				if v.Renewed && v.Left > 0 && silent && !holder.Down {
-					offer(holding{Assignment: lease.Assignment{Slot: v.Slot, Holder: v.Holding.Holder, Token: v.Holding.Token}})
-				}
+// evidence is what the controller has heard of the members lately.
+func (p *Planner) evidence() view.Evidence {
+	e := view.Evidence{
+		Members: idsOf(p.members, nil),
+		Down:    idsOf(slices.Concat(p.members, p.former), func(n *node) bool { return n.Down }),
+		Report: func(id lease.NodeID) *cluster.Report {
+			if n := p.nodes[id]; n != nil && n.online {
+				return n.report
 			}
-		} else if s.p.since(n.windowsAt) < windowLife {
-			for _, w := range n.windows {
-				if w.Slot.Policy == s.name() {
-					offer(holding{Assignment: lease.Assignment{Slot: w.Slot.Index, Holder: lease.Holder{Node: n.ID}, Token: w.Token}})
-				}
-			}
+			return nil
+		},
+	}
+	for _, n := range p.members {
+		if p.since(n.windowsAt) < windowLife {
+			e.Windows = append(e.Windows, n.windows...)
 		}
 	}
+	return e
 }
 
 // serving are the holdings of the slots that the policy has now.
 func (s *pass) serving() []holding {
-	return without(s.holdings[:min(s.cfg.Slots, len(s.holdings))], holding.vacant)
+	return without(s.holdings[:min(s.cfg.Slots, len(s.holdings))], holding.Vacant)
 }
 
 func (s *pass) heldBy(id lease.NodeID) (holding, bool) {
@@ -97,19 +59,19 @@ func (s *pass) holds(id lease.NodeID) bool {
 }
 
 func (s *pass) anyHeld() bool {
-	return slices.ContainsFunc(s.holdings, func(h holding) bool { return !h.vacant() })
+	return slices.ContainsFunc(s.holdings, func(h holding) bool { return !h.Vacant() })
 }
 
 // anyOutdated reports whether a copy of another workload than the manifest's is seen.
 func (s *pass) anyOutdated() bool {
-	return slices.ContainsFunc(s.serving(), func(h holding) bool { return h.workload != "" && h.workload != s.m.Workload })
+	return slices.ContainsFunc(s.serving(), func(h holding) bool { return h.Workload != "" && h.Workload != s.m.Workload })
 }
 
 // readyCopies counts those that are ready with the manifest's workload, and
 // those that there is room for.
 func (s *pass) readyCopies() (ready, want int) {
 	for _, h := range s.serving() {
-		if h.ready && h.workload == s.m.Workload {
+		if h.Ready && h.Workload == s.m.Workload {
 			ready++
 		}
 	}

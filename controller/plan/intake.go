@@ -303,7 +303,7 @@ func (s *pass) recordVolume() {
 	for _, h := range s.serving() {
 		c := s.p.node(h.Node).placement(s.name()).Copy
 		switch {
-		case !h.direct || h.workload != s.m.Workload || c.Filesystem == "":
+		case !h.Direct || h.Workload != s.m.Workload || c.Filesystem == "":
 		case d.Filesystem != "" && d.Filesystem != c.Filesystem:
 		case d.Intake == nil || len(d.Intake.Fillings) == 0 || c.Filled == d.Intake.ID:
 			s.dropWaitingElsewhere()
@@ -332,7 +332,7 @@ func (s *pass) dropWaitingElsewhere() {
 func (s *pass) copying() bool {
 	for _, h := range s.serving() {
 		n := s.p.node(h.Node)
-		if c := n.placement(s.name()).Copy; h.direct && c.ToCopy > 0 && s.m.Data.Intake != nil {
+		if c := n.placement(s.name()).Copy; h.Direct && c.ToCopy > 0 && s.m.Data.Intake != nil {
 			s.say("copying the data on %s onto the volume: %s", n.Name, api.Progress(c.Copied, c.ToCopy))
 			return s.lasted("copying", uint64(c.Copied), 0) < s.startLimit() //nolint:gosec // only a key
 		}

@@ -47,7 +47,7 @@ func (s *pass) beginJoint() {
 // former voter that has just started does, for longer than the holder can wait.
 func (s *pass) holdsForAnother(n *node) bool {
 	return slices.ContainsFunc(n.part(s.name()).Votes, func(v lease.Vote) bool {
-		return v.Left > 0 && v.Slot < len(s.holdings) && !s.holdings[v.Slot].vacant() && v.Holding.Holder != s.holdings[v.Slot].Holder
+		return v.Left > 0 && v.Slot < len(s.holdings) && !s.holdings[v.Slot].Vacant() && v.Holding.Holder != s.holdings[v.Slot].Holder
 	})
 }
 

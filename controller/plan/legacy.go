@@ -40,7 +40,7 @@ func (s *pass) inLegacy() {
 // survivor prefers a copy that is seen to serve.
 func (s *pass) survivor() lease.NodeID {
 	for _, a := range s.cfg.Assigned {
-		if h := s.holdings[a.Slot]; h.ready && h.Node == a.Node {
+		if h := s.holdings[a.Slot]; h.Ready && h.Node == a.Node {
 			return a.Node
 		}
 	}
@@ -102,7 +102,7 @@ func (s *pass) fill(slot int) {
 		return
 	}
 	var n *node
-	if h := s.holdings[slot]; h.vacant() {
+	if h := s.holdings[slot]; h.Vacant() {
 		n = s.successor(slot)
 	} else if h.Token == 0 && s.usable(s.p.node(h.Node)) {
 		n = s.p.node(h.Node) // a provisional copy need not move

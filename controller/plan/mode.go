@@ -100,7 +100,7 @@ func (s *pass) enter() {
 	}
 	// Bootstrapping starts no legacy copy, so each must be under way already.
 	for _, a := range s.cfg.Assigned {
-		if h := s.holdings[a.Slot]; !h.direct || h.Assignment != a || h.workload == "" {
+		if h := s.holdings[a.Slot]; !h.Direct || h.Assignment != a || h.Workload == "" {
 			return
 		}
 	}

@@ -116,8 +116,6 @@ func (p *Planner) publish(m cluster.Manifest) {
 	p.out.Manifests = append(p.out.Manifests, m)
 }
 
-func majority(voters []lease.NodeID) int { return len(voters)/2 + 1 }
-
 func (p *Planner) count(ids []lease.NodeID, match func(*node) bool) int {
 	count := 0
 	for _, id := range ids {
@@ -129,12 +127,12 @@ func (p *Planner) count(ids []lease.NodeID, match func(*node) bool) int {
 }
 
 func (p *Planner) majorityOf(voters []lease.NodeID, match func(*node) bool) bool {
-	return p.count(voters, match) >= majority(voters)
+	return lease.MajorityOf(voters, func(id lease.NodeID) bool { return match(p.node(id)) })
 }
 
 // majorities asks for a majority of the voters, and of the outgoing ones.
 func (s *pass) majorities(match func(*node) bool) bool {
-	return s.p.majorityOf(s.cfg.Voters, match) && (s.cfg.Outgoing == nil || s.p.majorityOf(s.cfg.Outgoing.Voters, match))
+	return s.cfg.HasMajority(func(id lease.NodeID) bool { return match(s.p.node(id)) })
 }
 
 // hasEntered reports whether the node has saved the present mode or joint configuration.

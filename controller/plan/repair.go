@@ -64,7 +64,7 @@ func (s *pass) failback() move {
 		// Each fault doubles the delay, so a copy that fails only there does not keep moving.
 		wait := delay << min(max(0, n.placement(s.name()).Failures-1), 6)
 		fit := s.lasted("failback", uint64(n.ID), 0) >= wait && s.p.since(n.steadySince) >= wait
-		if fit && held && h.direct && !best.active() && s.rank(n.ID) < s.rank(h.Node) {
+		if fit && held && h.Direct && !best.active() && s.rank(n.ID) < s.rank(h.Node) {
 			best = move{From: h.Assignment, To: n.ID}
 		}
 	}

@@ -64,12 +64,12 @@ func (s *pass) stepRollout() (bool, *api.Error) {
 		}
 	}
 	serving := s.serving()
-	old := without(serving, func(h holding) bool { return h.workload == "" || h.workload == s.m.Workload })
+	old := without(serving, func(h holding) bool { return h.Workload == "" || h.Workload == s.m.Workload })
 	// A copy that is not ready serves nobody, so it need not wait for the others.
-	i := slices.IndexFunc(old, func(h holding) bool { return !h.ready })
+	i := slices.IndexFunc(old, func(h holding) bool { return !h.Ready })
 	if i < 0 {
 		_, want := s.readyCopies()
-		unready := without(serving, func(h holding) bool { return slices.Contains(old, h) || h.ready && s.steady(h) })
+		unready := without(serving, func(h holding) bool { return slices.Contains(old, h) || h.Ready && s.steady(h) })
 		if len(serving) < want || len(unready) > 0 {
 			s.say("waiting for the new copy to be ready")
 			return false, nil
@@ -80,7 +80,7 @@ func (s *pass) stepRollout() (bool, *api.Error) {
 			return false, nil
 		}
 		s.say("waiting for the extra copies to stop")
-		return !slices.ContainsFunc(s.holdings[s.cfg.Slots:], func(h holding) bool { return !h.vacant() }), nil
+		return !slices.ContainsFunc(s.holdings[s.cfg.Slots:], func(h holding) bool { return !h.Vacant() }), nil
 	}
 	h := old[max(i, 0)]
 	op.Move = move{From: h.Assignment, To: h.Node}
@@ -136,7 +136,7 @@ func (s *pass) neverReady() *api.Error {
 	spares := without(s.free(), func(n *node) bool { return !slices.Contains(s.m.Standbys, n.ID) })
 	if len(spares) == 0 {
 		// A copy that is remade in place is prepared by its holder.
-		spares = without(s.wanted, func(n *node) bool { h, holds := s.heldBy(n.ID); return !holds || h.workload != "" })
+		spares = without(s.wanted, func(n *node) bool { h, holds := s.heldBy(n.ID); return !holds || h.Workload != "" })
 	}
 	if last != nil && s.failures(op.Revision) >= op.Faults+patience {
 		return api.Errorf(api.CodeCrashed, "the copy keeps failing, as on %s%s", last.Name, s.faultOn(last)).
@@ -153,7 +153,7 @@ func (s *pass) neverReady() *api.Error {
 		return n.online && (placement.State == api.PlacementPreparing || placement.Copy != nil && placement.Workload == "")
 	})
 	// The time that an image takes to arrive is not held against the copy.
-	started := slices.ContainsFunc(s.serving(), func(h holding) bool { return h.workload == s.m.Workload && !h.ready })
+	started := slices.ContainsFunc(s.serving(), func(h holding) bool { return h.Workload == s.m.Workload && !h.Ready })
 	pulling := !started && (preparing || op.Move.active() && !op.Move.Signed)
 	if s.overdue("pull", s.startLimit()+prepareLimit) || !pulling && s.overdue("start", s.startLimit()) {
 		return api.Errorf(api.CodeTimedOut, "the copy was not ready within %s", api.Duration(s.startLimit().Round(time.Second))).

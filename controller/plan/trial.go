@@ -16,7 +16,7 @@ import (
 // beginVerdict halts starts, unless a new copy is plainly running.
 func (s *pass) beginVerdict(cause *api.Error) {
 	running := func(h holding) bool {
-		return h.workload == s.m.Workload && s.p.node(h.Node).placement(s.name()).State == api.PlacementRunning
+		return h.Workload == s.m.Workload && s.p.node(h.Node).placement(s.name()).State == api.PlacementRunning
 	}
 	if slices.ContainsFunc(s.serving(), running) {
 		s.stayPut(cause)

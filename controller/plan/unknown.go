@@ -61,7 +61,7 @@ func (s *pass) confirmRecord() {
 	otherHost := func(n *node) bool { return n.report != nil && !n.has(api.RoleController) }
 	// The copy would have been stopped before its slot was given to another.
 	stillRuns := func(a lease.Assignment) bool {
-		return a.Slot < len(s.holdings) && s.holdings[a.Slot].direct && s.holdings[a.Slot].Assignment == a
+		return a.Slot < len(s.holdings) && s.holdings[a.Slot].Direct && s.holdings[a.Slot].Assignment == a
 	}
 	if slices.ContainsFunc(s.p.members, otherHost) || slices.ContainsFunc(s.cfg.Assigned, stillRuns) {
 		s.unconfirmed = false

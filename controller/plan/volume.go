@@ -34,7 +34,7 @@ func (p *Planner) checkColdStandby(spec Spec) error {
 	}
 	e := p.trial(spec).wantedVoters()
 	running := without(e.voters, func(id lease.NodeID) bool { return cold.Has(p.node(id).Name) })
-	if needed := max(majority(e.voters), minVoters/2+1); len(running) < needed {
+	if needed := lease.Majority(max(len(e.voters), minVoters)); len(running) < needed {
 		return api.Errorf(api.CodeInvalid, "policy %s: coldStandby: %d voters stay running (%s), and a majority is %d",
 			spec.Policy.Name, len(running), p.list(running), needed).WithRemedy("keep fewer hosts off, or add a witness: %s", addWitness)
 	}

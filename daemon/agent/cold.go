@@ -94,13 +94,9 @@ func (a *Agent) advanceCold(now lease.Now, p *placement) {
 
 // hearsMajority counts the voters that this node hears, but for some.
 func (a *Agent) hearsMajority(now lease.Now, p *placement, except []lease.NodeID) bool {
-	count, voters := 0, p.manifest.Lease.Voters
-	for _, id := range voters {
-		if a.node.Hears(now, p.name, id) && !slices.Contains(except, id) {
-			count++
-		}
-	}
-	return count > len(voters)/2
+	return lease.MajorityOf(p.manifest.Lease.Voters, func(id lease.NodeID) bool {
+		return a.node.Hears(now, p.name, id) && !slices.Contains(except, id)
+	})
 }
 
 // needsStandby reports whether this node, as a voter, sees nobody who could take

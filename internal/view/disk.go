@@ -24,14 +24,14 @@ func (v view) nodeState(id lease.NodeID) api.NodeState {
 }
 
 // recovery takes every check of a failing disk or copy to run into its timeout.
-func (v view) recovery(held []holding) *api.Recovery {
+func (v view) recovery(held []Holding) *api.Recovery {
 	p := &v.m.Policy
 	if p.Volume == nil {
 		return nil
 	}
 	var r api.Recovery
 	for _, h := range held {
-		if c := v.placement(h.node).Copy; c != nil {
+		if c := v.placement(h.Node).Copy; c != nil {
 			r.Attach = api.Duration(c.Attach.Round(time.Millisecond))
 		}
 	}

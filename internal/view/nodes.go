@@ -12,7 +12,7 @@ import (
 
 // Nodes returns every member, by name.
 func (s *Snapshot) Nodes() []api.NodeStatus {
-	holders := map[*cluster.Manifest][]holding{}
+	holders := map[*cluster.Manifest][]Holding{}
 	for _, m := range s.Manifests {
 		if !m.Deleted {
 			holders[m] = view{s, m}.holdings()
@@ -23,7 +23,7 @@ func (s *Snapshot) Nodes() []api.NodeStatus {
 		n := s.node(member)
 		tightest := UsualTiming()
 		for m, held := range holders {
-			if slices.ContainsFunc(held, func(h holding) bool { return h.node == member.ID }) {
+			if slices.ContainsFunc(held, func(h Holding) bool { return h.Node == member.ID }) {
 				n.Holds = append(n.Holds, m.Policy.Name)
 			} else if (view{s, m}).placement(member.ID).State == api.PlacementStandby {
 				n.Standbys = append(n.Standbys, m.Policy.Name)

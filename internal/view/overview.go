@@ -25,30 +25,30 @@ func (s *Snapshot) Overview() api.Overview {
 	return o
 }
 
-func (v view) headrooms(held []holding) []api.Headroom {
+func (v view) headrooms(held []Holding) []api.Headroom {
 	all := []api.Headroom{}
 	for _, h := range held {
 		pace := v.m.Lease.Pace()
 		left, full := v.holdLeft(h), v.m.Lease.Hold()
-		c := v.placement(h.node).Copy
+		c := v.placement(h.Node).Copy
 		switch {
 		case c != nil && c.Armed:
-			left, full = c.Headroom-v.Ages[h.node], pace.Term+pace.Grace
+			left, full = c.Headroom-v.Ages[h.Node], pace.Term+pace.Grace
 		case c != nil || v.m.Lease.Mode == lease.ModeLegacy:
 			continue // no deadline fences it
 		}
 		all = append(all, api.Headroom{
-			Slot: h.slot, NodeID: v.name(h.node), Silent: c == nil, LeftSeconds: max(0, left).Seconds(), FullSeconds: full.Seconds(),
+			Slot: h.Slot, NodeID: v.name(h.Node), Silent: c == nil, LeftSeconds: max(0, left).Seconds(), FullSeconds: full.Seconds(),
 		})
 	}
 	return all
 }
 
 // holdLeft is the longest that any voter in reach still holds for a holding.
-func (v view) holdLeft(h holding) (left time.Duration) {
+func (v view) holdLeft(h Holding) (left time.Duration) {
 	for _, voter := range v.m.Lease.AllVoters() {
 		for _, vote := range v.part(voter).Votes {
-			if vote.Slot == h.slot && vote.Holding.Node == h.node && vote.Holding.Token == h.token {
+			if vote.Slot == h.Slot && vote.Holding.Node == h.Node && vote.Holding.Token == h.Token {
 				left = max(left, vote.Left-v.Ages[voter])
 			}
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 // state sums the policy up and, unless every slot serves, says why not.
-func (v view) state(held []holding, ready int) (api.PolicyState, *api.Reason) {
+func (v view) state(held []Holding, ready int) (api.PolicyState, *api.Reason) {
 	switch unknown := v.unknownCopy(); {
 	case unknown != nil && (v.m.Deleted || v.m.Stopped || ready == 0):
 		return api.StateUnknown, unknown
@@ -52,14 +52,14 @@ func (v view) unknownCopy() *api.Reason {
 }
 
 // whyNot gives the deepest cause that is in sight, so that it hides its symptoms.
-func (v view) whyNot(held []holding) (api.PolicyState, api.Reason) {
+func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 	free := slices.Clone(v.m.Lease.Candidates)
 	for _, h := range held {
-		free = slices.DeleteFunc(free, func(id lease.NodeID) bool { return id == h.node })
-		if about := []lease.NodeID{h.node}; v.Reports[h.node] == nil {
+		free = slices.DeleteFunc(free, func(id lease.NodeID) bool { return id == h.Node })
+		if about := []lease.NodeID{h.Node}; v.Reports[h.Node] == nil {
 			return api.StateUnknown, v.reason(api.CodeHolderUnreachable, about,
-				"%s holds the slot but does not answer; %s", v.spell(about), v.ifGone(h.node))
-		} else if !h.ready {
+				"%s holds the slot but does not answer; %s", v.spell(about), v.ifGone(h.Node))
+		} else if !h.Ready {
 			return v.unready(h)
 		}
 	}
@@ -103,8 +103,8 @@ func (v view) ifGone(id lease.NodeID) string {
 	return fmt.Sprintf("if it is off for certain, run `incumbent confirm-down %s`", v.name(id))
 }
 
-func (v view) unready(h holding) (api.PolicyState, api.Reason) {
-	about, p := []lease.NodeID{h.node}, v.placement(h.node)
+func (v view) unready(h Holding) (api.PolicyState, api.Reason) {
+	about, p := []lease.NodeID{h.Node}, v.placement(h.Node)
 	switch p.State {
 	case api.PlacementPreparing:
 		return api.StateStarting, v.reason(api.CodePreparing, about,
@@ -124,7 +124,7 @@ func (v view) unready(h holding) (api.PolicyState, api.Reason) {
 func (v view) noMajority() (api.PolicyState, api.Reason) {
 	missing := filter(v.m.Lease.AllVoters(), func(id lease.NodeID) bool { return !v.voting(id) })
 	silent := filter(v.m.Lease.Voters, func(id lease.NodeID) bool { return v.Reports[id] == nil })
-	if len(silent) >= majority(v.m.Lease.Voters) {
+	if len(silent) >= lease.Majority(len(v.m.Lease.Voters)) {
 		return api.StateUnknown, v.reason(api.CodeNoMajority, missing,
 			"%s cannot reach a majority of the voters: if %s are down, nothing serves until one is back; if they are up, ask there",
 			v.name(v.Self), v.spell(silent))

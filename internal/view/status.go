@@ -86,11 +86,11 @@ func (v view) status() api.PolicyStatus {
 	ready := map[int]bool{}
 	for _, h := range held {
 		st.Lease.Holders = append(st.Lease.Holders, api.Holder{
-			Slot: h.slot, HolderNodeID: v.name(h.node), PlacementID: v.placementID(h.node),
-			HolderSince: v.since(h), Token: uint64(h.token), Ready: h.ready,
+			Slot: h.Slot, HolderNodeID: v.name(h.Node), PlacementID: v.placementID(h.Node),
+			HolderSince: v.since(h), Token: uint64(h.Token), Ready: h.Ready,
 		})
-		if h.ready && h.slot < st.Replicas {
-			ready[h.slot] = true
+		if h.Ready && h.Slot < st.Replicas {
+			ready[h.Slot] = true
 		}
 	}
 	st.Ready = len(ready)

@@ -14,7 +14,7 @@ const tenuresKept = 100
 
 // tenures pieces the timeline together. A host that dies records no end, and
 // takes its record of the start with it; its successor recalls only who it was.
-func (v view) tenures(held []holding) []api.Tenure {
+func (v view) tenures(held []Holding) []api.Tenure {
 	t := &timeline{view: v}
 	for _, m := range v.Roster.Members {
 		if r := cmp.Or(v.Reports[m.ID], v.Remembered[m.ID]); r != nil {
@@ -22,9 +22,9 @@ func (v view) tenures(held []holding) []api.Tenure {
 		}
 	}
 	for _, h := range held {
-		e := t.find(h.node, h.slot, h.token)
-		if !e.Until.IsZero() && h.token == 0 {
-			e = t.add(h.node, h.slot, 0)
+		e := t.find(h.Node, h.Slot, h.Token)
+		if !e.Until.IsZero() && h.Token == 0 {
+			e = t.add(h.Node, h.Slot, 0)
 		}
 		if e.current = true; e.From.IsZero() {
 			e.From = v.since(h)

@@ -9,16 +9,6 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-func majority(voters []lease.NodeID) int { return len(voters)/2 + 1 }
-
-// sides are the sets of voters that must each give a majority.
-func (v view) sides() [][]lease.NodeID {
-	if out := v.m.Lease.Outgoing; out != nil {
-		return [][]lease.NodeID{v.m.Lease.Voters, out.Voters}
-	}
-	return [][]lease.NodeID{v.m.Lease.Voters}
-}
-
 // voting reports whether a node answered, and would be counted if it granted.
 func (s *Snapshot) voting(id lease.NodeID) bool {
 	r := s.Reports[id]
@@ -55,8 +45,8 @@ func (v view) localRelay(id lease.NodeID) bool {
 // margin is that of the weaker side.
 func (v view) margin() api.VoterMargin {
 	var worst api.VoterMargin
-	for _, voters := range v.sides() {
-		m := api.VoterMargin{Voters: len(voters), Required: majority(voters)}
+	for _, voters := range v.m.Lease.Sides() {
+		m := api.VoterMargin{Voters: len(voters), Required: lease.Majority(len(voters))}
 		m.Reachable = len(filter(voters, func(id lease.NodeID) bool { return v.voting(id) && !v.localRelay(id) }))
 		m.Margin = m.Reachable - m.Required
 		if m.Voters > 0 && (worst.Voters == 0 || m.Margin < worst.Margin) {
@@ -66,11 +56,7 @@ func (v view) margin() api.VoterMargin {
 	return worst
 }
 
-func (v view) hasMajority() bool {
-	return !slices.ContainsFunc(v.sides(), func(voters []lease.NodeID) bool {
-		return len(filter(voters, v.voting)) < majority(voters)
-	})
-}
+func (v view) hasMajority() bool { return v.m.Lease.HasMajority(v.voting) }
 
 func (v view) witness() *api.Witness {
 	if w := v.m.Notes.Witness; w != nil {
@@ -121,17 +107,17 @@ func (v view) excluded() []api.ExcludedNode {
 }
 
 // rideOut is the least of the holders', or of the candidates' while nobody holds.
-func (v view) rideOut(held []holding) time.Duration {
+func (v view) rideOut(held []Holding) time.Duration {
 	nodes := v.m.Lease.Candidates
 	if len(held) > 0 {
 		nodes = nil
 		for _, h := range held {
-			nodes = append(nodes, h.node)
+			nodes = append(nodes, h.Node)
 		}
 	}
 	var slowest time.Duration
 	for _, id := range nodes {
-		for _, voters := range v.sides() {
+		for _, voters := range v.m.Lease.Sides() {
 			slowest = max(slowest, v.majorityRoundTrip(id, voters))
 		}
 	}
@@ -150,5 +136,5 @@ func (v view) majorityRoundTrip(id lease.NodeID, voters []lease.NodeID) time.Dur
 		return 0
 	}
 	slices.Sort(trips)
-	return trips[min(len(trips), majority(voters))-1]
+	return trips[min(len(trips), lease.Majority(len(voters)))-1]
 }

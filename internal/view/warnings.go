@@ -11,13 +11,13 @@ import (
 )
 
 // warnings are in order of urgency.
-func (v view) warnings(held []holding) []api.Reason {
+func (v view) warnings(held []Holding) []api.Reason {
 	if v.m.Deleted {
 		return nil
 	}
 	var all []api.Reason
 	for _, h := range held {
-		if about := []lease.NodeID{h.node}; h.token == 0 {
+		if about := []lease.NodeID{h.Node}; h.Token == 0 {
 			all = append(all, v.reason(api.CodeProvisional, about,
 				"%s serves without a majority, as `partitionMode: available` allows; another copy may be running too", v.spell(about)))
 		}
@@ -77,7 +77,7 @@ func (v view) zoneWarning() []api.Reason {
 		zones[m.Zone] = append(zones[m.Zone], id)
 	}
 	for zone, ids := range zones {
-		if zone != "" && len(ids) >= majority(v.m.Lease.Voters) {
+		if zone != "" && len(ids) >= lease.Majority(len(v.m.Lease.Voters)) {
 			return []api.Reason{v.reason(api.CodeZoneMajority, ids,
 				"zone %q has a majority of the voters (%s), so losing it stops the policy; spread them over three zones",
 				zone, v.spell(ids))}
