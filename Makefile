@@ -10,7 +10,7 @@ LDFLAGS := -s -w $(if $(VERSION),-X github.com/incumbent-ha/incumbent/api.Versio
 # Without gRPC's debug pages the watchdog, which is locked in memory, is a fifth smaller.
 TAGS    := grpcnotrace
 
-.PHONY: build demo test bench chaos upgrade-test lint generate model soak setup install package vmtest vmtest-quick vmtest-image clean
+.PHONY: build demo check test compile-race bench chaos upgrade-test lint generate model soak setup install package vmtest vmtest-quick vmtest-image clean
 
 build: ## Put the four programs in bin/
 	go build -tags $(TAGS) -trimpath -buildvcs=false -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -21,10 +21,19 @@ demo: ## Cut a host's power in a lab cluster and measure the takeover
 	@$(MAKE) --no-print-directory build
 	$(SUDO) bin/incumbent-lab demo $(DEMO_FLAGS)
 
-test: ## Run the unit tests, then the lab tests
+check: ## Lint, vet and run the unit tests, without root
+	@scripts/go.sh --no-install
+	@scripts/setup.sh --no-install check
+	@$(MAKE) --no-print-directory lint
+	@scripts/test.sh unit
+
+test: ## Run the lab tests, then the unit tests under the race detector
 	@scripts/go.sh
 	@scripts/setup.sh test
 	@scripts/test.sh
+
+compile-race: ## Only compile the unit tests for the race detector
+	@scripts/test.sh compile-race
 
 vmtest: ## Run the tests that need a virtual machine
 	@scripts/setup.sh vm package
@@ -43,15 +52,16 @@ bench: ## Run the benchmarks into bench.txt, and redraw the chart: BENCH=Quiet B
 	@scripts/setup.sh bench
 	@scripts/test.sh bench '$(value BENCH)' $(BENCH_FLAGS)
 
-chaos: ## Mix faults and operations in the lab: CHAOS_FLAGS='-seed 7 -for 1h'
+RACE ?= true
+chaos: ## Mix faults and operations in the lab: CHAOS_FLAGS='-seed 7 -for 1h' RACE=false
 	@scripts/setup.sh test
-	@scripts/test.sh chaos $(CHAOS_FLAGS)
+	@scripts/test.sh chaos '$(RACE)' $(CHAOS_FLAGS)
 
 upgrade-test: ## Make a cluster with the released main's programs, and upgrade it to this checkout
 	@scripts/setup.sh test
 	@scripts/test.sh released
 
-lint:
+lint: ## Run golangci-lint, which includes go vet, and shellcheck
 	@scripts/setup.sh lint
 	golangci-lint run ./...
 	shellcheck .ci/run $(wildcard scripts/*.sh installer/*.sh installer/*/*.sh vmtests/*.sh) vmtests/vm/files/init

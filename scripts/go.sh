@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs Go if this machine has none that will do, saying so first. From 1.21
 # on, the go command fetches the release that go.mod names, so any of those will.
+# With --no-install, it only says what is missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PWD/.tools:$PATH
@@ -15,6 +16,10 @@ as_root() {
 
 if new_enough "$(GOTOOLCHAIN=local go version 2>/dev/null)"; then
 	exit
+fi
+if [[ ${1:-} == --no-install ]]; then
+	echo "This needs Go 1.$oldest or newer. Install it from https://go.dev/dl/, or run scripts/go.sh, which uses sudo." >&2
+	exit 1
 fi
 package=
 if command -v apt-get >/dev/null; then

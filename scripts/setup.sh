@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the named make targets need and this machine lacks, saying so first.
-# Usage: scripts/setup.sh demo|test|bench|lint|generate|model|vm|package...
+# With --no-install, it names the missing packages and fails, and so never needs root.
+# Usage: scripts/setup.sh [--no-install] demo|check|test|bench|lint|generate|model|vm|package...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PWD/.tools:$PATH:/usr/local/sbin:/usr/sbin:/sbin
@@ -29,22 +30,28 @@ need_lab() {
 	need util-linux nsenter
 }
 
+need_unit_tests() {
+	need_model
+	need systemd systemd-analyze
+	need tzdata /usr/share/zoneinfo/UTC
+	need curl curl
+	need chromium chromium chromium-browser google-chrome
+	need prometheus promtool
+}
+
 need_tests() {
+	need_unit_tests
+	need_cc # for the race detector
 	need_lab
 	need docker.io dockerd
 	need iptables iptables
 	need iproute2 ip
 	need containernetworking-plugins /usr/lib/cni/bridge /opt/cni/bin/bridge
-	need systemd systemd-analyze
 	need nginx nginx
 	need haproxy haproxy
 	need postgresql /usr/lib/postgresql/*/bin/pg_amcheck
-	need tzdata /usr/share/zoneinfo/UTC
 	need e2fsprogs debugfs
 	need xfsprogs mkfs.xfs
-	need curl curl
-	need chromium chromium chromium-browser google-chrome
-	need prometheus promtool
 	need redis-server redis-server
 	need docker-registry docker-registry
 }
@@ -76,10 +83,14 @@ need_vm() {
 	need cpio cpio
 }
 
-need_model() {
-	need spin spin
+need_cc() {
 	need gcc gcc
 	need libc6-dev /usr/include/stdio.h
+}
+
+need_model() {
+	need spin spin
+	need_cc
 }
 
 need_generators() {
@@ -146,19 +157,31 @@ install_packager() {
 	ln -sf "$home/nfpm" .tools/
 }
 
+install=true
+if [[ ${1:-} == --no-install ]]; then
+	install=false
+	shift
+fi
 for target in "$@"; do
 	case $target in
 	demo) need_lab ;;
-	test) need_tests && need_model ;;
+	check) need_unit_tests && need shellcheck shellcheck ;;
+	test) need_tests ;;
 	bench) need_bench ;;
 	lint) need shellcheck shellcheck && install_linter ;;
 	generate) need_generators ;;
 	model) need_model ;;
 	vm) need_vm ;;
 	package) install_packager ;;
-	*) echo "setup.sh: unknown target '$target': use demo, test, bench, lint, generate, model, vm or package" >&2 && exit 2 ;;
+	*) echo "setup.sh: unknown target '$target': use demo, check, test, bench, lint, generate, model, vm or package" >&2 && exit 2 ;;
 	esac
 done
-if ((${#missing[@]} > 0)); then
-	install_packages
+if ((${#missing[@]} == 0)); then
+	exit
 fi
+if ! $install; then
+	echo "Please install these, which go by their Debian names here: ${missing[*]}" >&2
+	echo "On Debian or Ubuntu, 'scripts/setup.sh $*' does it, with sudo." >&2
+	exit 1
+fi
+install_packages

@@ -1,11 +1,33 @@
 #!/usr/bin/env bash
-# Runs the unit tests, then the packages that need a lab, one at a time and as
-# root. Prints a line for each lab test and the whole output of any that fails.
-# Under CI a skipped test is a failure. With "bench [PATTERN [FLAGS]]",
-# "chaos [FLAGS]", "released" or "vm [PATTERN]", runs that instead.
+# Runs the packages that need a lab, one at a time and as root, and then the unit
+# tests under the race detector. Prints a line for each lab test and the whole
+# output of any that fails. Under CI a skipped test is a failure. Or, with:
+#   unit                     only the unit tests, without root or the race detector
+#   compile-race             compiles the unit tests for the race detector, and runs none
+#   chaos true|false [FLAGS] the chaos test, with the race detector or without
+#   bench [PATTERN [FLAGS]], released, vm [PATTERN]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export CGO_ENABLED=0
+
+# These packages' unit tests run without the race detector. The code that they
+# test starts no goroutine, and they compute for so long that it would cost minutes.
+no_race='/(sim|lease|lease/model|daemon/agent|controller/plan)$'
+
+uses_lab='[[ ][^ ]*/lab/labtest[] ]'
+test_imports='{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.TestImports}} {{.XTestImports}}{{end}}'
+
+packages=$(go list -f "$test_imports" ./...)
+mapfile -t lab < <(grep "$uses_lab" <<<"$packages" | cut -d' ' -f1)
+mapfile -t unit < <(grep -v "$uses_lab" <<<"$packages" | cut -d' ' -f1)
+mapfile -t unit_plain < <(printf '%s\n' "${unit[@]}" | grep -E "$no_race")
+mapfile -t unit_race < <(printf '%s\n' "${unit[@]}" | grep -vE "$no_race")
+
+# Unit tests leave vet to `make lint`.
+case ${1:-} in
+unit) exec go test -vet=off "${unit[@]}" ;;
+compile-race) CGO_ENABLED=1 exec go list -race -test -export "${unit_race[@]}" >/dev/null ;;
+esac
 
 # Built here, so that root never needs the go command or its caches.
 export INCUMBENT_BIN=$PWD/.tools/lab
@@ -17,9 +39,6 @@ if [[ $EUID != 0 ]]; then
 	echo "Lab tests need root, and use sudo."
 	sudo --validate
 fi
-
-uses_lab='[[ ][^ ]*/lab/labtest[] ]'
-test_imports='{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.TestImports}} {{.XTestImports}}{{end}}'
 
 # bench PATTERN FLAGS... runs one package at a time. A benchmark in a lab takes its
 # own samples, so it runs once. The flags are those of lab/e2e.
@@ -53,16 +72,24 @@ build_released() {
 		-ldflags='-s -w -X github.com/incumbent-ha/incumbent/api.Version=0.0.1' ./cmd/incumbent ./cmd/incumbentd ./cmd/incumbent-watchdog)
 }
 
+# chaos RACE FLAGS... keeps its programs apart, so that no other test gets a race
+# build. The test workload stays static, since its image has no C library.
+chaos() {
+	local programs=$PWD/.tools/lab-chaos
+	rm -rf "$programs"
+	cp -r "$INCUMBENT_BIN" "$programs"
+	if [[ $1 != false ]]; then
+		CGO_ENABLED=1 go build -race -tags grpcnotrace -buildvcs=false -o "$programs/" ./cmd/incumbentd ./cmd/incumbent-watchdog
+	fi
+	INCUMBENT_BIN=$programs exec go test "${as_root[@]}" -tags chaos -run '^TestChaos$' -v -count=1 -timeout 0 ./lab/e2e "${@:2}"
+}
+
 case ${1:-} in
 released) build_released && exec go test "${as_root[@]}" -tags released -run Released -v -count=1 ./lab/e2e ;;
 bench) bench "${2:-.}" "${@:3}" ;;
-chaos) exec go test "${as_root[@]}" -tags chaos -run '^TestChaos$' -v -count=1 -timeout 0 ./lab/e2e "${@:2}" ;;
+chaos) chaos "${@:2}" ;;
 vm) exec go test "${as_root[@]}" -tags vm -run "${2:-.}" -v -count=1 -timeout 60m ./vmtests ;;
 esac
-
-packages=$(go list -f "$test_imports" ./...)
-mapfile -t unit < <(grep -v "$uses_lab" <<<"$packages" | cut -d' ' -f1)
-mapfile -t lab < <(grep "$uses_lab" <<<"$packages" | cut -d' ' -f1)
 
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
@@ -82,10 +109,12 @@ condense() {
 }
 
 status=0
-go test -v "${unit[@]}" 2>&1 | condense no || status=1
 for package in "${lab[@]}"; do
 	go test -v -count=1 -timeout 60m "${as_root[@]}" "$package" 2>&1 | condense yes || status=1
 done
+# These come last, so that CI can compile them while the lab waits on its timers.
+go test -v -vet=off "${unit_plain[@]}" 2>&1 | condense no || status=1
+CGO_ENABLED=1 go test -v -vet=off -race "${unit_race[@]}" 2>&1 | condense no || status=1
 
 count() { grep -c "^ *--- $1: " "$log" || true; }
 grep -E '^ *--- (FAIL|SKIP): ' "$log" || true

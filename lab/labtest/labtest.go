@@ -7,6 +7,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 )
 
 // Image is the test workload's image, which every host with a runtime has loaded.
-// Its one file is /workload: see package workload.
+// Its one file is /workload: see package testapp.
 const Image = image.WorkloadTag
 
 // Patience is how long a test waits for something that must happen. It is no
@@ -64,7 +65,8 @@ func Lock(t testing.TB) {
 }
 
 // Up boots the hosts, loads the test image and removes it all when the test
-// ends, printing the hosts' logs if it failed. A test has one lab at a time.
+// ends, printing the hosts' logs if it failed. A data race that a host's service
+// has reported fails the test. A test has one lab at a time.
 func Up(t testing.TB, spec lab.Spec) *lab.Lab {
 	t.Helper()
 	Lock(t)
@@ -74,6 +76,7 @@ func Up(t testing.TB, spec lab.Spec) *lab.Lab {
 	l, err := lab.Up(t.Context(), labName, spec)
 	Must(t, err)
 	t.Cleanup(func() {
+		reportRaces(t, l)
 		if t.Failed() || os.Getenv("INCUMBENT_LAB_LOGS") != "" {
 			dumpLogs(t, l)
 		}
@@ -83,6 +86,20 @@ func Up(t testing.TB, spec lab.Spec) *lab.Lab {
 	})
 	Must(t, l.Load(t.Context(), archive))
 	return l
+}
+
+// raceReport matches what a program built with -race prints, up to the rule that closes it.
+var raceReport = regexp.MustCompile(`(?s)WARNING: DATA RACE\n.*?(={18}|$)`)
+
+// reportRaces reads the logs, since a service that is killed has no exit status to tell of a race.
+func reportRaces(t testing.TB, l *lab.Lab) {
+	for _, h := range l.Hosts() {
+		for _, service := range h.Services() {
+			for _, report := range raceReport.FindAllString(h.Log(service), 3) {
+				t.Errorf("%s on %s:\n%s", service, h.Name, report)
+			}
+		}
+	}
 }
 
 func dumpLogs(t testing.TB, l *lab.Lab) {
