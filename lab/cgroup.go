@@ -19,7 +19,7 @@ import (
 // cgroup is the path of a cgroup2 folder.
 type cgroup string
 
-// settleLimit bounds the wait for the kernel to empty or freeze a cgroup.
+// settleLimit bounds the wait for the kernel to empty a cgroup or freeze a host.
 const settleLimit = 30 * time.Second
 
 func cgroupMount() (cgroup, error) {

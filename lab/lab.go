@@ -55,7 +55,7 @@ func locate(name string) (*Lab, error) {
 	return &Lab{name: name, dir: filepath.Join(Home, name), cgroup: root.child("incumbent-lab." + name)}, nil
 }
 
-func (l *Lab) adopt(spec Spec) {
+func (l *Lab) setSpec(spec Spec) {
 	l.spec = spec
 	for i, h := range spec.Hosts {
 		l.hosts = append(l.hosts, &Host{HostSpec: h, lab: l, index: i})
@@ -80,7 +80,7 @@ func Up(ctx context.Context, name string, spec Spec) (*Lab, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	l.adopt(spec)
+	l.setSpec(spec)
 	if err := l.build(ctx); err != nil {
 		return nil, errors.Join(err, l.Down())
 	}
@@ -138,7 +138,7 @@ func Open(name string) (*Lab, error) {
 	if file.Version != labFileVersion {
 		return nil, fmt.Errorf("lab %q has format version %d, not %d: run `incumbent-lab down`, then `up`", name, file.Version, labFileVersion)
 	}
-	l.adopt(file.Spec)
+	l.setSpec(file.Spec)
 	return l, nil
 }
 

@@ -43,7 +43,7 @@ func (l *Lab) Page() (string, error) {
 		return "", err
 	}
 	defer socket.Close()
-	// The token is as good as root on the machine, since a policy can mount its files.
+	// The API token is as good as root on the machine, since a policy can mount its files.
 	page.Token = rand.Text()
 	page.URL = loopback.URL(listener.Addr(), page.Token)
 	if err := os.Mkdir(l.path("page"), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {

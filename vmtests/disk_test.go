@@ -22,9 +22,9 @@ import (
 const (
 	diskSize = 16 << 20
 	job      = "command: [/workload, --tick, 50ms, --job, /data]"
-	// With no witness of a freeze, a woken guest goes on writing for the rest of its term.
-	noWitness = "freeze: {rtc: \"\"}\n"
-	iqn       = "iqn.2026-01.invalid.lab:"
+	// With no reference clock to show a freeze, a woken guest goes on writing for the rest of its term.
+	noReferenceClock = "freeze: {rtc: \"\"}\n"
+	iqn              = "iqn.2026-01.invalid.lab:"
 	// The target's serial number gives its disk this name.
 	lioSerial = "11111111222222223333333344444444"
 	lioDevice = "/dev/disk/by-id/wwn-0x6001405" + "1111111122222222333333334"
@@ -61,7 +61,7 @@ func startDiskLab(t *testing.T) *diskLab {
 	d := &diskLab{cluster: c, guests: map[string]*vm.Guest{}}
 	for _, name := range []string{"n1", "n2"} {
 		g := vm.Start(t, c.Lab, name, vm.Options{Setup: vm.Containerd(t), Beside: c.host("client")})
-		g.Write("/etc/incumbent/config.yaml", []byte(noWitness+gcetest.LabConfig("/etc/incumbent/key.json")))
+		g.Write("/etc/incumbent/config.yaml", []byte(noReferenceClock+gcetest.LabConfig("/etc/incumbent/key.json")))
 		c.install(g)
 		c.join(g, "--runtime containerd")
 		d.guests[name] = g

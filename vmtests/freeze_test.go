@@ -18,8 +18,8 @@ import (
 
 const (
 	floating = "10.77.0.200"
-	// early parts a copy that a witness has ended from one that served out its
-	// term, of which it has all but one renewal left when it is frozen.
+	// early tells a copy that was ended on the sign of a freeze from one that served
+	// out its term, of which it has all but one renewal left when it is frozen.
 	early = term * 2 / 3
 )
 
@@ -165,7 +165,7 @@ func TestFreezes(t *testing.T) {
 	configure(g, `freeze: {rtc: ""}`)
 	c.awaitFences("no hint", func(f api.Fences) bool { return !f.RTC })
 	c.step("paused, with peers in reach", func() { c.endedEarly(c.outsleep(paused(g)), api.CodeHostFrozen) })
-	c.step("paused and cut off, with no witness", func() {
+	c.step("paused and cut off, with no reference clock", func() {
 		f := c.deaf(paused(g))
 		w := c.outsleep(freeze{f.stop, func() {
 			f.wake()

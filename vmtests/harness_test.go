@@ -99,10 +99,10 @@ func (c *cluster) install(g *vm.Guest) {
 // join joins a guest that has the daemon, with the flags of `incumbent join`.
 func (c *cluster) join(g *vm.Guest, flags string) {
 	c.t.Helper()
-	g.Run("incumbent join " + c.token() + " " + flags)
+	g.Run("incumbent join " + c.joinToken() + " " + flags)
 }
 
-func (c *cluster) token() string {
+func (c *cluster) joinToken() string {
 	c.t.Helper()
 	token, err := c.JoinToken(c.ctx())
 	c.must(err)

@@ -104,7 +104,7 @@ func TestInstallScriptAndAFreeze(t *testing.T) {
 		g = c.guest("n1", vm.Containerd(t))
 		g.Copy("/root", filepath.Join(good, "install.sh"))
 		before = g.Run(inventory)
-		install = "/root/install.sh --from " + c.publish(g, good) + " --runtime containerd --join " + c.token()
+		install = "/root/install.sh --from " + c.publish(g, good) + " --runtime containerd --join " + c.joinToken()
 	})
 	c.step("install and join", func() {
 		c.refused(g, "/root/install.sh --from http://"+c.host("client").Addr().String(), "plain HTTP")
@@ -148,7 +148,7 @@ func TestInstallScriptLeavesTheHostAsItWas(t *testing.T) {
 		c.must(err)
 		g.Copy(dir, files...)
 	}
-	before, join := g.Run(inventory), " --runtime containerd --join "+c.token()
+	before, join := g.Run(inventory), " --runtime containerd --join "+c.joinToken()
 
 	c.step("a wrong checksum, an old kernel, no release", func() {
 		c.refused(g, "cp -r /root/broken /root/torn; truncate -s -1 /root/torn/*.gz; /root/torn/install.sh"+join, "the checksum of incumbent_")
@@ -162,7 +162,7 @@ func TestInstallScriptLeavesTheHostAsItWas(t *testing.T) {
 		c.unchanged(g, before)
 		c.must(c.host("ctl").StartService(c.ctx(), lab.ServiceDaemon))
 	})
-	c.step("the same token, and checksums saved on Windows", func() {
+	c.step("the same join token, and checksums saved on Windows", func() {
 		g.Run(`sed -i 's/$/\r/; s/^[0-9a-f]*/\U&/; 1s/^/\xef\xbb\xbf/' /root/good/SHA256SUMS; /root/good/install.sh` + join)
 	})
 	c.step("a release that does not start is rolled back", func() {

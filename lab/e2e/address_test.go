@@ -121,7 +121,7 @@ func TestOnlyTheNewHolderAnswersARP(t *testing.T) {
 	second := c.AwaitTakeover(first)
 	c.awaitServedAt(ip, second.Node)
 	if !c.hasAddress(first.Node, ip) {
-		t.Fatal("something removed the address, so its gate is not put to the test")
+		t.Fatal("something removed the address, so its address filter is not put to the test")
 	}
 	if got := c.arpAnswerers(ip); !slices.Equal(got, []string{second.Node}) {
 		t.Fatalf("%v answer ARP, and %s holds", got, second.Node)

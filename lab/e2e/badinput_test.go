@@ -91,7 +91,7 @@ func TestWrongJoinTokenChangesNothing(t *testing.T) {
 	if nodes := c.incumbent("nodes"); strings.Contains(nodes, "n2") {
 		t.Errorf("a refused join made a node:\n%s", nodes)
 	}
-	// No refusal has used the good token up.
+	// No refusal has used the good join token up.
 	c.run("n2", join(good)...)
 	c.awaitNode("ctl", "n2", "it to be online", func(n api.NodeStatus) bool { return n.Online })
 }

@@ -30,13 +30,13 @@ func BenchmarkTwentyHosts(b *testing.B) {
 		return []string{runners[first%len(runners)], runners[(first+step)%len(runners)], runners[(first+2*step)%len(runners)]}
 	}
 	policies := 0
-	for _, stage := range []struct {
+	for _, size := range []struct {
 		policies int
 		measured time.Duration
 	}{{10, 15 * time.Second}, {100, 45 * time.Second}} {
-		c.serveMany(policies, stage.policies, candidates)
-		policies = stage.policies
-		costs, err := meter.Watch(stage.measured, pids...)
+		c.serveMany(policies, size.policies, candidates)
+		policies = size.policies
+		costs, err := meter.Watch(size.measured, pids...)
 		c.must(err)
 		var sum meter.Cost
 		for _, cost := range costs {

@@ -169,8 +169,8 @@ func (j *jobLab) fill() {
 func (j *jobLab) blockIO() {
 	old := j.copy
 	j.disk.takeCalls()
-	thaw := j.freezeVolume(old.Node)
-	defer thaw()
+	unblock := j.blockVolume(old.Node)
+	defer unblock()
 	stuck := func(p api.Placement) bool {
 		return p.NodeID == old.Node && p.Fault != nil && p.Fault.Code == api.CodeFenceFailed
 	}
@@ -186,7 +186,7 @@ func (j *jobLab) blockIO() {
 	if gap, calls := j.copy.First.Sub(killed), j.disk.takeCalls(); gap < outlast || calls != "attach "+j.copy.Node {
 		j.t.Fatalf("the slot moved after %v, with the calls %q", gap, calls)
 	}
-	thaw()
+	unblock()
 	j.AwaitGone(old)
 	j.awaitUnmounted(old.Node, "web")
 	j.awaitCheck(old.Node, "instance", http.StatusOK)
@@ -208,9 +208,9 @@ func (j *jobLab) gateIsClosed(node string) {
 	}
 }
 
-// freezeVolume blocks every writer to a host's volume, beyond the reach of a
+// blockVolume blocks every writer to a host's volume, beyond the reach of a
 // kill. The process that thaws it does so too if this one dies.
-func (j *jobLab) freezeVolume(node string) (thaw func()) {
+func (j *jobLab) blockVolume(node string) (unblock func()) {
 	root, err := os.Open(j.host(node).LivePath(mountPoint("web")))
 	j.must(err)
 	defer root.Close()

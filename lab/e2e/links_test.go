@@ -57,11 +57,11 @@ func TestKernelClosesALinkOnAStoppedRelay(t *testing.T) {
 	stopped := time.Now()
 	// The ingress still hears the holder, so it sends on, and the relay's socket
 	// has room for far more. A needless retransmission counts as a drop too, so
-	// the gate is closed only when drops go on and no byte arrives.
+	// the link filter is closed only when drops go on and no byte arrives.
 	var passed, arrivals, droppedBefore int
 	var lastArrival time.Time
 	c.must(open.SetDeadline(time.Time{}))
-	labtest.Await(t, "the gate to close", func() error {
+	labtest.Await(t, "the link filter to close", func() error {
 		_, err := open.Write([]byte("x"))
 		c.must(err)
 		unread, dropped := c.fullestLinkSocket("hub")

@@ -118,9 +118,9 @@ func TestAnOperatorCanSeeATakeoverWithTheControllerDown(t *testing.T) {
 
 	address, token, _ := strings.Cut(c.follow("n3", "incumbent", "page")(`^http://127\.0\.0\.1:`), "#token=")
 	if out := c.run("n3", "curl", "-sS", address, address+"v1/nodes"); !strings.Contains(out, "<title>Incumbent") || !strings.Contains(out, "unauthorized") {
-		t.Errorf("without its token, `incumbent page` gave %s", out)
+		t.Errorf("without its API token, `incumbent page` gave %s", out)
 	}
 	if out := c.run("n3", "curl", "-sS", "-H", "Authorization: Bearer "+token, address+"v1/overview"); !strings.Contains(out, `"holderNodeId":"n2"`) {
-		t.Errorf("with its token, `incumbent page` gave %s", out)
+		t.Errorf("with its API token, `incumbent page` gave %s", out)
 	}
 }

@@ -147,7 +147,7 @@ func TestStalledWatchdog(t *testing.T) {
 const stateDir = "/var/lib/incumbent"
 
 // stallDisk covers the state folder with a file system whose server never
-// answers. Unlike a frozen disk, it lets go if this process dies.
+// answers. Unlike fsfreeze, it lets go if this process dies.
 func (c *cluster) stallDisk(node string) (end func()) {
 	c.t.Helper()
 	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)

@@ -42,13 +42,13 @@ func TestHostKilled(t *testing.T) {
 }
 
 // To a standby that is cut off, the holder's lease runs out.
-func TestACutOffStandbyStagesAndRunsNothing(t *testing.T) {
+func TestACutOffStandbyPrestartsAndRunsNothing(t *testing.T) {
 	c := start(t)
 	first := c.serve()
 	standby := c.host(c.runners(first.Node)[0])
 	c.awaitPlacement(standby.Name, "web", standby.Name, api.PlacementStandby)
 	c.must(standby.Isolate())
-	labtest.Await(t, "a staged start to come and go", func() error {
+	labtest.Await(t, "a prestart to come and go", func() error {
 		if log := standby.Log(lab.ServiceContainerd); !strings.Contains(log, "shim disconnected") || len(standby.PIDs("containerd-shim-runc-v2")) > 0 {
 			return errors.New(log)
 		}

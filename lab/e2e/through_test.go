@@ -39,7 +39,7 @@ func TestAnAdminChangesThingsThroughAnyNode(t *testing.T) {
 	}
 	for command, says := range map[string]string{"ops": "move", "events": "web"} {
 		if out := c.run("n3", "incumbent", command, "web"); !strings.Contains(out, says) {
-			t.Errorf("%s with no token printed %s", command, out)
+			t.Errorf("%s with no API token printed %s", command, out)
 		}
 	}
 
@@ -78,7 +78,7 @@ func (c *cluster) keepsSecretsFromMembers(admin api.Credentials, as func(name, c
 	c.saysAll(c.run("edge", "curl", "-sS", "--unix-socket", api.DefaultSocket, "-H", "Authorization: Bearer "+admin.Token,
 		"-X", "POST", "http://incumbent/v1/policies/web/stop"), "has now seen")
 	if !c.daemonRemembers("edge", admin.Token) {
-		c.t.Error("a token that edge was shown is not found in its memory")
+		c.t.Error("an API token that edge was shown is not found in its memory")
 	}
 }
 
