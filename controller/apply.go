@@ -1,8 +1,10 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"log/slog"
 	"maps"
 	"net/netip"
 	"slices"
@@ -23,6 +25,14 @@ const (
 	maxAsking = 8
 )
 
+// applier checks policies, asks their candidates about them, and gives them to the planner.
+type applier struct {
+	store    *store
+	contacts *contacts
+	mesh     Runtimes
+	log      *slog.Logger
+}
+
 // draft is a policy on its way to the planner.
 type draft struct {
 	plan.Spec
@@ -37,7 +47,7 @@ type draft struct {
 
 // Apply checks the policies, asks their candidates about images and containers
 // with no lock held, and then stores all of them or none.
-func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyResponse, error) {
+func (a *applier) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyResponse, error) {
 	drafts, err := newDrafts(req.Policies)
 	if err != nil {
 		return api.ApplyResponse{}, err
@@ -45,10 +55,10 @@ func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.Apply
 	if err := attachFiles(drafts, req.Files); err != nil {
 		return api.ApplyResponse{}, err
 	}
-	if err := c.prepareDrafts(ctx, drafts); err != nil {
+	if err := a.prepareDrafts(ctx, drafts); err != nil {
 		return api.ApplyResponse{}, err
 	}
-	pins := newPinner(c.opts.Mesh)
+	pins := newPinner(a.mesh)
 	group, askCtx := errgroup.WithContext(ctx)
 	group.SetLimit(maxAsking)
 	for _, d := range drafts {
@@ -65,23 +75,23 @@ func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.Apply
 					d.warn(api.CodeSecretWithheld, lost, []string{})
 				}
 			}
-			return c.surveyPlaces(askCtx, pins, d)
+			return a.surveyPlaces(askCtx, pins, d)
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return api.ApplyResponse{}, err
 	}
 	var results []api.ApplyResult
-	err = c.changeFor(ctx, func(t *txn) error {
+	err = a.store.changeFor(ctx, func(t *txn) error {
 		// A caller that gave up does not expect a change.
 		if ctx.Err() != nil {
 			return api.Errorf(api.CodeConflict, "the call ended before anything was applied")
 		}
-		specs, err := c.finishDrafts(t.Tx, drafts)
+		specs, err := finishDrafts(t.Tx, &t.next, drafts)
 		if err != nil {
 			return err
 		}
-		if results, err = c.planner.Apply(t.now, specs, req.DryRun); err == nil && !req.DryRun {
+		if results, err = t.planner.Apply(t.now, specs, req.DryRun); err == nil && !req.DryRun {
 			t.keepFiles(drafts)
 		}
 		return err
@@ -93,6 +103,33 @@ func (c *Controller) Apply(ctx context.Context, req api.ApplyRequest) (api.Apply
 		results[i].Warnings = append(results[i].Warnings, drafts[i].warnings...)
 	}
 	return api.ApplyResponse{Results: results}, nil
+}
+
+// Amend applies a policy again with another witness or partition mode. Its
+// images stay pinned as they are, so no copy restarts.
+func (a *applier) Amend(ctx context.Context, policy string, req api.Amendment) (result api.ApplyResult, err error) {
+	awaitReports(ctx, a.store, a.contacts)
+	err = a.store.changeFor(ctx, func(t *txn) error {
+		spec, ok := t.planner.Spec(policy)
+		m, signed := t.next.manifests[policy]
+		switch {
+		case !ok || !signed || m.Deleted:
+			return api.NoSuchPolicy(policy, nil)
+		case m.Notes.Reason != nil && m.Notes.Reason.Code == api.CodeDisabled:
+			// An apply would enable it.
+			return api.Errorf(api.CodeConflict, "%s is disabled", policy).WithRemedy("run `incumbent start %s` first", policy)
+		}
+		p := spec.Policy
+		p.Witness, p.PartitionMode = cmp.Or(req.Witness, p.Witness), cmp.Or(req.PartitionMode, p.PartitionMode)
+		// The automatic failover that `available` brings by default must not outlive it.
+		if p = p.WithDefaults(); p.PartitionMode == api.PartitionStrict && spec.Policy.PartitionMode != api.PartitionStrict {
+			p.LegacyFailover = api.LegacyManual
+		}
+		spec.Policy = p
+		result, err = t.planner.Amend(t.now, spec)
+		return err
+	})
+	return result, err
 }
 
 func newDrafts(policies []api.Policy) ([]*draft, error) {
@@ -123,34 +160,36 @@ func newDrafts(policies []api.Policy) ([]*draft, error) {
 }
 
 // prepareDrafts refuses what it can before any node is asked.
-func (c *Controller) prepareDrafts(ctx context.Context, drafts []*draft) error {
-	c.awaitReports(ctx)
-	c.surveyStored(ctx, func(name string) bool {
+func (a *applier) prepareDrafts(ctx context.Context, drafts []*draft) error {
+	awaitReports(ctx, a.store, a.contacts)
+	a.surveyStored(ctx, func(name string) bool {
 		return slices.ContainsFunc(drafts, func(d *draft) bool { return d.Policy.Name == name })
 	})
-	return c.withPlanner(func(p *plan.Planner) error {
-		return c.db.View(func(tx *records.Tx) error {
-			if _, err := c.finishDrafts(tx, drafts); err != nil {
+	return a.store.withPlanner(func(p *plan.Planner) error {
+		saved := a.store.current()
+		var refusal error
+		err := a.store.view(func(tx *records.Tx) {
+			_, refusal = finishDrafts(tx, saved, drafts)
+			readPasswords(tx, drafts)
+		})
+		if err = cmp.Or(err, refusal); err != nil {
+			return err
+		}
+		for _, d := range drafts {
+			if previous, ok := p.Spec(d.Policy.Name); ok {
+				d.previous = &previous
+			}
+			if d.ask, err = a.reachableCandidates(saved.roster, &d.Policy); err != nil {
 				return err
 			}
-			for _, d := range drafts {
-				if previous, ok := p.Spec(d.Policy.Name); ok {
-					d.previous = &previous
-				}
-				d.readPassword(tx)
-				var err error
-				if d.ask, err = c.reachableCandidates(&d.Policy); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		}
+		return nil
 	})
 }
 
-func (c *Controller) reachableCandidates(p *api.Policy) ([]cluster.Member, error) {
+func (a *applier) reachableCandidates(roster *cluster.Roster, p *api.Policy) ([]cluster.Member, error) {
 	var runners []string
-	for _, m := range c.saved.roster.Members {
+	for _, m := range roster.Members {
 		if m.Has(api.RoleRunner) {
 			runners = append(runners, m.Name)
 		}
@@ -164,11 +203,11 @@ func (c *Controller) reachableCandidates(p *api.Policy) ([]cluster.Member, error
 	}
 	var all, answering []cluster.Member
 	for _, name := range names {
-		m, member := c.saved.roster.ByName(name)
+		m, member := roster.ByName(name)
 		if !m.Has(api.RoleRunner) {
 			return nil, notARunner(p.Name, name, member, runners)
 		}
-		if all = append(all, m); c.answering(m.ID) {
+		if all = append(all, m); a.contacts.of(m.ID).answering() {
 			answering = append(answering, m)
 		}
 	}
@@ -191,9 +230,9 @@ func notARunner(policy, name string, member bool, runners []string) error {
 }
 
 // finishDrafts does the checks that depend on the records, and fills in the secrets' versions.
-func (c *Controller) finishDrafts(tx *records.Tx, drafts []*draft) ([]plan.Spec, error) {
+func finishDrafts(tx *records.Tx, saved *published, drafts []*draft) ([]plan.Spec, error) {
 	names := map[string]bool{}
-	for name, m := range c.saved.manifests {
+	for name, m := range saved.manifests {
 		if !m.Deleted {
 			names[name] = true
 		}
@@ -210,10 +249,10 @@ func (c *Controller) finishDrafts(tx *records.Tx, drafts []*draft) ([]plan.Spec,
 			return nil, err
 		}
 		d.nameFiles(tx)
-		if err := checkFloating(&d.Policy, c.saved.roster.Members); err != nil {
+		if err := checkFloating(&d.Policy, saved.roster.Members); err != nil {
 			return nil, err
 		}
-		if err := checkOwnPorts(&d.Policy, c.saved.roster.Members); err != nil {
+		if err := checkOwnPorts(&d.Policy, saved.roster.Members); err != nil {
 			return nil, err
 		}
 		specs = append(specs, d.Spec)

@@ -67,7 +67,7 @@ func TestOneBadPolicyAppliesNone(t *testing.T) {
 		}
 	}
 	dry := must(w.ctl.admin.Apply(t.Context(), api.ApplyRequest{Policies: []api.Policy{good}, DryRun: true}))
-	if signed := len(w.ctl.admin.current().manifests); signed != 0 || dry.Results[0].Outcome != api.OutcomeCreated {
+	if signed := len(w.ctl.admin.store.current().manifests); signed != 0 || dry.Results[0].Outcome != api.OutcomeCreated {
 		t.Errorf("%d manifests were signed, and the dry run said %+v", signed, dry)
 	}
 }
@@ -115,7 +115,7 @@ func TestARouteCannotHaveTheHealthOrAPIPortOfItsIngress(t *testing.T) {
 	must(w.ctl.admin.SetNode(t.Context(), "edge", api.NodeSettings{Roles: []api.Role{api.RoleIngress}}))
 	edge.restart()
 	w.await("edge is an ingress", func() bool {
-		m, _ := w.ctl.admin.current().roster.ByName("edge")
+		m, _ := w.ctl.admin.store.current().roster.ByName("edge")
 		return m.Has(api.RoleIngress) && m.APIListen != ""
 	})
 	for listen, setting := range map[api.Listen]string{
@@ -167,7 +167,7 @@ func TestASecretReachesOnlyCandidates(t *testing.T) {
 			t.Errorf("the image was resolved with %+v", w.logins[0])
 		}
 	})
-	bundle, _, _, err := w.ctl.admin.documents(n[2].node.Self.ID, cluster.Index{Lacks: []cluster.SecretRef{{Name: "db", Version: first.Version}}})
+	bundle, _, _, err := w.ctl.admin.port.feed.documents(n[2].node.Self.ID, cluster.Index{Lacks: []cluster.SecretRef{{Name: "db", Version: first.Version}}})
 	if err != nil || len(bundle.Manifests) != 1 || len(bundle.Secrets) != 0 {
 		t.Errorf("n3 was sent %+v, %v", bundle, err)
 	}
@@ -190,7 +190,7 @@ func TestARemovedSecretIsForgottenButNotItsVersion(t *testing.T) {
 	if err := admin.RemoveSecret(t.Context(), "db"); err != nil {
 		t.Fatal(err)
 	}
-	if values := must(admin.db.Backup(time.Now())).Tables[tableValues]; len(values) != 0 || len(must(admin.Secrets(t.Context()))) != 0 {
+	if values := must(admin.store.db.Backup(time.Now())).Tables[tableValues]; len(values) != 0 || len(must(admin.Secrets(t.Context()))) != 0 {
 		t.Errorf("the records still have %v", values)
 	}
 	if again := must(admin.SetSecret(t.Context(), "db", []byte("two"))); again.Version <= first.Version {
@@ -206,12 +206,12 @@ func TestNothingIsPublishedOrRememberedUnlessItIsSaved(t *testing.T) {
 	w, _ := newWorld(t, "n1", "n2", "n3")
 	w.apply(web)
 	c := w.ctl.admin
-	err := c.change(func(t *txn) error {
+	err := c.store.change(func(t *txn) error {
 		t.Put(tableMeta, "unsaveable", make(chan int))
-		_, err := c.planner.Delete(t.now, "web")
+		_, err := t.planner.Delete(t.now, "web")
 		return err
 	})
-	if err == nil || c.current().manifests["web"].Deleted {
+	if err == nil || c.store.current().manifests["web"].Deleted {
 		t.Fatalf("got %v", err)
 	}
 	for _, op := range must(c.Operations(t.Context(), api.OperationQuery{})) {
@@ -230,9 +230,9 @@ func TestANewGenerationWaitsForItsHolderButNotForLong(t *testing.T) {
 		m := &cluster.Manifest{Policy: web, Lease: lease.Config{Generation: generation}}
 		return published{manifests: map[string]signedManifest{"web": {Manifest: m}}}
 	}
-	c := &Controller{saved: new(of(1)), nodes: map[lease.NodeID]*contact{holder: {report: report, heard: time.Now().Add(time.Hour)}}}
+	c := &contacts{nodes: map[lease.NodeID]contact{holder: {report: report, heard: time.Now().Add(time.Hour)}}}
 	change := &txn{next: of(2)}
-	c.putHoldersFirst(change, []cluster.Manifest{{Policy: web}})
+	change.putHoldersFirst(new(of(1)), []cluster.Manifest{{Policy: web}}, c.holders)
 	m := change.next.manifests["web"]
 	m.until = m.until.Add(time.Hour)
 	if c.withheld(m, holder) || !c.withheld(m, voter) {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/internal/cluster"
-	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -17,8 +16,6 @@ const (
 	askTimeout = 30 * time.Second
 	// stragglerWait is how long a hung runtime delays an apply once another candidate has answered.
 	stragglerWait = 3 * time.Second
-	// recoveryWait is how long after a restore a command waits for a majority before it is refused.
-	recoveryWait = 10 * time.Second
 )
 
 // answer is what one candidate said.
@@ -71,21 +68,4 @@ func causes[T any](answers []answer[T]) string {
 		order[i] = fmt.Sprintf("%s: %s", strings.Join(nodes[cause], ", "), cause)
 	}
 	return strings.Join(order, "; ")
-}
-
-// awaitReports gives a node that has just joined, or all nodes after a start,
-// a moment to report. A command given sooner would take them for offline.
-func (c *Controller) awaitReports(ctx context.Context) {
-	for c.expectsReport() && loops.Sleep(ctx, 10*time.Millisecond) {
-	}
-}
-
-func (c *Controller) expectsReport() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.planner != nil && c.planner.Recovering() && time.Since(c.started) < recoveryWait {
-		return true
-	}
-	return time.Since(c.lastJoin) < chaseTimeout &&
-		slices.ContainsFunc(c.saved.roster.Members, func(m cluster.Member) bool { return c.nodes[m.ID] == nil })
 }

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // authority is the root that API clients trust. It is in the backup and apart
@@ -42,28 +42,32 @@ func newAuthority(id cluster.Fingerprint) (authority, error) {
 	return ca, err
 }
 
-// ownCertificate is the controller's. Its key is never saved.
-type ownCertificate struct {
-	mu      sync.Mutex
-	current *tls.Certificate
+// certificates issues those with which the controller and the other members serve the API.
+type certificates struct {
+	store *store
+	docs  func() cluster.Documents
+	self  lease.NodeID
+	name  string
+
+	mu sync.Mutex
+	// own is the controller's. Its key is never saved.
+	own *tls.Certificate
 }
 
 // APICertificate returns the controller's own, which it renews whenever it finds it due.
-func (c *Controller) APICertificate() (*tls.Certificate, error) {
+func (c *certificates) APICertificate() (*tls.Certificate, error) {
 	return c.apiCertificateAt(time.Now())
 }
 
-func (c *Controller) apiCertificateAt(now time.Time) (*tls.Certificate, error) {
-	own := &c.apiCertificate
-	own.mu.Lock()
-	defer own.mu.Unlock()
-	// The node's copy of the roster can be read while a save holds the controller's.
-	self, listed := c.opts.Docs().Roster.ByID(c.opts.Identity.ID())
+func (c *certificates) apiCertificateAt(now time.Time) (*tls.Certificate, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	self, listed := c.docs().Roster.ByID(c.self)
 	if !listed {
-		self.Name = c.opts.Config.Name // It is being restored.
+		self.Name = c.name // It is being restored.
 	}
-	if own.current != nil && !cluster.CertificateDue(own.current.Leaf, self, now) {
-		return own.current, nil
+	if c.own != nil && !cluster.CertificateDue(c.own.Leaf, self, now) {
+		return c.own, nil
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -80,12 +84,12 @@ func (c *Controller) apiCertificateAt(now time.Time) (*tls.Certificate, error) {
 		return nil, err
 	}
 	// The root goes along for a client that has only its fingerprint.
-	own.current = &tls.Certificate{Certificate: [][]byte{der, root}, PrivateKey: key, Leaf: leaf}
-	return own.current, nil
+	c.own = &tls.Certificate{Certificate: [][]byte{der, root}, PrivateKey: key, Leaf: leaf}
+	return c.own, nil
 }
 
 // SignAPIKey returns the certificate with which another member serves the API. Both are in DER.
-func (c *Controller) SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, error) {
+func (c *certificates) SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, error) {
 	key, err := x509.ParsePKIXPublicKey(publicKey)
 	if err != nil {
 		return nil, err
@@ -94,12 +98,9 @@ func (c *Controller) SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, err
 	return der, err
 }
 
-func (c *Controller) certify(template *x509.Certificate, key any) (der, rootDER []byte, err error) {
+func (c *certificates) certify(template *x509.Certificate, key any) (der, rootDER []byte, err error) {
 	var ca authority
-	err = c.db.View(func(tx *records.Tx) error {
-		tx.Get(tableMeta, keyAuthority, &ca)
-		return nil
-	})
+	_, err = c.store.get(tableMeta, keyAuthority, &ca)
 	root, rootErr := x509.ParseCertificate(ca.Certificate)
 	rootKey, keyErr := x509.ParseECPrivateKey(ca.Key)
 	if err := errors.Join(err, rootErr, keyErr); err != nil {

@@ -65,7 +65,7 @@ func TestTheRosterLearnsAnOldTokensKeyAndHoldsNothingThatPassesForOne(t *testing
 	w, _ := newWorld(t)
 	c := w.ctl.admin
 	const token = "incapi1-ofanearlierrelease"
-	must(0, c.change(func(t *txn) error {
+	must(0, c.store.change(func(t *txn) error {
 		t.Put(tableAPITokens, "old", apiTokenRecord{Hash: hashOf([]byte(token)), Scope: api.ScopeAdmin})
 		return t.editRoster(func(*cluster.Roster) {})
 	}))

@@ -9,12 +9,18 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
+// operations gives the planner the commands that start an operation, and lists those.
+type operations struct {
+	store    *store
+	contacts *contacts
+}
+
 // command gives the planner a command, and returns once its effect is saved.
-func command[T any](ctx context.Context, c *Controller, give func(*plan.Planner, plan.Now, T) ([]api.Operation, error), arg T) ([]api.Operation, error) {
-	c.awaitReports(ctx)
+func command[T any](ctx context.Context, o *operations, give func(*plan.Planner, plan.Now, T) ([]api.Operation, error), arg T) ([]api.Operation, error) {
+	awaitReports(ctx, o.store, o.contacts)
 	var started []api.Operation
-	err := c.changeFor(ctx, func(t *txn) (err error) {
-		started, err = give(c.planner, t.now, arg)
+	err := o.store.changeFor(ctx, func(t *txn) (err error) {
+		started, err = give(t.planner, t.now, arg)
 		return err
 	})
 	if err != nil {
@@ -25,12 +31,12 @@ func command[T any](ctx context.Context, c *Controller, give func(*plan.Planner,
 
 // awaitHolder gives a new holder's report time to arrive. A status asks the
 // nodes themselves, so the user may know of a copy before the controller does.
-func (c *Controller) awaitHolder(ctx context.Context, policy string) {
+func (o *operations) awaitHolder(ctx context.Context, policy string) {
 	ctx, cancel := context.WithTimeout(ctx, chaseTimeout)
 	defer cancel()
 	for vacant := true; vacant; {
-		err := c.withPlanner(func(p *plan.Planner) error {
-			vacant = p.Vacant(c.now(), policy)
+		err := o.store.withPlanner(func(p *plan.Planner) error {
+			vacant = p.Vacant(o.store.now(), policy)
 			return nil
 		})
 		vacant = err == nil && vacant && loops.Sleep(ctx, 10*time.Millisecond)
@@ -38,60 +44,60 @@ func (c *Controller) awaitHolder(ctx context.Context, policy string) {
 }
 
 // Delete stops a policy's copies and removes its placements.
-func (c *Controller) Delete(ctx context.Context, policy string) ([]api.Operation, error) {
-	return command(ctx, c, (*plan.Planner).Delete, policy)
+func (o *operations) Delete(ctx context.Context, policy string) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).Delete, policy)
 }
 
 // Move hands a slot to another candidate.
-func (c *Controller) Move(ctx context.Context, req api.MoveRequest) ([]api.Operation, error) {
-	c.awaitHolder(ctx, req.Policy)
-	return command(ctx, c, (*plan.Planner).Move, req)
+func (o *operations) Move(ctx context.Context, req api.MoveRequest) ([]api.Operation, error) {
+	o.awaitHolder(ctx, req.Policy)
+	return command(ctx, o, (*plan.Planner).Move, req)
 }
 
 // Stop stops a policy's copies and keeps its placements.
-func (c *Controller) Stop(ctx context.Context, policy string) ([]api.Operation, error) {
-	return command(ctx, c, (*plan.Planner).Stop, policy)
+func (o *operations) Stop(ctx context.Context, policy string) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).Stop, policy)
 }
 
 // Start undoes Stop and Disable.
-func (c *Controller) Start(ctx context.Context, policy string) ([]api.Operation, error) {
-	return command(ctx, c, (*plan.Planner).Start, policy)
+func (o *operations) Start(ctx context.Context, policy string) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).Start, policy)
 }
 
 // Restart restarts a policy's copies, one at a time.
-func (c *Controller) Restart(ctx context.Context, policy string) ([]api.Operation, error) {
-	c.awaitHolder(ctx, policy)
-	return command(ctx, c, (*plan.Planner).Restart, policy)
+func (o *operations) Restart(ctx context.Context, policy string) ([]api.Operation, error) {
+	o.awaitHolder(ctx, policy)
+	return command(ctx, o, (*plan.Planner).Restart, policy)
 }
 
 // Disable ends failover for a policy and leaves its copy running.
-func (c *Controller) Disable(ctx context.Context, policy string) ([]api.Operation, error) {
-	return command(ctx, c, (*plan.Planner).Disable, policy)
+func (o *operations) Disable(ctx context.Context, policy string) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).Disable, policy)
 }
 
 // Drain moves a node's slots away and gives it no new one.
-func (c *Controller) Drain(ctx context.Context, node string) ([]api.Operation, error) {
-	return command(ctx, c, (*plan.Planner).Drain, node)
+func (o *operations) Drain(ctx context.Context, node string) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).Drain, node)
 }
 
 // Undrain undoes Drain.
-func (c *Controller) Undrain(ctx context.Context, node string) ([]api.Operation, error) {
-	return command(ctx, c, (*plan.Planner).Undrain, node)
+func (o *operations) Undrain(ctx context.Context, node string) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).Undrain, node)
 }
 
 // ConfirmDown takes the operator's word that a node is off.
-func (c *Controller) ConfirmDown(ctx context.Context, node string) ([]api.Operation, error) {
-	return command(ctx, c, (*plan.Planner).ConfirmDown, node)
+func (o *operations) ConfirmDown(ctx context.Context, node string) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).ConfirmDown, node)
 }
 
 // RemoveNode takes a node off the roster, so that no member listens to it.
-func (c *Controller) RemoveNode(ctx context.Context, node string) ([]api.Operation, error) {
-	return command(ctx, c, (*plan.Planner).RemoveNode, node)
+func (o *operations) RemoveNode(ctx context.Context, node string) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).RemoveNode, node)
 }
 
 // Operations lists operations, oldest first.
-func (c *Controller) Operations(_ context.Context, query api.OperationQuery) (ops []api.Operation, err error) {
-	err = c.withPlanner(func(p *plan.Planner) error {
+func (o *operations) Operations(_ context.Context, query api.OperationQuery) (ops []api.Operation, err error) {
+	err = o.store.withPlanner(func(p *plan.Planner) error {
 		ops = p.Operations(query)
 		return nil
 	})
@@ -99,8 +105,8 @@ func (c *Controller) Operations(_ context.Context, query api.OperationQuery) (op
 }
 
 // Operation returns one operation.
-func (c *Controller) Operation(_ context.Context, id uint64) (op api.Operation, err error) {
-	err = c.withPlanner(func(p *plan.Planner) error {
+func (o *operations) Operation(_ context.Context, id uint64) (op api.Operation, err error) {
+	err = o.store.withPlanner(func(p *plan.Planner) error {
 		var found bool
 		if op, found = p.Operation(id); !found {
 			return api.Errorf(api.CodeNotFound, "there is no operation %d", id).WithRemedy("list them with `incumbent ops`")

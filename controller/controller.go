@@ -12,14 +12,13 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
-	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/loops"
@@ -38,16 +37,21 @@ const (
 // ends with its context, and node may be the controller's own.
 type Mesh interface {
 	Keepers
+	Runtimes
 	Report(ctx context.Context, node lease.NodeID) (*cluster.Report, error)
+	// Windows are those of the local relay. It does not block.
+	Windows() []lease.Window
+	// Remember has the local node answer voters in quarantine with these tokens. It keeps the map.
+	Remember(highest map[string]lease.Ballot)
+}
+
+// Runtimes are the runners, as an apply asks them about images, containers and data.
+type Runtimes interface {
 	Resolve(ctx context.Context, node lease.NodeID, image string, login cluster.Login) (cluster.Pin, error)
 	Inspect(ctx context.Context, node lease.NodeID, container string) (cluster.Inspection, error)
 	// ImageVolumes says done=false while the node is still fetching the image.
 	ImageVolumes(ctx context.Context, node lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (paths []string, done bool, err error)
 	Look(ctx context.Context, node lease.NodeID, kind, source string) (cluster.Finding, error)
-	// Windows are those of the local relay. It does not block.
-	Windows() []lease.Window
-	// Remember has the local node answer voters in doubt with these tokens. It keeps the map.
-	Remember(highest map[string]lease.Ballot)
 }
 
 // Options are what a controller needs from its node.
@@ -64,29 +68,28 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// Controller implements api.Admin.
+// Controller implements api.Admin and api.Upgrader by joining its jobs. Those
+// share nothing but the store, which has what is saved, and the contacts.
 type Controller struct {
-	opts    Options
-	db      *records.DB
-	started time.Time
-	// stepNow has the planner stepped soon, and eventsStored wakes the webhook.
-	stepNow, eventsStored chan struct{}
-	apiCertificate        ownCertificate
-	// roll is the latest upgrade, as it is on disk. It is replaced under mu.
-	roll atomic.Pointer[roll.Roll]
+	*applier
+	*operations
+	*membership
+	*secrets
+	*joinTokens
+	*apiTokens
+	*certificates
+	*signingKey
+	*auditLog
+	*upgrades
+	*volumes
 
-	mu sync.Mutex
-	// planner is nil after a failed save, until it is read from disk again.
-	planner *plan.Planner
-	saved   *published
-	nodes   map[lease.NodeID]*contact
-	// keySince is when this process first had the current signing key.
-	keySince time.Time
-	// lastJoin is when a node last joined, or else when this process started.
-	lastJoin time.Time
+	store   *store
+	port    *controlPort
+	webhook *webhook
+	opts    Options
 }
 
-var _ api.Admin = (*Controller)(nil)
+var _ api.Upgrader = (*Controller)(nil)
 
 // Open reads the controller's records. Only Run closes them.
 func Open(opts Options) (*Controller, error) {
@@ -94,15 +97,38 @@ func Open(opts Options) (*Controller, error) {
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	now := time.Now()
-	c := &Controller{
-		opts: opts, db: db, started: now, keySince: now, lastJoin: now, nodes: map[lease.NodeID]*contact{},
-		stepNow: make(chan struct{}, 1), eventsStored: make(chan struct{}, 1),
+	self, log, cfg := opts.Identity.ID(), opts.Log, opts.Config
+	heard := &contacts{nodes: map[lease.NodeID]contact{}, lastJoin: time.Now()}
+	s := &store{
+		db: db, dir: opts.Dir, identity: opts.Identity, docs: opts.Docs, holders: heard.holders, log: log,
+		settings: plan.Settings{Settle: time.Duration(cfg.SettleTime), NoLeases: !cfg.Leases},
+		started:  time.Now(), stepNow: make(chan struct{}, 1), written: make(chan struct{}, 1),
 	}
-	if err := errors.Join(c.load(), c.aimWebhook(), c.loadRoll()); err != nil {
+	c := &Controller{
+		store: s, opts: opts,
+		applier:      &applier{store: s, contacts: heard, mesh: opts.Mesh, log: log},
+		operations:   &operations{store: s, contacts: heard},
+		membership:   &membership{store: s, contacts: heard, self: self},
+		secrets:      &secrets{store: s},
+		joinTokens:   &joinTokens{store: s},
+		apiTokens:    &apiTokens{store: s, docs: opts.Docs, log: log},
+		certificates: &certificates{store: s, docs: opts.Docs, self: self, name: cfg.Name},
+		signingKey:   &signingKey{store: s, contacts: heard},
+		auditLog:     &auditLog{store: s, retention: time.Duration(cfg.Events.Retention), log: log},
+		upgrades:     &upgrades{store: s, contacts: heard, archives: filepath.Join(opts.Dir, "archives"), log: log},
+		volumes:      &volumes{store: s, keepers: opts.Mesh},
+		webhook:      &webhook{store: s, url: cfg.Events.Webhook, log: log},
+	}
+	c.port = &controlPort{
+		key: opts.Identity.TLSPrivate, store: s, api: opts.API, log: log,
+		membership: c.membership, secrets: c.secrets, upgrades: c.upgrades,
+		reports: &reports{store: s, contacts: heard, self: self, fetch: opts.Mesh.Report},
+		feed:    &feed{store: s, contacts: heard},
+	}
+	if err := errors.Join(s.load(), c.webhook.aim(), c.upgrades.load()); err != nil {
 		return nil, errors.Join(unreadable(err), db.Close())
 	}
-	c.eraseReplaced()
+	s.eraseReplaced()
 	return c, nil
 }
 
@@ -117,19 +143,17 @@ func unreadable(err error) error {
 func (c *Controller) Run(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var loops sync.WaitGroup
-	for _, loop := range []func(context.Context){c.stepLoop, c.chaseLoop, c.webhookLoop, c.pruneLoop, c.rollLoop, c.surveyLoop} {
+	for _, loop := range []func(context.Context){c.stepLoop, c.port.reports.chaseLoop, c.webhook.run, c.pruneLoop, c.rollLoop, c.surveyLoop} {
 		loops.Go(func() { loop(ctx) })
 	}
-	err := c.serve(ctx, listener)
+	err := c.port.serve(ctx, listener)
 	cancel()
 	loops.Wait()
-	return errors.Join(err, c.db.Close())
+	return errors.Join(err, c.store.db.Close())
 }
 
-func (c *Controller) now() plan.Now {
-	now := time.Now()
-	return plan.Now{Mono: now.Sub(c.started), Wall: now.UTC()}
-}
+// Backup returns every record but the join tokens.
+func (c *Controller) Backup(ctx context.Context) ([]byte, error) { return c.store.backup(ctx) }
 
 func (c *Controller) stepLoop(ctx context.Context) {
 	ticker := time.NewTicker(stepEvery)
@@ -138,12 +162,12 @@ func (c *Controller) stepLoop(ctx context.Context) {
 	var highest, told map[string]lease.Ballot
 	for {
 		windows := c.opts.Mesh.Windows()
-		before := c.current()
-		err := c.change(func(t *txn) error {
-			c.planner.ObserveWindows(t.now, windows)
-			c.planner.SetKeyPending(c.keyPending(t))
-			highest = c.planner.HighestTokens()
-			return c.catchUp(t)
+		before := c.store.current()
+		err := c.store.change(func(t *txn) error {
+			t.planner.ObserveWindows(t.now, windows)
+			t.planner.SetKeyPending(c.keyPending(t))
+			highest = t.planner.HighestTokens()
+			return t.catchUp(c.opts.Docs(), c.opts.Log)
 		})
 		if !maps.Equal(highest, told) {
 			told = highest
@@ -155,14 +179,14 @@ func (c *Controller) stepLoop(ctx context.Context) {
 			lastFailure = err.Error()
 			c.opts.Log.Error("the controller cannot plan; failover does not need it", "error", err)
 		}
-		if c.current() == before {
+		if c.store.current() == before {
 			loops.Sleep(ctx, time.Duration(min(len(before.manifests), maxPolicies))*restPerPolicy)
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-		case <-c.stepNow:
+		case <-c.store.stepNow:
 		}
 	}
 }

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/records"
-	"github.com/incumbent-ha/incumbent/controller/webhook"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
@@ -24,11 +25,6 @@ const (
 )
 
 func eventKey(id uint64) string { return fmt.Sprintf("%020d", id) }
-
-func number(tx *records.Tx, key string) (n uint64) {
-	tx.Get(tableMeta, key, &n)
-	return n
-}
 
 // record appends to the audit log. It shares a transaction with the planner's
 // note that it has seen the takeover, so a crash loses both or neither.
@@ -48,6 +44,27 @@ func (t *txn) record(e api.Event) {
 	}
 }
 
+// callerOf says who asked for what an event records. The planner is stepped in
+// every change, so what it does by itself may share a transaction with a call.
+func (t *txn) callerOf(e api.Event) (caller string) {
+	switch e.Type {
+	case api.EventOperationDone, api.EventOperationFailed:
+		key := strconv.FormatUint(e.Operation, 10)
+		t.Get(tableCallers, key, &caller)
+		t.Delete(tableCallers, key)
+		if e.Policy == "" {
+			// Only a removal has no policy. The node leaves the roster later in this transaction.
+			t.remover = caller
+		}
+		return caller
+	case api.EventNodeRemoved:
+		return t.remover
+	case api.EventLeaseFailover, api.EventLeaseHandoff, api.EventLeaseReacquired, api.EventLegacyAssigned, api.EventModeChanged:
+		return ""
+	}
+	return t.caller
+}
+
 // amend replaces a takeover's event with one that has a better time.
 func (t *txn) amend(e api.Event) {
 	var old api.Event
@@ -59,14 +76,21 @@ func (t *txn) amend(e api.Event) {
 	}
 }
 
+// auditLog reads and prunes the events. Each is recorded by the change that it tells of.
+type auditLog struct {
+	store     *store
+	retention time.Duration
+	log       *slog.Logger
+}
+
 // Events reads the audit log, oldest first.
-func (c *Controller) Events(_ context.Context, query api.EventQuery) ([]api.Event, error) {
+func (l *auditLog) Events(_ context.Context, query api.EventQuery) ([]api.Event, error) {
 	limit := cmp.Or(query.Limit, defaultEvents)
 	if limit < 0 || limit > maxQuery {
 		return nil, api.Errorf(api.CodeInvalid, "cannot list %d events", limit).WithRemedy("ask for 1 to %d at a time", maxQuery)
 	}
 	events := []api.Event{}
-	err := c.db.View(func(tx *records.Tx) error {
+	err := l.store.view(func(tx *records.Tx) {
 		stored := records.Backward[api.Event](tx, tableEvents)
 		if query.After > 0 {
 			stored = records.From[api.Event](tx, tableEvents, eventKey(query.After))
@@ -78,7 +102,6 @@ func (c *Controller) Events(_ context.Context, query api.EventQuery) ([]api.Even
 				}
 			}
 		}
-		return nil
 	})
 	if query.After == 0 {
 		slices.Reverse(events)
@@ -86,15 +109,15 @@ func (c *Controller) Events(_ context.Context, query api.EventQuery) ([]api.Even
 	return events, err
 }
 
-func (c *Controller) pruneLoop(ctx context.Context) {
+func (l *auditLog) pruneLoop(ctx context.Context) {
 	for loops.Sleep(ctx, pruneEvery) {
-		before := time.Now().Add(-time.Duration(c.opts.Config.Events.Retention))
-		err := c.db.Update(func(tx *records.Tx) error {
+		before := time.Now().Add(-l.retention)
+		err := l.store.commit(func(tx *records.Tx) error {
 			pruneEvents(tx, before, minEvents, maxEvents)
 			return nil
 		})
 		if err != nil {
-			c.opts.Log.Error("cannot prune the audit log", "error", err)
+			l.log.Error("cannot prune the audit log", "error", err)
 		}
 	}
 }
@@ -104,7 +127,7 @@ func pruneEvents(tx *records.Tx, before time.Time, least, most uint64) {
 	count := number(tx, keyEventCount)
 	var old []api.Event
 	for _, e := range records.All[api.Event](tx, tableEvents) {
-		if count <= least || count <= most && !e.At.Before(before) {
+		if expired := count > most || e.At.Before(before); !expired || count <= least {
 			break
 		}
 		old, count = append(old, e), count-1
@@ -117,48 +140,5 @@ func pruneEvents(tx *records.Tx, before time.Time, least, most uint64) {
 	}
 	if len(old) > 0 {
 		tx.Put(tableMeta, keyEventCount, count)
-	}
-}
-
-// aimWebhook starts a new webhook at the log's end, and one that was set
-// before where it left off.
-func (c *Controller) aimWebhook() error {
-	return c.db.Update(func(tx *records.Tx) error {
-		if c.opts.Config.Events.Webhook == "" {
-			tx.Delete(tableMeta, keyDelivered)
-		} else if !tx.Get(tableMeta, keyDelivered, new(uint64)) {
-			tx.Put(tableMeta, keyDelivered, number(tx, keyLastEvent))
-		}
-		return nil
-	})
-}
-
-// webhookLoop delivers events in order, each at least once.
-func (c *Controller) webhookLoop(ctx context.Context) {
-	hook := webhook.Hook{URL: c.opts.Config.Events.Webhook, Log: c.opts.Log}
-	for hook.URL != "" && ctx.Err() == nil {
-		var next api.Event
-		err := c.db.View(func(tx *records.Tx) error {
-			for _, next = range records.From[api.Event](tx, tableEvents, eventKey(number(tx, keyDelivered)+1)) {
-				break
-			}
-			return nil
-		})
-		if err == nil && next.ID != 0 && hook.Deliver(ctx, next) {
-			err = c.db.Update(func(tx *records.Tx) error {
-				tx.Put(tableMeta, keyDelivered, next.ID)
-				return nil
-			})
-			if err == nil {
-				continue
-			}
-		}
-		if err != nil {
-			c.opts.Log.Error("cannot keep track of the webhook's events", "error", err)
-		}
-		select {
-		case <-ctx.Done():
-		case <-c.eventsStored:
-		}
 	}
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func (w *world) change(edit func(*txn)) {
-	if err := w.ctl.admin.change(func(t *txn) error { edit(t); return nil }); err != nil {
+	if err := w.ctl.admin.store.change(func(t *txn) error { edit(t); return nil }); err != nil {
 		w.t.Fatal(err)
 	}
 }

@@ -25,7 +25,7 @@ func (w *world) applyFile(content string) api.Outcome {
 }
 
 func (w *world) storedValues() int {
-	return len(must(w.ctl.admin.db.Backup(time.Now())).Tables[tableValues])
+	return len(must(w.ctl.admin.store.db.Backup(time.Now())).Tables[tableValues])
 }
 
 func (h *host) awaitFile(content string) {
@@ -53,7 +53,7 @@ func TestFilesAreAHiddenSecretOfTheirPolicy(t *testing.T) {
 		_, err := admin.Apply(ctx, req)
 		wantCode(t, what, err, api.CodeInvalid)
 	}
-	if tables := must(admin.db.Backup(time.Now())).Tables; len(tables[tableValues])+len(tables[tableSecrets]) != 0 {
+	if tables := must(admin.store.db.Backup(time.Now())).Tables; len(tables[tableValues])+len(tables[tableSecrets]) != 0 {
 		t.Fatal("a dry run or a refused apply stored the files")
 	}
 
@@ -67,7 +67,7 @@ func TestFilesAreAHiddenSecretOfTheirPolicy(t *testing.T) {
 	if n[1].awaitFile("two"); n[1].manifest("web").Workload == first.Workload {
 		t.Error("an edit left the workload as it was")
 	}
-	if bundle, _, _, err := admin.documents(n[2].node.Self.ID, cluster.Index{}); err != nil || len(bundle.Manifests) != 1 || len(bundle.Secrets) != 0 {
+	if bundle, _, _, err := admin.port.feed.documents(n[2].node.Self.ID, cluster.Index{}); err != nil || len(bundle.Manifests) != 1 || len(bundle.Secrets) != 0 {
 		t.Errorf("n3 was sent %+v, %v", bundle, err)
 	}
 	if listed := must(admin.Secrets(ctx)); len(listed) != 0 {
@@ -83,7 +83,7 @@ func TestFilesThatARollbackRestoredKeepTheirVersion(t *testing.T) {
 	w, _ := newWorld(t)
 	var versions []uint64
 	// One transaction, in which nothing is pruned, as while a rollout may still go back.
-	err := w.ctl.admin.db.Update(func(tx *records.Tx) error {
+	err := w.ctl.admin.store.db.Update(func(tx *records.Tx) error {
 		for _, content := range []string{"good", "bad", "good", "mended"} {
 			req := withFile("web", content)
 			drafts := must(newDrafts(req.Policies))
@@ -129,7 +129,7 @@ func TestAClustersFilesFitItsBackup(t *testing.T) {
 		drafts[i].Policy.Name = rand.Text()
 	}
 	stored, more := drafts[1:], drafts[:1]
-	_ = w.ctl.admin.db.Update(func(tx *records.Tx) error {
+	_ = w.ctl.admin.store.db.Update(func(tx *records.Tx) error {
 		for _, d := range stored {
 			d.nameFiles(tx)
 		}

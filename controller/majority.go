@@ -67,32 +67,32 @@ func count(roster *cluster.Roster, revisions map[string]uint64, gone []string) (
 	return t
 }
 
-func (s *survey) tally(gone []string) tally {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return count(s.roster, s.revisions, gone)
+func (g *gathering) tally(gone []string) tally {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return count(g.roster, g.revisions, gone)
 }
 
-func (s *survey) heard(key ed25519.PublicKey, revision uint64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.over {
-		s.revisions[string(key)] = revision
+func (g *gathering) heard(key ed25519.PublicKey, revision uint64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.over {
+		g.revisions[string(key)] = revision
 	}
 }
 
 // awaitMajority hears the members whose control port is out of reach. A member
 // has the mesh for that. A new host can meet them only at the old controller's address.
-func (s *survey) awaitMajority(ctx context.Context, r cluster.Revival) error {
-	if s.tally(r.Gone).sure() {
+func (g *gathering) awaitMajority(ctx context.Context, r cluster.Revival) error {
+	if g.tally(r.Gone).sure() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, majorityWait)
 	defer cancel()
 	if r.Local != nil {
-		return s.askOverMesh(ctx, r)
+		return g.askOverMesh(ctx, r)
 	}
-	if !slices.ContainsFunc(r.Self.ControlAddresses(), func(a string) bool { return slices.Contains(s.roster.Controllers, a) }) {
+	if !slices.ContainsFunc(r.Self.ControlAddresses(), func(a string) bool { return slices.Contains(g.roster.Controllers, a) }) {
 		return nil
 	}
 	listener, err := r.Listen(r.Self.ControlPort)
@@ -100,26 +100,26 @@ func (s *survey) awaitMajority(ctx context.Context, r cluster.Revival) error {
 		return fmt.Errorf("listen for the members' rosters: %w", err)
 	}
 	go func() {
-		for loops.Sleep(ctx, majorityPoll) && !s.tally(r.Gone).sure() {
+		for loops.Sleep(ctx, majorityPoll) && !g.tally(r.Gone).sure() {
 		}
 		cancel()
 	}()
-	return s.takeCalls(ctx, listener)
+	return g.takeCalls(ctx, listener)
 }
 
 // askOverMesh learns which roster each peer has. The node itself fetches a newer one.
-func (s *survey) askOverMesh(ctx context.Context, r cluster.Revival) error {
-	for !s.tally(r.Gone).enough() && loops.Sleep(ctx, majorityPoll) {
-		for _, a := range askAll(ctx, s.roster.Members, func(ctx context.Context, id lease.NodeID) (*cluster.Report, error) {
+func (g *gathering) askOverMesh(ctx context.Context, r cluster.Revival) error {
+	for !g.tally(r.Gone).enough() && loops.Sleep(ctx, majorityPoll) {
+		for _, a := range askAll(ctx, g.roster.Members, func(ctx context.Context, id lease.NodeID) (*cluster.Report, error) {
 			ctx, cancel := context.WithTimeout(ctx, chaseTimeout)
 			defer cancel()
 			return r.Report(ctx, id)
 		}) {
 			if a.err == nil {
-				s.heard(a.node.TLSKey, a.value.RosterRevision)
+				g.heard(a.node.TLSKey, a.value.RosterRevision)
 			}
 		}
-		if err := s.merge(r.Local()); err != nil {
+		if err := g.merge(r.Local()); err != nil {
 			return err
 		}
 	}
@@ -127,8 +127,8 @@ func (s *survey) askOverMesh(ctx context.Context, r cluster.Revival) error {
 }
 
 // takeCalls reads the rosters of the nodes that dial in, and gives them nothing.
-func (s *survey) takeCalls(ctx context.Context, listener net.Listener) error {
-	config, err := cluster.KeyTLS(s.signer.Key, func(ed25519.PublicKey) error { return nil })
+func (g *gathering) takeCalls(ctx context.Context, listener net.Listener) error {
+	config, err := cluster.KeyTLS(g.signer.Key, func(ed25519.PublicKey) error { return nil })
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
@@ -139,11 +139,11 @@ func (s *survey) takeCalls(ctx context.Context, listener net.Listener) error {
 			return nil, errRestoring
 		}
 		if call.Roster != nil {
-			if err := s.merge(cluster.Bundle{Chain: s.signer.Chain, Roster: call.Roster}); err != nil {
+			if err := g.merge(cluster.Bundle{Chain: g.signer.Chain, Roster: call.Roster}); err != nil {
 				return nil, err
 			}
 		}
-		s.heard(cluster.PeerKey(*r.TLS), call.Report.RosterRevision)
+		g.heard(cluster.PeerKey(*r.TLS), call.Report.RosterRevision)
 		return nil, errRestoring
 	}))
 	// A refusal here would end the node's session before it has sent its roster.
@@ -155,10 +155,10 @@ func (s *survey) takeCalls(ctx context.Context, listener net.Listener) error {
 }
 
 // checkMajority refuses a restore that could undo a removal or a revocation that it has not seen.
-func (s *survey) checkMajority(gone []string, silent []answer[cluster.Bundle]) error {
-	t := s.tally(gone)
+func (g *gathering) checkMajority(gone []string, silent []answer[cluster.Bundle]) error {
+	t := g.tally(gone)
 	for _, name := range gone {
-		if _, listed := s.roster.ByName(name); !listed {
+		if _, listed := g.roster.ByName(name); !listed {
 			return api.Errorf(api.CodeNotFound, "the roster has no node %q", name).WithRemedy("leave it out of --gone")
 		}
 		if slices.Contains(t.read, name) || slices.Contains(t.unread, name) {

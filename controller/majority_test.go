@@ -15,7 +15,7 @@ import (
 func (w *world) awaitRoster(hosts ...*host) {
 	for _, h := range hosts {
 		w.await(h.Hostname+" has the roster", func() bool {
-			return h.node.Docs.Roster().Revision == w.ctl.admin.current().roster.Revision
+			return h.node.Docs.Roster().Revision == w.ctl.admin.store.current().roster.Revision
 		})
 	}
 }
@@ -81,7 +81,7 @@ func TestARestoreDoesWithoutNodesThatAreGoneForGood(t *testing.T) {
 	must(0, fresh.restore(backup, "n2", "n3"))
 	fresh.start()
 	if w.ctl = fresh; w.member("n2").Name != "" || w.member("n1").Name == "" {
-		t.Errorf("the roster is %+v", fresh.admin.current().roster.Members)
+		t.Errorf("the roster is %+v", fresh.admin.store.current().roster.Members)
 	}
 }
 

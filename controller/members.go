@@ -11,6 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/config"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 const maxMembers = 256
@@ -40,9 +41,16 @@ func Bootstrap(dir string, self cluster.Member) (first cluster.Bundle, token api
 	return first, token, err
 }
 
-func (c *Controller) join(call cluster.JoinCall) (first cluster.Bundle, err error) {
+// membership decides who is on the roster, and with which roles and addresses.
+type membership struct {
+	store    *store
+	contacts *contacts
+	self     lease.NodeID
+}
+
+func (ms *membership) join(call cluster.JoinCall) (first cluster.Bundle, err error) {
 	m := call.Member
-	err = c.change(func(t *txn) error {
+	err = ms.store.change(func(t *txn) error {
 		key, token, known := findJoinToken(t.Tx, call.Secret)
 		if call.TokenRoles && len(token.Roles) > 0 {
 			m.Roles = token.Roles
@@ -57,7 +65,7 @@ func (c *Controller) join(call cluster.JoinCall) (first cluster.Bundle, err erro
 			return api.Errorf(api.CodeTokenUsed, "node %s has used this join token, and a token works once", token.UsedBy).WithRemedy(newTokenRemedy)
 		case !t.now.Wall.Before(token.ExpiresAt):
 			return api.Errorf(api.CodeTokenExpired, "the join token expired at %s", token.ExpiresAt.Format(time.RFC3339)).WithRemedy(newTokenRemedy)
-		case m.Has(api.RoleController) || m.ID == c.opts.Identity.ID():
+		case m.Has(api.RoleController) || m.ID == ms.self:
 			return errSecondController
 		case again:
 			// It stays what it joined as: a spent token grants nothing more.
@@ -74,7 +82,8 @@ func (c *Controller) join(call cluster.JoinCall) (first cluster.Bundle, err erro
 		}
 		token.UsedBy, token.UsedByID = m.Name, m.ID
 		t.Put(tableJoinTokens, key, token)
-		first, c.lastJoin = t.next.firstDocuments(), time.Now()
+		first = t.next.firstDocuments()
+		ms.contacts.noteJoin()
 		return nil
 	})
 	return first, err

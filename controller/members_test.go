@@ -32,7 +32,7 @@ func TestARefusedJoinChangesNothing(t *testing.T) {
 	dead := w.newHost("dead")
 	dead.destroy()
 	h := w.newHost("N2.example.com")
-	files, roster := h.files(), w.ctl.admin.current().roster
+	files, roster := h.files(), w.ctl.admin.store.current().roster
 	for name, c := range map[string]struct {
 		token   string
 		options api.NodeOptions
@@ -51,7 +51,7 @@ func TestARefusedJoinChangesNothing(t *testing.T) {
 	} {
 		_, _, err := h.Join(t.Context(), api.JoinRequest{Token: c.token, NodeOptions: c.options})
 		wantCode(t, name, err, c.want)
-		if !maps.Equal(h.files(), files) || w.ctl.admin.current().roster != roster {
+		if !maps.Equal(h.files(), files) || w.ctl.admin.store.current().roster != roster {
 			t.Fatalf("%s changed something", name)
 		}
 	}
@@ -79,7 +79,7 @@ func TestOneTokenAdmitsOneOfManyAtOnce(t *testing.T) {
 		})
 	}
 	joins.Wait()
-	if members := len(w.ctl.admin.current().roster.Members); admitted.Load() != 1 || members != 2 {
+	if members := len(w.ctl.admin.store.current().roster.Members); admitted.Load() != 1 || members != 2 {
 		t.Errorf("%d joined, and the roster has %d", admitted.Load(), members)
 	}
 }
@@ -97,8 +97,8 @@ func TestAJoinThatFailedHalfWayCanBeRepeated(t *testing.T) {
 	if err := os.Remove(obstacle); err != nil {
 		t.Fatal(err)
 	}
-	if _, _, err := h.Join(t.Context(), request); err != nil || len(w.ctl.admin.current().roster.Members) != 2 {
-		t.Errorf("got %v and %+v", err, w.ctl.admin.current().roster)
+	if _, _, err := h.Join(t.Context(), request); err != nil || len(w.ctl.admin.store.current().roster.Members) != 2 {
+		t.Errorf("got %v and %+v", err, w.ctl.admin.store.current().roster)
 	}
 }
 

@@ -29,23 +29,23 @@ const (
 )
 
 // surveyPlaces fills in the Survey of a draft whose images are pinned.
-func (c *Controller) surveyPlaces(ctx context.Context, pins *pinner, d *draft) error {
-	volumes := map[string][]string{}
+func (a *applier) surveyPlaces(ctx context.Context, pins *pinner, d *draft) error {
+	byImage := map[string][]string{}
 	for _, image := range d.Policy.Images() {
 		paths, err := pins.volumesOf(ctx, d, image)
 		if err != nil {
 			return err
 		}
 		if len(paths) > 0 {
-			volumes[image] = paths
+			byImage[image] = paths
 		}
 	}
-	if len(volumes) > 0 {
-		d.Survey.ImageVolumes = volumes
+	if len(byImage) > 0 {
+		d.Survey.ImageVolumes = byImage
 	}
 	var sources []api.Place
-	err := c.withPlanner(func(p *plan.Planner) error {
-		sources = p.Sources(&d.Policy, volumes)
+	err := a.store.withPlanner(func(p *plan.Planner) error {
+		sources = p.Sources(&d.Policy, byImage)
 		return nil
 	})
 	if err != nil {
@@ -56,15 +56,15 @@ func (c *Controller) surveyPlaces(ctx context.Context, pins *pinner, d *draft) e
 		found := map[string]cluster.Finding{}
 		for _, place := range sources {
 			var err error
-			if found[place.Source], err = c.opts.Mesh.Look(ctx, node, place.Kind, place.Source); err != nil {
+			if found[place.Source], err = a.mesh.Look(ctx, node, place.Kind, place.Source); err != nil {
 				return nil, err
 			}
 		}
 		return found, nil
 	})
-	for _, a := range answers {
-		if a.err == nil {
-			d.Survey.Found[a.node.ID] = a.value
+	for _, said := range answers {
+		if said.err == nil {
+			d.Survey.Found[said.node.ID] = said.value
 		}
 	}
 	if len(d.Survey.Found) == 0 {
@@ -125,22 +125,22 @@ func (p *pinner) pull(ctx context.Context, nodes []cluster.Member, q question) (
 }
 
 // surveyLoop completes the places of the policies that a manifest of format 1 brought.
-func (c *Controller) surveyLoop(ctx context.Context) {
+func (a *applier) surveyLoop(ctx context.Context) {
 	for loops.Sleep(ctx, resurveyEvery) {
-		c.surveyStored(ctx, func(string) bool { return true })
+		a.surveyStored(ctx, func(string) bool { return true })
 	}
 }
 
 // surveyStored leaves a policy unsurveyed if no candidate can tell about it yet.
-func (c *Controller) surveyStored(ctx context.Context, wanted func(policy string) bool) {
+func (a *applier) surveyStored(ctx context.Context, wanted func(policy string) bool) {
 	var drafts []*draft
 	// The step loop logs why there is no planner.
-	_ = c.withPlanner(func(p *plan.Planner) error {
+	_ = a.store.withPlanner(func(p *plan.Planner) error {
 		for _, spec := range p.Unsurveyed() {
 			d := &draft{Spec: spec}
-			for _, m := range c.saved.roster.Members {
+			for _, m := range a.store.current().roster.Members {
 				candidate := m.Has(api.RoleRunner) && (len(spec.Policy.Candidates) == 0 || slices.Contains(spec.Policy.Candidates, m.Name))
-				if candidate && c.answering(m.ID) && slices.Contains(c.nodes[m.ID].report.Features, cluster.FeatureData) {
+				if node := a.contacts.of(m.ID); candidate && node.answering() && slices.Contains(node.report.Features, cluster.FeatureData) {
 					d.ask = append(d.ask, m)
 				}
 			}
@@ -148,35 +148,32 @@ func (c *Controller) surveyStored(ctx context.Context, wanted func(policy string
 				drafts = append(drafts, d)
 			}
 		}
-		return c.db.View(func(tx *records.Tx) error {
-			for _, d := range drafts {
-				d.readPassword(tx)
-			}
-			return nil
-		})
+		return a.store.view(func(tx *records.Tx) { readPasswords(tx, drafts) })
 	})
-	pins := newPinner(c.opts.Mesh)
+	pins := newPinner(a.mesh)
 	var group errgroup.Group
 	group.SetLimit(maxAsking)
 	for _, d := range drafts {
 		group.Go(func() error {
-			if err := c.surveyPlaces(ctx, pins, d); err != nil {
+			if err := a.surveyPlaces(ctx, pins, d); err != nil {
 				return err
 			}
-			return c.change(func(t *txn) error {
-				c.planner.Surveyed(t.now, d.Spec)
+			return a.store.change(func(t *txn) error {
+				t.planner.Surveyed(t.now, d.Spec)
 				return nil
 			})
 		})
 	}
 	if err := group.Wait(); err != nil {
-		c.opts.Log.Debug("cannot survey a stored policy yet", "error", err)
+		a.log.Debug("cannot survey a stored policy yet", "error", err)
 	}
 }
 
-func (d *draft) readPassword(tx *records.Tx) {
-	if r := d.Policy.Registry; r != nil {
-		value, _ := secretValue(tx, cluster.SecretRef{Name: r.PasswordSecret, Version: d.SecretVersions[r.PasswordSecret]})
-		d.password = string(value)
+func readPasswords(tx *records.Tx, drafts []*draft) {
+	for _, d := range drafts {
+		if r := d.Policy.Registry; r != nil {
+			value, _ := secretValue(tx, cluster.SecretRef{Name: r.PasswordSecret, Version: d.SecretVersions[r.PasswordSecret]})
+			d.password = string(value)
+		}
 	}
 }

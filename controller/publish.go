@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -53,26 +54,12 @@ func readPublished(tx *records.Tx) (published, error) {
 	return p, nil
 }
 
-func (c *Controller) publish(next published) {
-	if c.saved != nil {
-		close(c.saved.replaced)
-	}
-	next.replaced = make(chan struct{})
-	c.saved = &next
-}
-
-func (c *Controller) current() *published {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.saved
-}
-
 // putHoldersFirst spares a holder the rounds that it would lose to voters that
 // are a generation ahead of it.
-func (c *Controller) putHoldersFirst(t *txn, changed []cluster.Manifest) {
+func (t *txn) putHoldersFirst(saved *published, changed []cluster.Manifest, holders func(policy string) []lease.NodeID) {
 	for i := range changed {
 		name := changed[i].Policy.Name
-		old, existed := c.saved.manifests[name]
+		old, existed := saved.manifests[name]
 		next := t.next.manifests[name]
 		switch {
 		case !existed:
@@ -80,29 +67,25 @@ func (c *Controller) putHoldersFirst(t *txn, changed []cluster.Manifest) {
 		case old.Lease.Generation == next.Lease.Generation:
 			next.first, next.until = old.first, old.until
 		default:
-			next.first, next.until = c.holders(name), time.Now().Add(headStart)
+			next.first, next.until = holders(name), time.Now().Add(headStart)
 		}
 		t.next.manifests[name] = next
 	}
 }
 
-// withheld reports whether a node has to wait for a holder to get the manifest.
-func (c *Controller) withheld(m signedManifest, from lease.NodeID) bool {
-	if !time.Now().Before(m.until) || slices.Contains(m.first, from) {
-		return false
-	}
-	return slices.ContainsFunc(m.first, func(holder lease.NodeID) bool {
-		return c.nodes[holder] != nil && c.nodes[holder].report.Policies[m.Policy.Name].Generation < m.Lease.Generation
-	})
+// feed hands each node the documents and secrets that it lacks.
+type feed struct {
+	store    *store
+	contacts *contacts
 }
 
 // awaitDocuments returns what a node lacks as soon as there is any, or an empty
 // bundle after cluster.PollTime.
-func (c *Controller) awaitDocuments(ctx context.Context, node lease.NodeID, have cluster.Index) (cluster.Bundle, error) {
+func (f *feed) awaitDocuments(ctx context.Context, node lease.NodeID, have cluster.Index) (cluster.Bundle, error) {
 	ctx, cancel := context.WithTimeout(ctx, cluster.PollTime)
 	defer cancel()
 	for {
-		bundle, replaced, waiting, err := c.documents(node, have)
+		bundle, replaced, waiting, err := f.documents(node, have)
 		if err != nil || !bundle.Empty() {
 			return bundle, err
 		}
@@ -119,45 +102,46 @@ func (c *Controller) awaitDocuments(ctx context.Context, node lease.NodeID, have
 	}
 }
 
-func (c *Controller) documents(node lease.NodeID, have cluster.Index) (b cluster.Bundle, replaced <-chan struct{}, waiting bool, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.saved
-	if err := c.superseded(); err != nil {
-		return b, nil, false, err
-	}
-	if _, member := p.roster.ByID(node); !member {
-		return b, nil, false, errRemoved
-	}
-	b = cluster.Bundle{Version: cluster.WireVersion, Chain: p.signer.Chain}
-	if (cluster.Stamp{Revision: p.roster.Revision, Epoch: p.rosterDoc.Epoch}).After(have.Roster) {
-		b.Roster = &p.rosterDoc
-	}
-	err = c.db.View(func(tx *records.Tx) error {
-		size, sent := 0, map[cluster.SecretRef]bool{}
-		for _, name := range slices.Sorted(maps.Keys(p.manifests)) {
-			m := p.manifests[name]
-			newer := cluster.Stamp{Revision: m.Revision, Epoch: m.doc.Epoch}.After(have.Manifests[name])
-			if size >= cluster.BundleBudget || newer && c.withheld(m, node) {
-				waiting = true
+// documents returns what a node lacks. If waiting, there is more that it cannot have yet.
+func (f *feed) documents(node lease.NodeID, have cluster.Index) (b cluster.Bundle, replaced <-chan struct{}, waiting bool, err error) {
+	// No change may come between the manifests and their secrets.
+	err = f.store.hold(func(*plan.Planner) error {
+		p := f.store.current()
+		if _, member := p.roster.ByID(node); !member {
+			return errRemoved
+		}
+		b, replaced = cluster.Bundle{Version: cluster.WireVersion, Chain: p.signer.Chain}, p.replaced
+		if (cluster.Stamp{Revision: p.roster.Revision, Epoch: p.rosterDoc.Epoch}).After(have.Roster) {
+			b.Roster = &p.rosterDoc
+		}
+		return f.store.view(func(tx *records.Tx) { waiting = f.addManifests(&b, tx, p, node, have) })
+	})
+	return b, replaced, waiting, err
+}
+
+func (f *feed) addManifests(b *cluster.Bundle, tx *records.Tx, p *published, node lease.NodeID, have cluster.Index) (waiting bool) {
+	size, sent := 0, map[cluster.SecretRef]bool{}
+	for _, name := range slices.Sorted(maps.Keys(p.manifests)) {
+		m := p.manifests[name]
+		newer := cluster.Stamp{Revision: m.Revision, Epoch: m.doc.Epoch}.After(have.Manifests[name])
+		if size >= cluster.BundleBudget || (newer && f.contacts.withheld(m, node)) {
+			waiting = true
+			continue
+		}
+		if newer {
+			b.Manifests, size = append(b.Manifests, m.doc), size+len(m.doc.Body)
+		}
+		for _, ref := range m.SecretsFor(node) {
+			if wanted := newer || slices.Contains(have.Lacks, ref); !wanted || sent[ref] {
 				continue
 			}
-			if newer {
-				b.Manifests, size = append(b.Manifests, m.doc), size+len(m.doc.Body)
-			}
-			for _, ref := range m.SecretsFor(node) {
-				if sent[ref] || !newer && !slices.Contains(have.Lacks, ref) {
-					continue
-				}
-				if value, ok := secretValue(tx, ref); ok {
-					b.Secrets = append(b.Secrets, cluster.Secret{SecretRef: ref, Value: value})
-					sent[ref], size = true, size+len(value)
-				}
+			if value, ok := secretValue(tx, ref); ok {
+				b.Secrets = append(b.Secrets, cluster.Secret{SecretRef: ref, Value: value})
+				sent[ref], size = true, size+len(value)
 			}
 		}
-		return nil
-	})
-	return b, p.replaced, waiting, err
+	}
+	return waiting
 }
 
 // firstDocuments is enough for a new node to start on. The manifests follow over its uplink.

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -17,23 +18,6 @@ import (
 // signed and no node that answers has seen.
 const rosterLeap = 1000
 
-// Backup returns every record but the join tokens, which a restore would let work twice.
-func (c *Controller) Backup(ctx context.Context) ([]byte, error) {
-	err := c.changeFor(ctx, func(t *txn) error {
-		t.record(api.Event{Type: api.EventBackupTaken, Message: "a backup was taken"})
-		return nil
-	})
-	if err != nil {
-		// A disk that takes no more writes is the best reason for a backup.
-		c.opts.Log.Warn("a backup is taken, and the audit log cannot say so", "caller", api.CallerOf(ctx), "error", err)
-	}
-	backup, err := c.db.Backup(time.Now().UTC(), tableJoinTokens)
-	if err != nil {
-		return nil, err
-	}
-	return backup.Encode()
-}
-
 // Restore makes a controller's records from a backup, and returns the documents
 // for its node. It only reads from other nodes: they hear of their new
 // controller once that runs.
@@ -42,14 +26,14 @@ func Restore(ctx context.Context, r cluster.Revival) (first cluster.Bundle, resp
 	if err != nil {
 		return first, resp, err
 	}
-	s, err := newSurvey(backup)
+	g, err := newGathering(backup)
 	if err != nil {
 		return first, resp, err
 	}
-	if err := s.run(ctx, r); err != nil {
+	if err := g.run(ctx, r); err != nil {
 		return first, resp, err
 	}
-	resp.TakenAt, resp.Warnings = backup.TakenAt, s.warnings(r)
+	resp.TakenAt, resp.Warnings = backup.TakenAt, g.warnings(r)
 	err = records.Create(r.Dir, func(tx *records.Tx) error {
 		backup.Fill(tx)
 		saved, err := readPublished(tx)
@@ -57,14 +41,14 @@ func Restore(ctx context.Context, r cluster.Revival) (first cluster.Bundle, resp
 			return records.Damaged(err.Error())
 		}
 		t := &txn{Tx: tx, now: plan.Now{Wall: time.Now().UTC()}, next: saved, caller: api.RootOn(r.Self.Name)}
-		if s.roster.Revision > saved.roster.Revision {
-			t.takeAPITokens(s.roster)
+		if g.roster.Revision > saved.roster.Revision {
+			t.takeAPITokens(g.roster)
 		}
-		if err := t.takeOver(s.roster, r.Self, r.Gone, backup.TakenAt); err != nil {
+		if err := t.takeOver(g.roster, r.Self, r.Gone, backup.TakenAt); err != nil {
 			return err
 		}
 		first = t.next.firstDocuments()
-		for _, m := range s.manifests {
+		for _, m := range g.manifests {
 			first.Manifests = append(first.Manifests, m.doc)
 			t.noteSecrets(m.Manifest)
 			if !m.Deleted {
@@ -113,6 +97,43 @@ func (t *txn) takeOver(newest *cluster.Roster, self cluster.Member, gone []strin
 	return t.store(planner.Step(t.now))
 }
 
+// catchUp takes in what the controller's own node has from its peers and the
+// records lack. That happens after a restore, and when the records were put
+// back from a copy of the disk.
+func (t *txn) catchUp(local cluster.Documents, log *slog.Logger) error {
+	var newer []cluster.Manifest
+	for name, m := range local.Manifests {
+		if ours, ok := t.next.manifests[name]; ok && m.Revision <= ours.Revision {
+			continue
+		}
+		// One that cannot be read was signed with a retired key, which no node takes any more.
+		if whole, err := forPlanner(t.next.signer, *m); err == nil {
+			newer = append(newer, whole)
+		}
+	}
+	rosterAhead := local.Roster.Revision > t.next.roster.Revision
+	// After a restore, newer manifests are expected. Without one, they show that the records went back in time.
+	manifestsAhead := len(newer) > 0 && !wasRestored(t.Tx)
+	if rosterAhead || manifestsAhead {
+		log.Warn("the cluster is ahead of the controller's records, so it catches up before it signs a manifest")
+		if rosterAhead {
+			t.next.roster = local.Roster
+			t.takeAPITokens(local.Roster)
+		}
+		if err := t.editRoster(func(r *cluster.Roster) { r.Revision += rosterLeap }); err != nil {
+			return err
+		}
+		t.markRestored(t.next.roster.Revision)
+		t.planner.SetRoster(t.now, *t.next.roster)
+		t.planner.Restored(t.now)
+	}
+	for i := range newer {
+		t.noteSecrets(&newer[i])
+		t.planner.Adopt(t.now, newer[i])
+	}
+	return t.signManifests(newer)
+}
+
 // markRestored moves secret versions and event ids past any that were used
 // after the records were copied. The roster's revision has leapt, and so tells
 // this restore from every other.
@@ -122,3 +143,5 @@ func (t *txn) markRestored(rosterRevision uint64) {
 	t.Put(tableMeta, keySecretFloor, floor)
 	t.Put(tableMeta, keyLastEvent, number(t.Tx, keyLastEvent)+floor)
 }
+
+func wasRestored(tx *records.Tx) bool { return tx.Get(tableMeta, keyRestored, new(bool)) }

@@ -38,9 +38,9 @@ func (w *world) awaitRecovery() {
 	w.t.Helper()
 	w.await("the controller has caught up", func() bool {
 		c := w.ctl.admin
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return !c.planner.Recovering()
+		c.store.mu.Lock()
+		defer c.store.mu.Unlock()
+		return !c.store.planner.Recovering()
 	})
 }
 

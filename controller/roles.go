@@ -27,13 +27,13 @@ func checkRoles(roles []api.Role) ([]api.Role, error) {
 }
 
 // SetNode grants a node roles or addresses, in place of those that it has.
-func (c *Controller) SetNode(ctx context.Context, name string, req api.NodeSettings) (set api.Enrolment, err error) {
+func (ms *membership) SetNode(ctx context.Context, name string, req api.NodeSettings) (set api.Enrolment, err error) {
 	if len(req.Roles) == 0 && len(req.Advertise) == 0 {
 		return set, api.Errorf(api.CodeInvalid, "there is nothing to set").WithRemedy("give roles or addresses")
 	}
-	c.awaitReports(ctx)
-	err = c.changeFor(ctx, func(t *txn) error {
-		id, err := c.planner.MemberID(name)
+	awaitReports(ctx, ms.store, ms.contacts)
+	err = ms.store.changeFor(ctx, func(t *txn) error {
+		id, err := t.planner.MemberID(name)
 		if err != nil {
 			return err
 		}
@@ -42,7 +42,7 @@ func (c *Controller) SetNode(ctx context.Context, name string, req api.NodeSetti
 		if err != nil {
 			return err
 		}
-		if err := c.planner.CheckRoles(t.now, name, next.Roles); err != nil {
+		if err := t.planner.CheckRoles(t.now, name, next.Roles); err != nil {
 			return err
 		}
 		set = api.Enrolment{Cluster: string(t.next.signer.Chain.Cluster()), Name: next.Name, Roles: next.Roles, Addresses: next.Addresses}
@@ -50,7 +50,7 @@ func (c *Controller) SetNode(ctx context.Context, name string, req api.NodeSetti
 			return err
 		}
 		// The step that follows must not give the node a slot by its old roles.
-		c.planner.SetRoster(t.now, *t.next.roster)
+		t.planner.SetRoster(t.now, *t.next.roster)
 		return nil
 	})
 	return set, err
@@ -86,13 +86,13 @@ func granted(m cluster.Member, req api.NodeSettings) (cluster.Member, error) {
 // reported is a member after it has described itself. It may say where it is
 // and where it listens, since only it knows. It may not say what it is, nor
 // what its certificate names.
-func reported(listed, claimed cluster.Member) cluster.Member {
+func reported(listed, stated cluster.Member) cluster.Member {
 	m := listed
-	m.MeshPort, m.LinkPort, m.ControlPort = claimed.MeshPort, claimed.LinkPort, claimed.ControlPort
-	m.HealthListen, m.APIListen = claimed.HealthListen, claimed.APIListen
-	m.FaultDomain, m.Zone = claimed.FaultDomain, claimed.Zone
-	if !slices.Equal(claimed.Addresses, listed.ConfiguredAddresses()) {
-		m.Addresses, m.Configured, m.Certified = claimed.Addresses, nil, nil
+	m.MeshPort, m.LinkPort, m.ControlPort = stated.MeshPort, stated.LinkPort, stated.ControlPort
+	m.HealthListen, m.APIListen = stated.HealthListen, stated.APIListen
+	m.FaultDomain, m.Zone = stated.FaultDomain, stated.Zone
+	if !slices.Equal(stated.Addresses, listed.ConfiguredAddresses()) {
+		m.Addresses, m.Configured, m.Certified = stated.Addresses, nil, nil
 		if !slices.Equal(m.Addresses, listed.CertifiedAddresses()) {
 			m.Certified = append([]string{}, listed.CertifiedAddresses()...)
 		}
@@ -101,18 +101,18 @@ func reported(listed, claimed cluster.Member) cluster.Member {
 }
 
 // updateMember has the roster follow what a node may say of itself.
-func (c *Controller) updateMember(listed, claimed cluster.Member) error {
-	if reflect.DeepEqual(reported(listed, claimed), listed) {
+func (ms *membership) updateMember(listed, stated cluster.Member) error {
+	if reflect.DeepEqual(reported(listed, stated), listed) {
 		return nil
 	}
-	return c.change(func(t *txn) error {
+	return ms.store.change(func(t *txn) error {
 		// It is read again under the lock, so that no report undoes a `node set`.
 		listed, member := t.next.roster.ByID(listed.ID)
 		if !member {
 			return errRemoved
 		}
 		t.caller = api.RootOn(listed.Name)
-		return t.changeMember(listed, reported(listed, claimed), "has from its config")
+		return t.changeMember(listed, reported(listed, stated), "has from its config")
 	})
 }
 

@@ -19,16 +19,16 @@ import (
 func roles(list ...api.Role) []api.Role { return list }
 
 func (w *world) member(name string) cluster.Member {
-	m, _ := w.ctl.admin.current().roster.ByName(name)
+	m, _ := w.ctl.admin.store.current().roster.ByName(name)
 	return m
 }
 
-// claim reports a node's entry with changes, as a daemon of any release could.
-func (w *world) claim(name string, change func(*cluster.Member)) {
-	claimed := w.member(name)
-	claimed.Addresses = claimed.ConfiguredAddresses()
-	change(&claimed)
-	must(0, w.ctl.admin.updateMember(w.member(name), claimed))
+// describe reports a node's entry with changes, as a daemon of any release could.
+func (w *world) describe(name string, change func(*cluster.Member)) {
+	stated := w.member(name)
+	stated.Addresses = stated.ConfiguredAddresses()
+	change(&stated)
+	must(0, w.ctl.admin.updateMember(w.member(name), stated))
 }
 
 func TestOnlyTheControllerGrantsARole(t *testing.T) {
@@ -47,7 +47,7 @@ func TestOnlyTheControllerGrantsARole(t *testing.T) {
 	text := strings.Replace(string(must(os.ReadFile(relay.ConfigPath))), "roles: [relay]", "roles: [relay, runner]", 1)
 	must(0, os.WriteFile(relay.ConfigPath, []byte(text), 0o600))
 	relay.start()
-	w.claim("relay", func(m *cluster.Member) { m.Roles = roles(api.RoleRunner) })
+	w.describe("relay", func(m *cluster.Member) { m.Roles = roles(api.RoleRunner) })
 	again := w.member("relay")
 	again.Roles = roles(api.RoleRunner)
 	secret := must(cluster.ParseJoinToken(token)).Secret
@@ -95,10 +95,10 @@ func TestANodesOwnAddressReachesTheMeshAndNotItsCertificate(t *testing.T) {
 		}
 	}
 	check("192.0.2.1", "192.0.2.1") // The other is the controller's.
-	w.claim("n1", func(m *cluster.Member) { m.Addresses = []string{"192.0.2.2"} })
+	w.describe("n1", func(m *cluster.Member) { m.Addresses = []string{"192.0.2.2"} })
 	check("192.0.2.2", "192.0.2.1")
 	must(w.ctl.admin.SetNode(t.Context(), "n1", api.NodeSettings{Advertise: []string{"192.0.2.3"}}))
-	w.claim("n1", func(m *cluster.Member) { m.Addresses = []string{"192.0.2.2"} })
+	w.describe("n1", func(m *cluster.Member) { m.Addresses = []string{"192.0.2.2"} })
 	check("192.0.2.3", "192.0.2.3")
 }
 
@@ -124,7 +124,7 @@ func TestEventsNameTheirCaller(t *testing.T) {
 	must(c.SetSecret(ctx, "db", []byte("x")))
 	must(c.RemoveNode(ctx, "n2"))
 	must(c.Apply(ctx, api.ApplyRequest{Policies: []api.Policy{web}}))
-	must(c.changeRoll(ctx, func(*roll.Roll) (*roll.Roll, error) { return &roll.Roll{ID: 1}, nil }))
+	must(c.changeRoll(ctx, func(*roll.Roll, roll.View) (*roll.Roll, error) { return &roll.Roll{ID: 1}, nil }))
 	for _, kind := range []api.EventType{
 		api.EventJoinTokenCreated, api.EventJoinTokenRemoved, api.EventBackupTaken, api.EventSecretSet,
 		api.EventOperationDone, api.EventNodeRemoved, api.EventPolicyApplied, api.EventUpgradeStarted,

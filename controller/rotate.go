@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -13,13 +14,21 @@ import (
 // keyGrace is how long nodes have to take a new signing key before it counts as pending.
 const keyGrace = 10 * time.Second
 
+// signingKey rotates the key that signs the documents, and follows how far the new one has spread.
+type signingKey struct {
+	store    *store
+	contacts *contacts
+	// since is when this process first had the current key, as a [plan.Now]'s Mono.
+	since atomic.Int64
+}
+
 // RotateSigningKey replaces the key and signs every document again, in one
 // transaction. No manifest's content changes, so no lease is disturbed.
-func (c *Controller) RotateSigningKey(ctx context.Context) (rotation api.KeyRotation, err error) {
-	c.awaitReports(ctx)
-	err = c.changeFor(ctx, func(t *txn) error {
+func (k *signingKey) RotateSigningKey(ctx context.Context) (rotation api.KeyRotation, err error) {
+	awaitReports(ctx, k.store, k.contacts)
+	err = k.store.changeFor(ctx, func(t *txn) error {
 		// The nodes may have manifests that this controller has yet to see, and so could not sign again.
-		if c.planner.Recovering() {
+		if t.planner.Recovering() {
 			return api.Errorf(api.CodeRecovering, "the controller is still reading the nodes' manifests after a restore").
 				WithRemedy("try again when a majority of each policy's voters is up")
 		}
@@ -27,7 +36,8 @@ func (c *Controller) RotateSigningKey(ctx context.Context) (rotation api.KeyRota
 		if err != nil {
 			return err
 		}
-		t.next.signer, c.keySince = signer, time.Now()
+		t.next.signer = signer
+		k.since.Store(int64(t.now.Mono))
 		t.Put(tableMeta, keySigner, signer)
 		// They pin the old key.
 		t.Clear(tableJoinTokens)
@@ -52,21 +62,14 @@ func (c *Controller) RotateSigningKey(ctx context.Context) (rotation api.KeyRota
 
 // keyPending reports whether most of the nodes that answer have failed to take
 // the current key. A node that is away does not count: it follows the chain later.
-func (c *Controller) keyPending(t *txn) bool {
-	if time.Since(c.keySince) < keyGrace {
+func (k *signingKey) keyPending(t *txn) bool {
+	if t.now.Mono-time.Duration(k.since.Load()) < keyGrace {
 		return false
 	}
-	since, balance := number(t.Tx, keyRotation), 0
-	for id, node := range c.nodes {
-		switch {
-		case !c.answering(id):
-		case node.report.RosterRevision < since:
-			balance++
-		default:
-			balance--
-		}
-	}
-	return balance > 0
+	rotation := number(t.Tx, keyRotation)
+	behind := k.contacts.answering(func(r *cluster.Report) bool { return r.RosterRevision < rotation })
+	current := k.contacts.answering(func(r *cluster.Report) bool { return r.RosterRevision >= rotation })
+	return len(behind) > len(current)
 }
 
 func validSigner(s *cluster.Signer) bool {

@@ -40,19 +40,21 @@ func (t *txn) keepValue(record secretRecord, secret cluster.Secret) {
 	record.Kept = append(record.Kept, secret.Version)
 	t.Put(tableSecrets, secret.Name, record)
 	t.Put(tableValues, valueKey(secret.SecretRef), secret.Value)
-	// Nodes that wait for it are woken.
-	t.resigned = true
+	t.mustPublish = true
 }
 
+// secrets sets, lists and removes secrets.
+type secrets struct{ store *store }
+
 // SetSecret stores a value. A new value rolls the policies that name the secret.
-func (c *Controller) SetSecret(ctx context.Context, name string, value []byte) (secret api.Secret, err error) {
+func (s *secrets) SetSecret(ctx context.Context, name string, value []byte) (secret api.Secret, err error) {
 	if err := api.CheckSecretName(name); err != nil {
 		return secret, api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	if err := checkSecretValue(value); err != nil {
 		return secret, err
 	}
-	err = c.changeFor(ctx, func(t *txn) error {
+	err = s.store.changeFor(ctx, func(t *txn) error {
 		var record secretRecord
 		exists := t.Get(tableSecrets, name, &record) && !record.Removed
 		if !exists && len(listSecrets(t.Tx, nil)) >= maxSecrets {
@@ -64,9 +66,9 @@ func (c *Controller) SetSecret(ctx context.Context, name string, value []byte) (
 			record.UpdatedAt, record.Removed = t.now.Wall, false
 			t.keepValue(record, cluster.Secret{SecretRef: cluster.SecretRef{Name: name, Version: record.Version}, Value: value})
 			t.record(api.Event{Type: api.EventSecretSet, Message: fmt.Sprintf("secret %s was set to version %d", name, record.Version)})
-			c.planner.SecretChanged(t.now, name, record.Version)
+			t.planner.SecretChanged(t.now, name, record.Version)
 		}
-		secret = api.Secret{Name: name, Version: record.Version, UpdatedAt: record.UpdatedAt, Policies: users(c.planner.SecretsInUse(), name)}
+		secret = api.Secret{Name: name, Version: record.Version, UpdatedAt: record.UpdatedAt, Policies: users(t.planner.SecretsInUse(), name)}
 		return nil
 	})
 	return secret, err
@@ -86,27 +88,24 @@ func checkSecretValue(value []byte) error {
 }
 
 // Secrets lists the secrets by name, without their values.
-func (c *Controller) Secrets(context.Context) (secrets []api.Secret, err error) {
-	err = c.withPlanner(func(p *plan.Planner) error {
-		return c.db.View(func(tx *records.Tx) error {
-			secrets = listSecrets(tx, p.SecretsInUse())
-			return nil
-		})
+func (s *secrets) Secrets(context.Context) (list []api.Secret, err error) {
+	err = s.store.withPlanner(func(p *plan.Planner) error {
+		return s.store.view(func(tx *records.Tx) { list = listSecrets(tx, p.SecretsInUse()) })
 	})
-	return secrets, err
+	return list, err
 }
 
 func listSecrets(tx *records.Tx, uses []plan.SecretUse) []api.Secret {
-	secrets := []api.Secret{}
+	list := []api.Secret{}
 	for name, r := range records.All[secretRecord](tx, tableSecrets) {
 		if !r.Removed {
-			secrets = append(secrets, api.Secret{
+			list = append(list, api.Secret{
 				Name: name, Version: r.Version, UpdatedAt: r.UpdatedAt,
 				Policies: users(uses, name), Missing: !slices.Contains(r.Kept, r.Version),
 			})
 		}
 	}
-	return secrets
+	return list
 }
 
 func users(uses []plan.SecretUse, name string) []string {
@@ -121,13 +120,13 @@ func users(uses []plan.SecretUse, name string) []string {
 }
 
 // RemoveSecret removes a secret that no policy names.
-func (c *Controller) RemoveSecret(ctx context.Context, name string) error {
-	return c.changeFor(ctx, func(t *txn) error {
+func (s *secrets) RemoveSecret(ctx context.Context, name string) error {
+	return s.store.changeFor(ctx, func(t *txn) error {
 		var record secretRecord
 		if !t.Get(tableSecrets, name, &record) || record.Removed {
 			return api.Errorf(api.CodeNotFound, "there is no secret %q", name).WithRemedy("list them with `incumbent secret list`")
 		}
-		if policies := users(c.planner.SecretsInUse(), name); len(policies) > 0 {
+		if policies := users(t.planner.SecretsInUse(), name); len(policies) > 0 {
 			return api.Errorf(api.CodeConflict, "secret %s is in use by %s", name, strings.Join(policies, ", ")).
 				WithRemedy("apply the policy without it, or delete the policy, first")
 		}
@@ -150,7 +149,7 @@ func (t *txn) pruneSecrets(uses []plan.SecretUse) {
 		before := len(r.Kept)
 		r.Kept = slices.DeleteFunc(r.Kept, func(version uint64) bool {
 			ref := cluster.SecretRef{Name: name, Version: version}
-			if needed[ref] || version == r.Version && !r.Removed {
+			if current := version == r.Version && !r.Removed; current || needed[ref] {
 				return false
 			}
 			t.Delete(tableValues, valueKey(ref))
@@ -175,11 +174,11 @@ func (t *txn) noteSecrets(m *cluster.Manifest) {
 }
 
 // recoverSecrets takes such versions back from a candidate, and says which to ask it for.
-func (c *Controller) recoverSecrets(node lease.NodeID, offered []cluster.Secret) (lacks []cluster.SecretRef, err error) {
-	p := c.current()
-	err = c.db.View(func(tx *records.Tx) error {
-		if !tx.Get(tableMeta, keyRestored, new(bool)) {
-			return nil
+func (s *secrets) recoverSecrets(node lease.NodeID, offered []cluster.Secret) (lacks []cluster.SecretRef, err error) {
+	p := s.store.current()
+	err = s.store.view(func(tx *records.Tx) {
+		if !wasRestored(tx) {
+			return
 		}
 		for _, m := range p.manifests {
 			for _, ref := range m.SecretsFor(node) {
@@ -189,13 +188,12 @@ func (c *Controller) recoverSecrets(node lease.NodeID, offered []cluster.Secret)
 				}
 			}
 		}
-		return nil
 	})
-	offered = slices.DeleteFunc(offered, func(s cluster.Secret) bool { return !slices.Contains(lacks, s.SecretRef) })
+	offered = slices.DeleteFunc(offered, func(o cluster.Secret) bool { return !slices.Contains(lacks, o.SecretRef) })
 	if err != nil || len(offered) == 0 {
 		return lacks, err
 	}
-	return nil, c.change(func(t *txn) error {
+	return nil, s.store.change(func(t *txn) error {
 		for _, secret := range offered {
 			var record secretRecord
 			if t.Get(tableSecrets, secret.Name, &record) && !slices.Contains(record.Kept, secret.Version) {

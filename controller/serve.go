@@ -6,26 +6,44 @@ import (
 	"crypto/tls"
 	"encoding/hex"
 	"errors"
+	"log/slog"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
 // maxJoinCall bounds what a caller that is not a member can make the controller read.
 const maxJoinCall = 8 << 10
 
+// downloadTime lets a node on a slow line fetch an archive.
+const downloadTime = 30 * time.Minute
+
 var errRemoved = api.Errorf(api.CodeNodeRemoved, "this node was removed from the cluster").
 	WithRemedy("to add the host again, run `incumbent reset` and then `incumbent join`")
+
+// controlPort checks who makes each call of a node, and hands it to its job.
+type controlPort struct {
+	key        ed25519.PrivateKey
+	store      *store
+	membership *membership
+	reports    *reports
+	feed       *feed
+	secrets    *secrets
+	upgrades   *upgrades
+	api        http.Handler
+	log        *slog.Logger
+}
 
 // serve lets any key finish a handshake, since a joining host's is new. Each
 // call then checks the key against the roster, so a removal takes effect on
 // open connections too.
-func (c *Controller) serve(ctx context.Context, listener net.Listener) error {
+func (p *controlPort) serve(ctx context.Context, listener net.Listener) error {
 	anyKey := func(ed25519.PublicKey) error { return nil }
-	config, err := cluster.KeyTLS(c.opts.Identity.TLSPrivate, anyKey)
+	config, err := cluster.KeyTLS(p.key, anyKey)
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
@@ -33,38 +51,35 @@ func (c *Controller) serve(ctx context.Context, listener net.Listener) error {
 		if hello.ServerName != cluster.SigningName {
 			return config, nil
 		}
-		return cluster.KeyTLS(c.current().signer.Key, anyKey)
+		return cluster.KeyTLS(p.store.current().signer.Key, anyKey)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("POST "+cluster.PathJoin, cluster.Handle(c.handleJoin))
-	mux.Handle("POST "+cluster.PathReport, cluster.Handle(c.handleReport))
-	mux.Handle("POST "+cluster.PathDocuments, cluster.Handle(c.handleDocuments))
-	mux.Handle("POST "+cluster.PathRescue, cluster.Handle(c.handleRescue))
-	mux.HandleFunc("GET "+cluster.PathRelease+"{sum}", c.handleRelease)
-	mux.HandleFunc(cluster.PathAPI+"/", c.handlePassed)
-	return cluster.Serve(ctx, listener, config, mux, c.opts.Log)
+	mux.Handle("POST "+cluster.PathJoin, cluster.Handle(p.handleJoin))
+	mux.Handle("POST "+cluster.PathReport, cluster.Handle(p.handleReport))
+	mux.Handle("POST "+cluster.PathDocuments, cluster.Handle(p.handleDocuments))
+	mux.Handle("POST "+cluster.PathRescue, cluster.Handle(p.handleRescue))
+	mux.HandleFunc("GET "+cluster.PathRelease+"{sum}", p.handleRelease)
+	mux.HandleFunc(cluster.PathAPI+"/", p.handlePassed)
+	return cluster.Serve(ctx, listener, config, mux, p.log)
 }
 
-func (c *Controller) caller(r *http.Request) (cluster.Member, error) {
-	if m, ok := c.current().roster.Peer(*r.TLS); ok {
+func (p *controlPort) caller(r *http.Request) (cluster.Member, error) {
+	m, member := p.store.current().roster.Peer(*r.TLS)
+	if member {
 		return m, nil
 	}
-	refusal := api.Errorf(api.CodeUnauthorized, "this node is not on the controller's roster")
-	err := c.db.View(func(tx *records.Tx) error {
-		if tx.Get(tableRemoved, removedKey(cluster.PeerKey(*r.TLS)), new(string)) {
-			refusal = errRemoved
-		}
-		return nil
-	})
-	if err != nil {
-		return cluster.Member{}, err
+	switch removed, err := p.store.get(tableRemoved, removedKey(cluster.PeerKey(*r.TLS)), new(string)); {
+	case err != nil:
+		return m, err
+	case removed:
+		return m, errRemoved
 	}
-	return cluster.Member{}, refusal
+	return m, api.Errorf(api.CodeUnauthorized, "this node is not on the controller's roster")
 }
 
 func removedKey(key ed25519.PublicKey) string { return hex.EncodeToString(key) }
 
-func (c *Controller) handleJoin(r *http.Request) (any, error) {
+func (p *controlPort) handleJoin(r *http.Request) (any, error) {
 	var call cluster.JoinCall
 	if err := cluster.ReadCall(r, maxJoinCall, &call); err != nil {
 		return nil, err
@@ -72,11 +87,11 @@ func (c *Controller) handleJoin(r *http.Request) (any, error) {
 	if !call.Member.TLSKey.Equal(cluster.PeerKey(*r.TLS)) {
 		return nil, api.Errorf(api.CodeInvalid, "the joining node's key is not the one that it connected with")
 	}
-	return c.join(call)
+	return p.membership.join(call)
 }
 
-func (c *Controller) handleReport(r *http.Request) (any, error) {
-	member, err := c.caller(r)
+func (p *controlPort) handleReport(r *http.Request) (any, error) {
+	member, err := p.caller(r)
 	if err != nil {
 		return nil, err
 	}
@@ -88,19 +103,19 @@ func (c *Controller) handleReport(r *http.Request) (any, error) {
 		return nil, api.Errorf(api.CodeInvalid, "the report is not that of node %s", member.Name)
 	}
 	if call.Self != nil {
-		if err := c.updateMember(member, *call.Self); err != nil {
+		if err := p.membership.updateMember(member, *call.Self); err != nil {
 			return nil, err
 		}
 	}
-	if err := c.observeUplink(r.Context(), call.Report); err != nil {
+	if err := p.reports.observeUplink(r.Context(), call.Report); err != nil {
 		return nil, err
 	}
-	lacks, err := c.recoverSecrets(member.ID, call.Secrets)
-	return cluster.Ack{Version: cluster.WireVersion, Lacks: lacks, Update: c.updateOrder(call.Report)}, err
+	lacks, err := p.secrets.recoverSecrets(member.ID, call.Secrets)
+	return cluster.Ack{Version: cluster.WireVersion, Lacks: lacks, Update: p.upgrades.order(call.Report)}, err
 }
 
-func (c *Controller) handleDocuments(r *http.Request) (any, error) {
-	member, err := c.caller(r)
+func (p *controlPort) handleDocuments(r *http.Request) (any, error) {
+	member, err := p.caller(r)
 	if err != nil {
 		return nil, err
 	}
@@ -108,25 +123,34 @@ func (c *Controller) handleDocuments(r *http.Request) (any, error) {
 	if err := cluster.ReadCall(r, cluster.MaxMessage, &have); err != nil {
 		return nil, err
 	}
-	return c.awaitDocuments(r.Context(), member.ID, have)
+	return p.feed.awaitDocuments(r.Context(), member.ID, have)
 }
 
 // handlePassed is for members only, so that a token alone does not open a controller with no `api.listen`.
-func (c *Controller) handlePassed(w http.ResponseWriter, r *http.Request) {
-	if _, err := c.caller(r); err != nil {
+func (p *controlPort) handlePassed(w http.ResponseWriter, r *http.Request) {
+	if _, err := p.caller(r); err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
-	http.StripPrefix(cluster.PathAPI, c.opts.API).ServeHTTP(w, r)
+	http.StripPrefix(cluster.PathAPI, p.api).ServeHTTP(w, r)
 }
 
 // handleRescue stops a restore that would make a second controller.
-func (c *Controller) handleRescue(*http.Request) (any, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.superseded() != nil {
+func (p *controlPort) handleRescue(*http.Request) (any, error) {
+	if p.store.superseded() != nil {
 		return nil, api.Errorf(api.CodeNotController, "this host is no longer the controller")
 	}
 	return nil, api.Errorf(api.CodeConflict, "the cluster's controller is still running").
 		WithRemedy("stop incumbentd on its host first")
+}
+
+func (p *controlPort) handleRelease(w http.ResponseWriter, r *http.Request) {
+	sum := r.PathValue("sum")
+	if _, err := p.caller(r); err != nil || release.CheckSum(sum) != nil {
+		w.WriteHeader(http.StatusForbidden)
+		return
+	}
+	// If this fails, so does the write.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadTime))
+	http.ServeFile(w, r, p.upgrades.archive(sum))
 }

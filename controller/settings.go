@@ -4,12 +4,9 @@ import (
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
-
-// keyEncrypting, in tableMeta, is absent while an upgrade or a rollback may put a
-// node on a release that cannot read encrypted settings.
-const keyEncrypting = "encrypting"
 
 // exposure says how much of a policy's settings cannot be encrypted yet, and why.
 func (t *txn) exposure(m *cluster.Manifest) (cluster.Exposure, *api.Reason) {
@@ -39,11 +36,13 @@ func (t *txn) exposure(m *cluster.Manifest) (cluster.Exposure, *api.Reason) {
 }
 
 // decideEncrypting comes before anything is signed. A later upgrade does not undo it.
-func (c *Controller) decideEncrypting(t *txn) {
+func (t *txn) decideEncrypting() {
 	if t.Get(tableMeta, keyEncrypting, new(bool)) {
 		return
 	}
-	if t.changingReleases = c.roll.Load().Running(); !t.changingReleases {
+	var latest *roll.Roll
+	t.Get(tableMeta, keyRoll, &latest)
+	if t.changingReleases = latest.Running(); !t.changingReleases {
 		t.Put(tableMeta, keyEncrypting, true)
 	}
 }

@@ -46,7 +46,7 @@ func TestSettingsAreEncryptedOnceEveryCandidateCanReadThem(t *testing.T) {
 	n[2].awaitPassword("")
 
 	c := w.ctl.admin
-	must(c.changeRoll(t.Context(), func(*roll.Roll) (*roll.Roll, error) {
+	must(c.changeRoll(t.Context(), func(*roll.Roll, roll.View) (*roll.Roll, error) {
 		staged := api.NodeUpgrade{Version: "0.0.1", UpdatePhase: api.UpdateQueued}
 		return &roll.Roll{ID: 1, Steps: []roll.Step{{NodeUpgrade: staged, Node: n[0].node.Self.ID, Lacks: cluster.Features}}}, nil
 	}))

@@ -28,4 +28,11 @@ const (
 	keyRotation    = "rotation"    // the first roster revision under the current key
 	keyRestored    = "restored"    // true once the records have been through a backup
 	keySecretFloor = "secretFloor" // new secret versions are above it
+	keyRoll        = "roll"        // the latest roll.Roll
+	keyEncrypting  = "encrypting"  // absent while a roll may put a node on a release that cannot decrypt settings
 )
+
+func number(tx *records.Tx, key string) (n uint64) {
+	tx.Get(tableMeta, key, &n)
+	return n
+}

@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"log/slog"
 	"maps"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -20,37 +22,39 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
-// keyRoll, in tableMeta, is the latest roll.Roll.
-const keyRoll = "roll"
-
-const (
-	rollEvery = 100 * time.Millisecond
-	// downloadTime lets a node on a slow line fetch an archive.
-	downloadTime = 30 * time.Minute
-)
-
-var _ api.Upgrader = (*Controller)(nil)
+const rollEvery = 100 * time.Millisecond
 
 var errNoRoll = api.Errorf(api.CodeNotFound, "this cluster has had no upgrade").WithRemedy("start one with `incumbent upgrade RELEASE`")
 
-func (c *Controller) archive(sum string) string { return filepath.Join(c.opts.Dir, "archives", sum) }
+// upgrades keeps the releases' archives, and saves what package roll decides.
+// It does without the planner, so that a controller that cannot plan can be upgraded.
+type upgrades struct {
+	store    *store
+	contacts *contacts
+	archives string
+	log      *slog.Logger
+	// roll is the latest upgrade. It is replaced only while the store is held, and after it is on disk.
+	roll atomic.Pointer[roll.Roll]
+}
+
+func (u *upgrades) archive(sum string) string { return filepath.Join(u.archives, sum) }
 
 // PutRelease implements api.Upgrader.
-func (c *Controller) PutRelease(_ context.Context, sum string, archive io.Reader) error {
+func (u *upgrades) PutRelease(_ context.Context, sum string, archive io.Reader) error {
 	if err := release.CheckSum(sum); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(c.archive(""), 0o700); err != nil {
+	if err := os.MkdirAll(u.archives, 0o700); err != nil {
 		return err
 	}
-	if err := durable.Replace(c.archive(sum), 0o600, func(w io.Writer) error { return release.CopyVerified(w, archive, sum) }); err != nil {
+	if err := durable.Replace(u.archive(sum), 0o600, func(w io.Writer) error { return release.CopyVerified(w, archive, sum) }); err != nil {
 		return err
 	}
-	return durable.Sync(c.archive(""))
+	return durable.Sync(u.archives)
 }
 
 // StartUpgrade implements api.Upgrader.
-func (c *Controller) StartUpgrade(ctx context.Context, req api.UpgradeRequest) (api.Upgrade, error) {
+func (u *upgrades) StartUpgrade(ctx context.Context, req api.UpgradeRequest) (api.Upgrade, error) {
 	if err := release.CheckVersion(req.Version); err != nil {
 		return api.Upgrade{}, err
 	}
@@ -58,162 +62,145 @@ func (c *Controller) StartUpgrade(ctx context.Context, req api.UpgradeRequest) (
 		if err := release.CheckSum(sum); err != nil {
 			return api.Upgrade{}, err
 		}
-		if _, err := os.Stat(c.archive(sum)); err != nil {
+		if _, err := os.Stat(u.archive(sum)); err != nil {
 			return api.Upgrade{}, api.Errorf(api.CodeNotFound, "the controller has no archive %s", sum).WithRemedy("put it first")
 		}
 	}
-	return c.changeRoll(ctx, func(last *roll.Roll) (*roll.Roll, error) { return roll.Start(last, req, c.rollView()) })
+	return u.changeRoll(ctx, func(last *roll.Roll, v roll.View) (*roll.Roll, error) { return roll.Start(last, req, v) })
 }
 
 // RollBackUpgrade implements api.Upgrader.
-func (c *Controller) RollBackUpgrade(ctx context.Context) (api.Upgrade, error) {
-	return c.changeRoll(ctx, func(last *roll.Roll) (*roll.Roll, error) { return roll.RollBack(last, c.rollView()) })
+func (u *upgrades) RollBackUpgrade(ctx context.Context) (api.Upgrade, error) {
+	return u.changeRoll(ctx, roll.RollBack)
 }
 
 // CancelUpgrade implements api.Upgrader.
-func (c *Controller) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
-	return c.changeRoll(ctx, func(last *roll.Roll) (*roll.Roll, error) {
+func (u *upgrades) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
+	return u.changeRoll(ctx, func(last *roll.Roll, v roll.View) (*roll.Roll, error) {
 		if !last.Running() {
 			return nil, api.Errorf(api.CodeNotFound, "no upgrade is under way").WithRemedy("`incumbent upgrade` shows the last")
 		}
 		next := *last
-		next.Cancel(c.now().Wall)
+		next.Cancel(v.Wall)
 		return &next, nil
 	})
 }
 
 // Upgrade implements api.Upgrader.
-func (c *Controller) Upgrade(context.Context) (api.Upgrade, error) {
-	r := c.roll.Load()
+func (u *upgrades) Upgrade(context.Context) (api.Upgrade, error) {
+	r := u.roll.Load()
 	if r == nil {
 		return api.Upgrade{}, errNoRoll
 	}
 	return r.Status(), nil
 }
 
-func (c *Controller) loadRoll() error {
-	return c.db.View(func(tx *records.Tx) error {
-		if r := new(roll.Roll); tx.Get(tableMeta, keyRoll, r) {
-			c.roll.Store(r)
-		}
-		return nil
-	})
+func (u *upgrades) load() error {
+	var latest *roll.Roll
+	_, err := u.store.get(tableMeta, keyRoll, &latest)
+	u.roll.Store(latest)
+	return err
 }
 
-func (c *Controller) changeRoll(ctx context.Context, edit func(last *roll.Roll) (*roll.Roll, error)) (api.Upgrade, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.superseded(); err != nil {
-		return api.Upgrade{}, err
-	}
-	next, err := edit(c.roll.Load())
-	if err != nil {
-		return api.Upgrade{}, err
-	}
-	return next.Status(), c.saveRoll(next, api.CallerOf(ctx))
+func (u *upgrades) changeRoll(ctx context.Context, edit func(last *roll.Roll, v roll.View) (*roll.Roll, error)) (status api.Upgrade, err error) {
+	err = u.store.hold(func(p *plan.Planner) error {
+		next, err := edit(u.roll.Load(), u.view(p))
+		if err != nil {
+			return err
+		}
+		status = next.Status()
+		return u.saveRoll(next, api.CallerOf(ctx))
+	})
+	return status, err
 }
 
 // saveRoll lets nodes hear of a roll only once it is on disk, with its event.
-func (c *Controller) saveRoll(next *roll.Roll, caller string) error {
-	event, ended := api.Event{}, c.roll.Load().Running() && !next.Running()
+func (u *upgrades) saveRoll(next *roll.Roll, caller string) error {
+	event, ended := api.Event{}, u.roll.Load().Running() && !next.Running()
 	what := "the rollback"
 	if next.Release.Version != "" {
 		what = "the upgrade to " + next.Release.Version
 	}
 	switch {
-	case next.Running() && !c.roll.Load().Running():
+	case next.Running() && !u.roll.Load().Running():
 		event = api.Event{Type: api.EventUpgradeStarted, Message: what + " has begun"}
 	case ended && next.Error == nil:
 		event = api.Event{Type: api.EventUpgradeDone, Message: what + " is done"}
 	case ended:
 		event = api.Event{Type: api.EventUpgradeFailed, Message: what + " has stopped: " + next.Error.Message, Reason: next.Error.Code}
 	}
-	err := c.db.Update(func(tx *records.Tx) error {
+	err := u.store.commit(func(tx *records.Tx) error {
 		tx.Put(tableMeta, keyRoll, next)
 		if next.Running() && next.UndoesEncryption() {
 			tx.Delete(tableMeta, keyEncrypting)
 		}
 		if event.Type != "" {
-			(&txn{Tx: tx, now: c.now(), caller: caller}).record(event)
+			(&txn{Tx: tx, now: u.store.now(), caller: caller}).record(event)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	c.roll.Store(next)
+	u.roll.Store(next)
 	if event.Type != "" {
-		c.opts.Log.Info(event.Message, "event", event.Type)
-		loops.Poke(c.eventsStored)
+		u.log.Info(event.Message, "event", event.Type)
 	}
-	loops.Poke(c.stepNow)
+	loops.Poke(u.store.stepNow)
 	if ended {
-		_ = os.RemoveAll(c.archive("")) // The end of the next roll removes what is left.
+		_ = os.RemoveAll(u.archives) // The end of the next roll removes what is left.
 	}
 	return nil
 }
 
-func (c *Controller) rollView() roll.View {
-	v := roll.View{Wall: c.now().Wall}
-	for _, member := range c.saved.roster.Members {
-		n := roll.Node{Member: member, Silent: time.Since(c.started)}
-		if contact := c.nodes[member.ID]; contact != nil {
+func (u *upgrades) view(p *plan.Planner) roll.View {
+	now, saved := u.store.now(), u.store.current()
+	v := roll.View{Wall: now.Wall}
+	for _, member := range saved.roster.Members {
+		n := roll.Node{Member: member, Silent: now.Mono}
+		if contact := u.contacts.of(member.ID); contact.report != nil {
 			n.Report, n.Silent = contact.report, time.Since(contact.heard)
 		}
 		v.Nodes = append(v.Nodes, n)
 	}
 	slices.SortFunc(v.Nodes, func(a, b roll.Node) int { return cmp.Compare(a.Name, b.Name) })
-	for _, name := range slices.Sorted(maps.Keys(c.saved.manifests)) {
-		if m := c.saved.manifests[name]; !m.Deleted {
+	for _, name := range slices.Sorted(maps.Keys(saved.manifests)) {
+		if m := saved.manifests[name]; !m.Deleted {
 			v.Manifests = append(v.Manifests, m.Manifest)
 		}
 	}
-	if c.planner != nil {
-		v.Pending = slices.DeleteFunc(c.planner.Versions(), func(m *cluster.Manifest) bool { return m.Revision != 0 })
+	if p != nil {
+		v.Pending = slices.DeleteFunc(p.Versions(), func(m *cluster.Manifest) bool { return m.Revision != 0 })
 	}
 	return v
 }
 
-func (c *Controller) rollLoop(ctx context.Context) {
+func (u *upgrades) rollLoop(ctx context.Context) {
 	for last, failing := time.Now(), false; loops.Sleep(ctx, rollEvery); {
 		passed := time.Since(last)
 		last = last.Add(passed)
-		if !c.roll.Load().Active() {
+		if !u.roll.Load().Active() {
 			continue
 		}
-		err := c.advanceRoll(passed)
+		err := u.advanceRoll(passed)
 		if err != nil && !failing {
-			c.opts.Log.Error("the upgrade cannot go on", "error", err)
+			u.log.Error("the upgrade cannot go on", "error", err)
 		}
 		failing = err != nil
 	}
 }
 
-func (c *Controller) advanceRoll(passed time.Duration) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.superseded(); err != nil {
-		return err
-	}
-	next, save := c.roll.Load().Advance(c.rollView(), passed)
-	if save {
-		return c.saveRoll(next, "")
-	}
-	c.roll.Store(next)
-	return nil
+func (u *upgrades) advanceRoll(passed time.Duration) error {
+	return u.store.hold(func(p *plan.Planner) error {
+		next, save := u.roll.Load().Advance(u.view(p), passed)
+		if save {
+			return u.saveRoll(next, "")
+		}
+		u.roll.Store(next)
+		return nil
+	})
 }
 
-func (c *Controller) updateOrder(report *cluster.Report) cluster.UpdateOrder {
-	return c.roll.Load().Order(report.Holder.Node, report.Update.Arch)
-}
-
-func (c *Controller) handleRelease(w http.ResponseWriter, r *http.Request) {
-	sum := r.PathValue("sum")
-	if _, err := c.caller(r); err != nil || release.CheckSum(sum) != nil {
-		w.WriteHeader(http.StatusForbidden)
-		return
-	}
-	// If this fails, so does the write.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadTime))
-	http.ServeFile(w, r, c.archive(sum))
+func (u *upgrades) order(report *cluster.Report) cluster.UpdateOrder {
+	return u.roll.Load().Order(report.Holder.Node, report.Update.Arch)
 }

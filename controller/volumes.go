@@ -26,27 +26,33 @@ type Keepers interface {
 	RemoveVolume(ctx context.Context, node lease.NodeID, name string) error
 }
 
+// volumes lists the data that the runners keep, and removes what no policy needs.
+type volumes struct {
+	store   *store
+	keepers Keepers
+}
+
 // Volumes lists what each runner keeps of a policy, or with "" of all.
-func (c *Controller) Volumes(ctx context.Context, policy string) ([]api.KeptData, error) {
+func (v *volumes) Volumes(ctx context.Context, policy string) ([]api.KeptData, error) {
 	if err := api.CheckPolicyName(policy); policy != "" && err != nil {
 		return nil, api.Errorf(api.CodeInvalid, "%v", err)
 	}
-	runners := slices.DeleteFunc(slices.Clone(c.current().roster.Members), func(m cluster.Member) bool { return !m.Has(api.RoleRunner) })
+	runners := slices.DeleteFunc(slices.Clone(v.store.current().roster.Members), func(m cluster.Member) bool { return !m.Has(api.RoleRunner) })
 	slices.SortFunc(runners, func(a, b cluster.Member) int { return strings.Compare(a.Name, b.Name) })
 	// Each is waited for in full, since one with much data is slower than one with none.
 	lists := make([][]api.KeptData, len(runners))
 	var asking sync.WaitGroup
 	for i, node := range runners {
-		asking.Go(func() { lists[i] = c.keptOn(ctx, node, policy, true) })
+		asking.Go(func() { lists[i] = v.keptOn(ctx, node, policy, true) })
 	}
 	asking.Wait()
-	return c.judge(slices.Concat(lists...))
+	return v.judge(slices.Concat(lists...))
 }
 
-func (c *Controller) keptOn(ctx context.Context, node cluster.Member, policy string, sized bool) []api.KeptData {
+func (v *volumes) keptOn(ctx context.Context, node cluster.Member, policy string, sized bool) []api.KeptData {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	kept, err := c.opts.Mesh.Kept(ctx, node.ID, policy, sized)
+	kept, err := v.keepers.Kept(ctx, node.ID, policy, sized)
 	if err != nil {
 		return []api.KeptData{{NodeID: node.Name, State: api.KeptUnknown, Error: err.Error()}}
 	}
@@ -56,9 +62,9 @@ func (c *Controller) keptOn(ctx context.Context, node cluster.Member, policy str
 	return kept
 }
 
-func (c *Controller) judge(kept []api.KeptData) ([]api.KeptData, error) {
+func (v *volumes) judge(kept []api.KeptData) ([]api.KeptData, error) {
 	var versions []*cluster.Manifest
-	err := c.withPlanner(func(p *plan.Planner) error {
+	err := v.store.withPlanner(func(p *plan.Planner) error {
 		if versions = p.Versions(); p.Recovering() {
 			return api.Errorf(api.CodeRecovering, "the restored controller does not know yet which policies there are").
 				WithRemedy("try again once most nodes have reported")
@@ -77,12 +83,12 @@ func (c *Controller) judge(kept []api.KeptData) ([]api.KeptData, error) {
 }
 
 // RemoveVolume deletes one volume of one node, by its source, if nothing needs it.
-func (c *Controller) RemoveVolume(ctx context.Context, nodeName, source string) error {
-	node, ok := c.current().roster.ByName(nodeName)
+func (v *volumes) RemoveVolume(ctx context.Context, nodeName, source string) error {
+	node, ok := v.store.current().roster.ByName(nodeName)
 	if !ok {
 		return api.Errorf(api.CodeNotFound, "there is no node %q", nodeName).WithRemedy("list them with `incumbent nodes`")
 	}
-	kept, err := c.judge(slices.DeleteFunc(c.keptOn(ctx, node, "", false), func(k api.KeptData) bool {
+	kept, err := v.judge(slices.DeleteFunc(v.keptOn(ctx, node, "", false), func(k api.KeptData) bool {
 		return k.State != api.KeptUnknown && k.Source != source
 	}))
 	if err != nil {
@@ -102,11 +108,11 @@ func (c *Controller) RemoveVolume(ctx context.Context, nodeName, source string) 
 		Type: api.EventVolumeRemoved, Policy: kept[0].Policy, NodeID: node.Name,
 		Message: fmt.Sprintf("volume %s was removed from %s", source, node.Name),
 	}
-	if err = c.opts.Mesh.RemoveVolume(ctx, node.ID, source); err != nil {
+	if err = v.keepers.RemoveVolume(ctx, node.ID, source); err != nil {
 		event.Type, event.Message = api.EventVolumeNotRemoved, fmt.Sprintf("%s did not confirm the removal of volume %s: %v", node.Name, source, err)
 		err = api.Errorf(api.CodeConflict, "%s", event.Message).WithRemedy("see what is left with `incumbent volume ls`")
 	}
-	return errors.Join(err, c.changeFor(ctx, func(t *txn) error {
+	return errors.Join(err, v.store.changeFor(ctx, func(t *txn) error {
 		t.record(event)
 		return nil
 	}))

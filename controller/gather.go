@@ -15,11 +15,11 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// survey gathers the newest documents from a backup and from the members.
-type survey struct {
+// gathering collects the newest documents from a backup and from the members.
+type gathering struct {
 	signer *cluster.Signer
 
-	// mu is for the nodes that dial in. Once the survey is over, a late call changes nothing.
+	// mu is for the nodes that dial in. Once it is over, a late call changes nothing.
 	mu     sync.Mutex
 	over   bool
 	roster *cluster.Roster
@@ -28,38 +28,38 @@ type survey struct {
 	manifests map[string]signedManifest
 }
 
-func newSurvey(backup *records.Backup) (*survey, error) {
-	s := &survey{revisions: map[string]uint64{}, manifests: map[string]signedManifest{}}
+func newGathering(backup *records.Backup) (*gathering, error) {
+	g := &gathering{revisions: map[string]uint64{}, manifests: map[string]signedManifest{}}
 	var doc cluster.Signed
-	if !backup.Get(tableMeta, keySigner, &s.signer) || !validSigner(s.signer) || !backup.Get(tableMeta, keyRoster, &doc) {
+	if !backup.Get(tableMeta, keySigner, &g.signer) || !validSigner(g.signer) || !backup.Get(tableMeta, keyRoster, &doc) {
 		return nil, records.Damaged("the signing key or the roster is missing")
 	}
 	var err error
-	if s.roster, err = s.signer.Chain.OpenRoster(doc); err != nil {
+	if g.roster, err = g.signer.Chain.OpenRoster(doc); err != nil {
 		return nil, records.Damaged(err.Error())
 	}
 	for name := range backup.Tables[tableManifests] {
 		var doc cluster.Signed
 		backup.Get(tableManifests, name, &doc)
-		if err := s.merge(cluster.Bundle{Chain: s.signer.Chain, Manifests: []cluster.Signed{doc}}); err != nil {
+		if err := g.merge(cluster.Bundle{Chain: g.signer.Chain, Manifests: []cluster.Signed{doc}}); err != nil {
 			return nil, records.Damaged(err.Error())
 		}
 	}
-	return s, nil
+	return g, nil
 }
 
-func (s *survey) merge(b cluster.Bundle) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.over {
+func (g *gathering) merge(b cluster.Bundle) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.over {
 		return nil
 	}
-	chain, err := s.signer.Chain.Follow(b.Chain)
+	chain, err := g.signer.Chain.Follow(b.Chain)
 	if err != nil {
 		return api.Errorf(api.CodeWrongCluster, "the backup is not of this host's cluster: %v", err).
 			WithRemedy("restore it on a member of its own cluster, or on a host that has joined none")
 	}
-	if len(chain) > len(s.signer.Chain) {
+	if len(chain) > len(g.signer.Chain) {
 		return api.Errorf(api.CodeBackupStale, "the signing key was rotated after this backup was taken").
 			WithRemedy("restore a backup that was taken after the rotation")
 	}
@@ -68,8 +68,8 @@ func (s *survey) merge(b cluster.Bundle) error {
 		if err != nil {
 			return err
 		}
-		if roster.Revision > s.roster.Revision {
-			s.roster = roster
+		if roster.Revision > g.roster.Revision {
+			g.roster = roster
 		}
 	}
 	for _, doc := range b.Manifests {
@@ -80,43 +80,43 @@ func (s *survey) merge(b cluster.Bundle) error {
 		if err != nil {
 			return err
 		}
-		if old, ok := s.manifests[m.Policy.Name]; !ok || m.Revision > old.Revision {
-			s.manifests[m.Policy.Name] = signedManifest{Manifest: m, doc: doc}
+		if old, ok := g.manifests[m.Policy.Name]; !ok || m.Revision > old.Revision {
+			g.manifests[m.Policy.Name] = signedManifest{Manifest: m, doc: doc}
 		}
 	}
 	return nil
 }
 
 // run reads the documents of this host and of a majority, or says why there can be no restore.
-func (s *survey) run(ctx context.Context, r cluster.Revival) error {
+func (g *gathering) run(ctx context.Context, r cluster.Revival) error {
 	if r.Local != nil {
-		if err := s.merge(r.Local()); err != nil {
+		if err := g.merge(r.Local()); err != nil {
 			return err
 		}
-		s.heard(r.Self.TLSKey, s.roster.Revision)
+		g.heard(r.Self.TLSKey, g.roster.Revision)
 	}
-	silent, err := s.askMembers(ctx, r.Self)
+	silent, err := g.askMembers(ctx, r.Self)
 	if err != nil {
 		return err
 	}
-	if err := s.awaitMajority(ctx, r); err != nil {
+	if err := g.awaitMajority(ctx, r); err != nil {
 		return err
 	}
-	s.mu.Lock()
-	s.over = true
-	s.mu.Unlock()
-	if err := s.check(r.Self, r.Local != nil); err != nil {
+	g.mu.Lock()
+	g.over = true
+	g.mu.Unlock()
+	if err := g.check(r.Self, r.Local != nil); err != nil {
 		return err
 	}
-	return s.checkMajority(r.Gone, silent)
+	return g.checkMajority(r.Gone, silent)
 }
 
 // askMembers asks every member, and then those that the answers name. It
 // returns the members that did not answer, apart from the controller.
-func (s *survey) askMembers(ctx context.Context, self cluster.Member) (silent []answer[cluster.Bundle], err error) {
+func (g *gathering) askMembers(ctx context.Context, self cluster.Member) (silent []answer[cluster.Bundle], err error) {
 	asked := map[lease.NodeID]bool{}
 	for {
-		roster := s.roster
+		roster := g.roster
 		fresh := slices.DeleteFunc(slices.Clone(roster.Members), func(m cluster.Member) bool { return asked[m.ID] })
 		if len(fresh) == 0 {
 			return slices.DeleteFunc(silent, func(a answer[cluster.Bundle]) bool {
@@ -126,34 +126,34 @@ func (s *survey) askMembers(ctx context.Context, self cluster.Member) (silent []
 		}
 		for _, a := range askAll(ctx, fresh, func(ctx context.Context, id lease.NodeID) (cluster.Bundle, error) {
 			m, _ := roster.ByID(id)
-			return rescue(ctx, s.signer, m, cluster.Bundle{Version: cluster.WireVersion, Chain: s.signer.Chain})
+			return rescue(ctx, g.signer, m, cluster.Bundle{Version: cluster.WireVersion, Chain: g.signer.Chain})
 		}) {
 			asked[a.node.ID] = true
 			if code := api.CodeOf(a.err); code == api.CodeConflict || code == api.CodeBackupStale {
 				return nil, fmt.Errorf("node %s says: %w", a.node.Name, a.err)
 			} else if a.err != nil {
 				silent = append(silent, a)
-			} else if err := s.merge(a.value); err != nil {
+			} else if err := g.merge(a.value); err != nil {
 				return nil, err
 			} else {
-				s.heard(a.node.TLSKey, s.roster.Revision)
+				g.heard(a.node.TLSKey, g.roster.Revision)
 			}
 		}
 	}
 }
 
 // check refuses a restore on a host that the newest roster has no place for.
-func (s *survey) check(self cluster.Member, wasMember bool) error {
-	if _, listed := s.roster.ByID(self.ID); wasMember && !listed {
+func (g *gathering) check(self cluster.Member, wasMember bool) error {
+	if _, listed := g.roster.ByID(self.ID); wasMember && !listed {
 		return errRemoved
 	}
-	if m, taken := s.roster.ByName(self.Name); taken && m.ID != self.ID && !m.Has(api.RoleController) {
+	if m, taken := g.roster.ByName(self.Name); taken && m.ID != self.ID && !m.Has(api.RoleController) {
 		return api.Errorf(api.CodeNameTaken, "the cluster already has a node named %s", m.Name).WithRemedy("give another with --name")
 	}
 	return nil
 }
 
-func (s *survey) warnings(r cluster.Revival) (warnings []api.Reason) {
+func (g *gathering) warnings(r cluster.Revival) (warnings []api.Reason) {
 	self, gone := r.Self, r.Gone
 	warn := func(code api.Code, nodes []string, format string) {
 		if len(nodes) > 0 {
@@ -162,16 +162,16 @@ func (s *survey) warnings(r cluster.Revival) (warnings []api.Reason) {
 		}
 	}
 	var old []string
-	for _, m := range s.roster.Members {
+	for _, m := range g.roster.Members {
 		if m.Has(api.RoleController) && m.Name != self.Name && !slices.Contains(gone, m.Name) {
 			old = append(old, m.Name)
 		}
 	}
 	warn(api.CodeOffline, gone, "%s left the roster; a policy that waits for such a node goes on after `incumbent confirm-down`")
-	warn(api.CodeOffline, s.tally(gone).unread, "%s did not answer, and will hear of the new controller from peers")
-	if r.Local == nil && !s.tally(gone).sure() {
+	warn(api.CodeOffline, g.tally(gone).unread, "%s did not answer, and will hear of the new controller from peers")
+	if r.Local == nil && !g.tally(gone).sure() {
 		var members []string
-		for _, m := range s.roster.Members {
+		for _, m := range g.roster.Members {
 			members = append(members, m.Name)
 		}
 		warn(api.CodeOffline, members, "the newest roster in reach has only %s; if the cluster had grown since, "+

@@ -1,9 +1,11 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"encoding/pem"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -24,8 +26,15 @@ type apiTokenRecord struct {
 	Key       ed25519.PublicKey `json:"key,omitempty"`
 }
 
+// apiTokens makes, checks and revokes the tokens for the API over TCP.
+type apiTokens struct {
+	store *store
+	docs  func() cluster.Documents
+	log   *slog.Logger
+}
+
 // CreateAPIToken makes a token for the API over TCP. Only this call returns it.
-func (c *Controller) CreateAPIToken(ctx context.Context, req api.APITokenRequest) (api.APIToken, error) {
+func (a *apiTokens) CreateAPIToken(ctx context.Context, req api.APITokenRequest) (api.APIToken, error) {
 	if err := api.CheckSecretName(req.Name); err != nil {
 		return api.APIToken{}, api.Errorf(api.CodeInvalid, "a token is named like a secret: %v", err)
 	}
@@ -35,7 +44,7 @@ func (c *Controller) CreateAPIToken(ctx context.Context, req api.APITokenRequest
 			WithRemedy("use %s or %s", api.ScopeAdmin, api.ScopeReadOnly)
 	}
 	token := api.APIToken{Name: req.Name, Scope: scope}
-	err := c.changeFor(ctx, func(t *txn) error {
+	err := a.store.changeFor(ctx, func(t *txn) error {
 		existing := maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
 		if _, taken := existing[req.Name]; taken {
 			return api.Errorf(api.CodeNameTaken, "there is already an API token named %s", req.Name).WithRemedy("remove it, or choose another name")
@@ -58,20 +67,19 @@ func (c *Controller) CreateAPIToken(ctx context.Context, req api.APITokenRequest
 }
 
 // APITokens lists the tokens by name.
-func (c *Controller) APITokens(context.Context) ([]api.APIToken, error) {
+func (a *apiTokens) APITokens(context.Context) ([]api.APIToken, error) {
 	tokens := []api.APIToken{}
-	err := c.db.View(func(tx *records.Tx) error {
+	err := a.store.view(func(tx *records.Tx) {
 		for name, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
 			tokens = append(tokens, api.APIToken{Name: name, Scope: r.Scope, CreatedAt: r.CreatedAt})
 		}
-		return nil
 	})
 	return tokens, err
 }
 
 // RemoveAPIToken revokes a token from its next call on.
-func (c *Controller) RemoveAPIToken(ctx context.Context, name string) error {
-	return c.changeFor(ctx, func(t *txn) error {
+func (a *apiTokens) RemoveAPIToken(ctx context.Context, name string) error {
+	return a.store.changeFor(ctx, func(t *txn) error {
 		if !t.Get(tableAPITokens, name, &apiTokenRecord{}) {
 			return api.Errorf(api.CodeNotFound, "there is no API token %q", name)
 		}
@@ -81,8 +89,8 @@ func (c *Controller) RemoveAPIToken(ctx context.Context, name string) error {
 	})
 }
 
-// apiTokens go into every roster, so that any member can check a token.
-func apiTokens(tx *records.Tx) (tokens []cluster.APIToken) {
+// rosterTokens go into every roster, so that any member can check a token.
+func rosterTokens(tx *records.Tx) (tokens []cluster.APIToken) {
 	for name, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
 		tokens = append(tokens, cluster.APIToken{Hash: r.Hash, Key: r.Key, Scope: r.Scope, Name: name, CreatedAt: r.CreatedAt})
 	}
@@ -90,20 +98,16 @@ func apiTokens(tx *records.Tx) (tokens []cluster.APIToken) {
 }
 
 // Authenticate says what an API token may do.
-func (c *Controller) Authenticate(token string) (api.Scope, error) {
-	// The records can be read while a save holds the lock on the published roster.
+func (a *apiTokens) Authenticate(token string) (api.Scope, error) {
 	var current cluster.Roster
-	err := c.db.View(func(tx *records.Tx) error {
-		current.APITokens = apiTokens(tx)
-		return nil
-	})
+	err := a.store.view(func(tx *records.Tx) { current.APITokens = rosterTokens(tx) })
 	scope, known := current.Authenticate(token)
 	if err == nil && !known {
 		err = api.Errorf(api.CodeUnauthorized, "the API token is wrong or was removed").WithRemedy("make one on the controller's host")
 	}
 	if err == nil {
-		if err := c.publishKey(token); err != nil {
-			c.opts.Log.Debug("the members cannot check a token's key yet", "error", err)
+		if err := a.publishKey(token); err != nil {
+			a.log.Debug("the members cannot check a token's key yet", "error", err)
 		}
 	}
 	return scope, err
@@ -111,13 +115,13 @@ func (c *Controller) Authenticate(token string) (api.Scope, error) {
 
 // publishKey puts the key of a valid token in the roster, if that has only its
 // hash: the token is of an earlier release, or the roster was last signed by one.
-func (c *Controller) publishKey(token string) error {
+func (a *apiTokens) publishKey(token string) error {
 	hash := hashOf([]byte(token))
 	lacksKey := func(t cluster.APIToken) bool { return t.Hash == hash && t.Key == nil }
-	if !slices.ContainsFunc(c.opts.Docs().Roster.APITokens, lacksKey) {
+	if !slices.ContainsFunc(a.docs().Roster.APITokens, lacksKey) {
 		return nil
 	}
-	return c.change(func(t *txn) error {
+	return a.store.change(func(t *txn) error {
 		if !slices.ContainsFunc(t.next.roster.APITokens, lacksKey) {
 			return nil
 		}
@@ -133,4 +137,20 @@ func (c *Controller) publishKey(token string) error {
 
 func publicTokenKey(token string) ed25519.PublicKey {
 	return ed25519.PublicKey(api.TokenKey(token)[ed25519.SeedSize:])
+}
+
+// takeAPITokens makes the API tokens those of a roster that is newer than the
+// records: revoked ones stay revoked, and later ones keep working.
+func (t *txn) takeAPITokens(newer *cluster.Roster) {
+	names, old := map[string]string{}, maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
+	for name, r := range old {
+		names[r.Hash] = name
+	}
+	t.Clear(tableAPITokens)
+	for _, token := range newer.APITokens {
+		// The roster of an earlier release has no names or dates.
+		name := cmp.Or(token.Name, names[token.Hash], "restored-"+token.Hash[:min(len(token.Hash), tokenIDLength)])
+		made := cmp.Or(token.CreatedAt, old[name].CreatedAt, t.now.Wall)
+		t.Put(tableAPITokens, name, apiTokenRecord{Hash: token.Hash, Key: token.Key, Scope: token.Scope, CreatedAt: made})
+	}
 }

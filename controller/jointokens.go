@@ -61,8 +61,11 @@ func findJoinToken(tx *records.Tx, secret []byte) (key string, r joinRecord, kno
 	return "", r, false
 }
 
+// joinTokens makes and revokes the tokens with which hosts join.
+type joinTokens struct{ store *store }
+
 // CreateJoinToken makes a token that lets one host join.
-func (c *Controller) CreateJoinToken(ctx context.Context, req api.JoinTokenRequest) (token api.JoinToken, err error) {
+func (j *joinTokens) CreateJoinToken(ctx context.Context, req api.JoinTokenRequest) (token api.JoinToken, err error) {
 	ttl := cmp.Or(time.Duration(req.TTL), defaultTTL)
 	if ttl < 0 || ttl > maxTTL {
 		return token, api.Errorf(api.CodeInvalid, "a join token cannot last %s", ttl).WithRemedy("ask for at most %s", maxTTL)
@@ -74,7 +77,7 @@ func (c *Controller) CreateJoinToken(ctx context.Context, req api.JoinTokenReque
 	if slices.Contains(roles, api.RoleController) {
 		return token, errSecondController
 	}
-	err = c.changeFor(ctx, func(t *txn) error {
+	err = j.store.changeFor(ctx, func(t *txn) error {
 		token, err = t.newJoinToken(ttl, roles)
 		return err
 	})
@@ -111,23 +114,22 @@ func (t *txn) newJoinToken(ttl time.Duration, roles []api.Role) (api.JoinToken, 
 }
 
 // JoinTokens lists the tokens that would still admit a host, the first to expire first.
-func (c *Controller) JoinTokens(context.Context) ([]api.JoinToken, error) {
+func (j *joinTokens) JoinTokens(context.Context) ([]api.JoinToken, error) {
 	tokens := []api.JoinToken{}
-	err := c.db.View(func(tx *records.Tx) error {
+	err := j.store.view(func(tx *records.Tx) {
 		for key, r := range records.All[joinRecord](tx, tableJoinTokens) {
 			if r.usable(time.Now()) {
 				tokens = append(tokens, r.describe(key))
 			}
 		}
-		return nil
 	})
 	slices.SortStableFunc(tokens, func(a, b api.JoinToken) int { return a.ExpiresAt.Compare(b.ExpiresAt) })
 	return tokens, err
 }
 
 // RemoveJoinToken revokes a token that no host has used.
-func (c *Controller) RemoveJoinToken(ctx context.Context, id string) error {
-	return c.changeFor(ctx, func(t *txn) error {
+func (j *joinTokens) RemoveJoinToken(ctx context.Context, id string) error {
+	return j.store.changeFor(ctx, func(t *txn) error {
 		for key, r := range maps.Collect(records.All[joinRecord](t.Tx, tableJoinTokens)) {
 			if !strings.EqualFold(r.describe(key).ID, id) {
 				continue
@@ -143,20 +145,4 @@ func (c *Controller) RemoveJoinToken(ctx context.Context, id string) error {
 		// The id is not repeated: someone may have given the token itself.
 		return api.Errorf(api.CodeNotFound, "there is no join token with that id").WithRemedy("list them with `incumbent token list`")
 	})
-}
-
-// takeAPITokens makes the API tokens those of a roster that is newer than the
-// records: revoked ones stay revoked, and later ones keep working.
-func (t *txn) takeAPITokens(newer *cluster.Roster) {
-	names, old := map[string]string{}, maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
-	for name, r := range old {
-		names[r.Hash] = name
-	}
-	t.Clear(tableAPITokens)
-	for _, token := range newer.APITokens {
-		// The roster of an earlier release has no names or dates.
-		name := cmp.Or(token.Name, names[token.Hash], "restored-"+token.Hash[:min(len(token.Hash), tokenIDLength)])
-		made := cmp.Or(token.CreatedAt, old[name].CreatedAt, t.now.Wall)
-		t.Put(tableAPITokens, name, apiTokenRecord{Hash: token.Hash, Key: token.Key, Scope: token.Scope, CreatedAt: made})
-	}
 }

@@ -1,0 +1,120 @@
+package controller
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/controller/plan"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+const (
+	// recently is how long a node counts as answering after its last report.
+	recently = 3 * time.Second
+	// recoveryWait is how long after a restore a command waits for a majority before it is refused.
+	recoveryWait = 10 * time.Second
+)
+
+// contact is the last that was heard from a node. It is zero if nothing was.
+type contact struct {
+	report *cluster.Report
+	heard  time.Time
+	// uplink is when a report last came that way.
+	uplink time.Time
+}
+
+func (c contact) answering() bool { return time.Since(c.heard) < recently }
+
+// contacts is what this process has heard from the nodes. None of it is saved.
+type contacts struct {
+	mu    sync.Mutex
+	nodes map[lease.NodeID]contact
+	// lastJoin is when a node last joined, or else when this process started.
+	lastJoin time.Time
+}
+
+func (c *contacts) of(id lease.NodeID) contact {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.nodes[id]
+}
+
+func (c *contacts) hear(report *cluster.Report, byUplink bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	node := c.nodes[report.Holder.Node]
+	node.report, node.heard = report, time.Now()
+	if byUplink {
+		node.uplink = node.heard
+	}
+	c.nodes[report.Holder.Node] = node
+}
+
+// keepOnly forgets the nodes that have left the roster.
+func (c *contacts) keepOnly(roster *cluster.Roster) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.nodes, func(id lease.NodeID, _ contact) bool { return memberIndex(roster, id) < 0 })
+}
+
+// answering names the nodes that answer, and whose last report matches.
+func (c *contacts) answering(matches func(*cluster.Report) bool) (ids []lease.NodeID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, node := range c.nodes {
+		if node.answering() && matches(node.report) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func (c *contacts) holders(policy string) []lease.NodeID {
+	return c.answering(func(r *cluster.Report) bool {
+		placement := r.Policies[policy].Placement
+		return placement != nil && placement.Copy != nil
+	})
+}
+
+// withheld reports whether a node has to wait for a holder to get the manifest.
+func (c *contacts) withheld(m signedManifest, from lease.NodeID) bool {
+	if !time.Now().Before(m.until) || slices.Contains(m.first, from) {
+		return false
+	}
+	return slices.ContainsFunc(m.first, func(holder lease.NodeID) bool {
+		report := c.of(holder).report
+		return report != nil && report.Policies[m.Policy.Name].Generation < m.Lease.Generation
+	})
+}
+
+func (c *contacts) noteJoin() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastJoin = time.Now()
+}
+
+// expectsReport is true for a moment after a join or a start, until every member has reported.
+func (c *contacts) expectsReport(roster *cluster.Roster) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	unheard := func(m cluster.Member) bool { return c.nodes[m.ID].report == nil }
+	return time.Since(c.lastJoin) < chaseTimeout && slices.ContainsFunc(roster.Members, unheard)
+}
+
+// awaitReports gives a node that has just joined, or all nodes after a start,
+// a moment to report. A command given sooner would take them for offline.
+func awaitReports(ctx context.Context, s *store, c *contacts) {
+	for waiting := true; waiting; {
+		err := s.hold(func(p *plan.Planner) error {
+			recovering := p != nil && p.Recovering() && s.now().Mono < recoveryWait
+			waiting = recovering || c.expectsReport(s.current().roster)
+			return nil
+		})
+		waiting = err == nil && waiting && loops.Sleep(ctx, 10*time.Millisecond)
+	}
+}

@@ -1,0 +1,246 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/plan"
+	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// store is the committed state: the records, the planner that was read from them,
+// and the documents that are published from them. No other type has the database.
+type store struct {
+	db       *records.DB
+	dir      string
+	identity *cluster.Identity
+	docs     func() cluster.Documents
+	settings plan.Settings
+	// holders names the nodes that get a policy's new generation first.
+	holders func(policy string) []lease.NodeID
+	log     *slog.Logger
+	started time.Time
+	// stepNow asks for a step of the planner, and written says that a commit wrote something.
+	stepNow, written chan struct{}
+
+	// mu puts changes in one order. It is taken before any other lock of this package.
+	mu sync.Mutex
+	// planner is never ahead of the disk while mu is free: a failed save makes it nil, until it is read again.
+	planner *plan.Planner
+	// saved is all on disk. It is replaced only under mu, and may be read without.
+	saved atomic.Pointer[published]
+}
+
+func (s *store) now() plan.Now {
+	now := time.Now()
+	return plan.Now{Mono: now.Sub(s.started), Wall: now.UTC()}
+}
+
+func (s *store) current() *published { return s.saved.Load() }
+
+// view reads the records, and waits for no change that is being saved.
+func (s *store) view(read func(*records.Tx)) error {
+	return s.db.View(func(tx *records.Tx) error {
+		read(tx)
+		return nil
+	})
+}
+
+// get is view for one record.
+func (s *store) get(table records.Table, key string, v any) (found bool, err error) {
+	err = s.view(func(tx *records.Tx) { found = tx.Get(table, key, v) })
+	return found, err
+}
+
+// commit is the one place where a running controller's records change. Whatever
+// the planner or a signed document depends on comes through change.
+func (s *store) commit(edit func(*records.Tx) error) error {
+	written := false
+	err := s.db.Update(func(tx *records.Tx) error {
+		defer func() { written = tx.Written() }()
+		return edit(tx)
+	})
+	if err == nil && written {
+		loops.Poke(s.written)
+	}
+	return err
+}
+
+// hold keeps changes out while use runs. The planner is nil after a failed save.
+func (s *store) hold(use func(*plan.Planner) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.superseded(); err != nil {
+		return err
+	}
+	return use(s.planner)
+}
+
+// withPlanner is for reading from the planner and telling it news, which saves nothing.
+func (s *store) withPlanner(use func(*plan.Planner) error) error {
+	return s.hold(func(p *plan.Planner) error {
+		if p == nil {
+			if err := s.load(); err != nil {
+				return err
+			}
+		}
+		return use(s.planner)
+	})
+}
+
+// change lets no node see a decision that a crash could take back. So it runs
+// edit, steps the planner, commits both in one transaction, and only then
+// publishes. An edit that refuses, with an *api.Error, must not have changed the planner.
+func (s *store) change(edit func(*txn) error) error {
+	return s.withPlanner(func(p *plan.Planner) error {
+		t := &txn{now: s.now(), next: *s.current(), planner: p}
+		refused := false
+		err := s.commit(func(tx *records.Tx) error {
+			t.Tx = tx
+			t.decideEncrypting()
+			if err := edit(t); err != nil {
+				refused = api.CodeOf(err) != ""
+				return err
+			}
+			return s.step(t)
+		})
+		if refused {
+			return err
+		}
+		if err != nil {
+			s.planner = nil
+			if p, ok := errors.AsType[*records.Panic](err); ok {
+				s.log.Error("the controller starts again from its records", "panic", p.Cause, "stack", string(p.Stack))
+			}
+			return fmt.Errorf("save the controller's records: %w", err)
+		}
+		if t.mustPublish {
+			s.publish(t.next)
+		}
+		if t.Changed(tableSecrets) {
+			s.eraseReplaced()
+		}
+		return nil
+	})
+}
+
+// changeFor is change on behalf of an API call. Its events name the caller, and
+// so do the later ones of the operations that it starts.
+func (s *store) changeFor(ctx context.Context, edit func(*txn) error) error {
+	return s.change(func(t *txn) error {
+		if t.caller = api.CallerOf(ctx); t.caller == "" {
+			return edit(t)
+		}
+		var last uint64
+		for _, op := range s.planner.Operations(api.OperationQuery{}) {
+			last = max(last, op.ID)
+		}
+		if err := edit(t); err != nil {
+			return err
+		}
+		for _, op := range s.planner.Operations(api.OperationQuery{}) {
+			if op.ID > last {
+				t.Put(tableCallers, strconv.FormatUint(op.ID, 10), t.caller)
+			}
+		}
+		return nil
+	})
+}
+
+func (s *store) step(t *txn) error {
+	t.reviewExposure()
+	out := s.planner.Step(t.now)
+	if err := t.store(out); err != nil {
+		return err
+	}
+	for _, e := range out.Events {
+		s.log.Info(e.Message, "event", e.Type)
+	}
+	if len(out.Members) > 0 {
+		if err := t.editRoster(func(r *cluster.Roster) { t.changeMembers(r, out.Members) }); err != nil {
+			return err
+		}
+	}
+	if t.next.roster != s.current().roster {
+		s.planner.SetRoster(t.now, *t.next.roster)
+		loops.Poke(s.stepNow)
+	}
+	t.putHoldersFirst(s.current(), out.Manifests, s.holders)
+	if t.Written() {
+		t.pruneSecrets(s.planner.SecretsInUse())
+	}
+	return nil
+}
+
+func (s *store) publish(next published) {
+	next.replaced = make(chan struct{})
+	if old := s.saved.Swap(&next); old != nil {
+		close(old.replaced)
+	}
+}
+
+// load makes the planner and the published documents those on disk.
+func (s *store) load() error {
+	if err := s.db.Sync(); err != nil {
+		return fmt.Errorf("save the controller's records: %w", err)
+	}
+	return s.db.View(func(tx *records.Tx) error {
+		saved, err := readPublished(tx)
+		if err != nil {
+			return err
+		}
+		if got := saved.signer.Chain.Cluster(); got != s.identity.Cluster {
+			return fmt.Errorf("they are those of cluster %s, and this node is in %s", got, s.identity.Cluster)
+		}
+		s.settings.Seed = rand.Text()
+		planner, err := newPlanner(tx, s.settings, s.now())
+		if err != nil {
+			return err
+		}
+		planner.SetRoster(s.now(), *saved.roster)
+		s.planner = planner
+		s.publish(saved)
+		return nil
+	})
+}
+
+func newPlanner(tx *records.Tx, settings plan.Settings, now plan.Now) (*plan.Planner, error) {
+	stored := map[string][]byte{}
+	for key, value := range records.All[json.RawMessage](tx, tablePlan) {
+		stored[key] = value
+	}
+	return plan.New(settings, stored, now)
+}
+
+// superseded stops a controller whose node has heard of a successor, so that
+// the old host can come back after a restore and do no harm.
+func (s *store) superseded() error {
+	// In this order, the node is never ahead by what this controller has just published.
+	local, saved := s.docs(), s.current()
+	if self, _ := local.Roster.ByID(s.identity.ID()); local.Roster.Revision > saved.roster.Revision && !self.Has(api.RoleController) {
+		refusal := api.Errorf(api.CodeNotController, "the controller has been restored on another host")
+		for _, m := range local.Roster.Members {
+			if m.Has(api.RoleController) {
+				return refusal.WithRemedy("run the command on %s", m.Name)
+			}
+		}
+		return refusal
+	}
+	if local.Chain.Epoch() > saved.signer.Chain.Epoch() {
+		return api.Errorf(api.CodeBackupStale, "the cluster has a newer signing key than the controller's records").
+			WithRemedy("restore a backup that was taken after the rotation")
+	}
+	return nil
+}

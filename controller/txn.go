@@ -1,0 +1,111 @@
+package controller
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/plan"
+	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// txn is one change: the records, and the documents that will be published
+// once they are saved.
+type txn struct {
+	*records.Tx
+	now  plan.Now
+	next published
+	// mustPublish is true once there is something new for a node that waits: a document in next, or a secret.
+	mustPublish bool
+	planner     *plan.Planner
+	// changingReleases keeps settings from being encrypted.
+	changingReleases bool
+	// caller made the call that this change answers, and remover the removal that it ends.
+	caller, remover string
+}
+
+// store saves what the planner decided, apart from changes of members.
+func (t *txn) store(out plan.Output) error {
+	for key, value := range out.Records {
+		if value == nil {
+			t.Delete(tablePlan, key)
+		} else {
+			t.Put(tablePlan, key, json.RawMessage(value))
+		}
+	}
+	for _, e := range out.Events {
+		t.record(e)
+	}
+	for _, e := range out.Amended {
+		t.amend(e)
+	}
+	return t.signManifests(out.Manifests)
+}
+
+func (t *txn) signManifests(manifests []cluster.Manifest) error {
+	if len(manifests) == 0 {
+		return nil
+	}
+	t.next.manifests, t.mustPublish = maps.Clone(t.next.manifests), true
+	for i := range manifests {
+		doc, err := t.signManifest(manifests[i])
+		if err != nil {
+			return err
+		}
+		// Decoding it again shares no memory with the planner, and proves that nodes can read it.
+		m, err := openWhole(t.next.signer, doc)
+		if err != nil {
+			return err
+		}
+		if m.Deleted {
+			// Unlike a Put, this has the file's old pages erased, and the settings with them.
+			t.Delete(tableManifests, m.Policy.Name)
+		}
+		t.Put(tableManifests, m.Policy.Name, doc)
+		t.next.manifests[m.Policy.Name] = signedManifest{Manifest: m, doc: doc}
+	}
+	return nil
+}
+
+// editRoster signs the next revision of the roster.
+func (t *txn) editRoster(edit func(*cluster.Roster)) error {
+	roster := *t.next.roster
+	roster.Members = slices.Clone(roster.Members)
+	edit(&roster)
+	roster.Revision++
+	roster.Controllers, roster.APITokens = nil, rosterTokens(t.Tx)
+	for _, m := range roster.Members {
+		if m.Has(api.RoleController) {
+			roster.Controllers = m.ControlAddresses()
+		}
+	}
+	doc, err := t.next.signer.SignRoster(&roster)
+	if err != nil {
+		return err
+	}
+	t.Put(tableMeta, keyRoster, doc)
+	t.next.roster, t.next.rosterDoc, t.mustPublish = &roster, doc, true
+	return nil
+}
+
+func (t *txn) changeMembers(r *cluster.Roster, changes []plan.MemberChange) {
+	for _, change := range changes {
+		i := memberIndex(r, change.ID)
+		switch {
+		case i < 0:
+		case change.Removed:
+			t.Put(tableRemoved, removedKey(r.Members[i].TLSKey), r.Members[i].Name)
+			t.record(api.Event{Type: api.EventNodeRemoved, NodeID: r.Members[i].Name, Message: "node " + r.Members[i].Name + " was removed"})
+			r.Members = slices.Delete(r.Members, i, i+1)
+		default:
+			r.Members[i].Drained = change.Drained
+		}
+	}
+}
+
+func memberIndex(r *cluster.Roster, id lease.NodeID) int {
+	return slices.IndexFunc(r.Members, func(m cluster.Member) bool { return m.ID == id })
+}
