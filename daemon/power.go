@@ -8,7 +8,6 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/host"
-	"github.com/incumbent-ha/incumbent/internal/gce"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -27,7 +26,7 @@ func (n *node) switchPower(order agent.PowerOrder) {
 	p, target := &order.Manifest.Policy, n.nodeName(order.Node)
 	log := n.log.With("policy", p.Name, "action", order.Action, "host", target)
 	log.Info("switching a host's power")
-	s := host.PowerSwitch{Node: n.config.Name, GCE: gce.Options(n.config.GCE)}
+	s := host.PowerSwitch{Node: n.config.Name, GCE: n.config.GCE}
 	var err error
 	switch order.Action {
 	case agent.PowerStart:

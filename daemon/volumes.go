@@ -11,7 +11,6 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
-	"github.com/incumbent-ha/incumbent/internal/gce"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -31,7 +30,7 @@ const (
 // clears that out must not reach into a disk.
 func (r *runner) openDisks() {
 	n := r.node
-	r.disks = volume.New(volume.Options{Dir: n.daemon.Paths.Run + "-volumes", Node: n.config.Name, GCE: gce.Options(n.config.GCE)})
+	r.disks = volume.New(volume.Options{Dir: n.daemon.Paths.Run + "-volumes", Node: n.config.Name, GCE: n.config.GCE})
 	r.diskTasks = map[string]task{}
 }
 

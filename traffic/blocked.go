@@ -108,7 +108,7 @@ func (n *Node) blocked(ctx context.Context) map[string]lease.NodeID {
 	return found
 }
 
-// ask returns the answers of the ingresses that are alive and have a view.
+// ask returns the answers of the ingresses that are alive and have tried every path.
 func (n *Node) ask(ctx context.Context, policy string, ingresses []lease.NodeID) []reach {
 	ctx, cancel := context.WithTimeout(ctx, askEvery)
 	defer cancel()

@@ -70,7 +70,7 @@ type Node struct {
 	deaf *api.Reason
 }
 
-// New loads the link gate. Nothing listens or dials until Run.
+// New loads the link filter. Nothing listens or dials until Run.
 func New(o Options) (*Node, error) {
 	o.Log = cmp.Or(o.Log, slog.Default())
 	host, err := link.NewHost(o.Identity, o.Listen, o.Limits, o.Log)
@@ -191,7 +191,8 @@ func serves(m cluster.Member, r api.Route) bool {
 // network is reached. On any other address the two can share a port.
 func copyNeeds(self lease.NodeID, m *cluster.Manifest, r api.Route) bool {
 	addr, port := r.Listen.AddrPort()
-	if !slices.Contains(m.Lease.Candidates, self) || addr.IsValid() && !addr.IsUnspecified() && !addr.IsLoopback() {
+	otherAddress := addr.IsValid() && !addr.IsUnspecified() && !addr.IsLoopback()
+	if otherAddress || !slices.Contains(m.Lease.Candidates, self) {
 		return false
 	}
 	project, _ := m.Policy.Containers()
@@ -222,10 +223,8 @@ func (n *Node) listen(ctx context.Context) {
 		if first {
 			n.host.Log.Error("cannot listen for links", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, upkeepEvery) {
 			return
-		case <-time.After(upkeepEvery):
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// guest has a clock that a test can hold back, and keeps what its witness says.
+// guest has a clock that a test can hold back, and keeps what its reference clock says.
 type guest struct {
 	sync.Mutex
 	began   time.Time

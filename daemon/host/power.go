@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/gce"
 	"github.com/incumbent-ha/incumbent/internal/hook"
 )
@@ -15,7 +16,7 @@ import (
 // PowerSwitch works other hosts' power from this node.
 type PowerSwitch struct {
 	Node string
-	GCE  gce.Options
+	GCE  config.GCE
 }
 
 // Start powers a host on.

@@ -44,10 +44,6 @@ type callID struct {
 	call uint64
 }
 
-func (c *calls) init() {
-	c.turns, c.inboxes = make(chan struct{}, maxCalling), map[callID]chan piece{}
-}
-
 func (c *calls) inbox(node lease.NodeID, call uint64) chan piece {
 	c.mu.Lock()
 	defer c.mu.Unlock()

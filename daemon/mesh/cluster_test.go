@@ -34,6 +34,9 @@ func newNode(t testing.TB, id lease.NodeID, ip string, handler Handler, roles ..
 	if err != nil {
 		t.Fatal(err)
 	}
+	if handler == nil {
+		handler = echo
+	}
 	m, err := Listen(Options{Self: lease.Holder{Node: id, Boot: 7}, PrivateKey: *private, Address: net.JoinHostPort(ip, "0"), Handler: handler})
 	if err != nil {
 		t.Fatal(err)

@@ -1,5 +1,5 @@
 // Package mesh carries heartbeats, lease messages and calls between members in
-// sealed datagrams, directly or through relays.
+// encrypted datagrams, directly or through relays.
 //
 // It owns the UDP socket, the wire format, replay protection and forwarding.
 // Which path a frame takes is decided in package paths, and what a message
@@ -7,15 +7,15 @@
 //
 // # Datagrams
 //
-// All integers are big-endian. The seal is a NaCl box under the two nodes' static keys.
+// All integers are big-endian. The box is a NaCl box under the two nodes' static keys.
 //
-//	version:1 sender:8 nonce:24 seal(sender:8 receiver:8 process:8 number:8 kind:1 relayed:1 body)
+//	version:1 sender:8 nonce:24 box(sender:8 receiver:8 process:8 number:8 kind:1 relayed:1 body)
 //
 // The body depends on the kind:
 //
 //	frame    a protobuf Frame
 //	call     a protobuf Piece
-//	forward  destination:8 and a whole datagram for it, which the relay cannot open
+//	forward  destination:8 and a whole datagram for it, which the relay cannot decrypt
 //
 // Unknown protobuf fields are skipped, so fields can be added within a version.
 //
@@ -37,9 +37,9 @@
 //	  fixed64 call = 1;                  fixed64 successor = 15;
 //	  uint32 step = 2;                   bool close = 16;
 //	  uint32 size = 3;                   bool ready = 17;
-//	  uint32 index = 4;                }
-//	  fixed64 wanted = 5;
-//	  fixed64 via = 6;
+//	  uint32 index = 4;                  uint32 outcome = 18;
+//	  fixed64 wanted = 5;                int64 wait = 19;
+//	  fixed64 via = 6;                 }
 //	  fixed64 heard_via = 7;
 //	  bool failed = 8;
 //	  bytes data = 9;
@@ -62,11 +62,11 @@ const (
 	// MaxAnswer bounds its answer.
 	MaxAnswer = 8 << 20
 
-	clearSize    = 1 + 8 + 24
-	labelSize    = 4*8 + 2
-	sealOverhead = clearSize + box.Overhead + labelSize
-	// maxBody leaves room for the second seal of a hop to a relay.
-	maxBody = MaxDatagram - 2*sealOverhead - 8
+	clearSize   = 1 + 8 + 24
+	labelSize   = 4*8 + 2
+	boxOverhead = clearSize + box.Overhead + labelSize
+	// maxBody leaves room for the second box of a hop to a relay.
+	maxBody = MaxDatagram - 2*boxOverhead - 8
 	// maxHeader is the most that a Frame takes without its messages.
 	maxHeader = 96
 	// chunkSize is the data in one Piece.

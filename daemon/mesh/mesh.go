@@ -23,19 +23,17 @@ type Options struct {
 	PrivateKey [32]byte
 	// Address is the host:port to listen on. With no host it is all of IPv4 and IPv6.
 	Address string
-	// Handler answers other members' calls. Without one they fail.
+	// Handler answers other members' calls.
 	Handler Handler
-	// Clock must be the clock that the loop's times are from. The default is CLOCK_BOOTTIME.
-	Clock func() lease.Time
 }
 
 // Mesh is one node's end of the mesh. Call, Dropped, Address, OnFrames and Close
 // are safe in any goroutine. All other methods belong to one loop, and never block.
+// The loop's times must be from CLOCK_BOOTTIME.
 type Mesh struct {
 	self       lease.NodeID
 	privateKey [32]byte
 	process    uint64
-	clock      func() lease.Time
 	socket     *socket
 	directory  atomic.Pointer[directory]
 	frames     chan Frame
@@ -64,16 +62,16 @@ func Listen(o Options) (*Mesh, error) {
 		return nil, err
 	}
 	m := &Mesh{
-		self: o.Self.Node, privateKey: o.PrivateKey, process: randomID(), clock: o.Clock, socket: s,
+		self: o.Self.Node, privateKey: o.PrivateKey, process: randomID(), socket: s,
 		frames: make(chan Frame, frameQueue), table: paths.New(o.Self),
-	}
-	if m.clock == nil {
-		m.clock = kernel.Boot
 	}
 	m.life, m.end = context.WithCancel(context.Background())
 	m.directory.Store(&directory{})
-	m.calls.init()
-	m.server.init(m, o.Handler)
+	m.calls.turns, m.calls.inboxes = make(chan struct{}, maxCalling), map[callID]chan piece{}
+	m.server = server{
+		mesh: m, handler: o.Handler, inbox: make(chan piece, pieceQueue), results: make(chan *served, maxServing),
+		open: map[callID]*served{}, finished: map[callID]bool{},
+	}
 	m.running.Go(m.read)
 	m.running.Go(m.server.run)
 	return m, nil
@@ -126,7 +124,7 @@ func (m *Mesh) SetRoster(roster *cluster.Roster) {
 	}
 	m.table.SetMembers(members)
 	m.SetIntervals(m.intervals)
-	now := m.clock()
+	now := kernel.Boot()
 	for _, peer := range dir.members {
 		m.publish(now, peer)
 	}

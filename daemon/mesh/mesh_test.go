@@ -38,7 +38,7 @@ func TestManySlotsShareSmallDatagrams(t *testing.T) {
 	}
 	for _, d := range wire.datagrams() {
 		if len(d) > MaxDatagram || bytes.Contains(d, []byte("web")) {
-			t.Fatalf("too long or not sealed: %q", d)
+			t.Fatalf("too long or not encrypted: %q", d)
 		}
 	}
 }
@@ -95,33 +95,33 @@ func TestRemovedNodeGetsNothing(t *testing.T) {
 	}
 }
 
-// sealedBy returns a frame as from would send it to to, after edit has changed its label.
-func sealedBy(from, to *node, number uint64, edit func(*label)) []byte {
+// encryptedBy returns a frame as from would send it to to, after edit has changed its label.
+func encryptedBy(from, to *node, number uint64, edit func(*label)) []byte {
 	l := label{from: from.self, to: to.self, process: from.process, number: number, kind: kindFrame}
 	edit(&l)
 	body := appendHeader(nil, &paths.Header{From: lease.Holder{Boot: 7}, Seq: number})
-	return seal(nil, &from.directory.Load().members[to.self].key, l, body)
+	return encrypt(nil, &from.directory.Load().members[to.self].key, l, body)
 }
 
 func unchanged(*label) {}
 
 // badDatagrams delivers one good datagram, for some of the others to replay.
 func badDatagrams(a, b *node, deliver func([]byte)) map[string][][]byte {
-	good := sealedBy(a, b, 5000, unchanged)
+	good := encryptedBy(a, b, 5000, unchanged)
 	deliver(good)
 	with := func(i int, v byte) []byte { d := bytes.Clone(good); d[i] ^= v; return d }
-	reflected := sealedBy(b, a, 1, unchanged)
+	reflected := encryptedBy(b, a, 1, unchanged)
 	binary.BigEndian.PutUint64(reflected[1:], uint64(a.self))
 	return map[string][][]byte{
-		"truncated":       {{}, good[:sealOverhead-1]},
+		"truncated":       {{}, good[:boxOverhead-1]},
 		"oversized":       {append(bytes.Clone(good), make([]byte, MaxDatagram)...)},
 		"unknown_version": {with(0, 2)},
 		"not_a_member":    {with(1, 1)},
 		"forged": {
 			with(20, 1), with(len(good)-1, 1), good[:len(good)-1], reflected,
-			sealedBy(a, b, 5001, func(l *label) { l.to = 9 }),
+			encryptedBy(a, b, 5001, func(l *label) { l.to = 9 }),
 		},
-		"replayed": {good, sealedBy(a, b, 1, unchanged)},
+		"replayed": {good, encryptedBy(a, b, 1, unchanged)},
 	}
 }
 
@@ -142,7 +142,7 @@ func TestOnlyANodeThatForwardsNothingSparesItsReader(t *testing.T) {
 			<-b.Frames()
 			announced <- spare
 		})
-		a.sendTo(b.Address(), sealedBy(a, b, 1, unchanged))
+		a.sendTo(b.Address(), encryptedBy(a, b, 1, unchanged))
 		if spare := <-announced; spare != want {
 			t.Errorf("a %s's reader is spare: %v", role, spare)
 		}
@@ -157,9 +157,9 @@ func TestAFrameIsAnnouncedThoughTheSocketIsNeverEmpty(t *testing.T) {
 		announced <- spare
 		<-announced
 	})
-	a.sendTo(b.Address(), sealedBy(a, b, 1, unchanged))
+	a.sendTo(b.Address(), encryptedBy(a, b, 1, unchanged))
 	<-announced
-	a.sendTo(b.Address(), sealedBy(a, b, 2, unchanged))
+	a.sendTo(b.Address(), encryptedBy(a, b, 2, unchanged))
 	for range 10 * burst {
 		a.sendTo(b.Address(), []byte("junk"))
 	}
@@ -185,8 +185,8 @@ func TestBadDatagramsAreDroppedAndCounted(t *testing.T) {
 		}
 	}
 	bad := badDatagrams(a, b, send)
-	bad["not_a_relay"] = [][]byte{sealedBy(a, b, 1, func(l *label) { l.kind = kindForward })}
-	bad["malformed"] = [][]byte{sealedBy(a, b, 1, func(l *label) { l.kind = 99 })}
+	bad["not_a_relay"] = [][]byte{encryptedBy(a, b, 1, func(l *label) { l.kind = kindForward })}
+	bad["malformed"] = [][]byte{encryptedBy(a, b, 1, func(l *label) { l.kind = 99 })}
 	want := map[string]uint64{}
 	for cause, datagrams := range bad {
 		for _, d := range datagrams {
@@ -216,7 +216,7 @@ func TestRecordingsOfManyProcessesFillNothingWithoutBound(t *testing.T) {
 	a, b := idlePair(t)
 	scratch := make([]byte, MaxDatagram)
 	for process := range uint64(frameQueue + 10) {
-		b.open(sealedBy(a, b, process+1, func(l *label) { l.process = process }), a.Address(), scratch)
+		b.open(encryptedBy(a, b, process+1, func(l *label) { l.process = process }), a.Address(), scratch)
 	}
 	if n := len(b.directory.Load().members[1].streams); n != maxStreams {
 		t.Errorf("%d replay windows are kept", n)
@@ -228,7 +228,7 @@ func TestRecordingsOfManyProcessesFillNothingWithoutBound(t *testing.T) {
 
 func TestRelayCannotSpeakForAnother(t *testing.T) {
 	a, b, relay := behindRelay(t, nil)
-	forged := sealedBy(relay, b, 1<<20, func(l *label) { l.from = a.self })
+	forged := encryptedBy(relay, b, 1<<20, func(l *label) { l.from = a.self })
 	relay.sendTo(b.Address(), forged)
 	binary.BigEndian.PutUint64(forged[1:], uint64(a.self))
 	relay.sendTo(b.Address(), forged)

@@ -50,7 +50,7 @@ func (m *Mesh) sendPiece(to *member, via lease.NodeID, p piece) {
 	body := make([]byte, 0, maxBody)
 	if via == 0 || via == to.id {
 		p.via = to.id
-		m.sendDirect(to, m.seal(make([]byte, 0, MaxDatagram), to, kindCall, false, appendPiece(body, &p)))
+		m.sendDirect(to, m.encrypt(make([]byte, 0, MaxDatagram), to, kindCall, false, appendPiece(body, &p)))
 	}
 	for _, relay := range dir.relays {
 		if relay != to && (via == 0 || via == relay.id) {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/incumbent-ha/incumbent/daemon/mesh/paths"
+	"github.com/incumbent-ha/incumbent/internal/kernel"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -51,7 +52,7 @@ func (m *Mesh) open(datagram []byte, source netip.AddrPort, scratch []byte) {
 	case len(datagram) > MaxDatagram:
 		m.drop(dropOversized)
 		return
-	case len(datagram) < sealOverhead:
+	case len(datagram) < boxOverhead:
 		m.drop(dropTruncated)
 		return
 	case datagram[0] != version:
@@ -59,12 +60,12 @@ func (m *Mesh) open(datagram []byte, source netip.AddrPort, scratch []byte) {
 		return
 	}
 	dir := m.directory.Load()
-	from := dir.members[claimedSender(datagram)]
+	from := dir.members[statedSender(datagram)]
 	if from == nil {
 		m.drop(dropStranger)
 		return
 	}
-	l, body, ok := unseal(scratch, &from.key, datagram)
+	l, body, ok := decrypt(scratch, &from.key, datagram)
 	if !ok || l.from != from.id || l.to != m.self {
 		m.drop(dropForged)
 		return
@@ -90,7 +91,7 @@ func (m *Mesh) open(datagram []byte, source netip.AddrPort, scratch []byte) {
 }
 
 func (m *Mesh) openFrame(from *member, source netip.AddrPort, body []byte) {
-	f := Frame{source: source, arrived: m.clock()}
+	f := Frame{source: source, arrived: kernel.Boot()}
 	f.header.From.Node = from.id
 	var ok bool
 	if f.messages, ok = decodeFrame(body, &f.header); !ok {
@@ -132,13 +133,13 @@ func (m *Mesh) openPiece(from *member, body []byte) {
 	}
 }
 
-// forward passes on a datagram that one member sealed for another.
+// forward passes on a datagram that one member encrypted for another.
 func (m *Mesh) forward(dir *directory, from *member, body []byte) {
 	if !dir.forwards {
 		m.drop(dropNotRelay)
 		return
 	}
-	if len(body) < 8+sealOverhead || claimedSender(body[8:]) != from.id {
+	if len(body) < 8+boxOverhead || statedSender(body[8:]) != from.id {
 		m.drop(dropMalformed)
 		return
 	}

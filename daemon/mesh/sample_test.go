@@ -17,8 +17,8 @@ func TestVersion1Datagrams(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		l, body, ok := unseal(nil, &key, datagram)
-		if !ok || datagram[0] != version || claimedSender(datagram) != 1 || l != (label{from: 1, to: 2, process: 3, number: 4, kind: k, relayed: true}) {
+		l, body, ok := decrypt(nil, &key, datagram)
+		if !ok || datagram[0] != version || statedSender(datagram) != 1 || l != (label{from: 1, to: 2, process: 3, number: 4, kind: k, relayed: true}) {
 			t.Fatalf("%s has the label %+v", name, l)
 		}
 		return body

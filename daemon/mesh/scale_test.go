@@ -14,7 +14,7 @@ import (
 )
 
 // ring is a large cluster on a simulated clock and a perfect network: the real
-// agent, path choice and packing of datagrams, with no seal or socket. Runners
+// agent, path choice and packing of datagrams, with no encryption or socket. Runners
 // share policies with their nearest neighbours, and two relays follow them.
 type ring struct {
 	now   lease.Now

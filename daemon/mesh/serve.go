@@ -47,18 +47,6 @@ type served struct {
 	err      error
 }
 
-func (s *server) init(m *Mesh, handler Handler) {
-	if handler == nil {
-		handler = func(context.Context, lease.NodeID, []byte) ([]byte, error) {
-			return nil, errors.New("the node answers no calls")
-		}
-	}
-	*s = server{
-		mesh: m, handler: handler, inbox: make(chan piece, pieceQueue), results: make(chan *served, maxServing),
-		open: map[callID]*served{}, finished: map[callID]bool{},
-	}
-}
-
 func (s *server) run() {
 	sweep := time.NewTicker(callSilence / 2)
 	defer sweep.Stop()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"syscall"
 	"unsafe"
 
@@ -117,32 +116,4 @@ func (s *sockaddr) decode() netip.AddrPort {
 		ip = netip.AddrFrom16([16]byte(s[8:])).Unmap()
 	}
 	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(s[2:]))
-}
-
-func (m *Mesh) seal(out []byte, to *member, k kind, relayed bool, body []byte) []byte {
-	l := label{from: m.self, to: to.id, process: m.process, number: to.numbers[k].Add(1), kind: k, relayed: relayed}
-	return seal(out, &to.key, l, body)
-}
-
-func (m *Mesh) sendTo(address netip.AddrPort, datagram []byte) {
-	if !m.socket.send(address, datagram) {
-		m.drop(dropUnsent)
-	}
-}
-
-// sendDirect sends a datagram to wherever a member is thought to be.
-func (m *Mesh) sendDirect(to *member, datagram []byte) {
-	addresses := *to.addresses.Load()
-	for _, address := range addresses {
-		m.sendTo(address, datagram)
-	}
-	if source := to.source.Load(); source != nil && !slices.Contains(addresses, *source) {
-		m.sendTo(*source, datagram)
-	}
-}
-
-func (m *Mesh) sendRelayed(relay, to *member, k kind, body []byte) {
-	hop := binary.BigEndian.AppendUint64(make([]byte, 0, MaxDatagram), uint64(to.id))
-	hop = m.seal(hop, to, k, true, body)
-	m.sendDirect(relay, m.seal(make([]byte, 0, MaxDatagram), relay, kindForward, false, hop))
 }

@@ -99,7 +99,7 @@ func appendHeader(b []byte, h *paths.Header) []byte {
 	return putBool(b, 11, h.Able)
 }
 
-// decodeFrame fills in all but the sender, which the seal names.
+// decodeFrame fills in all but the sender, which the label names.
 func decodeFrame(body []byte, h *paths.Header) (messages []lease.Message, ok bool) {
 	f := fields{rest: body}
 	for f.next() {

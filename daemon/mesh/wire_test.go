@@ -99,7 +99,7 @@ func FuzzPiece(f *testing.F) {
 	})
 }
 
-// Bytes from an outsider must all be dropped. The same bytes sealed by a member
+// Bytes from an outsider must all be dropped. The same bytes encrypted by a member
 // may mean something, but must not upset the loop.
 func FuzzDatagram(f *testing.F) {
 	a, b := idlePair(f)
@@ -109,10 +109,10 @@ func FuzzDatagram(f *testing.F) {
 	f.Fuzz(func(t *testing.T, k uint8, data []byte) {
 		b.open(data, a.Address(), scratch)
 		if len(b.frames) != 0 {
-			t.Fatal("an unsealed datagram was accepted")
+			t.Fatal("an unencrypted datagram was accepted")
 		}
 		number++
-		b.open(seal(nil, key, label{from: 1, to: 2, number: number, kind: kind(k)}, data), a.Address(), scratch)
+		b.open(encrypt(nil, key, label{from: 1, to: 2, number: number, kind: kind(k)}, data), a.Address(), scratch)
 		if len(b.frames) != 0 {
 			b.Receive(kernel.Boot(), <-b.frames)
 			b.Flush(kernel.Boot())

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/volume/tree"
+	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
@@ -85,7 +85,7 @@ func TestACopyKeepsEverythingThroughAPowerCut(t *testing.T) {
 		t.Run(filesystem, func(t *testing.T) {
 			source := everyKindOfFile(t)
 			r := newRig(t, size)
-			r.claim.Volume.Filesystem, r.claim.Volume.Format = filesystem, true
+			r.attachment.Volume.Filesystem, r.attachment.Volume.Format = filesystem, true
 			r.must(errors.Join(r.up(), unix.Setxattr(r.file(""), "system.posix_acl_default", acl, 0)))
 			want := r.describe(source)
 			job := r.job(1, from(source, "binds/all"), from(source+"/program", "binds/one"), fromImage("last"))
@@ -119,13 +119,13 @@ func TestACopyStopsWithinAFile(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	var copied int64
-	err := tree.Tree{Path: source}.Copy(ctx, t.TempDir()+"/copy", func(bytes int64) { copied += bytes; cancel() })
+	err := intake.Tree{Path: source}.Copy(ctx, t.TempDir()+"/copy", func(bytes int64) { copied += bytes; cancel() })
 	if !errors.Is(err, context.Canceled) || copied > 1<<20 {
 		t.Errorf("got %v after %d bytes", err, copied)
 	}
-	err = tree.Tree{Path: source}.Copy(t.Context(), t.TempDir()+"/copy", func(int64) { _ = os.Truncate(source+"/large", 9<<20) })
+	err = intake.Tree{Path: source}.Copy(t.Context(), t.TempDir()+"/copy", func(int64) { _ = os.Truncate(source+"/large", 9<<20) })
 	wantError(t, err, "changed while it was being copied")
-	wantError(t, tree.Tree{Path: source}.Copy(t.Context(), source+"/copy", func(int64) {}), "into itself")
+	wantError(t, intake.Tree{Path: source}.Copy(t.Context(), source+"/copy", func(int64) {}), "into itself")
 }
 
 func TestASourceThatCannotBeCopiedChangesNothing(t *testing.T) {

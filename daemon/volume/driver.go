@@ -10,7 +10,7 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/hook"
 )
 
-// driver is one claim's way to the storage.
+// driver is one attachment's way to the storage.
 type driver interface {
 	// attach returns nil only once no other host can write to the disk.
 	attach(ctx context.Context, confirm Confirm) error
@@ -18,19 +18,19 @@ type driver interface {
 }
 
 func (v *volume) driverFor(r record) (driver, error) {
-	switch c := r.Attachment; c.Volume.Driver {
+	switch r.Volume.Driver {
 	case api.DriverReservation:
-		return reservation{c}, nil
+		return reservation{r.Attachment}, nil
 	case api.DriverGCE:
 		client, err := gce.New(v.GCE)
 		if err != nil {
 			return nil, err
 		}
-		vm := client.Instance(c.Instance)
+		vm := client.Instance(r.Instance)
 		vm.Pending, vm.Began = r.Operation, v.noteOperation
-		return regional{vm, c.Volume.Disk}, nil
+		return regional{vm, r.Volume.Disk}, nil
 	case api.DriverExec:
-		return commands{c, v.Node}, nil
+		return commands{r.Attachment, v.Node}, nil
 	case api.DriverShared:
 		return shared{}, nil
 	}

@@ -13,12 +13,12 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/internal/gce"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lab/gcetest"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 )
 
-// deviceless is a claim whose attach, if the driver succeeds, ends with noDevice.
+// deviceless is an attachment whose attach, if the driver succeeds, ends with noDevice.
 func deviceless(t *testing.T, v api.Volume) Attachment {
 	v.Device, v.AttachTimeout = filepath.Join(t.TempDir(), "device"), api.Duration(labtest.Patience)
 	return Attachment{Policy: "db", Token: 7, Volume: v, Instance: gcetest.Instance("n1")}
@@ -50,7 +50,7 @@ func cloud(t *testing.T, act func(verb, host string) error, front func(http.Resp
 	t.Cleanup(server.Close)
 	key := filepath.Join(t.TempDir(), "key.json")
 	labtest.Must(t, os.WriteFile(key, compute.Key(server.URL), 0o600))
-	return Options{Dir: t.TempDir(), GCE: gce.Options{Endpoint: server.URL + "/compute/v1", Credentials: key}}
+	return Options{Dir: t.TempDir(), GCE: config.GCE{Endpoint: server.URL + "/compute/v1", Credentials: key}}
 }
 
 func restarted(t *testing.T, o Options) *Manager {
@@ -63,13 +63,13 @@ func restarted(t *testing.T, o Options) *Manager {
 
 func TestTheAttachCommandRunsOnlyUnderALeaseAndIsRepeatedAsItWas(t *testing.T) {
 	o, log := Options{Dir: t.TempDir()}, filepath.Join(t.TempDir(), "log")
-	claim := deviceless(t, api.Volume{Driver: api.DriverExec, Attach: []string{"sh", "-c", `echo "$INCUMBENT_PREVIOUS_NODE" >>"$0"`, log}})
-	claim.Previous = "n2"
+	attachment := deviceless(t, api.Volume{Driver: api.DriverExec, Attach: []string{"sh", "-c", `echo "$INCUMBENT_PREVIOUS_NODE" >>"$0"`, log}})
+	attachment.Previous = "n2"
 	ctx, confirm := heldFor(t, 0)
-	wantError(t, New(o).Attach(ctx, claim, confirm), "canceled")
+	wantError(t, New(o).Attach(ctx, attachment, confirm), "canceled")
 
-	claim.Previous = "" // The next daemon's agent does not know.
-	wantError(t, restarted(t, o).Attach(t.Context(), claim, held), noDevice)
+	attachment.Previous = "" // The next daemon's agent does not know.
+	wantError(t, restarted(t, o).Attach(t.Context(), attachment, held), noDevice)
 	if got, _ := os.ReadFile(log); string(got) != "n2\n" {
 		t.Errorf("the commands wrote %q", got)
 	}
@@ -106,7 +106,7 @@ func TestTheNextDaemonWaitsOutAForceAttachThatIsUnderWay(t *testing.T) {
 		}
 		return false
 	})
-	claim := deviceless(t, api.Volume{Driver: api.DriverGCE, Disk: gcetest.Disk})
-	wantError(t, New(o).Attach(ctx, claim, held), "canceled")
-	wantError(t, restarted(t, o).Attach(t.Context(), claim, held), noDevice)
+	attachment := deviceless(t, api.Volume{Driver: api.DriverGCE, Disk: gcetest.Disk})
+	wantError(t, New(o).Attach(ctx, attachment, held), "canceled")
+	wantError(t, restarted(t, o).Attach(t.Context(), attachment, held), noDevice)
 }

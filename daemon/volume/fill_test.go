@@ -108,7 +108,7 @@ func (r *rig) hasAside(folder string, want ...string) {
 
 func (r *rig) hasOnlyItsOwn() {
 	r.t.Helper()
-	if names, _ := filepath.Glob(r.file("*")); !slices.Equal(names, []string{r.file(CheckFile), r.file("lost+found")}) {
+	if names, _ := filepath.Glob(r.file("*")); !slices.Equal(names, []string{r.file(intake.CheckFile), r.file("lost+found")}) {
 		r.t.Errorf("the volume has %q", names)
 	}
 }

@@ -171,7 +171,10 @@ func (v *volume) letGo(r *record) error {
 			return fmt.Errorf("unmount %s: %w", v.dir(), err)
 		}
 	}
-	if isMounted(v.dir()) || r != nil && r.Device != nil && r.Device.inUse(r.Volume.Filesystem) {
+	underneath := isMounted(v.dir()) // A second mount lay under the first.
+	// Another mount namespace has the file system, or it was detached lazily.
+	elsewhere := r != nil && r.Device != nil && r.Device.inUse(r.Volume.Filesystem)
+	if underneath || elsewhere {
 		return fmt.Errorf("the disk of %s is still mounted elsewhere on this host; look in /proc/*/mountinfo", v.policy)
 	}
 	return nil

@@ -17,8 +17,8 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/durable"
-	"github.com/incumbent-ha/incumbent/internal/gce"
 )
 
 const recordVersion = 1
@@ -28,10 +28,10 @@ type Options struct {
 	// Dir is on tmpfs and has the mount points. Nothing may empty it recursively.
 	Dir  string
 	Node string
-	GCE  gce.Options
+	GCE  config.GCE
 }
 
-// Attachment is one holding's call on a disk.
+// Attachment is one holding's use of a disk.
 type Attachment struct {
 	Policy string     `json:"policy"`
 	Volume api.Volume `json:"volume"`
@@ -45,17 +45,17 @@ type Attachment struct {
 	Filesystem string `json:"filesystem,omitempty"`
 }
 
-// Confirm waits until the claim's lease is known to have been held since the
+// Confirm waits until the attachment's lease is known to have been held since the
 // call, and fails only when the context ends. A driver whose storage cannot
 // refuse an older token calls it right before each try at the disk.
 type Confirm func(context.Context) error
 
-// record is all that it takes to watch and undo a claim, whatever the manifest
+// record is all that it takes to watch and undo an attachment, whatever the manifest
 // has become since. Each step is noted before it is taken.
 type record struct {
 	Version int `json:"version"`
 	Attachment
-	// Operation is the latest that Compute Engine has begun for the claim.
+	// Operation is the latest that Compute Engine has begun for the attachment.
 	Operation string `json:"operation,omitempty"`
 	// Device is set from before the file system is first written to until it is seen unmounted.
 	Device *device `json:"device,omitempty"`
@@ -171,23 +171,23 @@ func (m *Manager) Took(policy string) time.Duration {
 // Attach fences every other host from the disk, and waits for its device.
 // Whether it fails or not, Detach must follow. For the token of an attach that
 // an earlier daemon left, it waits out what that began, and attaches again.
-func (m *Manager) Attach(ctx context.Context, c Attachment, confirm Confirm) error {
-	v := m.volume(c.Policy)
+func (m *Manager) Attach(ctx context.Context, a Attachment, confirm Confirm) error {
+	v := m.volume(a.Policy)
 	v.turn.Lock()
 	defer v.turn.Unlock()
-	limit := c.Volume.AttachTimeout
+	limit := a.Volume.AttachTimeout
 	ctx, cancel := context.WithTimeoutCause(ctx, time.Duration(limit), fmt.Errorf("not done within `attachTimeout`, %v", limit))
 	defer cancel()
-	dir, err := m.MountPoint(c.Policy)
+	dir, err := m.MountPoint(a.Policy)
 	if err != nil {
 		return err
 	}
 	// An earlier mount has pages from before another holder wrote. Given the disk back, it would write them.
-	if isMounted(dir) || isHeld(c.Volume.Device) {
-		return errInUse(&c.Volume)
+	if isMounted(dir) || isHeld(a.Volume.Device) {
+		return errInUse(&a.Volume)
 	}
-	r := record{Version: recordVersion, Attachment: c}
-	if left := v.record.Load(); left != nil && left.Token == c.Token {
+	r := record{Version: recordVersion, Attachment: a}
+	if left := v.record.Load(); left != nil && left.Token == a.Token {
 		r.Previous, r.Operation = left.Previous, left.Operation
 	}
 	if v.driver, err = v.driverFor(r); err != nil {
@@ -201,9 +201,9 @@ func (m *Manager) Attach(ctx context.Context, c Attachment, confirm Confirm) err
 		return err
 	}
 	if err := v.driver.attach(ctx, confirm); err != nil {
-		return fmt.Errorf("attach %s: %w", c.Volume.Device, err)
+		return fmt.Errorf("attach %s: %w", a.Volume.Device, err)
 	}
-	return awaitDevice(ctx, &c.Volume)
+	return awaitDevice(ctx, &a.Volume)
 }
 
 // Detach gives an unmounted disk up. It is tried once: the next holder does not
@@ -227,4 +227,12 @@ func (m *Manager) Detach(ctx context.Context, policy string) error {
 	v.driver = nil
 	v.record.Store(nil)
 	return errors.Join(err, os.RemoveAll(v.dir()+".json"))
+}
+
+// Filesystem is the UUID of the file system that the node has mounted, or "".
+func (m *Manager) Filesystem(policy string) string {
+	if r := m.volume(policy).record.Load(); r != nil && r.Took != 0 {
+		return r.UUID
+	}
+	return ""
 }

@@ -35,10 +35,10 @@ func TestMain(m *testing.M) {
 // rig is a manager and a loop device.
 type rig struct {
 	*Manager
-	t     *testing.T
-	disk  *storage.Disk
-	port  *storage.Port
-	claim Attachment
+	t          *testing.T
+	disk       *storage.Disk
+	port       *storage.Port
+	attachment Attachment
 }
 
 func newRig(t *testing.T, size int64, tools ...string) *rig {
@@ -54,8 +54,8 @@ func newRig(t *testing.T, size int64, tools ...string) *rig {
 	r.must(err)
 	t.Cleanup(func() { r.must(errors.Join(r.Unmount("db"), r.port.Close(), r.disk.Close())) })
 	policy := api.Policy{Volume: &api.Volume{Driver: api.DriverShared, Device: r.port.Name(), DeviceTimeout: api.Duration(time.Millisecond)}}
-	r.claim = Attachment{Policy: "db", Token: 7, Volume: *policy.WithDefaults().Volume}
-	r.claim.Volume.Check.Interval = api.Duration(10 * time.Millisecond)
+	r.attachment = Attachment{Policy: "db", Token: 7, Volume: *policy.WithDefaults().Volume}
+	r.attachment.Volume.Check.Interval = api.Duration(10 * time.Millisecond)
 	return r
 }
 
@@ -86,10 +86,10 @@ func (r *rig) sum() string {
 func held(context.Context) error { return nil }
 
 func (r *rig) up() error {
-	if err := r.Attach(r.t.Context(), r.claim, held); err != nil {
+	if err := r.Attach(r.t.Context(), r.attachment, held); err != nil {
 		return err
 	}
-	return r.Mount(r.t.Context(), "db", r.claim.Filesystem)
+	return r.Mount(r.t.Context(), "db", r.attachment.Filesystem)
 }
 
 func (r *rig) down() error { return errors.Join(r.Unmount("db"), r.Detach(r.t.Context(), "db")) }
@@ -110,27 +110,30 @@ func wantError(t *testing.T, err error, text string) {
 
 func TestABadDiskStopsTheStartAndIsNotWrittenTo(t *testing.T) {
 	for want, spoil := range map[string]func(*rig){
-		"did not appear":                 func(r *rig) { r.claim.Volume.Device = "/dev/incumbent-missing" },
-		"is not a block device":          func(r *rig) { r.claim.Volume.Device = "/dev/null" },
-		"has no file system":             func(r *rig) { r.claim.Volume.Format = false },
-		"holds swap, not ext4":           func(r *rig) { r.tool("mkswap") },
-		"holds ext4, not xfs":            func(r *rig) { r.tool("mkfs.ext4", "-q"); r.claim.Volume.Filesystem = api.FilesystemXFS },
-		"check `device` and `uuid`":      func(r *rig) { r.tool("mkfs.ext4", "-q"); r.claim.Volume.UUID = "11111111-1111-1111-1111-111111111111" },
+		"did not appear":        func(r *rig) { r.attachment.Volume.Device = "/dev/incumbent-missing" },
+		"is not a block device": func(r *rig) { r.attachment.Volume.Device = "/dev/null" },
+		"has no file system":    func(r *rig) { r.attachment.Volume.Format = false },
+		"holds swap, not ext4":  func(r *rig) { r.tool("mkswap") },
+		"holds ext4, not xfs":   func(r *rig) { r.tool("mkfs.ext4", "-q"); r.attachment.Volume.Filesystem = api.FilesystemXFS },
+		"check `device` and `uuid`": func(r *rig) {
+			r.tool("mkfs.ext4", "-q")
+			r.attachment.Volume.UUID = "11111111-1111-1111-1111-111111111111"
+		},
 		"has data but no file system":    func(r *rig) { r.tool("mkfs.ext4", "-q"); r.write(1024, make([]byte, 1024)) },
 		"has a partition table":          func(r *rig) { r.write(450, []byte{0x83, 0, 0, 0, 0, 8, 0, 0, 0, 8}); r.write(510, []byte{0x55, 0xaa}) },
-		"has no persistent reservations": func(r *rig) { r.claim.Volume.Driver = api.DriverReservation },
-		"has no login for Compute":       func(r *rig) { r.claim.Volume.Driver = api.DriverGCE },
+		"has no persistent reservations": func(r *rig) { r.attachment.Volume.Driver = api.DriverReservation },
+		"has no login for Compute":       func(r *rig) { r.attachment.Volume.Driver = api.DriverGCE },
 		"the volume's command: exit status 3: ARRAY IS DOWN": func(r *rig) {
-			r.claim.Volume.Driver, r.claim.Volume.Attach = api.DriverExec, []string{"sh", "-c", "echo array is down | tr a-z A-Z >&2; exit 3"}
+			r.attachment.Volume.Driver, r.attachment.Volume.Attach = api.DriverExec, []string{"sh", "-c", "echo array is down | tr a-z A-Z >&2; exit 3"}
 		},
 		"not done within `attachTimeout`": func(r *rig) {
-			r.claim.Volume.Driver, r.claim.Volume.Attach = api.DriverExec, []string{"sleep", "600"}
-			r.claim.Volume.AttachTimeout = api.Duration(50 * time.Millisecond)
+			r.attachment.Volume.Driver, r.attachment.Volume.Attach = api.DriverExec, []string{"sleep", "600"}
+			r.attachment.Volume.AttachTimeout = api.Duration(50 * time.Millisecond)
 		},
 	} {
 		t.Run(want, func(t *testing.T) {
 			r := newRig(t, small)
-			r.claim.Volume.Format = true
+			r.attachment.Volume.Format = true
 			spoil(r)
 			before := r.sum()
 			wantError(t, r.up(), want)
@@ -155,7 +158,7 @@ func TestABlankDiskIsFormattedOnceAndKeepsWhatIsUnsyncedOnlyUnderItsLease(t *tes
 	for filesystem, size := range map[string]int64{api.FilesystemExt4: small, api.FilesystemXFS: 300 << 20} {
 		t.Run(filesystem, func(t *testing.T) {
 			r := newRig(t, size)
-			r.claim.Volume.Filesystem, r.claim.Volume.Format, r.claim.User = filesystem, true, "70:71"
+			r.attachment.Volume.Filesystem, r.attachment.Volume.Format, r.attachment.User = filesystem, true, "70:71"
 			r.must(r.up())
 			var root unix.Stat_t
 			if r.must(unix.Stat(r.file(""), &root)); root.Uid != 70 || root.Gid != 71 {
@@ -186,7 +189,7 @@ func TestADiskThatIsMountedElsewhereIsNeitherGivenUpNorTakenAgain(t *testing.T) 
 
 	wantError(t, r.Unmount("db"), "still mounted elsewhere")
 	wantError(t, r.Detach(t.Context(), "db"), "not seen to be unmounted")
-	wantError(t, r.Attach(t.Context(), r.claim, held), "already mounted")
+	wantError(t, r.Attach(t.Context(), r.attachment, held), "already mounted")
 	r.must(errors.Join(open.Close(), r.down(), r.up()))
 }
 
@@ -194,9 +197,9 @@ func TestCommandsGetNamesAsVariablesEvenFromTheNextDaemon(t *testing.T) {
 	r := newRig(t, small, ext4)
 	log := filepath.Join(t.TempDir(), "log")
 	note := `echo "$1 $INCUMBENT_POLICY $INCUMBENT_NODE $INCUMBENT_PREVIOUS_NODE $INCUMBENT_TOKEN $INCUMBENT_DEVICE" >>"$0"`
-	v := &r.claim.Volume
+	v := &r.attachment.Volume
 	v.Driver, v.Attach, v.Detach = api.DriverExec, []string{"sh", "-c", note, log, "$(attach);"}, []string{"sh", "-c", note, log, "detach"}
-	r.claim.Previous = "n2"
+	r.attachment.Previous = "n2"
 	r.must(r.up())
 
 	r.Manager = New(r.Options)

@@ -31,8 +31,6 @@ const (
 )
 
 const (
-	// CheckFile is the file, in the root of the volume, that each check overwrites.
-	CheckFile = intake.CheckFile
 	checkSize = 4096
 	// leastFree is the room below which a disk counts as full. File systems
 	// refuse writes a little before their count reaches zero.
@@ -76,9 +74,9 @@ func (v *volume) check(r *record) error {
 func writeThrough(root int) error {
 	// The folder is the copy's, which could leave a link or a pipe under this name.
 	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_DIRECT | unix.O_DSYNC | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
-	fd, err := unix.Openat(root, CheckFile, flags, 0o600)
+	fd, err := unix.Openat(root, intake.CheckFile, flags, 0o600)
 	if err != nil {
-		return fmt.Errorf("open %s: %w", CheckFile, err)
+		return fmt.Errorf("open %s: %w", intake.CheckFile, err)
 	}
 	defer unix.Close(fd)
 	page, err := unix.Mmap(-1, 0, checkSize, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) // aligned, as a direct write must be

@@ -18,10 +18,13 @@ import (
 
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
+
+	"github.com/incumbent-ha/incumbent/internal/config"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
-// Metadata is the credentials that stand for the VM's own service account.
-const Metadata = "metadata"
+// metadata is the credentials that stand for the VM's own service account.
+const metadata = "metadata"
 
 const (
 	scope = "https://www.googleapis.com/auth/compute"
@@ -34,15 +37,6 @@ const (
 	maxAnswer   = 4 << 20
 )
 
-// Options are a node's way to the API.
-type Options struct {
-	// Endpoint is the URL up to and including /compute/v1.
-	Endpoint string
-	// Credentials is Metadata or the path of a service account's key. With
-	// none, nothing is contacted.
-	Credentials string
-}
-
 // Client is safe for concurrent use.
 type Client struct {
 	endpoint string
@@ -50,13 +44,13 @@ type Client struct {
 }
 
 // New reads the credentials, and contacts nobody.
-func New(o Options) (*Client, error) {
+func New(o config.GCE) (*Client, error) {
 	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, &http.Client{Timeout: callTimeout})
 	var tokens oauth2.TokenSource
 	switch o.Credentials {
 	case "":
 		return nil, errors.New("this node has no login for Compute Engine; set `gce.credentials` in its config")
-	case Metadata:
+	case metadata:
 		tokens = google.ComputeTokenSource("")
 	default:
 		key, err := os.ReadFile(o.Credentials)
@@ -107,16 +101,14 @@ func retry(ctx context.Context, again func(error) bool, try func() error) error 
 	var last error
 	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
 		err := try()
-		if err == nil || ctx.Err() == nil && !again(err) {
+		if err == nil || (ctx.Err() == nil && !again(err)) {
 			return err
 		}
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		select {
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return fmt.Errorf("%w; the last try: %v", context.Cause(ctx), last)
-		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
 }

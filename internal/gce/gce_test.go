@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lab/gcetest"
 )
 
@@ -47,7 +48,7 @@ func newCloud(t *testing.T, act func(verb string) error, front func(http.Respons
 	t.Cleanup(server.Close)
 	key := filepath.Join(t.TempDir(), "key.json")
 	c.must(os.WriteFile(key, append([]byte("\xef\xbb\xbf"), api.Key(server.URL)...), 0o600))
-	c.Client, err = New(Options{Endpoint: server.URL + "/compute/v1/", Credentials: key})
+	c.Client, err = New(config.GCE{Endpoint: server.URL + "/compute/v1/", Credentials: key})
 	c.must(err)
 	return c
 }
@@ -150,7 +151,7 @@ func TestCredentialsAreNeverGuessed(t *testing.T) {
 		t.Fatal(err)
 	}
 	for credentials, want := range map[string]string{"": "set `gce.credentials`", notAKey + ".missing": "no such file", notAKey: "not a service account's"} {
-		if _, err := New(Options{Credentials: credentials}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := New(config.GCE{Credentials: credentials}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v", credentials, err)
 		}
 	}

@@ -54,7 +54,7 @@ type attachedDisk struct {
 // ForceAttach takes a regional disk from whichever VM has it. The guest sees it
 // under the disk's own name.
 func (i *Instance) ForceAttach(ctx context.Context, disk string) error {
-	// A VM that still lists the disk may have lost the right to write to it.
+	// A VM that still lists the disk may have been barred from writing to it.
 	if err := i.Detach(ctx, disk); err != nil {
 		return err
 	}

@@ -1,6 +1,6 @@
 // Package loopback lets a browser on this machine reach a daemon's web page, by
 // way of the daemon's socket or of credentials. Other users of the machine can
-// reach the port too, so it has a token of its own.
+// reach the port too, so it has a bearer token of its own, which is no API token.
 package loopback
 
 import (

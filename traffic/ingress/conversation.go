@@ -58,7 +58,7 @@ type half struct {
 func (h *half) between() bool { return h.state == inStart && len(h.line) == 0 }
 
 // last reports whether the connection ends with this message.
-func (h *half) last() bool { return h.close || h.old && !h.keepAlive }
+func (h *half) last() bool { return h.close || (h.old && !h.keepAlive) }
 
 func (c *conversation) request(data []byte)  { c.feed(&c.requests, data) }
 func (c *conversation) response(data []byte) { c.feed(&c.responses, data) }
@@ -167,7 +167,7 @@ func (h *half) requestLine(line []byte) bool {
 func (h *half) statusLine(line []byte) bool {
 	const prefix = len("HTTP/1.1 ")
 	h.old = bytes.HasPrefix(line, []byte("HTTP/1.0 "))
-	if len(line) < prefix+3 || !h.old && !bytes.HasPrefix(line, []byte("HTTP/1.1 ")) {
+	if len(line) < prefix+3 || (!h.old && !bytes.HasPrefix(line, []byte("HTTP/1.1 "))) {
 		return false
 	}
 	var err error

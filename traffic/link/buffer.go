@@ -11,8 +11,8 @@ import (
 const (
 	// chunkSize fills four TLS records, with the frame's header.
 	chunkSize = 4*recordSize - headerSize
-	// MaxDatagram holds the largest UDP datagram behind a PROXY header.
-	MaxDatagram = 64<<10 + 64
+	// maxDatagram holds the largest UDP datagram behind a PROXY header.
+	maxDatagram = 64<<10 + 64
 )
 
 // Buffer is pooled memory with room in front for a frame's header. A
@@ -21,10 +21,10 @@ type Buffer struct {
 	frame []byte
 }
 
-var buffers = sync.Pool{New: func() any { return &Buffer{frame: make([]byte, headerSize+MaxDatagram)} }}
+var buffers = sync.Pool{New: func() any { return &Buffer{frame: make([]byte, headerSize+maxDatagram)} }}
 
-// NewBuffer returns a buffer of size bytes, at most MaxDatagram.
-func NewBuffer(size int) *Buffer {
+// newBuffer returns a buffer of size bytes, at most maxDatagram.
+func newBuffer(size int) *Buffer {
 	b := buffers.Get().(*Buffer)
 	b.frame = b.frame[:headerSize+size]
 	return b
@@ -32,7 +32,7 @@ func NewBuffer(size int) *Buffer {
 
 // BufferOf returns a buffer with a copy of data.
 func BufferOf(data []byte) *Buffer {
-	b := NewBuffer(len(data))
+	b := newBuffer(len(data))
 	copy(b.Bytes(), data)
 	return b
 }
@@ -76,7 +76,7 @@ func read(conn Socket, size int) (*Buffer, error) {
 	var b *Buffer
 	var failed error
 	err = raw.Read(func(fd uintptr) bool {
-		next := NewBuffer(size)
+		next := newBuffer(size)
 		var n int
 		for failed = syscall.EINTR; errors.Is(failed, syscall.EINTR); {
 			n, failed = syscall.Read(int(fd), next.Bytes())

@@ -58,7 +58,7 @@ func (d *Dialer) Sync(ctx context.Context, needed bool) {
 		}
 		keep(way{m.ID, m.ID}, func(ctx context.Context) (*wire, error) { return d.host.dial(ctx, m.ID, purposeDirect) })
 		for _, r := range members {
-			if IsRelay(r) && r.ID != m.ID && m.ID != d.host.Self {
+			if isRelay(r) && r.ID != m.ID && m.ID != d.host.Self {
 				keep(way{m.ID, r.ID}, func(ctx context.Context) (*wire, error) { return d.sessions.call(ctx, r.ID, m.ID) })
 			}
 		}
@@ -157,19 +157,19 @@ func (d *Dialer) ranked(node lease.NodeID) []*path {
 	return append(sound, shunned...)
 }
 
-// open puts a spare behind a link's gate and asks the holder for the copy.
+// open puts a spare behind a link's filter and asks the holder for the copy.
 func (d *Dialer) open(ctx context.Context, w *wire, link *span, target Target) (_ *Stream, err error) {
-	s := &Stream{wire: w, span: link, gate: d.windows.gate}
+	s := &Stream{wire: w, span: link, filter: d.windows.filter}
 	defer func() {
 		if err != nil {
 			s.Reset()
 		}
 	}()
-	ungate, err := s.gate.Attach(w.tcp, link.link)
+	unfilter, err := s.filter.Attach(w.tcp, link.link)
 	if err != nil {
 		return nil, err
 	}
-	s.atEnd(ungate)
+	s.atEnd(unfilter)
 	s.when(link.ctx, s.Reset)
 	member := d.host.whileMember(link.node, s.Reset)
 	s.atEnd(func() { member() })

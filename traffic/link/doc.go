@@ -8,9 +8,9 @@
 //	Sessions ── session ──────▶ Relay ◀────── session ──── Sessions
 //
 // Connections are dialled ahead as spares. A spare belongs to a pair of nodes and
-// carries only pings. It joins a link, and goes behind that link's gate, when a
+// carries only pings. It joins a link, and goes behind that link's filter, when a
 // client needs it. So one small pool serves every policy, and no spare waits out
-// a retransmission back-off for having sat behind a closed gate.
+// a retransmission back-off for having sat behind a closed filter.
 //
 // wire.go states the frames, and limits.go every bound and timeout.
 package link

@@ -218,10 +218,10 @@ func (h *Host) admit(tcp *net.TCPConn) (*wire, cluster.Member, error) {
 	return w, peer, nil
 }
 
-// doubt makes the kernel end a connection soon unless its peer answers. It is
+// failFast makes the kernel end a connection soon unless its peer answers. It is
 // for those on a path that has failed. The others get no such timeout, which
 // would also end a connection whose reader is merely slow.
-func doubt(tcp *net.TCPConn) {
+func failFast(tcp *net.TCPConn) {
 	_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3})
 	if raw, err := tcp.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {

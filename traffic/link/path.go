@@ -25,7 +25,7 @@ type path struct {
 	up   context.Context
 	down context.CancelFunc
 	// trusted ends once the path has been down for so long that the
-	// connections on it are in doubt.
+	// connections on it may be dead.
 	trusted  context.Context
 	distrust context.CancelFunc
 	good     time.Time // the last answer
@@ -143,8 +143,8 @@ func (p *path) keep(ctx context.Context, w *wire) {
 	}
 }
 
-// check pings the oldest spare, lets the pool shrink after a burst, and casts
-// doubt on the connections of a path that stays down.
+// check pings the oldest spare, lets the pool shrink after a burst, and distrusts
+// the connections of a path that stays down.
 func (p *path) check(ctx context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -210,7 +210,7 @@ func (p *path) hurry() {
 }
 
 // take returns a spare for a client that arrived at since, and a context that
-// ends if the path falls into doubt. It waits only while the path works.
+// ends if the path is distrusted. It waits only while the path works.
 func (p *path) take(ctx context.Context, since time.Time) (*wire, context.Context, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -255,4 +255,31 @@ func (p *path) state() (working, shunned bool, cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.working(), time.Since(p.failed) < shunFor, p.cause
+}
+
+// queuedFor is how much longer than a path's quickest a handshake may take
+// before the peer counts as overloaded. It is well inside answerWithin.
+const queuedFor = 500 * time.Millisecond
+
+// throttle says how many handshakes a path may have under way. A slow peer that
+// shares its processor among maxDials finishes none in time, and the dials that
+// replace them keep it so.
+type throttle struct {
+	held     int // back from maxDials
+	quickest time.Duration
+}
+
+func (t *throttle) limit() int { return maxDials - t.held }
+
+// note takes in a handshake's outcome. A quick refusal says nothing about load.
+func (t *throttle) note(took time.Duration, succeeded bool) {
+	if succeeded && (t.quickest == 0 || took < t.quickest) {
+		t.quickest = took
+	}
+	switch {
+	case took > t.quickest+queuedFor:
+		t.held = maxDials - max(minSpares, t.limit()/2)
+	case succeeded:
+		t.held = max(0, t.held-1)
+	}
 }

@@ -93,7 +93,7 @@ func (r *Relay) replace(node lease.NodeID, only, next *guest) {
 func (r *Relay) register(node lease.NodeID, g *guest, policy string, exists bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.guests[node] != g || exists && len(g.placed) >= maxRegistered {
+	if r.guests[node] != g || (exists && len(g.placed) >= maxRegistered) {
 		return
 	}
 	if g.placed[policy] = true; !exists {
@@ -206,14 +206,14 @@ func (p *pair) carry(session context.Context) {
 	defer link.open.Add(-1)
 	p.link.Store(link)
 	for _, leg := range []*net.TCPConn{p.caller, p.callee} {
-		ungate, err := windows.gate.Attach(leg, link.link)
+		unfilter, err := windows.filter.Attach(leg, link.link)
 		if err != nil {
 			return
 		}
-		defer ungate()
+		defer unfilter()
 	}
 	defer context.AfterFunc(link.ctx, p.reset)()
-	defer context.AfterFunc(session, func() { doubt(p.callee) })()
+	defer context.AfterFunc(session, func() { failFast(p.callee) })()
 	p.relay.carried.Add(1)
 	p.forward(p.callee, p.caller)
 }

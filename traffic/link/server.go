@@ -31,7 +31,7 @@ func NewServer(h *Host, r *Relay, holder *Holder) *Server {
 	return &Server{host: h, relay: r, holder: holder, handshakes: NewBudget(h.Limits.Handshakes), greeting: map[netip.Addr]int{}}
 }
 
-// Listen opens a stream listener whose sockets can be gated: a socket filter
+// Listen opens a stream listener whose sockets can be filtered: a socket filter
 // never sees the packets of MPTCP, which is Go's default.
 func Listen(ctx context.Context, network, address string) (net.Listener, error) {
 	config := net.ListenConfig{KeepAliveConfig: keepAlive}
@@ -115,7 +115,7 @@ func (s *Server) greet(ctx context.Context, tcp *net.TCPConn) (serve func(), err
 			return nil, errors.New("an unknown ticket")
 		}
 		return func() {}, nil
-	case purpose == purposeSession && IsRelay(self):
+	case purpose == purposeSession && isRelay(self):
 		w, peer, err := s.host.admit(tcp)
 		return func() { s.relay.serve(ctx, w, peer) }, err
 	case purpose == purposeDirect:

@@ -13,8 +13,8 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// IsRelay reports whether a member carries links. A controller has a local relay.
-func IsRelay(m cluster.Member) bool { return m.Has(api.RoleRelay) || m.Has(api.RoleController) }
+// isRelay reports whether a member carries links. A controller has a local relay.
+func isRelay(m cluster.Member) bool { return m.Has(api.RoleRelay) || m.Has(api.RoleController) }
 
 // Sessions keeps a session with every relay. Over it a runner registers its
 // placements and is rung, and an ingress calls runners.
@@ -47,13 +47,13 @@ func (ss *Sessions) Sync(ctx context.Context, needed bool) {
 	defer ss.mu.Unlock()
 	roster := ss.host.Roster()
 	for id, s := range ss.sessions {
-		if m, _ := roster.ByID(id); !needed || !IsRelay(m) {
+		if m, _ := roster.ByID(id); !needed || !isRelay(m) {
 			s.stop()
 			delete(ss.sessions, id)
 		}
 	}
 	for _, m := range roster.Members {
-		if needed && IsRelay(m) && ss.sessions[m.ID] == nil {
+		if needed && isRelay(m) && ss.sessions[m.ID] == nil {
 			ctx, stop := context.WithCancel(ctx)
 			s := &session{stop: stop, changed: make(chan struct{}, 1), calls: map[ticket]chan bool{}}
 			ss.sessions[m.ID] = s

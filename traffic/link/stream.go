@@ -4,8 +4,11 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"io"
 	"net"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/incumbent-ha/incumbent/gate/linkfilter"
 )
@@ -17,15 +20,15 @@ var ErrClosed = errors.New("the link's window has ended")
 // receives; any may call the rest. Its owner ends it with Reset.
 type Stream struct {
 	wire *wire
-	// span and gate are nil at the holder's end, which has the cgroup gate.
-	span *span
-	gate *linkfilter.Filter
+	// span and filter are nil at the holder's end, which has the copy's gate.
+	span   *span
+	filter *linkfilter.Filter
 
-	mu      sync.Mutex
-	over    bool
-	local   net.Conn
-	ungate  func()
-	cleanup []func()
+	mu       sync.Mutex
+	over     bool
+	local    net.Conn
+	unfilter func()
+	cleanup  []func()
 }
 
 // Send sends a buffer and frees it.
@@ -94,12 +97,12 @@ func (s *Stream) Abort() {
 // would not do: on a path that is blocked one way, it takes each of the peer's
 // retransmissions for a sign of life.
 func (s *Stream) challenge() {
-	doubt(s.wire.tcp)
+	failFast(s.wire.tcp)
 	_ = s.wire.send(kindPing, nil)
 }
 
 // Attach ties the client's or the copy's socket to the stream: it is reset with
-// it, and on an ingress it goes behind the same gate.
+// it, and on an ingress it goes behind the same filter.
 func (s *Stream) Attach(local Socket) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -107,11 +110,11 @@ func (s *Stream) Attach(local Socket) error {
 		return ErrClosed
 	}
 	if _, tcp := local.(*net.TCPConn); tcp && s.span != nil {
-		ungate, err := s.gate.Attach(local, s.span.link)
+		unfilter, err := s.filter.Attach(local, s.span.link)
 		if err != nil {
 			return err
 		}
-		s.ungate = ungate
+		s.unfilter = unfilter
 	}
 	s.local = local
 	return nil
@@ -125,10 +128,10 @@ func (s *Stream) Detach() {
 }
 
 func (s *Stream) detach() {
-	if s.ungate != nil {
-		s.ungate()
+	if s.unfilter != nil {
+		s.unfilter()
 	}
-	s.local, s.ungate = nil, nil
+	s.local, s.unfilter = nil, nil
 }
 
 // Reset ends the stream at once, with the socket that is attached.
@@ -164,4 +167,65 @@ func (s *Stream) atEnd(f func()) {
 func (s *Stream) when(ctx context.Context, f func()) {
 	stop := context.AfterFunc(ctx, f)
 	s.atEnd(func() { stop() })
+}
+
+// join carries a stream to the copy's socket and back, until the ingress ends it.
+func join(s *Stream, local Socket, udp bool) {
+	var ended atomic.Bool
+	go func() {
+		if udp {
+			sendDatagrams(s, local)
+		} else {
+			sendBytes(s, local)
+			ended.Store(true)
+		}
+	}()
+	for {
+		kind, b, err := s.Receive()
+		switch {
+		case errors.Is(err, errBye):
+			s.Detach()
+			_ = local.Close()
+			return
+		case err != nil:
+			return
+		case kind == End:
+			CloseWrite(local)
+		case kind == Data:
+			// A copy may answer and close without reading all. Its answer goes first.
+			if _, err := local.Write(b.Bytes()); err != nil && ended.Load() {
+				s.Abort()
+			}
+		}
+		b.Free()
+	}
+}
+
+func sendBytes(s *Stream, local Socket) {
+	for {
+		b, err := Read(local)
+		switch {
+		case errors.Is(err, io.EOF):
+			s.End()
+			return
+		case err != nil:
+			s.Abort()
+			return
+		case s.Send(b) != nil:
+			return
+		}
+	}
+}
+
+func sendDatagrams(s *Stream, local Socket) {
+	for {
+		b, err := read(local, maxDatagram)
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			continue // The copy was not listening for one datagram.
+		}
+		if err != nil || s.Send(b) != nil {
+			s.Abort()
+			return
+		}
+	}
 }

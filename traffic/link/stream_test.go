@@ -63,7 +63,7 @@ func passes(t *testing.T, from, to *Stream) {
 func TestFramesOfEverySizeArriveWholeAndInOrder(t *testing.T) {
 	ingress, holder := streamPair(t)
 	var frames [][]byte
-	for _, size := range []int{1, recordSize - headerSize, recordSize - headerSize + 1, chunkSize, 2, MaxDatagram} {
+	for _, size := range []int{1, recordSize - headerSize, recordSize - headerSize + 1, chunkSize, 2, maxDatagram} {
 		frames = append(frames, bytes.Repeat([]byte(rand.Text()), size)[:size])
 	}
 	go func() {
@@ -83,9 +83,9 @@ func TestFramesOfEverySizeArriveWholeAndInOrder(t *testing.T) {
 func TestNothingFollowsALongFrameThatFailed(t *testing.T) {
 	ingress, _ := streamPair(t)
 	must(t, ingress.wire.tcp.SetDeadline(time.Unix(1, 0)))
-	long := ingress.Send(NewBuffer(chunkSize))
+	long := ingress.Send(newBuffer(chunkSize))
 	ingress.wire.within(0)
-	if short := ingress.Send(NewBuffer(1)); long == nil || short == nil {
+	if short := ingress.Send(newBuffer(1)); long == nil || short == nil {
 		t.Fatalf("the long frame gave %v, and the next %v", long, short)
 	}
 }

@@ -1,7 +1,9 @@
 package link
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -15,10 +17,10 @@ import (
 // Windows keeps the window of every link on a relay or an ingress, here and in
 // the kernel. No method blocks.
 type Windows struct {
-	gate  *linkfilter.Filter
-	clock deadline.Clock
-	log   *slog.Logger
-	cuts  atomic.Uint64
+	filter *linkfilter.Filter
+	clock  deadline.Clock
+	log    *slog.Logger
+	cuts   atomic.Uint64
 
 	mu       sync.Mutex
 	policies map[string]*policyLinks
@@ -57,24 +59,24 @@ type span struct {
 	retry  *time.Timer // allows the next trial
 }
 
-// live is the gate's own test, for what a socket filter cannot see: bytes that
+// live is the link filter's own test, for what a socket filter cannot see: bytes that
 // are going out, or that waited in a socket while the daemon was stopped.
 func (s *span) live() bool { return deadline.Now() < lease.Time(s.until.Load()) }
 
-// NewWindows loads the gate, with every link closed.
+// NewWindows loads the link filter, with every link closed.
 func NewWindows(h *Host) (*Windows, error) {
 	clock, err := deadline.NewClock()
 	if err != nil {
 		return nil, err
 	}
-	gate, err := linkfilter.Load(2*h.Limits.Connections + maxAccepted)
+	filter, err := linkfilter.Load(2*h.Limits.Connections + maxAccepted)
 	if err != nil {
 		return nil, err
 	}
-	return &Windows{gate: gate, clock: clock, log: h.Log, policies: map[string]*policyLinks{}}, nil
+	return &Windows{filter: filter, clock: clock, log: h.Log, policies: map[string]*policyLinks{}}, nil
 }
 
-// Close closes every link and releases the gate.
+// Close closes every link and releases the link filter.
 func (w *Windows) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -83,7 +85,7 @@ func (w *Windows) Close() error {
 			w.shut(e)
 		}
 	}
-	return w.gate.Close()
+	return w.filter.Close()
 }
 
 // Set opens, extends or closes a window. A close applies only to the slot and
@@ -103,7 +105,7 @@ func (w *Windows) Set(to lease.Window) {
 		}
 		return
 	}
-	if err := w.gate.Set(e.id, w.clock.ToKernel(to.Until)); err != nil {
+	if err := w.filter.Set(e.id, w.clock.ToKernel(to.Until)); err != nil {
 		go w.log.Error("cannot open a link in the kernel", "policy", to.Slot.Policy, "error", err)
 		w.shut(e)
 		return
@@ -146,8 +148,8 @@ func (w *Windows) shut(e *entry) {
 	e.span = nil
 	s.until.Store(0)
 	s.timer.Stop()
-	if w.gate.Set(e.id, 0) != nil {
-		_ = w.gate.Remove(e.id) // which needs no memory
+	if w.filter.Set(e.id, 0) != nil {
+		_ = w.filter.Remove(e.id) // which needs no memory
 	}
 	w.cuts.Add(uint64(max(0, s.open.Load())))
 	// Resetting takes time for each connection, and the caller may be the lease loop.
@@ -178,7 +180,7 @@ func (w *Windows) entry(policy string, node lease.NodeID) *entry {
 		w.lastID++
 		e = &entry{id: w.lastID}
 		p.links[node] = e
-		_ = w.gate.Set(e.id, 0) // A link that the kernel lacks is closed too.
+		_ = w.filter.Set(e.id, 0) // A link that the kernel lacks is closed too.
 	}
 	return e
 }
@@ -187,7 +189,7 @@ func (w *Windows) entry(policy string, node lease.NodeID) *entry {
 func (w *Windows) tidy(policy string, node lease.NodeID) {
 	p := w.policies[policy]
 	if e := p.links[node]; !e.registered && e.span == nil {
-		_ = w.gate.Remove(e.id)
+		_ = w.filter.Remove(e.id)
 		delete(p.links, node)
 	}
 	if len(p.links) == 0 && p.changed == nil {
@@ -230,9 +232,9 @@ func (w *Windows) Holders(policy string) []lease.NodeID {
 	return nodes
 }
 
-// Count adds the gate's counters.
+// Count adds the windows' counters.
 func (w *Windows) Count(into map[string]uint64) {
-	into["gate_drops"], _ = w.gate.Drops()
+	into["gate_drops"], _ = w.filter.Drops()
 	into["connections_cut"] = w.cuts.Load()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -248,4 +250,78 @@ func (w *Windows) Count(into map[string]uint64) {
 		}
 	}
 	into["links_open"], into["links_registered"] = open, registered
+}
+
+// health is an ingress's experience of a link. After a failure the link takes
+// one connection at a time, as a trial, until one succeeds. So a crowd of held
+// connections does not besiege a copy that declines them.
+type health struct {
+	failed  bool
+	busy    bool // the failure was the holder's limit
+	trial   bool // one connection may try
+	backOff time.Duration
+}
+
+// pick counts a connection on the ready link that has the fewest. With none to
+// use, it returns a channel that is closed when it is worth asking again, or
+// ErrBusy if the ready holders are all full.
+func (w *Windows) pick(policy string) (*span, <-chan struct{}, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	p := w.policy(policy)
+	var best *span
+	ready, busy := 0, 0
+	for _, e := range p.links {
+		s := e.span
+		if s == nil || !s.window.Ready || !s.live() {
+			continue
+		}
+		ready++
+		switch {
+		case s.health.failed && !s.health.trial:
+			if s.health.busy {
+				busy++
+			}
+		case best == nil || cmp.Or(cmp.Compare(s.open.Load(), best.open.Load()), cmp.Compare(s.picked, best.picked)) < 0:
+			best = s
+		}
+	}
+	if best != nil {
+		w.picks++
+		best.picked, best.health.trial = w.picks, false
+		best.open.Add(1)
+		return best, nil, nil
+	}
+	if busy > 0 && busy == ready {
+		return nil, nil, ErrBusy
+	}
+	if p.changed == nil {
+		p.changed = make(chan struct{})
+	}
+	return nil, p.changed, nil
+}
+
+// judge records how an attempt on a link ended.
+func (w *Windows) judge(s *span, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err == nil {
+		if s.health.failed {
+			s.health = health{}
+			w.announce(s.policy)
+		}
+		return
+	}
+	wait := min(max(2*s.health.backOff, trialMin), trialMax)
+	s.health = health{failed: true, busy: errors.Is(err, ErrBusy), backOff: wait}
+	if s.retry != nil {
+		s.retry.Reset(wait)
+		return
+	}
+	s.retry = time.AfterFunc(wait, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		s.health.trial = true
+		w.announce(s.policy)
+	})
 }

@@ -21,7 +21,6 @@ import (
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/config"
-	"github.com/incumbent-ha/incumbent/internal/gce"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -98,7 +97,7 @@ type leftovers struct {
 func survey(cfg config.Config, stateDir string, paths gate.Paths) (leftovers, error) {
 	h := leftovers{
 		census: workload.Census{StateDir: stateDir, Paths: paths, Runtime: cfg.Runtime, Socket: cfg.Socket()},
-		disks:  volume.New(volume.Options{Dir: paths.Run + "-volumes", Node: cfg.Name, GCE: gce.Options(cfg.GCE)}),
+		disks:  volume.New(volume.Options{Dir: paths.Run + "-volumes", Node: cfg.Name, GCE: cfg.GCE}),
 	}
 	// A disk whose record cannot be read is listed, and unmounted all the same.
 	h.attached, _ = h.disks.Recover()

@@ -47,7 +47,7 @@ func exists(path string) bool {
 func (m serviceManager) install(ctx context.Context, binDir string, log *slog.Logger) error {
 	program := filepath.Join(binDir, release.Watchdog)
 	hasUnit := slices.ContainsFunc(m.unitDirs, func(dir string) bool { return exists(filepath.Join(dir, watchdogUnit)) })
-	if !exists(m.booted) || hasUnit && exists(program) {
+	if !exists(m.booted) || (hasUnit && exists(program)) {
 		return nil
 	}
 	if !exists(program) {

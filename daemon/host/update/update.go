@@ -72,7 +72,7 @@ func (u *Updater) Report() cluster.UpdateReport {
 	return u.report
 }
 
-// Order takes the controller's latest word, which is zero outside a roll.
+// Order takes the controller's latest order, which is zero outside a roll.
 func (u *Updater) Order(order cluster.UpdateOrder) {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -34,9 +34,9 @@ func (a anchor) test(now, stamp lease.Time) Freeze {
 	return Freeze{Since: a.ours, Lost: lost}
 }
 
-// witness tests a frame against the stored anchor and against its own echo,
+// checkClock tests a frame against the stored anchor and against its own echo,
 // and keeps the later of the two anchors.
-func (b *boot) witness(now, stamp lease.Time, echoed anchor) Freeze {
+func (b *boot) checkClock(now, stamp lease.Time, echoed anchor) Freeze {
 	freeze := b.anchor.test(now, stamp)
 	if own := echoed.test(now, stamp); own.Lost > freeze.Lost {
 		freeze = own

@@ -49,7 +49,7 @@ const (
 	// learnt is where the peer's frames come from, if the roster does not list that.
 	learnt       Path = 0
 	firstAddress Path = 1
-	// rival is where frames come from that claim another boot of the peer.
+	// rival is where frames come from that state another boot of the peer.
 	rival      = firstAddress + MaxAddresses
 	firstRelay = rival + 1
 

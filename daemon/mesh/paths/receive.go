@@ -60,7 +60,7 @@ func (t *Table) Receive(now lease.Time, h *Header, source netip.AddrPort) Arriva
 	timed := echoed.ours > b.anchor.ours && b.anchor.ours != 0
 	a := Arrival{
 		Peer:   lease.Peer{Holder: h.From, Clock: h.Clock, Able: h.Able},
-		Freeze: b.witness(now, h.Clock, echoed),
+		Freeze: b.checkClock(now, h.Clock, echoed),
 	}
 	if back := t.wentBack(now, h.Echo); a.Freeze.Lost == 0 {
 		a.Freeze = back
@@ -98,9 +98,10 @@ func (t *Table) Receive(now lease.Time, h *Header, source netip.AddrPort) Arriva
 func (t *Table) update(p *peer, now lease.Time, h *Header, timed bool) {
 	echoes := h.Echo.Boot == t.self.Boot
 	started := !echoes && (p.echoes || p.current.first == now)
+	faster := h.Interval > 0 && (p.due == lease.Forever || h.Interval < p.asked)
 	// A peer that has just started needs our stamp, and one that wants a faster
 	// heartbeat must not wait out the slower one.
-	if started || h.Interval > 0 && (p.due == lease.Forever || h.Interval < p.asked) {
+	if started || faster {
 		t.hurry(p)
 	}
 	p.echoes, p.digest, p.asked, p.confirmed = echoes, h.Digest, h.Interval, 0

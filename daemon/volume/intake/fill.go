@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/volume/tree"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -83,7 +82,7 @@ func (v Volume) Fill(ctx context.Context, job Job, progress *Progress) error {
 	}
 	for _, s := range steps {
 		if err := f.fill(ctx, s); err != nil {
-			_ = v.clearStaging(ctx) // Whoever has the volume next tries again.
+			_ = v.clearScratch(ctx) // Whoever has the volume next tries again.
 			return fmt.Errorf("bring %v onto the volume: %w", s.Place, err)
 		}
 	}
@@ -108,12 +107,12 @@ func (f *filler) verify(ctx context.Context) error {
 	return nil
 }
 
-func (f *filler) holding(folder string) (holding, error) {
+func (f *filler) content(folder string) (content, error) {
 	if err := checkName(folder); err != nil {
 		return 0, err
 	}
 	hasData, err := f.volume.hasData(folder)
-	return f.ledger.holding(folder, hasData), err
+	return f.ledger.content(folder, hasData), err
 }
 
 // plan finds every source, and changes nothing.
@@ -121,7 +120,7 @@ func (f *filler) plan(ctx context.Context) ([]step, error) {
 	var steps []step
 	for _, filling := range f.Fillings {
 		s := step{Filling: filling}
-		has, err := f.holding(s.Place.Folder)
+		has, err := f.content(s.Place.Folder)
 		if err != nil {
 			return nil, err
 		}
@@ -166,13 +165,13 @@ func (f *filler) findSource(ctx context.Context, filling cluster.Filling) (strin
 
 // makeRoom deletes what earlier tries copied in vain, and sees that the host's data fits.
 func (f *filler) makeRoom(ctx context.Context, steps []step) error {
-	if err := f.volume.clearStaging(ctx); err != nil {
+	if err := f.volume.clearScratch(ctx); err != nil {
 		return err
 	}
-	var sources []tree.Tree
+	var sources []Tree
 	for _, s := range steps {
 		folder := s.Place.Folder
-		if has, err := f.holding(folder); err != nil {
+		if has, err := f.content(folder); err != nil {
 			return err
 		} else if has == stale {
 			if err := f.empty(ctx, folder, has); err != nil {
@@ -187,30 +186,28 @@ func (f *filler) makeRoom(ctx context.Context, steps []step) error {
 }
 
 // expect adds to what is to be copied, if the volume has room for it.
-func (f *filler) expect(ctx context.Context, sources ...tree.Tree) error {
+func (f *filler) expect(ctx context.Context, sources ...Tree) error {
 	// XFS counts the room of deleted files as free only once it has dealt with them.
 	if err := f.volume.sync(); err != nil {
 		return err
 	}
-	space, err := f.volume.space()
-	if err != nil {
+	var space unix.Statfs_t
+	if err := unix.Statfs(string(f.volume), &space); err != nil {
 		return err
 	}
-	var need tree.Size
+	var need footprint
 	for _, source := range sources {
-		size, err := source.Measure(ctx, space.Bsize)
-		if err != nil {
+		if err := need.add(ctx, source, space.Bsize); err != nil {
 			return err
 		}
-		need = need.Plus(size)
 	}
-	if free := int64(space.Bavail) * space.Bsize; need.Room > free {
-		return fmt.Errorf("the data takes %s and the volume has %s free; use a larger disk, or make room on it", mebibytes(need.Room), mebibytes(free))
+	if free := int64(space.Bavail) * space.Bsize; need.room > free {
+		return fmt.Errorf("the data takes %s and the volume has %s free; use a larger disk, or make room on it", mebibytes(need.room), mebibytes(free))
 	}
-	if need.Inodes > int64(space.Ffree) {
-		return fmt.Errorf("the data has %d files and the volume has room for %d; use a larger disk, or make room on it", need.Inodes, space.Ffree)
+	if need.inodes > int64(space.Ffree) {
+		return fmt.Errorf("the data has %d files and the volume has room for %d; use a larger disk, or make room on it", need.inodes, space.Ffree)
 	}
-	f.progress.ToCopy.Add(need.Bytes)
+	f.progress.ToCopy.Add(need.bytes)
 	return nil
 }
 
@@ -221,11 +218,11 @@ func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(byte
 // point, the folder is as it was, or is whole, or is never served.
 func (f *filler) fill(ctx context.Context, s step) error {
 	folder, v := s.Place.Folder, f.volume
-	has, err := f.holding(folder)
+	has, err := f.content(folder)
 	if err != nil || stands(s.Filling, has) || !worthFilling(s.Filling, has, s.source) {
 		return err
 	}
-	staged, err := f.stage(ctx, s)
+	built, err := f.build(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -235,10 +232,10 @@ func (f *filler) fill(ctx context.Context, s step) error {
 	if err := v.makeFolders(path.Dir(folder), 0o755); err != nil {
 		return err
 	}
-	if err := move(folder, staged, v.path(folder)); err != nil {
+	if err := move(folder, built, v.path(folder)); err != nil {
 		return err
 	}
-	if err := errors.Join(v.clearStaging(ctx), v.sync()); err != nil {
+	if err := errors.Join(v.clearScratch(ctx), v.sync()); err != nil {
 		return err
 	}
 	if s.source != "" {
@@ -247,51 +244,51 @@ func (f *filler) fill(ctx context.Context, s step) error {
 	return f.noteWhole(ctx, folder)
 }
 
-// stage makes a folder's new content in the staging folder, and returns its path.
-func (f *filler) stage(ctx context.Context, s step) (string, error) {
-	scratch := path.Join(stagingFolder, "image")
-	staged := f.volume.path(path.Join(stagingFolder, "copy"))
-	if err := f.makeStaging(scratch); err != nil {
+// build makes a folder's new content in the scratch folder, and returns its path.
+func (f *filler) build(ctx context.Context, s step) (string, error) {
+	image := path.Join(scratchFolder, "image")
+	built := f.volume.path(path.Join(scratchFolder, "copy"))
+	if err := f.makeScratch(image); err != nil {
 		return "", err
 	}
-	copyFrom := func(source tree.Tree) error {
-		return source.Copy(ctx, staged, func(bytes int64) { f.progress.Copied.Add(bytes) })
+	copyFrom := func(source Tree) error {
+		return source.Copy(ctx, built, func(bytes int64) { f.progress.Copied.Add(bytes) })
 	}
 	if s.source != "" {
-		return staged, copyFrom(treeFor(s.Place.Folder, s.source))
+		return built, copyFrom(treeFor(s.Place.Folder, s.source))
 	}
 	if s.Place.Kind == api.PlaceDisk {
-		return staged, errors.Join(os.Mkdir(staged, 0o700), tree.CopyAttributes(string(f.volume), staged))
+		return built, errors.Join(os.Mkdir(built, 0o700), copyAttributesOf(string(f.volume), built))
 	}
 	inImage := false
-	err := f.Image(ctx, s.Place, f.volume.path(scratch), func(content string) error {
+	err := f.Image(ctx, s.Place, f.volume.path(image), func(at string) error {
 		inImage = true
-		if err := f.expect(ctx, tree.Tree{Path: content}); err != nil {
+		if err := f.expect(ctx, Tree{Path: at}); err != nil {
 			return err
 		}
-		return copyFrom(tree.Tree{Path: content})
+		return copyFrom(Tree{Path: at})
 	})
 	if err != nil || inImage {
-		return staged, err
+		return built, err
 	}
-	return staged, errors.Join(os.Mkdir(staged, 0o700), os.Chown(staged, 0, 0), unix.Chmod(staged, 0o755))
+	return built, errors.Join(os.Mkdir(built, 0o700), os.Chown(built, 0, 0), unix.Chmod(built, 0o755))
 }
 
-// makeStaging keeps the volume's root from handing a default ACL down to the copies.
-func (f *filler) makeStaging(scratch string) error {
-	if err := f.volume.makeFolders(stagingFolder, 0o700); err != nil {
+// makeScratch keeps the volume's root from handing a default ACL down to the copies.
+func (f *filler) makeScratch(inner string) error {
+	if err := f.volume.makeFolders(scratchFolder, 0o700); err != nil {
 		return err
 	}
-	err := unix.Removexattr(f.volume.path(stagingFolder), "system.posix_acl_default")
+	err := unix.Removexattr(f.volume.path(scratchFolder), "system.posix_acl_default")
 	if err != nil && !errors.Is(err, unix.ENODATA) && !errors.Is(err, unix.ENOTSUP) {
 		return err
 	}
-	return f.volume.makeFolders(scratch, 0o700)
+	return f.volume.makeFolders(inner, 0o700)
 }
 
 // empty notes that a folder is not whole, and then clears it. All that is not
 // known to be a copy is set aside.
-func (f *filler) empty(ctx context.Context, folder string, has holding) error {
+func (f *filler) empty(ctx context.Context, folder string, has content) error {
 	maps.DeleteFunc(f.ledger.Unserved, func(inner string, _ filled) bool { return within(folder, inner) })
 	f.ledger.Unserved[folder] = filled{}
 	if err := f.volume.writeLedger(f.ledger); err != nil {

@@ -8,12 +8,12 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
-// holding is what a folder of the volume has, as an intake finds it.
-type holding uint8
+// content is what a folder of the volume has, as an intake finds it.
+type content uint8
 
 const (
 	// nothing is a folder that is missing or empty.
-	nothing holding = iota
+	nothing content = iota
 	// done was filled by this very intake.
 	done
 	// stale was filled by another intake, and never served.
@@ -26,7 +26,7 @@ const (
 	data
 )
 
-func (l *ledger) holding(folder string, hasData bool) holding {
+func (l *ledger) content(folder string, hasData bool) content {
 	f, known := l.Unserved[folder]
 	switch {
 	case known && !f.Whole:
@@ -44,13 +44,13 @@ func (l *ledger) holding(folder string, hasData bool) holding {
 }
 
 // stands reports whether a folder is left as it is, whatever its source has.
-func stands(f cluster.Filling, has holding) bool {
+func stands(f cluster.Filling, has content) bool {
 	return has == done || (has == data && !f.Replace)
 }
 
 // worthFilling reports whether a folder that does not stand is filled. Source is
 // the host's path to copy, or empty.
-func worthFilling(f cluster.Filling, has holding, source string) bool {
+func worthFilling(f cluster.Filling, has content, source string) bool {
 	switch {
 	case source != "":
 		return true

@@ -18,16 +18,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/incumbent-ha/incumbent/daemon/volume/tree"
 )
 
 const (
 	// CheckFile is the file, in the root of the volume, that each check of the disk overwrites.
 	CheckFile = ".incumbent-check"
 	ownFolder = ".incumbent"
-	// stagingFolder has a copy until it is whole.
-	stagingFolder = ownFolder + "/staging"
+	// scratchFolder has a copy until it is whole. Its name is part of the stored format.
+	scratchFolder = ownFolder + "/staging"
 	// replacedFolder has the data that intakes have set aside.
 	replacedFolder = ownFolder + "/replaced"
 )
@@ -40,14 +38,14 @@ type Volume string
 
 func (v Volume) path(folder string) string { return filepath.Join(string(v), folder) }
 
-func (v Volume) tree(folder string) tree.Tree { return treeFor(folder, v.path(folder)) }
+func (v Volume) tree(folder string) Tree { return treeFor(folder, v.path(folder)) }
 
 // treeFor is what belongs in a folder of the volume, of all that a path has.
-func treeFor(folder, path string) tree.Tree {
+func treeFor(folder, path string) Tree {
 	if folder == "." {
-		return tree.Tree{Path: path, Except: notData}
+		return Tree{Path: path, Except: notData}
 	}
-	return tree.Tree{Path: path}
+	return Tree{Path: path}
 }
 
 func checkName(folder string) error {
@@ -83,16 +81,16 @@ func (v Volume) Release(ctx context.Context, folders []string) error {
 	if err != nil {
 		return err
 	}
-	if err := v.clearStaging(ctx); err != nil || !changed {
+	if err := v.clearScratch(ctx); err != nil || !changed {
 		return err
 	}
 	return v.writeLedger(l)
 }
 
-// clearStaging frees the room that an interrupted copy has taken.
-func (v Volume) clearStaging(ctx context.Context) error {
+// clearScratch frees the room that an interrupted copy has taken.
+func (v Volume) clearScratch(ctx context.Context) error {
 	if own, err := os.Lstat(v.path(ownFolder)); err == nil && own.IsDir() {
-		return v.tree(stagingFolder).Remove(ctx)
+		return v.tree(scratchFolder).Remove(ctx)
 	}
 	return nil
 }
@@ -154,7 +152,7 @@ func move(folder, from, to string) error {
 	if err != nil {
 		return err
 	}
-	if err := tree.CopyAttributes(from, to); err != nil {
+	if err := copyAttributesOf(from, to); err != nil {
 		return err
 	}
 	for _, e := range entries {
@@ -191,10 +189,4 @@ func (v Volume) sync() error {
 	}
 	defer root.Close()
 	return unix.Syncfs(int(root.Fd()))
-}
-
-func (v Volume) space() (unix.Statfs_t, error) {
-	var space unix.Statfs_t
-	err := unix.Statfs(string(v), &space)
-	return space, err
 }

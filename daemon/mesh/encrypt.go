@@ -9,7 +9,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// label is the sealed start of every datagram. Both directions share one key,
+// label is the encrypted start of every datagram. Both directions share one key,
 // so it is the label that keeps a datagram from being reflected to its sender.
 type label struct {
 	from, to        lease.NodeID
@@ -18,8 +18,8 @@ type label struct {
 	relayed         bool
 }
 
-// seal appends a datagram to out.
-func seal(out []byte, key *[32]byte, l label, body []byte) []byte {
+// encrypt appends a datagram to out.
+func encrypt(out []byte, key *[32]byte, l label, body []byte) []byte {
 	var nonce [24]byte
 	_, _ = rand.Read(nonce[:]) // never fails
 	plain := make([]byte, 0, MaxDatagram)
@@ -34,14 +34,14 @@ func seal(out []byte, key *[32]byte, l label, body []byte) []byte {
 	return box.SealAfterPrecomputation(append(out, nonce[:]...), append(plain, body...), &nonce, key)
 }
 
-// claimedSender reads the unauthenticated name that picks the key. The datagram
-// must be at least sealOverhead long.
-func claimedSender(datagram []byte) lease.NodeID {
+// statedSender reads the unauthenticated name that picks the key. The datagram
+// must be at least boxOverhead long.
+func statedSender(datagram []byte) lease.NodeID {
 	return lease.NodeID(binary.BigEndian.Uint64(datagram[1:]))
 }
 
-// unseal opens a datagram of at least sealOverhead bytes into scratch.
-func unseal(scratch []byte, key *[32]byte, datagram []byte) (l label, body []byte, ok bool) {
+// decrypt reads a datagram of at least boxOverhead bytes into scratch.
+func decrypt(scratch []byte, key *[32]byte, datagram []byte) (l label, body []byte, ok bool) {
 	nonce := (*[24]byte)(datagram[clearSize-24 : clearSize])
 	plain, ok := box.OpenAfterPrecomputation(scratch[:0], datagram[clearSize:], nonce, key)
 	if !ok {
@@ -61,4 +61,9 @@ func randomID() uint64 {
 	var b [8]byte
 	_, _ = rand.Read(b[:]) // never fails
 	return binary.BigEndian.Uint64(b[:])
+}
+
+func (m *Mesh) encrypt(out []byte, to *member, k kind, relayed bool, body []byte) []byte {
+	l := label{from: m.self, to: to.id, process: m.process, number: to.numbers[k].Add(1), kind: k, relayed: relayed}
+	return encrypt(out, &to.key, l, body)
 }

@@ -1,6 +1,10 @@
 package mesh
 
 import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
 	"github.com/incumbent-ha/incumbent/daemon/mesh/paths"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -72,9 +76,32 @@ func (m *Mesh) sendFrame(now lease.Time, dir *directory, to *member, messages []
 		if relay, address := m.table.Route(to.id, h.Path); h.Path.Relayed() {
 			m.sendRelayed(dir.members[relay], to, kindFrame, m.body)
 		} else {
-			m.datagram = m.seal(m.datagram[:0], to, kindFrame, false, m.body)
+			m.datagram = m.encrypt(m.datagram[:0], to, kindFrame, false, m.body)
 			m.sendTo(address, m.datagram)
 		}
 	}
 	m.publish(now, to)
+}
+
+func (m *Mesh) sendTo(address netip.AddrPort, datagram []byte) {
+	if !m.socket.send(address, datagram) {
+		m.drop(dropUnsent)
+	}
+}
+
+// sendDirect sends a datagram to wherever a member is thought to be.
+func (m *Mesh) sendDirect(to *member, datagram []byte) {
+	addresses := *to.addresses.Load()
+	for _, address := range addresses {
+		m.sendTo(address, datagram)
+	}
+	if source := to.source.Load(); source != nil && !slices.Contains(addresses, *source) {
+		m.sendTo(*source, datagram)
+	}
+}
+
+func (m *Mesh) sendRelayed(relay, to *member, k kind, body []byte) {
+	hop := binary.BigEndian.AppendUint64(make([]byte, 0, MaxDatagram), uint64(to.id))
+	hop = m.encrypt(hop, to, k, true, body)
+	m.sendDirect(relay, m.encrypt(make([]byte, 0, MaxDatagram), relay, kindForward, false, hop))
 }

@@ -1,7 +1,4 @@
-// Package tree measures, copies and removes a file or a folder with all that is
-// in it. It follows no symbolic link, and stops as soon as its context ends. It
-// knows nothing of volumes.
-package tree
+package intake
 
 import (
 	"context"
@@ -16,7 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Tree is a file, or a folder with all that is in it.
+// Tree is a file, or a folder with all that is in it. Its methods follow no
+// symbolic link, and stop as soon as their context ends.
 type Tree struct {
 	Path string
 	// Except names entries of the top folder that are no part of the tree.
@@ -138,38 +136,32 @@ func (t Tree) Fingerprint(ctx context.Context) (string, error) {
 	return fmt.Sprintf("%x", sum.Sum(nil)), err
 }
 
-// Size is what a copy of a tree takes.
-type Size struct {
-	// Bytes are those of the files, less their holes. Room has them in whole blocks, and the folders too.
-	Bytes, Room int64
-	Inodes      int64
+// footprint is what copies of trees take.
+type footprint struct {
+	// bytes are those of the files, less their holes. room has them in whole blocks, and the folders too.
+	bytes, room, inodes int64
 }
 
-// Plus adds two sizes.
-func (s Size) Plus(other Size) Size {
-	return Size{s.Bytes + other.Bytes, s.Room + other.Room, s.Inodes + other.Inodes}
-}
-
-// Measure says what a copy takes on a file system with the given size of block.
-func (t Tree) Measure(ctx context.Context, block int64) (Size, error) {
-	var size Size
+// add counts in a copy of a tree, on a file system with the given size of block.
+func (f *footprint) add(ctx context.Context, t Tree, block int64) error {
 	linked := map[inode]bool{}
-	err := t.walk(ctx, func(e *entry, inside func() error) error {
-		if e.is(unix.S_IFDIR) {
-			size = size.Plus(Size{Room: block, Inodes: 1})
-			return inside()
-		}
+	return t.walk(ctx, func(e *entry, inside func() error) error {
 		if e.is(unix.S_IFSOCK) || linked[e.inode()] {
 			return nil
+		}
+		f.inodes++
+		if e.is(unix.S_IFDIR) {
+			f.room += block
+			return inside()
 		}
 		if e.Nlink > 1 {
 			linked[e.inode()] = true
 		}
 		bytes, err := e.dataSize()
-		size = size.Plus(Size{Bytes: bytes, Room: (bytes + block - 1) / block * block, Inodes: 1})
+		f.bytes += bytes
+		f.room += (bytes + block - 1) / block * block
 		return err
 	})
-	return size, err
 }
 
 // dataSize asks for the holes of a file that has few blocks, since it may as well be compressed.

@@ -1,4 +1,4 @@
-package tree
+package intake
 
 import (
 	"cmp"
@@ -158,8 +158,8 @@ func (c *copier) extent(in, out *os.File, offset, end int64) error {
 	return nil
 }
 
-// CopyAttributes gives one entry the owner, mode, extended attributes and times of another.
-func CopyAttributes(from, to string) error {
+// copyAttributesOf gives one entry the owner, mode, extended attributes and times of another.
+func copyAttributesOf(from, to string) error {
 	var stat unix.Stat_t
 	if err := unix.Lstat(from, &stat); err != nil {
 		return err

@@ -21,7 +21,7 @@ func TestAnotherDiskIsNeitherFencedNorFormattedNorWrittenTo(t *testing.T) {
 		for found, tools := range map[string][]string{"no file system": nil, otherUUID: {ext4 + "|-U|" + otherUUID}} {
 			t.Run(driver+" with "+found, func(t *testing.T) {
 				r := newRig(t, small, tools...)
-				r.claim.Filesystem, r.claim.Volume.Driver, r.claim.Volume.Format = ourUUID, driver, true
+				r.attachment.Filesystem, r.attachment.Volume.Driver, r.attachment.Volume.Format = ourUUID, driver, true
 				before := r.sum()
 				err := r.up()
 				for _, want := range []string{found, ourUUID, "`volume.uuid`"} {
@@ -37,7 +37,7 @@ func TestAnotherDiskIsNeitherFencedNorFormattedNorWrittenTo(t *testing.T) {
 
 func TestTheMountedFilesystemIsToldAndRequired(t *testing.T) {
 	r := newRig(t, small)
-	r.claim.Volume.Format = true
+	r.attachment.Volume.Format = true
 	r.must(r.up())
 	made := r.Filesystem("db")
 	if onDisk := strings.TrimSpace(r.tool("blkid", "--probe", "-s", "UUID", "-o", "value")); made != onDisk {
@@ -50,7 +50,7 @@ func TestTheMountedFilesystemIsToldAndRequired(t *testing.T) {
 		t.Errorf("with no mount, %s was told", told)
 	}
 	wantError(t, r.Release(t.Context(), "db", made, nil), "not mounted")
-	r.claim.Filesystem = made
+	r.attachment.Filesystem = made
 	r.must(errors.Join(r.up(), r.Release(t.Context(), "db", made, nil)))
 
 	older := *r.volume("db").record.Load()
