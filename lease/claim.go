@@ -1,19 +1,26 @@
 package lease
 
+import "slices"
+
 // claim is a request for a slot and, once it has won, the lease on it.
 type claim struct {
-	slot    int
+	slot int
+	// holding never changes. Its token is the claim's first ballot.
 	holding Holding
-	ballot  Ballot
-	// raise is a higher ballot that is on its way to a majority.
-	raise   Ballot
-	won     bool
+	// ballot is the one that rounds ask with. It is never below the token, and
+	// rises only to a raise that a majority has saved.
+	ballot Ballot
+	// raise is 0, or a higher ballot that is on its way to a majority.
+	raise Ballot
+	// won is set for good by the first round that a majority grants.
+	won bool
+	// answers has one entry for each voter of the present generation.
 	answers []answer
 	// generation is the one in which the last round was won.
 	generation uint64
 	// sent is the latest round, and next is when another goes out.
 	sent, next Time
-	// void is the last moment whose rounds no longer count.
+	// void is the last moment whose rounds do not count.
 	void Time
 	// giveUp ends a claim that has not won by then.
 	giveUp Time
@@ -21,17 +28,21 @@ type claim struct {
 
 // answer is the best that one voter has said to a claim.
 type answer struct {
-	sent      Time
-	ballot    Ballot
-	confirmed bool
-	refused   bool
+	// sent is when the latest round that it granted was sent, or never.
+	sent               Time
+	ballot             Ballot
+	confirmed, refused bool
 }
 
-func (c *claim) forgetAnswers(p *policy) {
-	c.answers = make([]answer, len(p.quorum.voters))
-	for i := range c.answers {
-		c.answers[i].sent = never
+func newClaim(now Now, p *policy, slot int, h Holding) *claim {
+	return &claim{
+		slot: slot, holding: h, ballot: h.Token, answers: noAnswers(p), generation: p.config.Generation,
+		sent: never, next: now.Boot, void: never, giveUp: now.Boot.Add(p.pace.patience()),
 	}
+}
+
+func noAnswers(p *policy) []answer {
+	return slices.Repeat([]answer{{sent: never}}, len(p.quorum.voters))
 }
 
 // hurry brings the next round forward, whatever becomes of the last.
@@ -39,19 +50,8 @@ func (c *claim) hurry(at Time) { c.sent, c.next = Forever, at }
 
 // voidRounds discounts every round that has been sent.
 func (c *claim) voidRounds(now Now, p *policy) {
-	c.forgetAnswers(p)
-	c.void = now.Boot
+	c.answers, c.void = noAnswers(p), now.Boot
 	c.hurry(now.Boot + 1)
-}
-
-func (n *Node) startClaim(now Now, p *policy, slot int, ballot Ballot) {
-	p.claim = &claim{
-		slot: slot, ballot: ballot, generation: p.config.Generation,
-		holding: Holding{Holder: n.self, Token: ballot, Began: now.Boot},
-		sent:    never, next: now.Boot, void: never, giveUp: now.Boot.Add(p.pace.patience()),
-	}
-	p.claim.forgetAnswers(p)
-	n.advanceClaim(now, p)
 }
 
 // advanceClaim sends the round that is due.
@@ -63,7 +63,7 @@ func (n *Node) advanceClaim(now Now, p *policy) {
 	if now.Boot >= c.next {
 		m := Message{Kind: KindClaim, Slot: p.slot(c.slot), Holding: c.holding, Ballot: c.ballot, Sent: now.Boot, Hold: p.pace.Hold()}
 		if c.won {
-			m.Kind, m.Raise, m.Close = KindRenew, c.raise, p.closes(c)
+			m.Kind, m.Raise, m.Close = KindRenew, c.raise, p.config.closesWith(c.slot, c.holding)
 		}
 		for _, v := range p.quorum.voters {
 			n.send(p, v, m)
@@ -87,28 +87,29 @@ func (n *Node) RenewAfter(now Now, name string, since Time) {
 	}
 }
 
-// closes reports whether a closing configuration names this holding.
-func (p *policy) closes(c *claim) bool {
-	named, ok := p.config.Assignment(c.slot)
-	return ok && p.config.Mode == ModeClosing && named.Holder == c.holding.Holder && named.Token == c.holding.Token
+// counts reports whether a voter's grant supports this claim, or its lease.
+func (c *claim) counts(p *policy, grant *Message) bool {
+	return grant.Holding == c.holding && // A late grant may be for a claim that was given back, and whose hold has ended.
+		grant.Slot.Index == c.slot && // A hold on one slot keeps nobody out of another.
+		grant.Sent > c.void && // A round from before a freeze is older than the clock says. One from another generation had other voters.
+		grant.Hold == p.pace.Hold() && // The last daemon may have asked for a shorter hold than the deadline needs.
+		(c.won || grant.Generation >= p.config.ClaimsFrom) // A voter that is behind would still grant a claim under an older manifest.
 }
 
 func (n *Node) onGrant(now Now, p *policy, from Holder, m *Message) {
-	c, i := p.claim, p.quorum.index(from.Node)
-	if c == nil || i < 0 || m.Holding != c.holding || m.Slot.Index != c.slot || m.Sent <= c.void || m.Hold != p.pace.Hold() {
+	c, voter := p.claim, p.quorum.index(from.Node)
+	if c == nil || voter < 0 || !c.counts(p, m) {
 		return
 	}
-	if !c.won && m.Generation < p.config.ClaimsFrom {
-		return // This voter would still grant a claim under an older manifest.
-	}
-	a := &c.answers[i]
+	a := &c.answers[voter]
 	*a = answer{sent: max(a.sent, m.Sent), ballot: max(a.ballot, m.Ballot), confirmed: a.confirmed || m.Close}
 	if c.raise != 0 && p.quorum.outgoingAgree(func(i int) bool { return c.answers[i].ballot >= c.raise }) {
 		c.ballot, c.raise = c.raise, 0
 		c.hurry(now.Boot)
 		n.wakeAt(p, c.next)
 	}
-	// Each voter holds from its receipt of a round, which is after the sending.
+	// The deadline must pass before a majority's holds do. Each voter holds from
+	// its receipt of a round, so the deadline is counted from the sending.
 	round := p.quorum.highest(func(i int) Time { return c.answers[i].sent })
 	if round == never {
 		return
@@ -119,33 +120,34 @@ func (n *Node) onGrant(now Now, p *policy, from Holder, m *Message) {
 		c.next = (round/renew + 1) * renew
 	}
 	if !c.won {
-		n.win(now, p)
+		p.win(now)
 	}
 	c.generation = p.config.Generation
-	if t := p.lease; round > t.Round {
-		term := max(t.Deadline.Add(-t.Grace), round.Add(p.pace.Term))
-		t.Round, t.Deadline = round, max(t.Deadline, round.Add(p.pace.Span()))
-		t.Grace = t.Deadline.Sub(term)
+	if l := p.lease; round > l.Round {
+		l.Round = round
+		l.setEnds(max(l.termEnd(), round.Add(p.pace.Term)), max(l.Deadline, round.Add(p.pace.Span())))
 		n.changed(p)
 	}
-	if p.closes(c) && p.quorum.agree(func(i int) bool { return c.answers[i].confirmed }) {
+	closed := p.config.closesWith(c.slot, c.holding) && // The controller has named this holding to run on.
+		p.quorum.agree(func(i int) bool { return c.answers[i].confirmed }) // With fewer, a majority could report the slot as empty.
+	if closed {
 		p.claim, p.lease.Deadline = nil, Forever
 		n.changed(p)
 	}
 	n.wakeAt(p, c.next)
 }
 
-func (n *Node) win(now Now, p *policy) {
+func (p *policy) win(now Now) {
 	c := p.claim
-	t := &LeaseState{Slot: c.slot, Holding: c.holding, Round: never}
+	l := &LeaseState{Lease: Lease{Slot: c.slot, Token: c.holding.Token, Began: c.holding.Began}, Round: never}
 	if c.slot < len(p.search.slots) {
 		s := &p.search.slots[c.slot]
-		t.Previous, t.Planned = s.last, s.last.Token != 0 && s.last == s.handedOver
+		l.Previous, l.Planned = s.last, s.last.Token != 0 && s.last == s.handedOver
 		s.taken(c.holding)
 	}
 	p.search.failures = 0
 	// The first renewal tells the voters that the claim won.
-	c.won, p.lease = true, t
+	c.won, p.lease = true, l
 	c.hurry(now.Boot)
 }
 
@@ -161,7 +163,9 @@ func (n *Node) onRefusal(now Now, p *policy, voter int, m *Message) {
 	}
 	// The answer to the last probe can bear the same time as the claim. It
 	// refuses only if it shows a reason to.
-	blocked := m.Ballot >= c.ballot || m.Wait > 0 || m.Hold > 0 && m.Holding.Holder != n.self
+	blocked := m.Ballot >= c.ballot || // The voter has seen this ballot, or a higher one.
+		m.Wait > 0 || // It is in quarantine.
+		(m.Hold > 0 && m.Holding.Holder != n.self) // It holds the slot for a rival.
 	if m.Sent < c.holding.Began || !blocked || m.Holding == c.holding {
 		return
 	}
@@ -183,12 +187,13 @@ func (n *Node) onRefusedRenewal(now Now, p *policy, m *Message) {
 		return
 	}
 	// A higher ballot alone is a rival that failed. Win that voter back.
-	if m.Hold == 0 && m.Ballot >= max(c.ballot, c.raise) && p.config.Mode != ModeClosing {
-		if raise, ok := above(m.Ballot, p.config.Generation); ok {
-			c.raise = raise
-			c.hurry(now.Boot)
-			n.wakeAt(p, c.next)
-		}
+	winnable := m.Hold == 0 && // While it holds for the rival, no ballot helps.
+		m.Ballot >= max(c.ballot, c.raise) && // Otherwise the raise under way is enough.
+		p.config.Mode != ModeClosing // A closing voter grants nothing new.
+	if raise, ok := above(m.Ballot, p.config.Generation); ok && winnable {
+		c.raise = raise
+		c.hurry(now.Boot)
+		n.wakeAt(p, c.next)
 	}
 }
 
@@ -197,7 +202,7 @@ func (n *Node) onRefusedRenewal(now Now, p *policy, m *Message) {
 func (n *Node) giveBack(now Now, p *policy) {
 	c := p.claim
 	p.claim = nil
-	n.part(now, p, Message{Kind: KindRelease, Slot: p.slot(c.slot), Holding: c.holding, Ballot: c.ballot, Outcome: OutcomeClaimed})
+	n.sendRelease(now, p, Message{Kind: KindRelease, Slot: p.slot(c.slot), Holding: c.holding, Ballot: c.ballot, Outcome: OutcomeClaimed})
 	s := &p.search
 	s.failures++
 	spread := uint64(p.pace.step()) << min(s.failures, 3)
@@ -221,7 +226,7 @@ func (n *Node) reconfigureClaim(now Now, p *policy) {
 	}
 }
 
-// parting is a release that is repeated, since nothing answers it.
+// pendingRelease is a release that is repeated, since nothing answers it.
 type pendingRelease struct {
 	message Message
 	left    int
@@ -230,7 +235,7 @@ type pendingRelease struct {
 
 const releaseSends = 3
 
-func (n *Node) part(now Now, p *policy, m Message) {
+func (n *Node) sendRelease(now Now, p *policy, m Message) {
 	p.pendingRelease = pendingRelease{message: m, left: releaseSends, next: now.Boot}
 	n.advanceRelease(now, p)
 }

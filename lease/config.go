@@ -25,6 +25,9 @@ const (
 	ModeClosing Mode = "closing"
 )
 
+// takesClaims reports whether a slot can be won in this mode.
+func (m Mode) takesClaims() bool { return m == ModeLease || m == ModeBootstrapping }
+
 // Assignment names the copy that serves a slot outside ModeLease. It names a
 // boot, so a manifest kept on disk starts nothing after a reboot.
 type Assignment struct {
@@ -73,39 +76,40 @@ type Config struct {
 	Founders []Holder `json:"founders,omitempty"`
 }
 
+// outgoing is the side that is being replaced. With no change under way, it is the only side.
+func (c *Config) outgoing() Outgoing {
+	if c.Outgoing != nil {
+		return *c.Outgoing
+	}
+	return Outgoing{Voters: c.Voters, Timing: c.Timing, Since: c.Since}
+}
+
 // Pace is the timing that holders keep: in a joint configuration, the shorter.
 func (c *Config) Pace() Timing {
-	if c.Outgoing != nil && c.Outgoing.Timing.Span() < c.Timing.Span() {
-		return c.Outgoing.Timing
+	if old := c.outgoing().Timing; old.Span() < c.Timing.Span() {
+		return old
 	}
 	return c.Timing
 }
 
 // Hold is the hold that voters keep: in a joint configuration, the longer.
-func (c *Config) Hold() time.Duration {
-	if c.Outgoing != nil {
-		return max(c.Timing.Hold(), c.Outgoing.Timing.Hold())
-	}
-	return c.Timing.Hold()
-}
+func (c *Config) Hold() time.Duration { return max(c.Timing.Hold(), c.outgoing().Timing.Hold()) }
 
 // claimLife is the longest that a claim can be under way, by any clock.
 func (c *Config) claimLife() time.Duration {
-	patience := c.Timing.patience()
-	if c.Outgoing != nil {
-		patience = max(patience, c.Outgoing.Timing.patience())
-	}
-	return patience * 112 / 100
+	return max(c.Timing.patience(), c.outgoing().Timing.patience()) * 112 / 100
 }
+
+// floor is the generation below which every lease is known to have run out:
+// the controller waited a full hold before it went past that generation.
+func (c *Config) floor() uint64 { return c.outgoing().Since }
 
 // AllVoters lists the voters of both sides, each once.
 func (c *Config) AllVoters() []NodeID {
 	all := slices.Clone(c.Voters)
-	if c.Outgoing != nil {
-		for _, v := range c.Outgoing.Voters {
-			if !slices.Contains(all, v) {
-				all = append(all, v)
-			}
+	for _, v := range c.outgoing().Voters {
+		if !slices.Contains(all, v) {
+			all = append(all, v)
 		}
 	}
 	return all
@@ -121,11 +125,10 @@ func (c *Config) Assignment(slot int) (Assignment, bool) {
 	return Assignment{}, false
 }
 
-// floor is the generation below which every lease is known to have run out:
-// the controller waited a full hold before it went past that generation.
-func (c *Config) floor() uint64 {
-	if c.Outgoing != nil {
-		return c.Outgoing.Since
-	}
-	return c.Since
+// closesWith reports whether the configuration lets a holding run on without a lease.
+func (c *Config) closesWith(slot int, h Holding) bool {
+	named, ok := c.Assignment(slot)
+	return ok && c.Mode == ModeClosing && // In the other modes an assignment asks for no confirmation.
+		named.Holder == h.Holder && // A rebooted node has lost the copy that was named.
+		named.Token == h.Token // So has one that let the slot go and won it again.
 }

@@ -9,7 +9,7 @@ import (
 
 func orIdle(state string) string { return cmp.Or(state, "idle") }
 
-func describeTenure(t *lease.LeaseState) string {
+func describeLease(t *lease.LeaseState) string {
 	switch {
 	case t == nil:
 		return ""
@@ -17,10 +17,10 @@ func describeTenure(t *lease.LeaseState) string {
 		return "ended: " + map[lease.Cause]string{lease.Expired: "expired", lease.Superseded: "superseded", lease.Frozen: "frozen"}[t.Ended]
 	case t.Deadline == lease.Forever:
 		return fmt.Sprintf("retained slot %d", t.Slot)
-	case t.Holding.Token == 0:
+	case t.Token == 0:
 		return fmt.Sprintf("serves slot %d provisionally", t.Slot)
 	}
-	return fmt.Sprintf("holds slot %d with token %v", t.Slot, t.Holding.Token)
+	return fmt.Sprintf("holds slot %d with token %v", t.Slot, t.Token)
 }
 
 func describeGrant(g lease.Grant) string {
@@ -40,7 +40,7 @@ func describeMessage(m lease.Message) string {
 	case lease.KindGrant:
 		return text + fmt.Sprintf("grant %v", m.Ballot) + flagged(m.Close, ", close confirmed")
 	case lease.KindState:
-		text += flagged(m.Wait > 0, fmt.Sprintf("in doubt for %v, ", m.Wait))
+		text += flagged(m.Wait > 0, fmt.Sprintf("in quarantine for %v, ", m.Wait))
 		if m.Hold > 0 {
 			return text + fmt.Sprintf("held by %c for %v, highest %v", m.Holding.Node, m.Hold, m.Ballot)
 		}

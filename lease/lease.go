@@ -16,6 +16,9 @@ type Lease struct {
 // Live says whether the copy may run at the given time.
 func (l Lease) Live(now Time) bool { return now < l.Deadline }
 
+// Holding names the lease as one node's.
+func (l Lease) Holding(h Holder) Holding { return Holding{Holder: h, Token: l.Token, Began: l.Began} }
+
 // Cause is why a lease ended under its holder.
 type Cause uint8
 
@@ -29,21 +32,19 @@ const (
 	Frozen
 )
 
-// LeaseState is this node's right to run a slot's copy. It stays, even once it has
-// ended, until [Node.Release] or [Node.Abandon], and until then the node claims
-// no other slot of the policy.
+// LeaseState is this node's lease on a slot, and how it stands. It stays, even
+// once it has ended, until [Node.Release] or [Node.Abandon], and until then the
+// node claims no other slot of the policy.
 type LeaseState struct {
-	Slot int
-	// Holding has token 0 while it is provisional.
-	Holding Holding
-	// Deadline is on the Boot clock. It is Forever once a close is confirmed.
-	Deadline Time
+	// Lease has token 0 while it is provisional. Under any other token, only a won
+	// round puts its deadline off, and only a confirmed close makes that Forever.
+	Lease
 	// Grace is the time from the end of the term to the deadline. A change of
 	// timing brings neither of them forward.
 	Grace time.Duration
-	// Round is when the latest round that won was sent.
+	// Round is when the latest round that won was sent. It never goes back.
 	Round Time
-	// Ended is set once the lease is over.
+	// Ended is set once the lease is over, and nothing revives it.
 	Ended Cause
 	// Previous is the holding before, and Planned is true if that was released by plan.
 	Previous Holding
@@ -54,7 +55,14 @@ type LeaseState struct {
 	suspicion suspicion
 }
 
-// LeaseState returns the node's tenure in a policy, or nil. The caller only reads it.
+// ticking reports whether there is a lease that has yet to end, and that has a deadline.
+func (l *LeaseState) ticking() bool { return l != nil && l.Ended == 0 && l.Deadline != Forever }
+
+func (l *LeaseState) termEnd() Time { return l.Deadline.Add(-l.Grace) }
+
+func (l *LeaseState) setEnds(term, deadline Time) { l.Deadline, l.Grace = deadline, deadline.Sub(term) }
+
+// LeaseState returns the node's lease in a policy, or nil. The caller only reads it.
 func (n *Node) LeaseState(name string) *LeaseState {
 	if p := n.byName[name]; p != nil {
 		return p.lease
@@ -70,7 +78,7 @@ func (n *Node) expire(now Now, p *policy) {
 	if c := p.claim; c != nil && !c.won && now.Boot >= c.giveUp {
 		n.giveBack(now, p)
 	}
-	if t := p.lease; t != nil && t.Ended == 0 && now.Boot >= t.Deadline {
+	if l := p.lease; l != nil && l.Ended == 0 && now.Boot >= l.Deadline {
 		cause := Expired
 		if now.Boot.Sub(p.wake) > p.pace.Term/2 {
 			cause = Frozen // The clock ran, and this node did not.
@@ -80,7 +88,8 @@ func (n *Node) expire(now Now, p *policy) {
 }
 
 func (n *Node) end(now Now, p *policy, cause Cause) {
-	if now.Boot.Sub(n.thawed) < p.pace.Span() && p.lease.Round <= n.thawed || p.lease.suspected() {
+	justWoke := now.Boot.Sub(n.thawed) < p.pace.Span() && p.lease.Round <= n.thawed
+	if justWoke || p.lease.suspected() {
 		cause = Frozen
 	}
 	if c := p.claim; c != nil && !c.won {
@@ -90,35 +99,32 @@ func (n *Node) end(now Now, p *policy, cause Cause) {
 	n.changed(p)
 }
 
-// Resume takes up a holding that this boot's last daemon left, after Configure.
-func (n *Node) Resume(now Now, name string, slot int, holding Holding, deadline Time) {
+// Resume takes up a lease that this boot's last daemon left, after Configure.
+func (n *Node) Resume(now Now, name string, l Lease) {
 	p := n.byName[name]
-	p.lease = &LeaseState{Slot: slot, Holding: holding, Deadline: deadline, Round: min(now.Boot, deadline.Add(-p.pace.Span()))}
-	if deadline.Sub(now.Boot) > p.pace.Grace {
+	p.lease = &LeaseState{Lease: l, Round: min(now.Boot, l.Deadline.Add(-p.pace.Span()))}
+	if l.Deadline.Sub(now.Boot) > p.pace.Grace {
 		p.lease.Grace = p.pace.Grace
 	}
-	if holding.Token != 0 {
-		p.claim = &claim{
-			slot: slot, holding: holding, ballot: holding.Token, won: true,
-			generation: p.config.Generation, sent: never, next: now.Boot, void: never,
-		}
-		p.claim.forgetAnswers(p)
+	if l.Token != 0 {
+		p.claim = newClaim(now, p, l.Slot, l.Holding(n.self))
+		p.claim.won = true
 	}
 	p.wake = now.Boot
 	n.advance(now, p)
 	n.settle(now)
 }
 
-// Release ends the tenure and frees the slot at once. The copy must be
+// Release ends the lease and frees the slot at once. The copy must be
 // confirmed gone. A successor other than 0 gets a head start. Planned says
 // that no fault ended the holding.
 func (n *Node) Release(now Now, name string, successor NodeID, planned bool) {
 	p := n.byName[name]
-	t := p.lease
-	if t == nil {
+	l := p.lease
+	if l == nil {
 		return
 	}
-	m := Message{Kind: KindRelease, Slot: p.slot(t.Slot), Holding: t.Holding, Ballot: t.Holding.Token, Successor: successor, Outcome: OutcomeWon}
+	m := Message{Kind: KindRelease, Slot: p.slot(l.Slot), Holding: l.Holding(n.self), Ballot: l.Token, Successor: successor, Outcome: OutcomeWon}
 	if c := p.claim; c != nil && c.won {
 		m.Ballot = c.ballot
 	}
@@ -126,13 +132,13 @@ func (n *Node) Release(now Now, name string, successor NodeID, planned bool) {
 		m.Outcome = OutcomeHandedOver
 	}
 	n.drop(now, p)
-	if t.Holding.Token != 0 {
-		n.part(now, p, m)
+	if l.Token != 0 {
+		n.sendRelease(now, p, m)
 	}
 	n.settle(now)
 }
 
-// Abandon ends the tenure and tells nobody, so the slot is free only once the
+// Abandon ends the lease and tells nobody, so the slot is free only once the
 // voters' holds run out.
 func (n *Node) Abandon(now Now, name string) {
 	if p := n.byName[name]; p.lease != nil {
@@ -151,54 +157,6 @@ func (n *Node) drop(now Now, p *policy) {
 	n.wakeAt(p, p.search.resume)
 }
 
-// Lost reports that the Boot clock has stood still for at least this long, at
-// some time after it read since. Evidence of one freeze may come many times.
-func (n *Node) Lost(now Now, since Time, lost time.Duration) {
-	fresh := since > n.thawed
-	if fresh {
-		n.thawed, n.lost = now.Boot, 0
-	}
-	more := lost - n.lost
-	n.lost = max(n.lost, lost)
-	if more > 0 {
-		n.quarantineAfterFreeze(now, lost)
-	}
-	for _, p := range n.policies {
-		if c := p.claim; c != nil && fresh {
-			if c.won {
-				c.voidRounds(now, p)
-			} else {
-				n.giveBack(now, p)
-			}
-		}
-		if t := p.lease; t != nil && t.Ended == 0 && t.Deadline != Forever {
-			if fresh {
-				t.charged = 0
-			}
-			n.charge(p, since, lost)
-			// Evidence that spans an earlier freeze cannot say whether the rest
-			// came before the last won round or after it, so that is only a hint.
-			if t.Round > n.thawed && more > p.pace.Renew {
-				n.suspect(now, p, more)
-			}
-			n.advance(now, p)
-		}
-	}
-	n.settle(now)
-}
-
-// charge takes lost time off a deadline that may be older than the freeze.
-// Evidence from a peer that was out of touch for a term before the last round
-// is passed over: that freeze may have ended before the lease was won.
-func (n *Node) charge(p *policy, since Time, lost time.Duration) {
-	t := p.lease
-	if t.Round > n.thawed || t.Round.Sub(since) > p.pace.Term || lost <= t.charged {
-		return
-	}
-	t.Deadline, t.charged = t.Deadline.Add(t.charged-lost+t.credit(lost-t.charged)), lost
-	n.changed(p)
-}
-
 // sawHolder handles proof that a holding has won and is being renewed.
 func (n *Node) sawHolder(now Now, p *policy, slot int, h Holding) {
 	if h.Holder == n.self || slot >= len(p.search.slots) {
@@ -209,7 +167,7 @@ func (n *Node) sawHolder(now Now, p *policy, slot int, h Holding) {
 		return
 	}
 	s.taken(h)
-	if t := p.lease; t != nil && t.Ended == 0 && t.Slot == slot && t.Deadline != Forever && h.Token > t.Holding.Token {
-		n.end(now, p, Superseded)
+	if l := p.lease; l.ticking() && l.Slot == slot && h.Token > l.Token {
+		n.end(now, p, Superseded) // Only a winner renews, and once a token has won, every lower one is over.
 	}
 }

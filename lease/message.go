@@ -18,7 +18,7 @@ const (
 	KindGrant Kind = 4
 	// KindState answers a probe or refuses a request: Sent and Asker as asked,
 	// the last Holding granted, the highest Ballot, the Hold that is left,
-	// Proven, the holding's Outcome, and the Wait of a voter in doubt.
+	// Proven, the holding's Outcome, and the Wait of a voter in quarantine.
 	KindState Kind = 5
 	// KindRelease gives back a claim or ends a holding: Holding, Ballot, Successor, Outcome.
 	KindRelease Kind = 6
@@ -65,8 +65,7 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	// OutcomeUnknown is from a voter that has restarted since its grant, or
-	// from a daemon that is too old to say.
+	// OutcomeUnknown is from a voter that has restarted since its grant, or has made none.
 	OutcomeUnknown Outcome = 0
 	// OutcomeClaimed was given back, or has not been seen to win.
 	OutcomeClaimed Outcome = 1
@@ -123,11 +122,11 @@ type Vote struct {
 	Refused   bool `json:"sealed,omitempty"`
 	// Quarantined is true if the voter may have forgotten later holdings, and has granted nothing since.
 	Quarantined bool `json:"doubts,omitempty"`
-	// Waits is true while its doubt has it refuse every claim.
+	// Waits is true while its quarantine has it refuse every claim.
 	Waits bool `json:"waits,omitempty"`
 }
 
-// Window is a relay's or an ingress's leave for one placement's link.
+// Window is how long a relay or an ingress admits one placement's link.
 type Window struct {
 	Slot  Slot
 	Node  NodeID

@@ -37,7 +37,7 @@ type Options struct {
 // Node is one node's part in every lease: voter, candidate and holder.
 type Node struct {
 	Effects
-	// Ignored counts messages that their sender had no right to send.
+	// Ignored counts messages that their sender was not allowed to send.
 	Ignored uint64
 
 	self       Holder
@@ -49,7 +49,7 @@ type Node struct {
 	byName map[string]*policy
 	// policies keeps a fixed order, so that a run can be replayed.
 	policies []*policy
-	peers    map[NodeID]*presence
+	peers    map[NodeID]presence
 	// heardAny is when another member was last heard.
 	heardAny Time
 	// thawed is when this node last found that its clock had stood still.
@@ -69,7 +69,7 @@ type presence struct {
 // policy is the node's state for one policy.
 type policy struct {
 	name string
-	// config is nil while only saved grants are known.
+	// config is nil while only saved grants are known. Its generation never falls.
 	config     *Config
 	configured Time
 	pace       Timing
@@ -80,9 +80,9 @@ type policy struct {
 	recall recall
 	// remembered is the highest token that the caller has told of.
 	remembered Ballot
-	// claim is the claim or the holding under way, if any.
+	// claim is the claim or the holding under way, if any. Once it has won, there is a lease.
 	claim *claim
-	// tenure outlives its claim: it stays until the copy is gone.
+	// lease outlives its claim: it stays until the copy is gone.
 	lease *LeaseState
 	// announce is when a provisional holding is next extended.
 	announce       Time
@@ -99,7 +99,7 @@ const never Time = -1 << 62
 func New(now Now, o Options) *Node {
 	n := &Node{
 		self: o.Self, abstain: o.Abstain, quarantine: o.Quarantine, jitter: *rand.NewPCG(o.Seed, uint64(o.Self.Node)),
-		byName: map[string]*policy{}, peers: map[NodeID]*presence{},
+		byName: map[string]*policy{}, peers: map[NodeID]presence{},
 		heardAny: never, thawed: never, wake: Forever,
 	}
 	for _, g := range o.Grants {
@@ -148,12 +148,7 @@ func (n *Node) Configure(now Now, c *Config) {
 
 // Hear notes a frame from a peer. It comes before the frame's messages.
 func (n *Node) Hear(now Now, peer Peer) {
-	known := n.peers[peer.Node]
-	if known == nil {
-		known = &presence{}
-		n.peers[peer.Node] = known
-	}
-	known.heard, known.able, n.heardAny = now.Boot, peer.Able, now.Boot
+	n.peers[peer.Node], n.heardAny = presence{heard: now.Boot, able: peer.Able}, now.Boot
 }
 
 // Receive handles one message from a member.

@@ -91,18 +91,18 @@ func (n *Node) queue(now Now, p *policy, free []int, queue []NodeID) []NodeID {
 // contends reports whether another candidate is worth waiting for: heard, able,
 // and not busy with a slot outside the free ones.
 func (n *Node) contends(now Now, p *policy, id NodeID, free []int) bool {
-	peer := n.peers[id]
-	if peer == nil {
-		// Nobody has been heard yet when a daemon or a policy is new.
-		peer = &presence{heard: p.configured, able: true}
+	peer, known := n.peers[id]
+	if !known {
+		peer = presence{heard: p.configured, able: true} // Nobody has been heard yet when a daemon or a policy is new.
 	}
 	if !peer.able || now.Boot.Sub(max(peer.heard, p.configured)) > p.pace.silence() || p.barred(id) || p.assigned(id) {
 		return false
 	}
 	for i := range p.search.slots {
 		v := &p.search.slots[i]
-		busy := v.heldBy == id && v.heldUntil > now.Boot || v.serving == id && v.servedUntil > now.Boot ||
-			i < len(p.votes) && p.votes[i].held(now) && p.votes[i].grant.Holding.Node == id
+		busy := (v.heldBy == id && v.heldUntil > now.Boot) || // A voter says so.
+			(v.serving == id && v.servedUntil > now.Boot) || // It serves with no majority.
+			(i < len(p.votes) && p.votes[i].held(now) && p.votes[i].grant.Holding.Node == id) // It has this node's own vote.
 		if busy && !slices.Contains(free, i) {
 			return false
 		}
@@ -120,8 +120,8 @@ func (n *Node) HasSuccessor(now Now, name string) bool {
 
 // Hears reports whether a member has been heard within a few of the policy's rounds.
 func (n *Node) Hears(now Now, name string, id NodeID) bool {
-	peer := n.peers[id]
-	return id == n.self.Node || peer != nil && now.Boot.Sub(peer.heard) <= n.byName[name].pace.silence()
+	peer, known := n.peers[id]
+	return id == n.self.Node || (known && now.Boot.Sub(peer.heard) <= n.byName[name].pace.silence())
 }
 
 // favourite is the node that the others stand back for, if any: one that

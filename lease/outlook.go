@@ -1,7 +1,7 @@
 package lease
 
 // Outlook is when a slot comes free unless its holder renews, by this node's
-// own vote. It is a forecast, and gives no right to anything.
+// own vote. It is a forecast, and lets nothing run.
 type Outlook struct {
 	// Free is on the Boot clock. With no hold running, it is the earliest end
 	// of one that has yet to begin.

@@ -3,64 +3,66 @@ package lease
 // This file is available mode: serving with no majority, under token 0.
 
 func (p *policy) provisional() bool {
-	t := p.lease
-	return t != nil && t.Ended == 0 && t.Holding.Token == 0
+	return p.lease != nil && p.lease.Ended == 0 && p.lease.Token == 0
 }
 
 // advanceProvisional lets a holder that is about to lapse serve on, and
 // extends a provisional holding by its own word.
 func (n *Node) advanceProvisional(now Now, p *policy) {
-	t := p.lease
-	if t == nil || t.Ended != 0 || t.Deadline == Forever {
+	l := p.lease
+	if !l.ticking() {
 		return
 	}
 	if !p.config.Available {
-		n.wakeAt(p, t.Deadline)
+		n.wakeAt(p, l.Deadline)
 		return
 	}
-	if t.Holding.Token != 0 {
-		if last := t.Deadline.Add(-t.Grace - p.pace.Renew); now.Boot < last {
+	if l.Token != 0 {
+		if last := l.termEnd().Add(-p.pace.Renew); now.Boot < last {
 			n.wakeAt(p, last)
 			return
 		}
-		p.claim, t.Holding.Token, p.announce = nil, 0, now.Boot
+		p.claim, l.Token, p.announce = nil, 0, now.Boot
 		p.search.restart(now.Boot)
 	}
 	if now.Boot >= p.announce {
-		t.Round, t.Deadline, t.Grace = now.Boot, now.Boot.Add(p.pace.Span()), p.pace.Grace
+		l.Round, l.Deadline, l.Grace = now.Boot, now.Boot.Add(p.pace.Span()), p.pace.Grace
 		n.changed(p)
-		n.broadcast(p, Message{Kind: KindProvisional, Slot: p.slot(t.Slot)})
+		n.broadcast(p, Message{Kind: KindProvisional, Slot: p.slot(l.Slot)})
 		p.announce = now.Boot.Add(p.pace.Renew)
 	}
 	n.wakeAt(p, p.announce)
 }
 
 // startProvisional serves a slot on a side that has neither a majority nor a
-// holder. A node that hears nobody is no side at all. The probes pace it.
+// holder. The probes pace it.
 func (n *Node) startProvisional(now Now, p *policy) {
-	if !p.config.Available || p.config.Mode != ModeLease || p.lease != nil || now.Boot.Sub(n.heardAny) > p.pace.silence() {
+	allowed := p.config.Available && // A strict policy would rather have no copy than two.
+		p.config.Mode == ModeLease && // While it enters leases, a legacy copy may still serve.
+		now.Boot.Sub(n.heardAny) <= p.pace.silence() // A node that hears nobody is no side at all.
+	if !allowed || p.lease != nil {
 		return
 	}
 	var room [MaxSlots]int
-	dark := room[:0]
+	unserved := room[:0]
 	for i := range p.search.slots {
-		if now.Boot >= p.darkAt(i) {
-			dark = append(dark, i)
+		if now.Boot >= p.unservedAt(i) {
+			unserved = append(unserved, i)
 		}
 	}
-	if len(dark) == 0 {
+	if len(unserved) == 0 {
 		return
 	}
 	// The steps are stretched, because the probes look only once a round.
-	if slot, wait := n.turn(now, p, dark); now.Boot >= p.darkAt(slot).Add(4*wait) {
-		p.lease = &LeaseState{Slot: slot, Holding: Holding{Holder: n.self, Began: now.Boot}, Deadline: now.Boot.Add(p.pace.Span())}
+	if slot, wait := n.turn(now, p, unserved); now.Boot >= p.unservedAt(slot).Add(4*wait) {
+		p.lease = &LeaseState{Lease: Lease{Slot: slot, Began: now.Boot, Deadline: now.Boot.Add(p.pace.Span())}}
 		p.announce = now.Boot
 		n.advanceProvisional(now, p)
 	}
 }
 
-// darkAt is when a slot counts as unserved, if nothing more is heard of it.
-func (p *policy) darkAt(slot int) Time {
+// unservedAt is when a slot counts as unserved, if nothing more is heard of it.
+func (p *policy) unservedAt(slot int) Time {
 	v := &p.search.slots[slot]
 	if v.askedAt == Forever {
 		return Forever

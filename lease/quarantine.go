@@ -6,8 +6,8 @@ import (
 )
 
 // This file is a voter that may have forgotten grants, because its disk or its
-// memory is from the past. All that it forgot was granted before it came to
-// doubt, so it can wait for that to run out.
+// memory is from the past. All that it forgot was granted before its quarantine
+// began, so it can wait for that to run out.
 
 // longestHold is above the hold of any timing that a policy may have.
 const longestHold = 20 * time.Minute
@@ -39,7 +39,7 @@ func (n *Node) provenQuarantine(p *policy) Time {
 // anyQuarantine is provenQuarantine, or a hint since.
 func (n *Node) anyQuarantine(p *policy) Time { return max(n.provenQuarantine(p), n.quarantine.Hinted) }
 
-// left is what remains of a wait that began with a doubt.
+// left is what remains of a wait that began with a quarantine.
 func left(now Now, since Time, wait time.Duration) time.Duration {
 	if since == 0 {
 		return 0
@@ -59,7 +59,7 @@ func (n *Node) claimWait(now Now, p *policy, asked *Message) time.Duration {
 	return wait
 }
 
-// mayRenew reports whether a renewal can be granted in spite of any doubt.
+// mayRenew reports whether a renewal can be granted in spite of a quarantine.
 //
 // Only a holder whose lease is running renews, so no rival has won. But a rival
 // may have a forgotten grant for a claim that is still under way, and would win
@@ -82,10 +82,10 @@ func (n *Node) quarantineAfterFreeze(now Now, lost time.Duration) {
 			continue
 		}
 		for _, v := range p.votes {
-			// A hold that outlasts the lost time would have kept every rival
-			// out, so a short pause costs its holder nothing.
-			sure := n.mayRenew(now, p, v, &Message{Holding: v.grant.Holding})
-			if v.vouched = (Holding{}); sure && v.until.Add(-lost) > now.Raw {
+			// A short pause costs the holder nothing.
+			unbroken := n.mayRenew(now, p, v, &Message{Holding: v.grant.Holding}) && // No earlier quarantine hides a rival.
+				v.until.Add(-lost) > now.Raw // The hold outlasts the lost time, so it kept every rival out.
+			if v.vouched = (Holding{}); unbroken {
 				v.vouched = v.grant.Holding
 			}
 		}

@@ -7,7 +7,7 @@ import (
 
 // This file keeps tokens rising past voters that have forgotten them. A token
 // was granted by a majority, so any majority that would grant a lower one has a
-// voter in doubt. That voter asks every member what it remembers while it waits.
+// voter in quarantine. That voter asks every member what it remembers while it waits.
 
 // recallPause is the time between questions once the voter's wait is over.
 const recallPause = 5 * time.Second
@@ -17,11 +17,11 @@ type recall struct {
 	// answered are the members that have answered a question sent at since or later.
 	answered    []NodeID
 	since, next Time
-	// floor is the highest token that any has named. Claims must be above it.
+	// floor is the highest token that any has named. It never falls, and claims must be above it.
 	floor Ballot
 }
 
-// SetMembers says whom a voter in doubt asks. The node keeps the slice.
+// SetMembers says whom a voter in quarantine asks. The node keeps the slice.
 func (n *Node) SetMembers(members []NodeID) { n.members = members }
 
 // Remember notes a token that has won, for the voters that may come to forget it.
@@ -56,8 +56,8 @@ func (n *Node) recallAll(now Now) {
 
 // advanceRecall asks the members that have not answered, this node among them.
 func (n *Node) advanceRecall(now Now, p *policy) {
-	r, leased := &p.recall, p.config.Mode == ModeLease || p.config.Mode == ModeBootstrapping
-	if !leased || n.abstain || n.anyQuarantine(p) == 0 || p.quorum.index(n.self.Node) < 0 {
+	r := &p.recall
+	if !p.config.Mode.takesClaims() || n.abstain || n.anyQuarantine(p) == 0 || p.quorum.index(n.self.Node) < 0 {
 		return
 	}
 	unanswered := func(id NodeID) bool { return !slices.Contains(r.answered, id) }
@@ -88,8 +88,9 @@ func (n *Node) onRecall(p *policy, from Holder, m *Message) {
 
 func (n *Node) onReminder(p *policy, from Holder, m *Message) {
 	r := &p.recall
-	if m.Asker != n.self.Boot || m.Sent < r.since || slices.Contains(r.answered, from.Node) {
-		return
+	current := m.Asker == n.self.Boot && // Sent is on the clock of the boot that asked.
+		m.Sent >= r.since // An answer to an earlier question lacks the tokens that have won since.
+	if current && !slices.Contains(r.answered, from.Node) {
+		r.floor, r.answered = max(r.floor, m.Proven), append(r.answered, from.Node)
 	}
-	r.floor, r.answered = max(r.floor, m.Proven), append(r.answered, from.Node)
 }

@@ -2,10 +2,10 @@ package lease
 
 import "slices"
 
-// Eligibility is how much a node wants a slot of a policy.
+// Eligibility says whether a node would take a slot of a policy, and how soon.
 type Eligibility uint8
 
-// The wishes.
+// The degrees of eligibility.
 const (
 	// Ineligible claims nothing.
 	Ineligible Eligibility = iota
@@ -69,7 +69,8 @@ func (v *vacancy) taken(h Holding) {
 func (v *vacancy) learn(h Holding, outcome Outcome) {
 	// After a restart of every voter, their grants are all that there is to go by.
 	guess := outcome == OutcomeUnknown && v.last.Token == 0
-	if h != v.last && (outcome.won() && h.Token >= v.last.Token || guess) {
+	latest := outcome.won() && h.Token >= v.last.Token
+	if h != v.last && (latest || guess) {
 		v.last, v.named = h, 0
 	}
 	if h == v.last && outcome == OutcomeHandedOver {
@@ -108,7 +109,7 @@ func (s *search) restart(at Time) {
 }
 
 // SetEligibility says whether the node would take a slot of a configured policy. It must
-// be Ineligible while a copy that has no tenure may be running, unless that copy
+// be Ineligible while a copy that has no lease may be running, unless that copy
 // is the one assigned in ModeBootstrapping.
 func (n *Node) SetEligibility(now Now, name string, eligibility Eligibility) {
 	p := n.byName[name]
@@ -131,8 +132,7 @@ func (n *Node) SetEligibility(now Now, name string, eligibility Eligibility) {
 // holder looks for a majority.
 func (n *Node) searching(p *policy) bool {
 	c := p.config
-	if p.search.eligibility == Ineligible || p.claim != nil || p.rank(n.self.Node) < 0 ||
-		c.Mode != ModeLease && c.Mode != ModeBootstrapping {
+	if p.search.eligibility == Ineligible || p.claim != nil || p.rank(n.self.Node) < 0 || !c.Mode.takesClaims() {
 		return false
 	}
 	if p.lease != nil {
@@ -186,7 +186,8 @@ func (n *Node) advanceSearch(now Now, p *policy) {
 			v.probeAt = min(v.probeAt, due) // Look again before claiming.
 		} else if ballot, ok := above(v.highest, p.config.Generation); ok {
 			v.highest = ballot
-			n.startClaim(now, p, slot, ballot)
+			p.claim = newClaim(now, p, slot, Holding{Holder: n.self, Token: ballot, Began: now.Boot})
+			n.advanceClaim(now, p)
 			return
 		}
 	}
@@ -232,21 +233,17 @@ func (n *Node) onState(now Now, p *policy, from Holder, m *Message) {
 		return
 	}
 	v.frees[voter] = never
-	outcome := m.Outcome
-	if outcome == OutcomeUnknown && m.Proven != 0 && m.Proven == m.Holding.Token {
-		outcome = OutcomeWon // The voter is too old to say.
-	}
 	switch {
 	case m.Hold > 0 && m.Holding.Holder != n.self && m.Holding != v.released:
 		v.heldBy, v.heldUntil = m.Holding.Node, now.Boot.Add(m.Hold)
 		v.frees[voter] = v.heldUntil
-		if outcome.won() {
+		if m.Outcome.won() {
 			n.sawHolder(now, p, m.Slot.Index, m.Holding)
 		}
 	case m.Hold > 0 && m.Holding == v.released:
 		v.frees[voter] = now.Boot.Add(min(m.Hold, p.pace.resend()/2)) // Its copy of the release is on the way.
 	default:
-		v.learn(m.Holding, outcome)
+		v.learn(m.Holding, m.Outcome)
 	}
 	if m.Wait > 0 {
 		v.frees[voter] = max(v.frees[voter], now.Boot.Add(m.Wait))
@@ -284,12 +281,8 @@ func (n *Node) sawRelease(now Now, p *policy, m *Message) {
 	if m.Holding.Token < v.last.Token {
 		return
 	}
-	outcome := m.Outcome
-	if outcome == OutcomeUnknown && m.Successor != 0 {
-		outcome = OutcomeHandedOver // The holder is too old to say.
-	}
-	if m.Holding == v.last || outcome.won() {
-		v.learn(m.Holding, outcome)
+	if m.Holding == v.last || m.Outcome.won() {
+		v.learn(m.Holding, m.Outcome)
 		v.released, v.named = m.Holding, m.Successor
 	}
 	if v.heldBy == m.Holding.Node {

@@ -4,6 +4,7 @@ import "slices"
 
 // vote is a voter's state for one slot.
 type vote struct {
+	// grant is ahead of the disk, or level with it. Its ballot never falls.
 	grant Grant
 	// saved is what the disk is certain to hold for the present holding. The
 	// voter promises nothing beyond it.
@@ -14,7 +15,8 @@ type vote struct {
 	overtaken bool
 	// waiting is the latest request whose answer a save will allow or improve.
 	waiting *Message
-	// until is the end of the hold, on the Raw clock.
+	// until is the end of the hold, on the Raw clock. It comes after every
+	// deadline that the grant supports, unless the holding is known to be over.
 	until Time
 	// saveEnd is when an ended grant is next written, on the Boot clock.
 	saveEnd Time
@@ -84,11 +86,10 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 		n.Ignored++
 		return
 	}
-	if m.Generation < p.config.Since {
-		return // Its majority need not meet ours. The sender will fetch our manifest.
-	}
-	if m.Kind == KindClaim && m.Generation < p.config.ClaimsFrom {
-		return // Its manifest may have the data in another place, or an older program for it.
+	current := m.Generation >= p.config.Since && // An older generation's majority need not meet ours.
+		(m.Kind != KindClaim || m.Generation >= p.config.ClaimsFrom) // Its manifest may have the data in another place, or an older program for it.
+	if !current {
+		return // The sender will fetch our manifest.
 	}
 	if m.Kind == KindRenew {
 		if m.Holding.Token > v.proven.Token {
@@ -102,7 +103,7 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 	if m.Kind == KindRenew && v.outdatedBy(now, p.config, m.Holding) {
 		n.endGrant(now, p, v)
 	}
-	if !v.admits(now, p.config, m) || m.Kind == KindClaim && !n.mayGrantClaim(now, p, m) {
+	if !v.admits(now, p.config, m) || (m.Kind == KindClaim && !n.mayGrantClaim(now, p, m)) {
 		n.sendState(now, p, from, m)
 		return
 	}
@@ -123,21 +124,21 @@ func (n *Node) mayGrantClaim(now Now, p *policy, m *Message) bool {
 		m.Ballot > p.recall.floor // No member remembers its token, or a higher one.
 }
 
-// mayAsk reports whether a request or release is the sender's own, and within
-// its rights. A holder that is no longer a candidate may still stop in good order.
+// mayAsk reports whether the sender is allowed to make a request or a release.
 func (p *policy) mayAsk(from Holder, m *Message) bool {
-	return m.Holding.Holder == from &&
-		m.Holding.Token != 0 && m.Holding.Token <= m.Ballot &&
-		max(m.Ballot, m.Raise).Generation() <= min(m.Generation, MaxGeneration) &&
-		(p.rank(from.Node) >= 0 || p.vote(m.Slot.Index).grant.Holding == m.Holding)
+	return m.Holding.Holder == from && // Nobody speaks for another node, or for another boot.
+		m.Holding.Token != 0 && // Token 0 is for a copy that no voter has granted.
+		m.Holding.Token <= m.Ballot && // A token is a holding's first ballot, and a raise only goes up.
+		max(m.Ballot, m.Raise).Generation() <= min(m.Generation, MaxGeneration) && // No claim could get above a ballot from the future.
+		(p.rank(from.Node) >= 0 || p.vote(m.Slot.Index).grant.Holding == m.Holding) // A holder that has ceased to be a candidate may still stop in good order.
 }
 
-// outdatedBy reports whether a hold protects nothing any more. Only a winner
-// renews, and once a token has won, every lower one is over. So a voter that
-// missed a release need not keep the next holder waiting. A closing voter's
-// answers are final, and are left alone.
-func (v *vote) outdatedBy(now Now, c *Config, winner Holding) bool {
-	return v.held(now) && v.grant.Holding.Token < winner.Token && c.Mode != ModeClosing
+// outdatedBy reports whether a hold protects nothing any more, so that a voter
+// that missed a release need not keep the next holder waiting.
+func (v *vote) outdatedBy(now Now, c *Config, renewed Holding) bool {
+	return v.held(now) &&
+		v.grant.Holding.Token < renewed.Token && // Only a winner renews, and once a token has won, every lower one is over.
+		c.Mode != ModeClosing // A closing voter's answers are final.
 }
 
 // endGrant ends the hold for good. saveEndedGrants saves that.
@@ -146,26 +147,24 @@ func (n *Node) endGrant(now Now, p *policy, v *vote) {
 	n.wakeAt(p, now.Boot)
 }
 
-// admits is the rule that keeps two holders apart.
+// admits is the rule that keeps two holders apart: a voter stays with the holding
+// that it has granted for as long as that holding's copy may run.
 func (v *vote) admits(now Now, c *Config, m *Message) bool {
-	if c.Mode == ModeLegacy {
-		return false
+	last := v.grant.Holding
+	if m.Holding == last {
+		return c.Mode != ModeLegacy && // The controller names the copies, and asks no voter.
+			!v.grant.Ended && // A late request must not revive a holding that was released.
+			(c.Mode != ModeClosing || v.held(now) || v.grant.Confirmed) // A closing voter refuses for good a hold that ran out unconfirmed.
 	}
-	if v.grant.Holding == m.Holding {
-		return !v.grant.Ended && (c.Mode != ModeClosing || v.held(now) || v.grant.Confirmed)
-	}
-	if c.Mode == ModeClosing || m.Ballot <= v.grant.Ballot {
-		return false
-	}
-	if named, ok := c.Assignment(m.Slot.Index); ok && c.Mode == ModeBootstrapping && named.Holder != m.Holding.Holder {
-		return false
-	}
-	if v.grant.Holding.Holder == m.Holding.Holder {
-		// A holder claims again only once its last copy is gone, so it need
-		// not wait for itself. Its older claims are void, whatever their ballot.
-		return m.Holding.Began > v.grant.Holding.Began
-	}
-	return !v.held(now)
+	named, assigned := c.Assignment(m.Slot.Index)
+	reserved := assigned && c.Mode == ModeBootstrapping
+	again := m.Holding.Holder == last.Holder
+	return c.Mode != ModeLegacy && // The slot's copy runs with no lease, so no hold shows it.
+		c.Mode != ModeClosing && // The holder may have been confirmed, and then runs on past its hold.
+		m.Ballot > v.grant.Ballot && // Tokens must rise, and a late claim that was given back must stay out.
+		(!reserved || m.Holding.Holder == named.Holder) && // The legacy copy may be cut off, with no deadline yet.
+		(again || !v.held(now)) && // The last holder's copy may run until the hold ends. It claims again only once that is gone.
+		(!again || m.Holding.Began > last.Began) // A holder's older claims are void, whatever their ballot.
 }
 
 // accept takes an admitted request into memory.
@@ -178,8 +177,7 @@ func (v *vote) accept(now Now, c *Config, m *Message) {
 		// Only a voter that has granted nobody else takes a raise, so a
 		// majority of them proves that the holding is unbroken.
 		v.grant.Ballot = max(v.grant.Ballot, m.Ballot, m.Raise)
-		if named, ok := c.Assignment(m.Slot.Index); ok && m.Close && c.Mode == ModeClosing &&
-			named.Holder == m.Holding.Holder && named.Token == m.Holding.Token {
+		if m.Close && c.closesWith(m.Slot.Index, m.Holding) {
 			v.grant.Confirmed = true
 		}
 	}
@@ -193,14 +191,15 @@ func (v *vote) accept(now Now, c *Config, m *Message) {
 
 // answer grants a request if the disk already covers it.
 func (n *Node) answer(p *policy, v *vote, m *Message) bool {
-	if v.saved.Holding != m.Holding || v.saved.Hold < m.Hold {
-		return false
+	covered := v.saved.Holding == m.Holding && // After a crash, the voter would grant a rival at once.
+		v.saved.Hold >= m.Hold // After a crash, it would hold for less time than the deadline counts on.
+	if covered {
+		n.send(p, m.Holding.Node, Message{
+			Kind: KindGrant, Slot: m.Slot, Holding: m.Holding, Sent: m.Sent, Hold: m.Hold,
+			Ballot: v.saved.Ballot, Close: v.saved.Confirmed,
+		})
 	}
-	n.send(p, m.Holding.Node, Message{
-		Kind: KindGrant, Slot: m.Slot, Holding: m.Holding, Sent: m.Sent, Hold: m.Hold,
-		Ballot: v.saved.Ballot, Close: v.saved.Confirmed,
-	})
-	return true
+	return covered
 }
 
 // save starts a write if memory is ahead of the disk.
@@ -292,10 +291,12 @@ func (n *Node) Votes(now Now, name string) []Vote {
 	votes := make([]Vote, max(p.config.Slots, len(p.votes)))
 	for i := range votes {
 		v := p.vote(i)
+		refused := p.config.Mode == ModeClosing && // In the other modes a later claim may be granted.
+			!v.grant.Confirmed && // A confirmation may have been sent, and the copy may run on by it.
+			(v.grant.Holding.Token == 0 || v.saved.Ended) // A restart would renew a grant whose end is not on the disk.
 		votes[i] = Vote{
-			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed, Quarantined: n.anyQuarantine(p) > v.accepted,
-			Waits:   n.claimWait(now, p, &Message{}) > 0,
-			Refused: p.config.Mode == ModeClosing && !v.grant.Confirmed && (v.grant.Holding.Token == 0 || v.saved.Ended),
+			Slot: i, Holding: v.grant.Holding, Left: max(0, v.until.Sub(now.Raw)), Confirmed: v.saved.Confirmed, Refused: refused,
+			Quarantined: n.anyQuarantine(p) > v.accepted, Waits: n.claimWait(now, p, &Message{}) > 0,
 		}
 		if v.proven.Token != 0 && v.proven == v.grant.Holding {
 			votes[i].Renewed, votes[i].Age = true, now.Raw.Sub(v.provenAt)

@@ -22,7 +22,7 @@ var nodeRules = []mutation{
 	},
 	{
 		rule: "a grant counts for a later claim", file: "lease/claim.go",
-		old: "i < 0 || m.Holding != c.holding", broken: "i < 0 || m.Holding != c.holding && !BROKEN",
+		old: "grant.Holding == c.holding &&", broken: "(BROKEN || grant.Holding == c.holding) &&",
 		scene: "TestLateGrantsCompleteNoClaimThatWasGivenBack",
 	},
 	{
@@ -32,16 +32,16 @@ var nodeRules = []mutation{
 	},
 	{
 		rule: "no raise", file: "lease/claim.go",
-		old: "if m.Hold == 0 && m.Ballot >=", broken: "if !BROKEN && m.Hold == 0 && m.Ballot >=",
+		old: "winnable := m.Hold == 0", broken: "winnable := !BROKEN && m.Hold == 0",
 		scene: "TestHigherBallotAloneStopsNoHolder",
 	},
 	{
-		rule: "lost time is not charged", file: "lease/lease.go",
-		old: "|| lost <= t.charged", broken: "|| lost <= t.charged || BROKEN",
+		rule: "lost time is not charged", file: "lease/freeze.go",
+		old: "if owes {", broken: "if owes && !BROKEN {",
 		seeds: "copies", scene: "TestWokenHolderStopsOnTheFirstFrameFromARelay",
 	},
 	{
-		rule: "evidence of two freezes is passed over", file: "lease/lease.go",
+		rule: "evidence of two freezes is passed over", file: "lease/freeze.go",
 		old: "&& more > p.pace.Renew", broken: "&& more > p.pace.Renew && !BROKEN",
 		scene: "TestEvidenceThatSpansTwoFreezesShortensTheLease",
 	},
@@ -59,7 +59,7 @@ var nodeRules = []mutation{
 	},
 	{
 		rule: "answer before save", file: "lease/voter.go",
-		old: "if v.saved.Holding != m.Holding || v.saved.Hold < m.Hold {", broken: "if !BROKEN && (v.saved.Holding != m.Holding || v.saved.Hold < m.Hold) {",
+		old: "if covered {", broken: "if covered = covered || BROKEN; covered {",
 		seeds: "saved", scene: "TestVoterFailsAtEachStepOfAClaim",
 	},
 	{
@@ -69,7 +69,7 @@ var nodeRules = []mutation{
 	},
 	{
 		rule: "a lower ballot is granted", file: "lease/voter.go",
-		old: "|| m.Ballot <= v.grant.Ballot {", broken: "|| m.Ballot <= v.grant.Ballot && !BROKEN {",
+		old: "m.Ballot > v.grant.Ballot &&", broken: "(BROKEN || m.Ballot > v.grant.Ballot) &&",
 		scene: "TestOldClaimsAndReleasesChangeNothing",
 	},
 	{
@@ -117,8 +117,8 @@ var nodeRules = []mutation{
 		seeds: "released", scene: "TestVolumeThatStaysMountedIsNotReleased",
 	},
 	{
-		rule: "a new daemon forgets the mount", file: "daemon/agent/start.go",
-		old: "		c.disk.step = mounted\n", broken: "		if !BROKEN { c.disk.step = mounted }\n",
+		rule: "a new daemon forgets the mount", file: "daemon/agent/recover.go",
+		old: "f.Running):\n		c.disk.step = mounted\n", broken: "f.Running):\n		if !BROKEN { c.disk.step = mounted }\n",
 		seeds: "released",
 	},
 
@@ -130,12 +130,12 @@ var nodeRules = []mutation{
 	},
 	{
 		rule: "a holder starts away from home", file: "daemon/agent/start.go",
-		old: "&& a.atHome(p):", broken: "&& (BROKEN || a.atHome(p)):",
+		old: "(len(data.Homes) == 0 ||", broken: "(BROKEN || len(data.Homes) == 0 ||",
 		scene: "TestRollbackFromAVolumeStartsOnlyAtHome",
 	},
 	{
 		rule: "an old manifest may claim", file: "lease/voter.go",
-		old: "&& m.Generation < p.config.ClaimsFrom", broken: "&& m.Generation < p.config.ClaimsFrom && !BROKEN",
+		old: "(m.Kind != KindClaim ||", broken: "(BROKEN || m.Kind != KindClaim ||",
 		scene: "TestNodeThatMissedARollbackStartsNoNewVersion",
 	},
 	{
@@ -150,7 +150,7 @@ var nodeRules = []mutation{
 	},
 	{
 		rule: "a halt stops no start", file: "daemon/agent/start.go",
-		old: "&& !p.manifest.Data.Halted", broken: "&& (BROKEN || !p.manifest.Data.Halted)",
+		old: "!data.Halted &&", broken: "(BROKEN || !data.Halted) &&",
 		scene: "TestVersionThatNeverStartedStaysSoUntilItIsRolledBack",
 	},
 
@@ -177,7 +177,7 @@ var nodeRules = []mutation{
 	},
 	{
 		rule: "an outdated hold is kept", file: "lease/voter.go",
-		old: "return v.held(now) && v.grant.Holding.Token <", broken: "return !BROKEN && v.held(now) && v.grant.Holding.Token <",
+		old: "v.grant.Holding.Token < renewed.Token", broken: "!BROKEN && v.grant.Holding.Token < renewed.Token",
 		scene: "TestIncomingVotersThatRefuseTheHolderAreWonOver",
 	},
 
@@ -190,12 +190,12 @@ var nodeRules = []mutation{
 	{
 		rule: "one confirmation closes a lease", file: "lease/claim.go",
 		old:    "	round := p.quorum.highest(",
-		broken: "	if BROKEN && p.closes(c) && m.Close { p.claim, p.lease.Deadline = nil, Forever; n.changed(p); return }\n round := p.quorum.highest(",
+		broken: "	if BROKEN && p.config.closesWith(c.slot, c.holding) && m.Close { p.claim, p.lease.Deadline = nil, Forever; n.changed(p); return }\n round := p.quorum.highest(",
 		scene:  "TestClosingHolderNeedsAMajoritysConfirmation",
 	},
 	{
 		rule: "the first slot named counts", file: "daemon/agent/start.go",
-		old: "(!ok || p.copy != nil", broken: "(!ok || !BROKEN && p.copy != nil",
+		old: "(!ok || (p.copy != nil", broken: "(!ok || (!BROKEN && p.copy != nil",
 		scene: "TestClosingKeepsACopyWhoseNodeIsAlsoNamedForASlotThatItLeft",
 	},
 	{
@@ -204,19 +204,19 @@ var nodeRules = []mutation{
 		scene: "TestBarredNodeEntersWithTheCopyThatItServes",
 	},
 	{
-		rule: "a deadline that was not written is reported", file: "daemon/agent/start.go",
+		rule: "a deadline that was not written is reported", file: "daemon/agent/copy.go",
 		old: "(!c.wasLegacy ||", broken: "(BROKEN || !c.wasLegacy ||",
 		scene: "TestEnteringWaitsForALegacyCopyThatCanNeitherBeArmedNorKilled",
 	},
 
 	// A voter whose state may be old.
 	{
-		rule: "claims do not wait in doubt", file: "lease/quarantine.go",
+		rule: "claims do not wait in quarantine", file: "lease/quarantine.go",
 		old: "	wait := left(now, since, p.config.Hold())\n", broken: "	wait := left(now, since, p.config.Hold())\n if BROKEN { wait = 0 }\n",
 		seeds: twoHolders + "|stops", scene: "TestVoterWithOldFilesGrantsNoRival",
 	},
 	{
-		rule: "a freeze raises no doubt", file: "lease/quarantine.go",
+		rule: "a freeze begins no quarantine", file: "lease/quarantine.go",
 		old: "	n.quarantine.Proven = now.Raw\n", broken: "	if !BROKEN { n.quarantine.Proven = now.Raw }\n",
 		scene: "TestRevertedVoterGrantsNoRival",
 	},
@@ -263,7 +263,7 @@ var nodeRules = []mutation{
 		seeds: "windows", scene: "TestHigherTokenClosesAWindowWhoseOwnCloseWasLost",
 	},
 	{
-		rule: "a copy that cannot be taken up is taken for gone", file: "daemon/agent/start.go",
+		rule: "a copy that cannot be taken up is taken for gone", file: "daemon/agent/recover.go",
 		old: "		a.recoverStray(now, p, f)\n", broken: "		if !BROKEN { a.recoverStray(now, p, f) }\n",
 		scene: "TestLegacyCopyOnAnUnfitHostIsReplacedOnlyOnceItIsGone",
 	},

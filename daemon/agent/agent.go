@@ -113,7 +113,7 @@ func (a *Agent) SetRoster(roster *cluster.Roster) {
 	}
 	a.node.SetMembers(members)
 	for _, p := range a.placements {
-		a.findGates(p)
+		a.findProxies(p)
 	}
 }
 
@@ -130,7 +130,7 @@ func (a *Agent) Configure(now lease.Now, m *cluster.Manifest) {
 		}
 	}
 	p.manifest = m
-	a.findGates(p)
+	a.findProxies(p)
 	a.node.Configure(now, &m.Lease)
 	if f := cmp.Or(p.found, a.missedOriginal(p, old)); f != nil {
 		p.found = nil

@@ -103,7 +103,7 @@ func (a *Agent) hearsMajority(now lease.Now, p *placement, except []lease.NodeID
 // the slot. A voter that is only cut off starts a host for nothing, which is safe.
 func (a *Agent) needsStandby(now lease.Now, p *placement) bool {
 	votes := a.node.Votes(now, p.name)
-	if p.manifest.Stopped || len(votes) == 0 || p.copy != nil || votes[0].Renewed && votes[0].Left > 0 {
+	if p.manifest.Stopped || len(votes) == 0 || p.copy != nil || (votes[0].Renewed && votes[0].Left > 0) {
 		return false
 	}
 	if a.candidate(p) && a.Able() && a.canRun(p) && !slices.Contains(p.manifest.Lease.Barred, a.self.Node) {
@@ -114,9 +114,11 @@ func (a *Agent) needsStandby(now lease.Now, p *placement) bool {
 
 // canSpare reports whether this node serves, and would go on with the standbys off.
 func (a *Agent) canSpare(now lease.Now, p *placement, on []lease.NodeID) bool {
-	m := p.manifest
-	return a.Serves(p.name) && !slices.Contains(on, a.self.Node) && len(m.Handoffs) == 0 &&
-		m.Lease.Outgoing == nil && a.hearsMajority(now, p, on)
+	return a.Serves(p.name) && // Otherwise a standby may be about to take over.
+		!slices.Contains(on, a.self.Node) && // A standby that serves must not stop itself.
+		len(p.manifest.Handoffs) == 0 && // The slot may be on its way to one.
+		p.manifest.Lease.Outgoing == nil && // A change of voters may need their votes.
+		a.hearsMajority(now, p, on) // The lease must go on without them.
 }
 
 // resetFailed has the new holder, once it serves, reset a host that lost the slot and is still silent.

@@ -73,7 +73,7 @@ const (
 func (o Op) String() string {
 	return [...]string{
 		"", "arm", "prepare", "remove", "start", "watch", "publish", "drain", "terminate", "seal",
-		"attach", "mount", "fill", "watch-disk", "discard", "unmount", "detach", "stage",
+		"attach", "mount", "fill", "watch-disk", "discard", "unmount", "detach", "prestart",
 	}[o]
 }
 

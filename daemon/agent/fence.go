@@ -11,7 +11,7 @@ func (o Op) Arms() bool { return o == OpArm || o == OpStart || o == OpAttach }
 // Armed reports that a command's lease is in the map, by a clock read after the write.
 //
 // The fences go by the map. A round that was won in time but written late has
-// left them free to kill all of the copy or a part, or to freeze its start. So
+// left them free to kill all of the copy or a part, or to close its cgroup under a start. So
 // the holding has lapsed, and what becomes of the copy is no fault of its own.
 func (a *Agent) Armed(now lease.Now, cmd Command) {
 	p := a.byName[cmd.Policy]

@@ -51,16 +51,16 @@ func (s *stamps) before(t lease.Time) (lease.Time, bool) {
 	return 0, false
 }
 
-// findGates lists the relays and ingresses that carry a policy's traffic.
-func (a *Agent) findGates(p *placement) {
-	p.gates = p.gates[:0]
+// findProxies lists the relays and ingresses that carry a policy's traffic.
+func (a *Agent) findProxies(p *placement) {
+	p.proxies = p.proxies[:0]
 	if p.manifest == nil || len(p.manifest.Policy.Routes) == 0 {
 		return
 	}
 	for _, member := range a.roster.Members {
 		listens := member.Has(api.RoleIngress) && slices.ContainsFunc(p.manifest.Policy.Routes, func(r api.Route) bool { return r.On(member.Name) })
 		if listens || member.Has(api.RoleRelay) {
-			p.gates = append(p.gates, member.ID)
+			p.proxies = append(p.proxies, member.ID)
 			if a.stamps[member.ID] == nil {
 				a.stamps[member.ID] = &stamps{}
 			}
@@ -68,7 +68,7 @@ func (a *Agent) findGates(p *placement) {
 	}
 }
 
-// notice is what the gates were last told of a copy.
+// notice is what the proxies were last told of a copy.
 type notice struct {
 	round       lease.Time
 	token       lease.Ballot
@@ -76,12 +76,12 @@ type notice struct {
 	repeatAt    lease.Time
 }
 
-// notify asks the gates for a window that is measured from a stamp of their
+// notify asks the proxies for a window that is measured from a stamp of their
 // own, one that they made before the last won round was sent. So no window
 // outlasts the lease, however late the notice arrives.
 func (a *Agent) notify(now lease.Now, p *placement) {
 	c := p.copy
-	if c == nil || len(p.gates) == 0 {
+	if c == nil || len(p.proxies) == 0 {
 		return
 	}
 	pace := p.manifest.Lease.Pace()
@@ -106,16 +106,16 @@ func (a *Agent) notify(now lease.Now, p *placement) {
 		// The round may have been won under a shorter timing than the manifest's.
 		m.Hold = max(0, min(pace.Term, c.lease.Deadline.Sub(max(round, 0))))
 	}
-	for _, gate := range p.gates {
-		if gate == a.self.Node {
+	for _, proxy := range p.proxies {
+		if proxy == a.self.Node {
 			m.Asker, m.Sent = a.self.Boot, round
 			a.onNotice(now, lease.Peer{Holder: a.self, Clock: now.Boot}, &m)
 			continue
 		}
-		s := a.stamps[gate]
+		s := a.stamps[proxy]
 		if clock, ok := s.before(round); ok || !next.open {
 			m.Asker, m.Sent = s.boot, clock
-			a.Sends = append(a.Sends, lease.Envelope{To: gate, Message: m})
+			a.Sends = append(a.Sends, lease.Envelope{To: proxy, Message: m})
 		}
 	}
 }

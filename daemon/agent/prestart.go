@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// longestLead bounds how long before a slot comes free its start is staged.
+	// longestLead bounds how long before a slot comes free its prestart begins.
 	longestLead = 500 * time.Millisecond
-	// claimAllowance is how long a staged start outlasts that moment.
+	// claimAllowance is how long a prestart outlasts that moment.
 	claimAllowance = time.Second
 )
 

@@ -31,7 +31,7 @@ func (a *Agent) Report(now lease.Now) map[string]cluster.PolicyReport {
 	return reports
 }
 
-// Ignored counts the messages that their sender had no right to send.
+// Ignored counts the messages that their sender was not allowed to send.
 func (a *Agent) Ignored() uint64 { return a.node.Ignored }
 
 func (p *placement) report(now lease.Now) *cluster.PlacementReport {
@@ -151,7 +151,7 @@ func (a *Agent) Peers() map[lease.NodeID]time.Duration {
 	}
 	add(relays, time.Second)
 	for _, p := range a.placements {
-		if p.manifest == nil || p.manifest.Deleted && p.copy == nil {
+		if p.manifest == nil || (p.manifest.Deleted && p.copy == nil) {
 			continue
 		}
 		c := &p.manifest.Lease
@@ -159,8 +159,8 @@ func (a *Agent) Peers() map[lease.NodeID]time.Duration {
 		switch {
 		case a.candidate(p) || p.copy != nil:
 			add(voters, interval)
-			add(p.gates, interval)
-		case !slices.Contains(voters, a.self.Node) && !slices.Contains(p.gates, a.self.Node):
+			add(p.proxies, interval)
+		case !slices.Contains(voters, a.self.Node) && !slices.Contains(p.proxies, a.self.Node):
 			continue
 		}
 		add(c.Candidates, interval)

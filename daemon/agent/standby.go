@@ -35,14 +35,15 @@ type placement struct {
 	// inTouch is since when a rebooted sole candidate has heard a majority, or 0.
 	inTouch lease.Time
 
+	// copy is never replaced or dropped until it is confirmed gone.
 	copy   *running
 	faults faults
 	cold   cold
 
-	// gates are the relays and ingresses that carry the policy's traffic, and
+	// proxies are the relays and ingresses that carry the policy's traffic, and
 	// links are the holders that this node, as one of them, has heard from.
-	gates []lease.NodeID
-	links []link
+	proxies []lease.NodeID
+	links   []link
 
 	wake lease.Time
 }
@@ -50,25 +51,23 @@ type placement struct {
 // advanceStandby makes, remakes or removes the containers.
 func (a *Agent) advanceStandby(now lease.Now, p *placement) {
 	m := p.manifest
-	if p.busy != 0 || !a.canRun(p) || p.copy != nil && p.copy.phase != waiting {
+	if p.busy != 0 || !a.canRun(p) || (p.copy != nil && p.copy.phase != waiting) {
 		return
 	}
-	wanted := p.copy != nil || !m.Deleted && a.candidate(p) && slices.Contains(m.Standbys, a.self.Node)
-	var op Op
+	wanted := p.copy != nil || (!m.Deleted && a.candidate(p) && slices.Contains(m.Standbys, a.self.Node))
+	op := OpPrepare
 	switch {
-	case wanted && !p.prepared():
-		op = OpPrepare
-	case !wanted && p.exists:
+	case !wanted && !p.exists:
+		return
+	case !wanted:
 		op = OpRemove
-	case wanted && now.Boot >= p.checkAt:
+	case p.prepared() && now.Boot < p.checkAt:
+		a.wakeAt(p, p.checkAt)
+		return
+	case p.prepared():
 		// Preparing again changes nothing, unless someone has pruned the containers.
 		p.busy = OpPrepare
 		a.command(p, OpPrepare)
-		return
-	case wanted:
-		a.wakeAt(p, p.checkAt)
-		return
-	default:
 		return
 	}
 	if (p.copy == nil || a.adopting(p)) && now.Boot < p.retryAt {
@@ -120,20 +119,20 @@ func (a *Agent) standbyDone(now lease.Now, p *placement, cmd Command, err error)
 	}
 }
 
-// wish says whether the node would take a slot of the policy now.
+// eligibility says whether the node would take a slot of the policy now.
 func (a *Agent) eligibility(now lease.Now, p *placement) lease.Eligibility {
 	m := p.manifest
-	if !a.Able() || !a.canRun(p) || m.Stopped || m.Deleted {
+	switch c := p.copy; {
+	case !a.Able() || !a.canRun(p) || m.Stopped || m.Deleted:
 		return lease.Ineligible
-	}
-	if c := p.copy; c != nil {
-		// A copy that serves with no majority's word keeps asking for one.
-		if c.phase <= serving && c.stray == "" && (c.legacy() || c.lease.Token == 0) {
-			return lease.Eligible
-		}
-		return lease.Ineligible
-	}
-	switch {
+	case c != nil && c.phase > serving:
+		return lease.Ineligible // The voters take a new claim as word that the last copy is gone.
+	case c != nil && c.stray != "":
+		return lease.Ineligible // No deadline would stop it.
+	case c != nil && (c.legacy() || c.lease.Token == 0):
+		return lease.Eligible // A copy that serves with no majority's word keeps asking for one.
+	case c != nil:
+		return lease.Ineligible // A node holds one slot of a policy.
 	case p.busy == OpStart:
 		return lease.Ineligible // A start from the last holding may still land.
 	case now.Boot < p.faults.pause:

@@ -18,8 +18,8 @@ const (
 // checkCopy begins a stop if the copy has any cause for one.
 func (a *Agent) checkCopy(now lease.Now, p *placement) {
 	c := p.copy
-	if t := a.node.LeaseState(p.name); t != nil && t.Grace > 0 && !c.legacy() {
-		due := c.lease.Deadline.Add(-t.Grace)
+	if l := a.node.LeaseState(p.name); l != nil && l.Grace > 0 && !c.legacy() {
+		due := c.lease.Deadline.Add(-l.Grace)
 		if now.Boot >= due {
 			a.terminate(now, p, api.CodeLeaseExpired)
 			return
@@ -43,7 +43,7 @@ func (a *Agent) checkCopy(now lease.Now, p *placement) {
 		// Whether it moves is for the controller to say.
 	case !a.Watched():
 		a.terminate(now, p, api.CodeWatchdogMissing)
-	case !a.canRun(p) && now.Boot >= c.disk.runtimeBy && (c.phase == waiting || c.phase == starting && a.node.HasSuccessor(now, p.name)):
+	case !a.canRun(p) && now.Boot >= c.disk.runtimeBy && (c.phase == waiting || (c.phase == starting && a.node.HasSuccessor(now, p.name))):
 		a.fail(now, p, api.CodeRuntimeMissing, "the container runtime stopped answering before the copy had started")
 	case p.wonTooEarly():
 		c.successor = a.self.Node
@@ -60,9 +60,9 @@ func (a *Agent) checkCopy(now lease.Now, p *placement) {
 // containers are still being made. A policy's first holder has all the time it
 // needs, since every candidate is then pulling.
 func (a *Agent) slowToPrepare(now lease.Now, p *placement) bool {
-	t := a.node.LeaseState(p.name)
-	return p.copy.phase == waiting && p.busy == OpPrepare && t != nil && t.Previous.Token != 0 &&
-		now.Boot.Sub(t.Holding.Began) > prepareLimit && a.node.HasSuccessor(now, p.name)
+	l := a.node.LeaseState(p.name)
+	return p.copy.phase == waiting && p.busy == OpPrepare && l != nil && l.Previous.Token != 0 &&
+		now.Boot.Sub(l.Began) > prepareLimit && a.node.HasSuccessor(now, p.name)
 }
 
 // unwanted reports whether the manifest has no place for the copy.
@@ -73,9 +73,11 @@ func (a *Agent) unwanted(p *placement) bool {
 	}
 	if c.legacy() {
 		named, ok := a.assignment(p)
-		return !ok || named.Slot != c.lease.Slot
+		return !ok || named.Slot != c.lease.Slot // With no deadline, nothing else would end it.
 	}
-	return m.Lease.Mode == lease.ModeLegacy || c.lease.Slot >= m.Lease.Slots || !a.candidate(p)
+	return m.Lease.Mode == lease.ModeLegacy || // Leases have closed, and this copy was not named to run on.
+		c.lease.Slot >= m.Lease.Slots || // The policy has fewer replicas.
+		!a.candidate(p) // The voters would go on renewing it.
 }
 
 // checkHandoff gives the slot up if the controller asks, or if the copy ails
@@ -90,10 +92,13 @@ func (a *Agent) checkHandoff(now lease.Now, p *placement) {
 		}
 	}
 	// Each won round brings the agent back here.
-	a.checkRoom(now, p)
-	if c.phase == serving && c.unhealthy && !p.mayBeMigrating() && a.node.HasSuccessor(now, p.name) {
-		a.blame(now, p, api.CodeUnhealthy, c.detail)
-		a.terminate(now, p, api.CodeUnhealthy)
+	code, detail, ails := api.CodeUnhealthy, c.detail, c.unhealthy && !p.mayBeMigrating()
+	if c.disk.seen == DiskFilled {
+		code, detail, ails = api.CodeDiskFull, c.disk.detail, true
+	}
+	if ails && c.phase == serving && a.node.HasSuccessor(now, p.name) {
+		a.blame(now, p, code, detail)
+		a.terminate(now, p, code)
 	}
 }
 
@@ -114,7 +119,7 @@ func (a *Agent) Blocked(now lease.Now, policy string, better lease.NodeID) {
 // stop ends a copy in good order: open connections first, then the process.
 func (a *Agent) stop(now lease.Now, p *placement, reason api.Code) {
 	c := p.copy
-	if c.phase != serving || len(p.gates) == 0 {
+	if c.phase != serving || len(p.proxies) == 0 {
 		a.terminate(now, p, reason)
 		return
 	}
@@ -132,14 +137,16 @@ func (a *Agent) terminate(now lease.Now, p *placement, reason api.Code) {
 	a.command(p, OpTerminate)
 }
 
-// kill closes the gate and asks for proof that the copy is gone. The lease is
-// renewed meanwhile, which keeps the next copy waiting for that proof.
+// kill ends a copy. A slot is released only when nothing of its copy can run. So
+// the gate is closed first, then the cgroup is sealed, and only the proof of that
+// leads to finish. The lease is renewed meanwhile, which keeps the next copy waiting.
 func (a *Agent) kill(now lease.Now, p *placement, reason api.Code) {
 	c := p.copy
 	if c.phase >= sealing {
 		return
 	}
-	nothingRuns := c.phase == waiting && !a.adopting(p)
+	nothingRuns := c.phase == waiting && // No start or attach has been asked for.
+		!a.adopting(p) // A container that is to be adopted runs without one.
 	c.enter(now, p, sealing, reason)
 	if nothingRuns {
 		a.finish(now, p)

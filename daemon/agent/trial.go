@@ -1,9 +1,6 @@
 package agent
 
-import (
-	"errors"
-	"slices"
-)
+import "errors"
 
 // This file is a node's part in trying a new version on data that is kept.
 
@@ -40,19 +37,13 @@ func (s starts) after(err error) starts {
 	return mayHaveStarted
 }
 
-// atHome reports whether the node has the policy's local data, if there is any. One
-// that lacks it can have the slot: it took that for a volume, and then came a rollback.
-func (a *Agent) atHome(p *placement) bool {
-	homes := p.manifest.Data.Homes
-	return len(homes) == 0 || slices.Contains(homes, a.self.Node)
-}
-
-// wonTooEarly reports whether a copy that has yet to start won its slot before the
-// manifest changed its version. It must win again: only a token of the new
-// generation keeps a node that has missed the change from following it with the old version.
+// wonTooEarly reports whether a copy must win its slot again before it starts. Only a token of the
+// generation that changed the version keeps a node that missed the change from following with the old one.
 func (p *placement) wonTooEarly() bool {
 	c := p.copy
-	return c.phase == waiting && c.lease.Token != 0 && c.lease.Token.Generation() < p.manifest.Lease.ClaimsFrom
+	return c.phase == waiting && // A copy that is further on began its start before the change.
+		c.lease.Token != 0 && // A provisional copy has won nothing.
+		c.lease.Token.Generation() < p.manifest.Lease.ClaimsFrom // The version has changed since it won.
 }
 
 // mayBeMigrating reports whether the copy is a new version's, on kept data, and

@@ -118,13 +118,14 @@ func (a *Agent) Confirmed(now lease.Now, policy string, id CopyID, since lease.T
 }
 
 // heldSince keeps a disk from being touched on the word of the local clock, which
-// may have stood still: a majority must have granted a later round. It has one sent.
+// may have stood still. If the proof is lacking, it has a round sent.
 func (a *Agent) heldSince(now lease.Now, p *placement, since lease.Time) bool {
-	if c := p.copy; c.legacy() || c.round > since {
-		return true
+	held := p.copy.legacy() || // It has no rounds, and the controller names no rival until it is gone.
+		p.copy.round > since // A majority granted a round that was sent later.
+	if !held {
+		a.node.RenewAfter(now, p.name, since)
 	}
-	a.node.RenewAfter(now, p.name, since)
-	return false
+	return held
 }
 
 // diskDone takes the next step after one of the disk's commands.
@@ -169,11 +170,14 @@ func (a *Agent) sealed(now lease.Now, p *placement) {
 // guardDisk drops what a stopped copy left unwritten, as soon as the disk may be
 // another holder's.
 func (a *Agent) guardDisk(p *placement) {
-	c, t := p.copy, a.node.LeaseState(p.name)
+	c, l := p.copy, a.node.LeaseState(p.name)
 	if c == nil {
 		return
 	}
-	if c.phase == stuck || t != nil && t.Ended != 0 || c.disk.seen == DiskLost {
+	taken := c.phase == stuck || // Its lease is left to run out.
+		(l != nil && l.Ended != 0) || // Its lease has run out, or another node has won.
+		c.disk.seen == DiskLost // The storage may have fenced this host off for another.
+	if taken {
 		a.discard(p)
 	}
 	if c.phase == stuck {
@@ -182,7 +186,10 @@ func (a *Agent) guardDisk(p *placement) {
 }
 
 func (a *Agent) discard(p *placement) {
-	if d := &p.copy.disk; d.step >= mounting && d.step < detaching && !d.discarded {
+	d := &p.copy.disk
+	mayBeMounted := d.step >= mounting && // A mount that is under way may yet land.
+		d.step < detaching // Only an unmount that succeeded shows that it is gone.
+	if mayBeMounted && !d.discarded {
 		d.discarded = true
 		a.command(p, OpDiscard)
 	}
@@ -215,12 +222,4 @@ func (a *Agent) ObserveDisk(now lease.Now, policy string, id CopyID, seen DiskNe
 	}
 	a.reconcile(now, p)
 	a.settle(now)
-}
-
-// checkRoom hands over a copy whose disk has filled under it.
-func (a *Agent) checkRoom(now lease.Now, p *placement) {
-	if c := p.copy; c.phase == serving && c.disk.seen == DiskFilled && a.node.HasSuccessor(now, p.name) {
-		a.blame(now, p, api.CodeDiskFull, c.disk.detail)
-		a.terminate(now, p, api.CodeDiskFull)
-	}
 }

@@ -29,7 +29,10 @@ func (a *Agent) onNotice(now lease.Now, from lease.Peer, m *lease.Message) {
 		return
 	}
 	at := slices.IndexFunc(p.links, func(l link) bool { return l.Node == from.Node })
-	if m.Holding.Holder != from.Holder || m.Sent > now.Boot || at < 0 && !slices.Contains(p.manifest.Lease.Candidates, from.Node) {
+	allowed := m.Holding.Holder == from.Holder && // Nobody speaks for another node's copy.
+		m.Sent <= now.Boot && // A stamp from the future would make the window outlast the lease.
+		(at >= 0 || slices.Contains(p.manifest.Lease.Candidates, from.Node)) // A node that has ceased to be a candidate may still drain its copy.
+	if !allowed {
 		a.node.Ignored++
 		return
 	}
@@ -64,11 +67,13 @@ func (a *Agent) onNotice(now lease.Now, from lease.Peer, m *lease.Message) {
 }
 
 // makeWay closes the slot's other windows, unless one of them outranks this.
-// Between two provisional holders the one that is being served stays.
 func (a *Agent) makeWay(now lease.Now, p *placement, w lease.Window) bool {
 	rival := func(l *link) bool { return l.Node != w.Node && l.Slot == w.Slot }
 	for i := range p.links {
-		if l := &p.links[i]; rival(l) && (l.Token > w.Token && l.outranks > now.Boot || l.Token == w.Token && l.Until > now.Boot) {
+		l := &p.links[i]
+		outranks := (l.Token > w.Token && l.outranks > now.Boot) || // A late notice must not bring a replaced copy back.
+			(l.Token == w.Token && l.Until > now.Boot) // Of two provisional holders, the one that is being served stays.
+		if rival(l) && outranks {
 			return false
 		}
 	}

@@ -40,22 +40,22 @@
 #define BREAK 0
 #endif
 #define keeps(rule) (BREAK != (rule))
-#define WAIT_FOR_HOLD        1
-#define HIGHER_BALLOT        2
-#define DEADLINE_FROM_SEND   3
-#define SAVE_BEFORE_ANSWER   4
-#define HOLD_AFTER_RESTART   5
-#define GIVE_BACK_FOR_GOOD   6
-#define STOP_BEFORE_RELEASE  7
-#define RELEASE_ONLY_ITS_OWN 8
-#define OLDER_CLAIMS_VOID    9
-#define RAISE_BY_MAJORITY    10
-#define RAISE_ONLY_UNBROKEN  11
-#define ONLY_WINNERS_OUTDATE 12
-#define CLAIMS_WAIT_IN_DOUBT   13
-#define RENEWALS_WAIT_IN_DOUBT 14
-#define DOUBT_OUTLIVES_RESTART 15
-#define ABOVE_WHAT_IS_RECALLED 16
+#define WAIT_FOR_HOLD               1
+#define HIGHER_BALLOT               2
+#define DEADLINE_FROM_SEND          3
+#define SAVE_BEFORE_ANSWER          4
+#define HOLD_AFTER_RESTART          5
+#define GIVE_BACK_FOR_GOOD          6
+#define STOP_BEFORE_RELEASE         7
+#define RELEASE_ONLY_ITS_OWN        8
+#define OLDER_CLAIMS_VOID           9
+#define RAISE_BY_MAJORITY           10
+#define RAISE_ONLY_UNBROKEN         11
+#define ONLY_WINNERS_OUTDATE        12
+#define CLAIMS_WAIT_IN_QUARANTINE   13
+#define RENEWALS_WAIT_IN_QUARANTINE 14
+#define QUARANTINE_OUTLIVES_RESTART 15
+#define ABOVE_WHAT_IS_RECALLED      16
 
 /* -DCHECK=PROPERTY checks that one alone, so that each is shown able to fail. */
 #ifndef CHECK
@@ -93,7 +93,7 @@ typedef Voter {
 	bool saved; /* the disk has had this holding since the voter last took it up */
 	bool held;
 	bool forgot;
-	bool claimsWait;   /* it is in doubt, and a forgotten hold may be running */
+	bool claimsWait;   /* it is in quarantine, and a forgotten hold may be running */
 	bool renewalsWait; /* a forgotten claim may be under way too */
 	unsigned floor : 3;
 }
@@ -132,8 +132,8 @@ inline saveUnlessLazy(v) {
 	(sameNode -> h > V.grant.holding || !keeps(OLDER_CLAIMS_VOID) : !V.held || !keeps(WAIT_FOR_HOLD)))
 
 /* [Node.mayGrantClaim, Node.mayRenew] What a holding that has won sends may be a renewal. */
-#define mayGrantClaim ((!V.claimsWait || !keeps(CLAIMS_WAIT_IN_DOUBT)) && H.token > V.floor)
-#define mayRenew (H.won && (!V.renewalsWait || !keeps(RENEWALS_WAIT_IN_DOUBT)))
+#define mayGrantClaim ((!V.claimsWait || !keeps(CLAIMS_WAIT_IN_QUARANTINE)) && H.token > V.floor)
+#define mayRenew (H.won && (!V.renewalsWait || !keeps(RENEWALS_WAIT_IN_QUARANTINE)))
 #define lapsed (FORGETTING && H.phase == running && !majority(H.granted))
 
 /* [vote.accept, Node.answer, Node.onGrant] The answer that follows a save is
@@ -185,7 +185,7 @@ inline deliver(h, v) {
 
 inline outlast(h, v) { H.granted = H.granted & ~(1 << v) }
 
-/* [Doubt, Node.onReminder] The voter goes back to a time when it had granted h, or
+/* [Quarantine, Node.onReminder] The voter goes back to a time when it had granted h, or
  * nobody. Some member in reach remembers each token. */
 inline forget(v, h) {
 	d_step {
@@ -229,7 +229,7 @@ inline host(v) {
 		V.claimsWait && !V.renewalsWait -> V.claimsWait = false;
 		outlastIf(forgotten(1), 1, v); outlastIf(forgotten(2), 2, v); outlastIf(forgotten(3), 3, v)
 	}
-	:: d_step { V.claimsWait && !keeps(DOUBT_OUTLIVES_RESTART) -> V.claimsWait = false; V.renewalsWait = false }
+	:: d_step { V.claimsWait && !keeps(QUARANTINE_OUTLIVES_RESTART) -> V.claimsWait = false; V.renewalsWait = false }
 #endif
 	:: d_step { /* [New] */
 		lazy -> V.grant.holding = V.disk.holding; V.grant.ballot = V.disk.ballot; V.grant.ended = V.disk.ended;
@@ -239,7 +239,7 @@ inline host(v) {
 	fi
 }
 
-/* [Node.startClaim] A node claims again only once its last copy is gone. */
+/* [newClaim] A node claims again only once its last copy is gone. */
 #define claim(b) d_step { H.phase == unborn && b <= TOP && (h < 3 || holding[1].phase == over) -> H.phase = claiming; H.token = b }
 /* [Node.onRefusedRenewal] */
 #define raiseTo(b) d_step { H.phase == running && h <= RAISING && !H.raise && b > H.token && b <= TOP -> H.raise = b }
@@ -247,7 +247,7 @@ inline host(v) {
 inline candidate(h) {
 	if
 	:: claim(1) :: claim(2) :: claim(3) :: claim(4)
-	:: d_step { /* [Node.win] */
+	:: d_step { /* [policy.win] */
 		H.phase == claiming && majority(H.granted) ->
 		assert(!checks(TOKENS_RISE) || H.token > newest);
 		newest = H.token; H.phase = running; H.won = true
@@ -275,7 +275,7 @@ inline candidate(h) {
 #define TAKEOVER (serves(2) && holding[1].phase == running)
 #define WON_BACK (serves(1) && holding[2].phase == claiming && holding[1].raised && \
 	voter[0].disk.holding == 2 && voter[0].grant.holding == 1)
-#define AFTER_DOUBT (serves(2) && holding[1].phase == running && voter[0].floor && holding[2].granted == 3)
+#define AFTER_QUARANTINE (serves(2) && holding[1].phase == running && voter[0].floor && holding[2].granted == 3)
 #define RETURN (serves(3) && holding[2].phase == running)
 
 #define holdingSteps(h) if :: candidate(h) :: deliver(h, 0) :: deliver(h, 1) :: deliver(h, 2) fi

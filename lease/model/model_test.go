@@ -45,10 +45,10 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 		"RELEASE_ONLY_ITS_OWN": {again, twoCopies},
 		"OLDER_CLAIMS_VOID":    {again, twoCopies},
 
-		"CLAIMS_WAIT_IN_DOUBT":   {forgets, twoCopies},
-		"RENEWALS_WAIT_IN_DOUBT": {forgets, twoCopies},
-		"DOUBT_OUTLIVES_RESTART": {forgets, twoCopies},
-		"ABOVE_WHAT_IS_RECALLED": {forgets, staleToken},
+		"CLAIMS_WAIT_IN_QUARANTINE":   {forgets, twoCopies},
+		"RENEWALS_WAIT_IN_QUARANTINE": {forgets, twoCopies},
+		"QUARANTINE_OUTLIVES_RESTART": {forgets, twoCopies},
+		"ABOVE_WHAT_IS_RECALLED":      {forgets, staleToken},
 	} {
 		t.Run(rule, func(t *testing.T) { expect(t, c.world+" -DBREAK="+rule, c.want) })
 	}
@@ -56,7 +56,7 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 
 // A model in which nothing happens would keep any promise.
 func TestTheModelGetsAnywhere(t *testing.T) {
-	for state, world := range map[string]string{"TAKEOVER": restarts, "WON_BACK": rivals, "RETURN": again, "AFTER_DOUBT": forgets} {
+	for state, world := range map[string]string{"TAKEOVER": restarts, "WON_BACK": rivals, "RETURN": again, "AFTER_QUARANTINE": forgets} {
 		t.Run(state, func(t *testing.T) { expect(t, world+" -DFIND="+state, found) })
 	}
 }

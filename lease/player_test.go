@@ -12,7 +12,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// stage plays a transcript. Messages take 1 ms and saves 2 ms. The commands:
+// player plays a transcript. Messages take 1 ms and saves 2 ms. The commands:
 //
 //	policy KEY=VALUE...     sign a generation and give it to every node, or to= some
 //	want NODES, unwant NODES
@@ -25,7 +25,7 @@ import (
 //	disk A ok|fail          lost A DURATION (evidence of a freeze)
 //	release A [SUCCESSOR]
 //	expect NODE holds SLOT TOKEN | idle | ended | retained
-type stage struct {
+type player struct {
 	t       *testing.T
 	out     strings.Builder
 	now     time.Duration
@@ -60,8 +60,8 @@ type event struct {
 
 const policyName = "web"
 
-func newPrestart(t *testing.T) *stage {
-	s := &stage{t: t, links: map[[2]lease.NodeID]string{}}
+func newPrestart(t *testing.T) *player {
+	s := &player{t: t, links: map[[2]lease.NodeID]string{}}
 	s.config = lease.Config{
 		Policy: policyName, Since: 1, Mode: lease.ModeLease, Slots: 1, Candidates: ids("a,b,c"), Voters: ids("a,b,c"),
 		Timing: timings["default"],
@@ -86,14 +86,14 @@ func ids(names string) (list []lease.NodeID) {
 	return list
 }
 
-func (s *stage) host(name string) *host { return s.hosts[name[0]-'a'] }
+func (s *player) host(name string) *host { return s.hosts[name[0]-'a'] }
 
-func (s *stage) clock(h *host) lease.Now {
+func (s *player) clock(h *host) lease.Now {
 	t := lease.Time(s.now - h.stopped)
 	return lease.Now{Boot: t, Raw: t}
 }
 
-func (s *stage) start(h *host) {
+func (s *player) start(h *host) {
 	h.Node = lease.New(s.clock(h), lease.Options{Self: h.self, Quarantine: h.quarantine, Grants: slices.Collect(maps.Values(h.disk))})
 	h.SetMembers(ids("a,b,c,d"))
 	if h.config != nil {
@@ -102,7 +102,7 @@ func (s *stage) start(h *host) {
 	}
 }
 
-func (s *stage) want(h *host, wants bool) {
+func (s *player) want(h *host, wants bool) {
 	eligibility := lease.Ineligible
 	if h.wants = wants; wants {
 		eligibility = lease.Eligible
@@ -110,7 +110,7 @@ func (s *stage) want(h *host, wants bool) {
 	h.SetEligibility(s.clock(h), policyName, eligibility)
 }
 
-func (s *stage) do(w []string) {
+func (s *player) do(w []string) {
 	s.verbose = w[0] != "skip"
 	switch w[0] {
 	case "policy":
@@ -139,7 +139,7 @@ func (s *stage) do(w []string) {
 	s.collect()
 }
 
-func (s *stage) doToHost(h *host, w []string) {
+func (s *player) doToHost(h *host, w []string) {
 	switch w[0] {
 	case "kill":
 		h.Node, h.shown = nil, ""
@@ -163,7 +163,7 @@ func (s *stage) doToHost(h *host, w []string) {
 		h.quarantine = h.Quarantine()
 		s.start(h)
 		if t != nil {
-			h.Resume(s.clock(h), policyName, t.Slot, t.Holding, t.Deadline)
+			h.Resume(s.clock(h), policyName, t.Lease)
 		}
 	case "stop-clock", "wake":
 		if h.asleep = w[0] == "stop-clock"; h.asleep {
@@ -184,7 +184,7 @@ func (s *stage) doToHost(h *host, w []string) {
 	}
 }
 
-func (s *stage) duration(text string) time.Duration {
+func (s *player) duration(text string) time.Duration {
 	d, err := time.ParseDuration(text)
 	if err != nil {
 		s.t.Fatal(err)
@@ -192,7 +192,7 @@ func (s *stage) duration(text string) time.Duration {
 	return d
 }
 
-func (s *stage) sign(settings []string) {
+func (s *player) sign(settings []string) {
 	c, to := s.config, "a,b,c,d,e"
 	c.Generation++
 	c.Outgoing, c.Assigned = nil, nil
@@ -219,7 +219,7 @@ func (s *stage) sign(settings []string) {
 			h := s.host(value)
 			c.Assigned = []lease.Assignment{{Holder: h.self}}
 			if t := h.LeaseState(policyName); t != nil {
-				c.Assigned[0].Token = t.Holding.Token
+				c.Assigned[0].Token = t.Token
 			}
 		case "founders":
 			c.Founders = nil
@@ -241,7 +241,7 @@ func (s *stage) sign(settings []string) {
 	}
 }
 
-func (s *stage) run(d time.Duration) {
+func (s *player) run(d time.Duration) {
 	for end := s.now + d; s.now < end; {
 		s.now += time.Millisecond
 		due := s.events
@@ -271,7 +271,7 @@ func (s *stage) run(d time.Duration) {
 func (h *host) up() bool { return h.Node != nil && !h.asleep }
 
 // heartbeat stands for the mesh's empty frames.
-func (s *stage) heartbeat() {
+func (s *player) heartbeat() {
 	for _, from := range s.hosts {
 		for _, to := range s.hosts {
 			if from != to && from.up() && to.up() && from.config != nil && s.links[[2]lease.NodeID{from.self.Node, to.self.Node}] == "" {
@@ -281,12 +281,12 @@ func (s *stage) heartbeat() {
 	}
 }
 
-func (s *stage) collect() {
+func (s *player) collect() {
 	for _, h := range s.hosts {
 		if h.Node == nil {
 			continue
 		}
-		if state := describeTenure(h.LeaseState(policyName)); state != h.shown {
+		if state := describeLease(h.LeaseState(policyName)); state != h.shown {
 			h.shown = state
 			s.print("%c: %s", h.self.Node, orIdle(state))
 		}
@@ -300,7 +300,7 @@ func (s *stage) collect() {
 	}
 }
 
-func (s *stage) save(h *host, g lease.Grant) {
+func (s *player) save(h *host, g lease.Grant) {
 	node := h.Node
 	s.events = append(s.events, event{s.now + 2*time.Millisecond, func() {
 		if h.Node != node {
@@ -317,7 +317,7 @@ func (s *stage) save(h *host, g lease.Grant) {
 	}})
 }
 
-func (s *stage) send(from lease.Holder, e lease.Envelope) {
+func (s *player) send(from lease.Holder, e lease.Envelope) {
 	to := s.hosts[e.To-'a']
 	delivery := event{s.now + time.Millisecond, func() {
 		if !to.up() {
@@ -336,12 +336,12 @@ func (s *stage) send(from lease.Holder, e lease.Envelope) {
 	}
 }
 
-func (s *stage) print(format string, args ...any) {
+func (s *player) print(format string, args ...any) {
 	fmt.Fprintf(&s.out, "    %6.3f %s\n", s.now.Seconds(), fmt.Sprintf(format, args...))
 }
 
-func (s *stage) expect(h *host, want string) {
-	if got := orIdle(describeTenure(h.LeaseState(policyName))); !strings.HasPrefix(got, want) {
+func (s *player) expect(h *host, want string) {
+	if got := orIdle(describeLease(h.LeaseState(policyName))); !strings.HasPrefix(got, want) {
 		s.t.Errorf("at %v, %c: got %q, want %q", s.now, h.self.Node, got, want)
 	}
 }

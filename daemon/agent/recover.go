@@ -6,9 +6,49 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// A stray is a copy that may be running and that the node cannot take up: it
-// has no fence to arm, or no record to probe it by. The node can only see its
-// cgroups empty, and end it. It counts as a copy until then.
+// This file takes up what an earlier daemon left. A stray is a copy that may be
+// running and that the node cannot take up: it has no fence to arm, or no record
+// to probe it by. The node can only end it, and counts it as a copy until its
+// cgroups are seen empty.
+
+// recover carries on with what the last daemon left. A copy under a live lease
+// keeps its token, and its container or its turn at the disk; anything else that
+// may run is killed.
+func (a *Agent) recover(now lease.Now, p *placement, f *Found) {
+	if f.Stray != "" {
+		a.recoverStray(now, p, f)
+		return
+	}
+	if !f.Running && !f.Disk && f.Lease.Deadline == 0 {
+		return
+	}
+	c := a.newCopy(p, f.Lease)
+	c.phase, c.written, c.workload = serving, f.Lease.Deadline, f.Workload
+	switch {
+	case f.Mounted || (f.Disk && f.Running):
+		c.disk.step = mounted
+	case !f.Running && (f.Disk || p.manifest.Policy.Volume != nil):
+		c.phase, c.disk = starting, volume{step: interrupted, runtimeBy: now.Boot.Add(runtimeWait)}
+	}
+	if !c.legacy() {
+		a.node.Resume(now, p.name, f.Lease)
+	}
+	switch {
+	case f.Lease.Deadline <= now.Boot:
+		a.discard(p)
+		a.kill(now, p, api.CodeLeaseExpired)
+	case c.phase == starting && f.Workload != p.manifest.Workload:
+		a.kill(now, p, api.CodeStartFailed) // The manifest may name another disk by now.
+	case c.phase == starting:
+	case !f.Running:
+		a.kill(now, p, api.CodeCrashed)
+	default:
+		a.command(p, OpWatch)
+		if f.Disk {
+			a.command(p, OpWatchDisk)
+		}
+	}
+}
 
 // recoverStray lets a stray that needs no lease run on, for as long as the
 // manifest has a place for it. Any other is killed, since its lease cannot be renewed.
@@ -37,8 +77,10 @@ func (a *Agent) recoverStray(now lease.Now, p *placement, f *Found) {
 // passed on by the time that it first heard of that. Old is the manifest before.
 func (a *Agent) missedOriginal(p *placement, old *cluster.Manifest) *Found {
 	_, named := a.assignment(p)
-	news := a.started && (old == nil || old.Deleted)
-	if !news || named || p.copy != nil || !p.manifest.AdoptsOn(a.self.Node) {
+	missed := p.manifest.AdoptsOn(a.self.Node) &&
+		a.started && (old == nil || old.Deleted) && // The manifest is news. For a saved one, the daemon looked at its start.
+		!named && p.copy == nil // Otherwise the node adopts the container, or has it as its copy.
+	if !missed {
 		return nil
 	}
 	return &Found{Policy: p.name, Running: true, Stray: "the container was never adopted"}

@@ -30,12 +30,12 @@ func standbyRig(t *testing.T, change func(*cluster.Manifest)) *rig {
 	return r
 }
 
-func TestAStartIsStagedOnceBetweenTheEndsOfTermAndHold(t *testing.T) {
+func TestAPrestartComesOnceBetweenTheEndsOfTermAndHold(t *testing.T) {
 	r := standbyRig(t, func(*cluster.Manifest) {})
 	r.run(usual.Span() - beat)
 	r.expect("")
 	r.run(3 * beat)
-	r.expect("stage")
+	r.expect("prestart")
 	r.run(time.Minute)
 	r.expect("")
 	if r.pinned != (lease.Lease{}) {
@@ -43,7 +43,7 @@ func TestAStartIsStagedOnceBetweenTheEndsOfTermAndHold(t *testing.T) {
 	}
 }
 
-func TestANamedSuccessorStagesWhileTheHolderStops(t *testing.T) {
+func TestANamedSuccessorPrestartsWhileTheHolderStops(t *testing.T) {
 	r, token := standbyRig(t, func(*cluster.Manifest) {}), lease.FirstBallot(2)
 	r.sign(func(m *cluster.Manifest) {
 		m.Handoffs = []cluster.Handoff{{Token: token - 1, To: me}, {Token: token, To: relay}}
@@ -51,10 +51,10 @@ func TestANamedSuccessorStagesWhileTheHolderStops(t *testing.T) {
 	r.expect("")
 	r.sign(func(m *cluster.Manifest) { m.Handoffs = []cluster.Handoff{{Token: token, To: me}} })
 	r.run(time.Second)
-	r.expect("stage")
+	r.expect("prestart")
 }
 
-func TestOnlyTheNextInTurnStages(t *testing.T) {
+func TestOnlyTheNextInTurnPrestarts(t *testing.T) {
 	r := standbyRig(t, func(m *cluster.Manifest) { m.Lease.Candidates = []lease.NodeID{other, relay, me} })
 	for range 2 * usual.Hold() / usual.Renew {
 		r.Receive(r.now, lease.Peer{Holder: lease.Holder{Node: relay, Boot: 1}, Able: true}, nil)
@@ -63,7 +63,7 @@ func TestOnlyTheNextInTurnStages(t *testing.T) {
 	r.expect("")
 }
 
-func TestNothingIsStagedAheadOfAVolume(t *testing.T) {
+func TestNothingIsPrestartedAheadOfAVolume(t *testing.T) {
 	r := standbyRig(t, func(m *cluster.Manifest) { m.Policy.Volume = &api.Volume{} })
 	r.run(2 * usual.Hold())
 	r.expect("")

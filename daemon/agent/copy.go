@@ -1,0 +1,199 @@
+package agent
+
+import (
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// phase is how far a copy has come. It only moves forward. docs/phases.md has the diagram.
+type phase uint8
+
+const (
+	// waiting has the slot, and has started nothing. Nothing is armed.
+	waiting phase = iota
+	starting
+	serving
+	draining
+	terminating
+	// sealing has a deadline of 0, and waits for proof that the copy is gone.
+	sealing
+	// stuck is a kill that was not confirmed within a term. Its lease is not renewed.
+	stuck
+)
+
+// running is a copy, from the moment that its slot is won or assigned until it
+// is confirmed gone.
+type running struct {
+	id    CopyID
+	phase phase
+	// lease is what the fences are told. From sealing on, nothing puts its deadline off.
+	lease lease.Lease
+	// workload is the one that its containers were made for, once it has any.
+	workload string
+	// stray says why the node cannot take the copy up, and is empty if it has.
+	stray string
+	// written is the deadline that the map is known to have, or 0.
+	written lease.Time
+	// round is the latest moment at which the copy is known to have had its slot.
+	round lease.Time
+	// limit is the end of the present phase of a stop.
+	limit lease.Time
+	// sealAt is when a seal that failed is tried again, or 0.
+	sealAt lease.Time
+	// wasLegacy is set for good once the copy has had no deadline, and unwritten
+	// once a write to the map has failed.
+	wasLegacy, unwritten bool
+
+	ready, wasReady, unhealthy bool
+	detail                     string
+	// reason is the first that was given for a stop.
+	reason    api.Code
+	successor lease.NodeID
+	told      notice
+
+	disk volume
+	// previous held the slot before. It is also failed, if it did not hand over, until it is reset.
+	previous, failed lease.NodeID
+}
+
+// legacy reports whether the copy runs on the controller's word, with no deadline.
+func (c *running) legacy() bool { return c.lease.Deadline == lease.Forever }
+
+// armed reports whether the copy is certain to be under a deadline. On that
+// report the controller opens the slot to others.
+func (c *running) armed() bool {
+	return c.stray == "" && // A stray has no fence.
+		!c.legacy() && // It has yet to win a lease.
+		(!c.wasLegacy || !c.unwritten) // After a failed write, the map may still have no deadline.
+}
+
+func (a *Agent) newCopy(p *placement, l lease.Lease) *running {
+	a.copies++
+	p.copy = &running{id: a.copies, lease: l}
+	return p.copy
+}
+
+// copyOf returns the copy that some news is about, or nil if that one is gone.
+func (p *placement) copyOf(id CopyID) *running {
+	if c := p.copy; c != nil && c.id == id {
+		return c
+	}
+	return nil
+}
+
+func (a *Agent) record(p *placement, change cluster.Change) {
+	change.Slot, change.Token = lease.Slot{Policy: p.name, Index: p.copy.lease.Slot}, p.copy.lease.Token
+	a.Changes = append(a.Changes, change)
+}
+
+// followLease carries a change of the lease or of the assignment to the fence.
+func (a *Agent) followLease(now lease.Now, p *placement) {
+	c, l := p.copy, a.node.LeaseState(p.name)
+	if c.phase >= sealing {
+		return
+	}
+	next := c.lease
+	named, assigned := a.assignment(p)
+	switch {
+	case l != nil && l.Ended != 0:
+		a.kill(now, p, endCodes[l.Ended])
+		return
+	case assigned && named.Slot == next.Slot && p.manifest.Lease.Mode == lease.ModeLegacy:
+		// The controller has given the slot to this node alone, so the copy needs no deadline.
+		next.Token, next.Deadline = max(next.Token, named.Token), lease.Forever
+	case l != nil:
+		next, c.round = l.Lease, l.Round
+	}
+	if next.Deadline == lease.Forever {
+		a.node.Abandon(now, p.name)
+	}
+	if next == c.lease {
+		return
+	}
+	newToken := next.Token != c.lease.Token
+	c.wasLegacy = c.wasLegacy || c.legacy()
+	c.lease = next
+	if c.phase != waiting {
+		a.command(p, OpArm)
+	}
+	if newToken {
+		a.record(p, cluster.Change{Planned: true})
+		if c.phase != waiting {
+			a.command(p, OpPublish)
+		}
+	}
+}
+
+var endCodes = map[lease.Cause]api.Code{
+	lease.Expired:    api.CodeLeaseExpired,
+	lease.Superseded: api.CodeSuperseded,
+	lease.Frozen:     api.CodeHostFrozen,
+}
+
+// advanceCopy takes the copy's next step, if it is due.
+func (a *Agent) advanceCopy(now lease.Now, p *placement) {
+	if p.copy != nil && p.copy.phase <= draining {
+		a.checkCopy(now, p)
+	}
+	c := p.copy
+	switch {
+	case c == nil:
+	case c.phase == waiting && a.mayStart(p):
+		a.beginStart(p)
+	case c.phase == starting:
+		a.advanceDisk(now, p)
+	case c.phase >= draining:
+		a.advanceStop(now, p)
+		a.guardDisk(p)
+	}
+}
+
+// Done reports the end of a command.
+func (a *Agent) Done(now lease.Now, cmd Command, err error) {
+	p := a.byName[cmd.Policy]
+	if cmd.Op == OpStart {
+		p.busy, p.starts = 0, p.starts.after(err)
+	}
+	a.catchUp(now)
+	switch c := p.copyOf(cmd.Copy); {
+	case cmd.Op == OpPrepare || cmd.Op == OpRemove:
+		a.standbyDone(now, p, cmd, err)
+	case c == nil:
+	case cmd.Op == OpArm:
+		c.unwritten = true
+		a.fail(now, p, api.CodeFenceFailed, err.Error())
+	case cmd.Op == OpStart && err != nil:
+		a.fail(now, p, api.CodeStartFailed, err.Error())
+	case cmd.Op == OpStart:
+		c.phase = max(c.phase, serving)
+	case cmd.Op >= OpAttach && cmd.Op <= OpDetach:
+		a.diskDone(now, p, cmd, err)
+	default:
+		a.stopDone(now, p, cmd.Op, err)
+	}
+	a.reconcile(now, p)
+	a.settle(now)
+}
+
+// Observe reports news of a copy. The detail is for people.
+func (a *Agent) Observe(now lease.Now, policy string, id CopyID, seen Observation, detail string) {
+	a.catchUp(now)
+	p := a.byName[policy]
+	c := p.copyOf(id)
+	if c == nil {
+		return
+	}
+	switch seen {
+	case Ready:
+		c.ready, c.wasReady, c.unhealthy = true, true, false
+	case Unready:
+		c.ready = false
+	case Unhealthy:
+		c.ready, c.unhealthy, c.detail = false, true, detail
+	case Exited:
+		a.fail(now, p, api.CodeCrashed, detail)
+	}
+	a.reconcile(now, p)
+	a.settle(now)
+}
