@@ -18,8 +18,8 @@ func planned(l layout) layout {
 }
 
 // operate waits for the first copy, and returns an operator who repeats each
-// wish until it has come true.
-func (s stage) operate() (*operator, copyOn) {
+// command until it has taken effect.
+func (s rig) operate() (*operator, copyOn) {
 	o := s.signer.(*operator)
 	s.healed = true
 	s.await("the policy is applied", o.settled)
@@ -29,11 +29,11 @@ func (s stage) operate() (*operator, copyOn) {
 	return o, holder
 }
 
-func (s stage) await(what string, condition func() bool) {
+func (s rig) await(what string, condition func() bool) {
 	s.until(s.signer.patience(), s.layout.timings[0].Renew/2, what, condition)
 }
 
-func (s stage) inMode(mode lease.Mode) func() bool {
+func (s rig) inMode(mode lease.Mode) func() bool {
 	return func() bool { return s.policies[0].signed.Lease.Mode == mode }
 }
 
@@ -42,7 +42,7 @@ func TestVotersAndTimingChangeWhileTheHolderIsCutOff(t *testing.T) {
 		for _, timings := range [][]lease.Timing{{patient, fast}, {fast, patient}} {
 			l := hosts(6, timings...)
 			l.config().Candidates = ids{1, 4}
-			play(t, 3, l, func(s stage) {
+			play(t, 3, l, func(s rig) {
 				isolate(s.world, s.settled().host)
 				s.signer.(*script).change(s.policies[0], voters, timings[1])
 				next := s.serving(3*s.hold(), 4)
@@ -54,7 +54,7 @@ func TestVotersAndTimingChangeWhileTheHolderIsCutOff(t *testing.T) {
 }
 
 func TestPlannerChangesVotersAndTimingWhileTheHolderIsCutOff(t *testing.T) {
-	play(t, 3, planned(hosts(6, patient, ordinary)), func(s stage) {
+	play(t, 3, planned(hosts(6, patient, ordinary)), func(s rig) {
 		o, holder := s.operate()
 		isolate(s.world, holder.host)
 		o.setCandidates(ids{4, 5, 6})
@@ -70,7 +70,7 @@ func TestRemovedVotersWinNothing(t *testing.T) {
 	l := hosts(6, ordinary)
 	l.config().Candidates = ids{4, 1}
 	for _, companion := range (ids{2, 6}) {
-		play(t, 10, l, func(s stage) {
+		play(t, 10, l, func(s rig) {
 			holder, outdated := s.settled(), s.node(1)
 			outdated.offline++
 			for i := range outdated.daemon.nextPull {
@@ -91,7 +91,7 @@ func TestRemovedVotersWinNothing(t *testing.T) {
 
 func TestTokensRiseWhenAPolicyIsMadeAgain(t *testing.T) {
 	t.Run("with voters that never saw it", func(t *testing.T) {
-		play(t, 10, hosts(6, ordinary), func(s stage) {
+		play(t, 10, hosts(6, ordinary), func(s rig) {
 			first := s.settled()
 			isolate(s.world, first.host)
 			s.signer.(*script).remake(s.policies[0], ids{4, 5, 6}, ordinary)
@@ -100,7 +100,7 @@ func TestTokensRiseWhenAPolicyIsMadeAgain(t *testing.T) {
 		})
 	})
 	t.Run("by the planner", func(t *testing.T) {
-		play(t, 10, planned(hosts(6, ordinary)), func(s stage) {
+		play(t, 10, planned(hosts(6, ordinary)), func(s rig) {
 			o, first := s.operate()
 			o.insists = false
 			o.order("delete", o.c.planner.Delete, "p1")
@@ -116,7 +116,7 @@ func TestTokensRiseWhenAPolicyIsMadeAgain(t *testing.T) {
 
 // The voters keep the slot for a copy that has no deadline, however long it is silent.
 func TestEnteringKeepsTheSlotForACutOffLegacyCopy(t *testing.T) {
-	play(t, 5, planned(hosts(3, ordinary)), func(s stage) {
+	play(t, 5, planned(hosts(3, ordinary)), func(s rig) {
 		o, holder := s.operate()
 		setLeases(o, false)
 		s.await("the policy has closed", s.inMode(lease.ModeLegacy))
@@ -132,7 +132,7 @@ func TestEnteringKeepsTheSlotForACutOffLegacyCopy(t *testing.T) {
 
 // A holder that only its own voter has confirmed stays under its deadline.
 func TestClosingHolderNeedsAMajoritysConfirmation(t *testing.T) {
-	play(t, 5, planned(hosts(3, ordinary)), func(s stage) {
+	play(t, 5, planned(hosts(3, ordinary)), func(s rig) {
 		o, holder := s.operate()
 		o.c.beforeStep = func() {}
 		o.c.settings.Settle = ms
@@ -159,20 +159,20 @@ func setLeases(o *operator, on bool) {
 // Each change is played once to count the planner's steps, and then again with
 // a crash at each point of each step.
 func TestControllerDiesAtEachStep(t *testing.T) {
-	for name, change := range map[string]func(stage, *operator){
-		"voters and timing": func(s stage, o *operator) {
+	for name, change := range map[string]func(rig, *operator){
+		"voters and timing": func(s rig, o *operator) {
 			o.setCandidates(ids{1, 4, 5})
 			o.setTiming(s.layout.timings[1])
 			s.await("the change ends", o.settled)
 			s.require(s.stats[JointChanges] > 0, "there was no joint manifest")
 		},
-		"closing and entering": func(s stage, o *operator) {
+		"closing and entering": func(s rig, o *operator) {
 			setLeases(o, false)
 			s.await("the policy has closed", s.inMode(lease.ModeLegacy))
 			setLeases(o, true)
 			s.await("it has entered", o.settled)
 		},
-		"disable and start": func(s stage, o *operator) {
+		"disable and start": func(s rig, o *operator) {
 			o.c.beforeStep = func() { _, _ = o.c.planner.Disable(o.c.clock(), "p1") }
 			s.await("the policy has closed", s.inMode(lease.ModeLegacy))
 			o.c.beforeStep = o.pursue
@@ -182,7 +182,7 @@ func TestControllerDiesAtEachStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			steps := 0
 			run := func(t *testing.T, step int, point crashPoint) {
-				play(t, 1, planned(hosts(5, ordinary, lease.Timing{Renew: 100 * ms, Term: 1500 * ms, Margin: 100 * ms})), func(s stage) {
+				play(t, 1, planned(hosts(5, ordinary, lease.Timing{Renew: 100 * ms, Term: 1500 * ms, Margin: 100 * ms})), func(s rig) {
 					o, holder := s.operate()
 					steps = 0
 					o.c.crashAt = func(plan.Output) crashPoint {
@@ -212,7 +212,7 @@ func TestControllerDiesAtEachStep(t *testing.T) {
 func TestIncomingVotersThatRefuseTheHolderAreWonOver(t *testing.T) {
 	l := hosts(5, ordinary)
 	for _, kind := range []lease.Kind{lease.KindRelease, lease.KindClaim} {
-		play(t, 5, l, func(s stage) {
+		play(t, 5, l, func(s rig) {
 			holder := s.settled()
 			s.edit(func(m *cluster.Manifest) { m.Handoffs = []cluster.Handoff{{Token: holder.token, To: 2}} })
 			holder = s.serving(s.hold(), 2)
@@ -235,7 +235,7 @@ func TestIncomingVotersThatRefuseTheHolderAreWonOver(t *testing.T) {
 func TestClosingKeepsACopyWhoseNodeIsAlsoNamedForASlotThatItLeft(t *testing.T) {
 	l := hosts(3, ordinary)
 	l.config().Slots = 2
-	play(t, 5, l, func(s stage) {
+	play(t, 5, l, func(s rig) {
 		holder := s.serving(s.hold(), 2)
 		s.edit(func(m *cluster.Manifest) {
 			self := lease.Holder{Node: 2, Boot: holder.host.boot}
@@ -251,7 +251,7 @@ func TestClosingKeepsACopyWhoseNodeIsAlsoNamedForASlotThatItLeft(t *testing.T) {
 }
 
 func TestBarredNodeEntersWithTheCopyThatItServes(t *testing.T) {
-	play(t, 5, hosts(3, ordinary), func(s stage) {
+	play(t, 5, hosts(3, ordinary), func(s rig) {
 		holder := s.settled()
 		for i, mode := range []lease.Mode{lease.ModeClosing, lease.ModeLegacy, lease.ModeBootstrapping} {
 			s.edit(func(m *cluster.Manifest) {
@@ -266,7 +266,7 @@ func TestBarredNodeEntersWithTheCopyThatItServes(t *testing.T) {
 
 // The planner last saw a legacy copy. Unseen, that wins a lease, and loses it in the close.
 func TestTokenRisesWhenAnUnseenEntryIsClosedAgain(t *testing.T) {
-	play(t, 5, planned(hosts(3, ordinary)), func(s stage) {
+	play(t, 5, planned(hosts(3, ordinary)), func(s rig) {
 		o, holder := s.operate()
 		setLeases(o, false)
 		s.await("the policy has closed", s.inMode(lease.ModeLegacy))
@@ -283,7 +283,7 @@ func TestTokenRisesWhenAnUnseenEntryIsClosedAgain(t *testing.T) {
 }
 
 func TestEnteringWaitsForALegacyCopyThatCanNeitherBeArmedNorKilled(t *testing.T) {
-	play(t, 5, planned(hosts(3, ordinary)), func(s stage) {
+	play(t, 5, planned(hosts(3, ordinary)), func(s rig) {
 		o, holder := s.operate()
 		setLeases(o, false)
 		s.await("the policy has closed", s.inMode(lease.ModeLegacy))
@@ -299,7 +299,7 @@ func TestEnteringWaitsForALegacyCopyThatCanNeitherBeArmedNorKilled(t *testing.T)
 // The controller used to give the slot to the node that it had just stopped for
 // failing, and stop it again before its disk was mounted.
 func TestRestartOfAFailingLegacyCopyComesToRest(t *testing.T) {
-	play(t, 3, withData(volumeWithPath, 3), func(s stage) {
+	play(t, 3, withData(volumeWithPath, 3), func(s rig) {
 		o, _ := s.own()
 		setLeases(o.operator, false)
 		s.await("the policy has closed", s.inMode(lease.ModeLegacy))

@@ -36,7 +36,7 @@ func (w *world) checkData(p *placement, s store, v version) {
 
 // couldWrite is false for a copy that both its gate and its storage shut out.
 func (p *placement) couldWrite(s store) bool {
-	return s.folder == local || p.volume.mount.device.writer == p.host || p.gateOpen() && !p.woken()
+	return s.folder == local || p.volume.mount.device.writer == p.host || (p.gateOpen() && !p.woken())
 }
 
 // checkWrite sees that each acknowledged write builds on all before it.

@@ -19,25 +19,25 @@ func (w *world) checkWindows() {
 
 // checkWindowsOf sees that a relay or ingress admits one copy of a slot at a
 // time, and none that still exists once a later one has started. That holds
-// for a copy woken with a stopped clock too, unless the gate's own clock stopped.
+// for a copy woken with a stopped clock too, unless the proxy's own clock stopped.
 func (w *world) checkWindowsOf(d *daemon) {
-	gate := d.host
-	now := gate.now().Boot
+	proxy := d.host
+	now := proxy.now().Boot
 	for i, window := range d.windows {
-		if window.Until <= now || !gate.executes() {
+		if window.Until <= now || !proxy.executes() {
 			continue
 		}
 		for _, other := range d.windows[:i] {
 			if other.Slot == window.Slot && other.Until > now {
-				w.violate("windows", "%s admits %v on both n%d and n%d", gate.name, window.Slot, window.Node, other.Node)
+				w.violate("windows", "%s admits %v on both n%d and n%d", proxy.name, window.Slot, window.Node, other.Node)
 			}
 		}
 		policy := w.policy(window.Slot.Policy)
 		p, started := &w.node(window.Node).placements[policy.index], policy.slot(window.Slot.Index).started
 		outdated := window.Token != 0 && window.Token < started && p.process != nil && p.lease.Token == window.Token && p.lease.Slot == window.Slot.Index
-		paused := gate.stoppedAt != 0 && window.Until <= gate.stoppedAt.Add(w.layout.longestHold())
+		paused := proxy.stoppedAt != 0 && window.Until <= proxy.stoppedAt.Add(w.layout.longestHold())
 		if outdated && !paused {
-			w.violate("windows", "%s admits %v on n%d with token %v, after a copy started with %v", gate.name, window.Slot, window.Node, window.Token, started)
+			w.violate("windows", "%s admits %v on n%d with token %v, after a copy started with %v", proxy.name, window.Slot, window.Node, window.Token, started)
 		}
 	}
 }

@@ -15,7 +15,7 @@ func (w *world) checkManifest(last, next *cluster.Manifest) {
 	}
 	old, now := last.Lease, next.Lease
 	old.Barred = now.Barred
-	if now.Generation < old.Generation || now.Generation == old.Generation && !reflect.DeepEqual(old, now) {
+	if now.Generation < old.Generation || (now.Generation == old.Generation && !reflect.DeepEqual(old, now)) {
 		w.violate("manifests", "%s follows %s", describeManifest(next), describeManifest(last))
 	}
 	// Once healed there is little left to decide.

@@ -9,7 +9,7 @@ func (w *world) checkMessage(h *host, m *lease.Message) {
 	switch m.Kind {
 	case lease.KindGrant:
 		saved := h.disk.grant(m.Slot)
-		if saved == nil || saved.Holding != m.Holding || saved.Hold < m.Hold || saved.Ballot < m.Ballot || m.Close && !saved.Confirmed {
+		if saved == nil || saved.Holding != m.Holding || saved.Hold < m.Hold || saved.Ballot < m.Ballot || (m.Close && !saved.Confirmed) {
 			w.violate("saved", "%s sends %s and its disk has %+v", h.name, describeMessage(m), saved)
 		}
 	case lease.KindRelease:
@@ -19,7 +19,7 @@ func (w *world) checkMessage(h *host, m *lease.Message) {
 			return
 		}
 		w.stats[Releases]++
-		if p.process != nil || !p.sealed {
+		if p.process != nil || !p.closed {
 			w.violate("released", "%s sends %s before its cgroup is closed and empty", h.name, describeMessage(m))
 		}
 		if p.volume.mount != nil {

@@ -85,12 +85,12 @@ func (p *placement) serves() bool {
 	if mount := p.volume.mount; m.Policy.Volume != nil && (mount == nil || mount.stopped || !mount.device.admits(p.host)) {
 		return false
 	}
-	for _, gate := range p.host.world.hosts {
-		if len(m.Policy.Routes) == 0 || gate.daemon == nil || !gate.relay && !gate.ingress {
+	for _, proxy := range p.host.world.hosts {
+		if len(m.Policy.Routes) == 0 || proxy.daemon == nil || (!proxy.relay && !proxy.ingress) {
 			continue
 		}
-		if !slices.ContainsFunc(gate.daemon.windows, func(w lease.Window) bool {
-			return w.Node == p.host.id && w.Slot.Policy == p.policy.name && w.Token == p.lease.Token && w.Ready && w.Until > gate.now().Boot
+		if !slices.ContainsFunc(proxy.daemon.windows, func(w lease.Window) bool {
+			return w.Node == p.host.id && w.Slot.Policy == p.policy.name && w.Token == p.lease.Token && w.Ready && w.Until > proxy.now().Boot
 		}) {
 			return false
 		}

@@ -86,7 +86,7 @@ func (p *placement) unwanted(m *cluster.Manifest) bool {
 	if l.Deadline == lease.Forever || c.Mode == lease.ModeLegacy {
 		named, ok := c.Assignment(l.Slot)
 		// A sole candidate's assignment outlives a reboot.
-		if !ok || named.Node != p.host.id || named.Boot != p.host.boot && len(c.Candidates) > 1 {
+		if !ok || named.Node != p.host.id || (named.Boot != p.host.boot && len(c.Candidates) > 1) {
 			return true
 		}
 	}
@@ -109,7 +109,7 @@ func (p *placement) couldRenew(m *cluster.Manifest) bool {
 				sound++
 			}
 		}
-		return sound == len(voters) || !young && sound > len(voters)/2
+		return sound == len(voters) || (!young && sound > len(voters)/2)
 	}
 	if young && slices.ContainsFunc(m.Lease.Candidates, func(id lease.NodeID) bool { return !w.soundFor(h, w.node(id), long) }) {
 		return false

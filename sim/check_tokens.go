@@ -1,8 +1,6 @@
 package sim
 
-import (
-	"github.com/incumbent-ha/incumbent/lease"
-)
+import "github.com/incumbent-ha/incumbent/lease"
 
 // holding is the latest that a slot is known to have had.
 type holding struct {

@@ -12,7 +12,7 @@ import (
 
 func TestSlowHolderWithLateGrantsStopsInTime(t *testing.T) {
 	for _, timing := range []lease.Timing{fast, ordinary, patient} {
-		play(t, 10, hosts(3, timing), func(s stage) {
+		play(t, 10, hosts(3, timing), func(s rig) {
 			s.node(1).setSlew(90)
 			first := s.settled()
 			s.network.intercept = func(g datagram) bool {
@@ -32,7 +32,7 @@ func TestSlowHolderWithLateGrantsStopsInTime(t *testing.T) {
 func TestLateGrantsCompleteNoClaimThatWasGivenBack(t *testing.T) {
 	l := hosts(3, ordinary)
 	l.config().Barred = ids{2}
-	play(t, 10, l, func(s stage) {
+	play(t, 10, l, func(s rig) {
 		var grants []datagram
 		claims := map[lease.Holding]bool{}
 		s.network.intercept = func(g datagram) bool {
@@ -61,7 +61,7 @@ func TestLateGrantsCompleteNoClaimThatWasGivenBack(t *testing.T) {
 }
 
 func TestOldClaimsAndReleasesChangeNothing(t *testing.T) {
-	play(t, 10, hosts(3, ordinary), func(s stage) {
+	play(t, 10, hosts(3, ordinary), func(s rig) {
 		old := s.record(func(g datagram) bool { return g.has(lease.KindClaim, lease.KindRelease, lease.KindRenew) })
 		holder := s.settled()
 		for _, next := range (ids{2, 1}) {
@@ -85,7 +85,7 @@ func TestOldClaimsAndReleasesChangeNothing(t *testing.T) {
 
 func TestHolderThatWakesAfterItsSuccessorDiedGetsANewToken(t *testing.T) {
 	for _, how := range []pause{stalled, frozen, suspended, stopped} {
-		play(t, 10, hosts(3, ordinary), func(s stage) {
+		play(t, 10, hosts(3, ordinary), func(s rig) {
 			first := s.settled()
 			s.storm.backlog = s.below(2) * maxBacklog
 			first.host.freeze(how)
@@ -106,7 +106,7 @@ func TestHolderThatWakesAfterItsSuccessorDiedGetsANewToken(t *testing.T) {
 func TestWokenHolderStopsOnTheFirstFrameFromARelay(t *testing.T) {
 	l := hosts(4, ordinary)
 	l.hosts[3].relay = true
-	play(t, 10, l, func(s stage) {
+	play(t, 10, l, func(s rig) {
 		first := s.settled()
 		first.host.freeze(stopped)
 		s.serving(2*s.hold(), 2)
@@ -124,7 +124,7 @@ func TestWokenHolderStopsOnTheFirstFrameFromARelay(t *testing.T) {
 func TestEvidenceThatSpansTwoFreezesShortensTheLease(t *testing.T) {
 	l := hosts(4, ordinary)
 	l.hosts[3].relay = true
-	play(t, 10, l, func(s stage) {
+	play(t, 10, l, func(s rig) {
 		first := s.settled()
 		out, in := s.cut(1, 4), s.cut(4, 1)
 		s.wait(10 * ms)
@@ -145,10 +145,10 @@ func TestEvidenceThatSpansTwoFreezesShortensTheLease(t *testing.T) {
 
 // The candidates cannot hear each other, so n3 alone keeps them apart.
 func TestVoterFailsAtEachStepOfAClaim(t *testing.T) {
-	for name, fail := range map[string]func(stage, *host){
-		"restart": func(s stage, h *host) { s.restart(h.id) },
-		"reboot":  func(_ stage, h *host) { h.powerOff(); h.powerOn() },
-		"failed save, then restart": func(s stage, h *host) {
+	for name, fail := range map[string]func(rig, *host){
+		"restart": func(s rig, h *host) { s.restart(h.id) },
+		"reboot":  func(_ rig, h *host) { h.powerOff(); h.powerOn() },
+		"failed save, then restart": func(s rig, h *host) {
 			h.disk.failing++
 			s.wait(5 * ms)
 			h.disk.failing--
@@ -158,7 +158,7 @@ func TestVoterFailsAtEachStepOfAClaim(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			// A claim's two trips and its save take 4 ms at most.
 			for offset := time.Duration(0); offset <= 6*ms; offset += ms / 4 {
-				play(t, 4, hosts(3, ordinary), func(s stage) {
+				play(t, 4, hosts(3, ordinary), func(s rig) {
 					s.cut(1, 2)
 					s.cut(2, 1)
 					claims := s.record(func(g datagram) bool { return g.has(lease.KindClaim) })
@@ -178,7 +178,7 @@ func TestVoterFailsAtEachStepOfAClaim(t *testing.T) {
 func TestHigherBallotAloneStopsNoHolder(t *testing.T) {
 	l := hosts(4, ordinary)
 	l.config().Candidates = ids{1, 4}
-	play(t, 10, l, func(s stage) {
+	play(t, 10, l, func(s rig) {
 		holder := s.settled()
 		mend := s.cut(1, 3)
 		s.keeps(holder, 2*s.hold())
@@ -201,7 +201,7 @@ func TestHugeBallotFromAnotherPolicysMemberIsIgnoredAndCounted(t *testing.T) {
 	other := *l.config()
 	other.Policy, other.Candidates = "p2", ids{4, 3}
 	l.policies = append(slices.Clone(l.policies), policyLayout{config: other})
-	play(t, 5, l, func(s stage) {
+	play(t, 5, l, func(s rig) {
 		holder := s.settled()
 		huge := lease.FirstBallot(lease.MaxGeneration) + 1
 		kinds := []lease.Kind{lease.KindProbe, lease.KindClaim, lease.KindRenew, lease.KindRelease, lease.KindProvisional}
@@ -220,7 +220,7 @@ func TestHugeBallotFromAnotherPolicysMemberIsIgnoredAndCounted(t *testing.T) {
 }
 
 func TestServiceReturnsWithNoController(t *testing.T) {
-	play(t, 20, hosts(3, ordinary), func(s stage) {
+	play(t, 20, hosts(3, ordinary), func(s rig) {
 		first := s.settled()
 		for _, h := range s.hosts {
 			h.offline++
@@ -243,7 +243,7 @@ func TestServiceReturnsWithNoController(t *testing.T) {
 }
 
 func TestRestartsAndAShortFreezeKeepTheCopyAndItsToken(t *testing.T) {
-	play(t, 10, hosts(3, ordinary), func(s stage) {
+	play(t, 10, hosts(3, ordinary), func(s rig) {
 		holder := s.settled()
 		for range 20 {
 			holder.host.killDaemon()
@@ -261,7 +261,7 @@ func TestRestartsAndAShortFreezeKeepTheCopyAndItsToken(t *testing.T) {
 }
 
 func TestUnkillableCopyIsNotReleased(t *testing.T) {
-	play(t, 10, hosts(3, ordinary), func(s stage) {
+	play(t, 10, hosts(3, ordinary), func(s rig) {
 		first := s.settled()
 		first.host.unkillable++
 		s.edit(func(m *cluster.Manifest) { m.Handoffs = []cluster.Handoff{{Token: first.token, To: 2}} })

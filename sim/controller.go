@@ -102,7 +102,7 @@ func (c *controller) restore() {
 	c.save(c.planner.Step(c.clock()))
 }
 
-// catchUp adopts the newer manifests of the nodes in reach. They come by the
+// catchUp takes in the newer manifests of the nodes in reach. They come by the
 // mesh, and so before their reports or after them.
 func (c *controller) catchUp() {
 	for _, h := range c.hosts {
@@ -155,7 +155,7 @@ func (c *controller) collect(d *daemon) {
 		Fences:   api.Fences{Watchdog: d.agent.Watched(), Gate: true, KernelKill: !h.oldKernel},
 		Policies: d.agent.Report(now), Peers: d.table.Reports(now.Boot),
 	}
-	r.Holder.Node, r.Holder.Boot, r.Features, r.History = h.id, h.boot, cluster.Features, h.disk.history
+	r.Holder.Node, r.Holder.Boot, r.History = h.id, h.boot, h.disk.history
 	for i := range h.placements {
 		h.placements[i].reportVolume(r.Policies[c.policies[i].name].Placement)
 	}

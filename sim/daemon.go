@@ -30,7 +30,7 @@ type daemon struct {
 	nextPull          [maxHosts]time.Duration
 	// sources are where the reader last heard each node from.
 	sources [maxHosts + 1]port
-	// windows are the kernel's link gates, which go with the daemon's sockets.
+	// windows are the kernel's link filters, which go with the daemon's sockets.
 	windows []lease.Window
 
 	// inbox and backlog are the events and datagrams that wait out a pause.
@@ -65,18 +65,14 @@ func (h *host) startDaemon() {
 	for i := range d.sources {
 		d.sources[i] = noPort
 	}
-	o := agent.Options{Self: self, Seed: d.process, Grants: slices.Clone(h.disk.grants), Quarantine: h.doubtAtStart(), History: h.disk.remembered, NoLeases: h.noLeases}
+	o := agent.Options{Self: self, Seed: d.process, Grants: slices.Clone(h.disk.grants), Quarantine: h.quarantineAtStart(), History: h.disk.remembered, NoLeases: h.noLeases}
 	for i := range h.placements {
-		if p := &h.placements[i]; p.exists || p.volume.attached {
-			p.watched = 0
-			o.Found = append(o.Found, agent.Found{
-				Policy: p.policy.name, Workload: p.workload, Lease: p.lease, Running: p.process != nil,
-				Disk: p.volume.attached, Mounted: p.volume.mayBeMounted,
-			})
+		p := &h.placements[i]
+		if f, ok := p.found(); ok {
+			o.Found = append(o.Found, f)
 		}
-		h.placements[i].volume.diskWork = diskWork{}
+		p.watched, p.volume.diskWork = 0, diskWork{}
 	}
-	o.Found = h.findable(o.Found)
 	h.daemon, h.pause, d.agent = d, awake, agent.New(now, o)
 	d.look(now)
 	d.takeRoster()
@@ -90,6 +86,18 @@ func (h *host) startDaemon() {
 	w.reassess()
 	h.dialController()
 	d.turn()
+}
+
+// found is what a daemon learns of a placement as it starts. On an unfit host
+// it can open no map or record, and sees only which cgroups have processes.
+func (p *placement) found() (agent.Found, bool) {
+	f := agent.Found{Policy: p.policy.name, Running: p.process != nil, Disk: p.volume.attached, Mounted: p.volume.mayBeMounted}
+	if p.host.unfit {
+		f.Stray = "the host is unfit"
+		return f, f.Disk || (p.exists && f.Running)
+	}
+	f.Workload, f.Lease = p.workload, p.lease
+	return f, f.Disk || p.exists
 }
 
 func (h *host) killDaemon() {
@@ -178,7 +186,7 @@ func (d *daemon) receive(g datagram) {
 		d.learnt = d.learnt || d.host.endsException(a.Freeze)
 	}
 	// The replay windows do not survive a restart, so a duplicate may get through.
-	if a.Verdict == paths.Counted || a.Verdict == paths.Copy && g.duplicate {
+	if a.Verdict == paths.Counted || (a.Verdict == paths.Copy && g.duplicate) {
 		w.traceFrame(d.host, f)
 		d.agent.Receive(now, a.Peer, f.messages)
 		if a.Digest != d.digest {
@@ -287,7 +295,7 @@ func (d *daemon) setWindow(next lease.Window) {
 	switch {
 	case i < 0:
 		d.windows = append(d.windows, next)
-	case next.Until != 0 || d.windows[i].Slot == next.Slot && d.windows[i].Token == next.Token:
+	case next.Until != 0 || (d.windows[i].Slot == next.Slot && d.windows[i].Token == next.Token):
 		d.windows[i] = next
 	}
 }

@@ -103,7 +103,7 @@ func (p *placement) openData() {
 func (p *placement) write(stores []store) {
 	w, m := p.host.world, p.volume.mount
 	for _, s := range stores {
-		if s.folder != local && !p.flush() || !p.gateOpen() {
+		if (s.folder != local && !p.flush()) || !p.gateOpen() {
 			continue
 		}
 		w.checkWrite(p, s)

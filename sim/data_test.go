@@ -20,31 +20,31 @@ func withData(how opening, n int) layout {
 }
 
 // own waits until the first version has proved itself. The owner repeats no apply.
-func (s stage) own() (*owner, copyOn) {
+func (s rig) own() (*owner, copyOn) {
 	s.await("the first version is ready", func() bool { return s.policies[0].kept[0].writes > 0 && !s.manifest().Data.OnTrial })
 	return s.signer.(*owner), s.serving(s.hold(), s.layout.nodes()...)
 }
 
-func (s stage) manifest() *cluster.Manifest { return s.policies[0].signed }
+func (s rig) manifest() *cluster.Manifest { return s.policies[0].signed }
 
-func (s stage) apply(o *owner) {
+func (s rig) apply(o *owner) {
 	s.await("the apply is accepted", func() bool { return o.c.planner != nil && o.apply() == nil })
 }
 
-func (s stage) refuses(o *owner, code api.Code) {
+func (s rig) refuses(o *owner, code api.Code) {
 	err := o.apply()
 	s.require(api.CodeOf(err) == code, "the apply ends with %v", err)
 }
 
 // giveVolume applies a volume and three candidates, of which n1 is the last.
-func (s stage) giveVolume(o *owner, withPath bool) {
+func (s rig) giveVolume(o *owner, withPath bool) {
 	o.setVolume(withPath)
 	o.setCandidates(ids{3, 2, 1})
 	s.apply(o)
 }
 
 // servesWanted waits until the owner's version acknowledges a write where the owner wants the data.
-func (s stage) servesWanted(o *owner) *host {
+func (s rig) servesWanted(o *owner) *host {
 	p := s.policies[0]
 	kept, before := &p.kept[0], p.kept[0].writes
 	s.await("the wanted version writes", func() bool {
@@ -53,10 +53,10 @@ func (s stage) servesWanted(o *owner) *host {
 	return kept.host
 }
 
-func (s stage) deafen(id lease.NodeID) (mend func()) { return withholdManifests(s.world, s.node(id)) }
+func (s rig) deafen(id lease.NodeID) (mend func()) { return withholdManifests(s.world, s.node(id)) }
 
 // atSigning acts once, just before the first manifest that matches is published.
-func (s stage) atSigning(o *owner, match func(cluster.Manifest) bool, action func()) {
+func (s rig) atSigning(o *owner, match func(cluster.Manifest) bool, action func()) {
 	done := false
 	o.c.crashAt = func(out plan.Output) crashPoint {
 		if !done && slices.ContainsFunc(out.Manifests, match) {
@@ -68,33 +68,33 @@ func (s stage) atSigning(o *owner, match func(cluster.Manifest) bool, action fun
 	s.until(s.signer.patience(), ms, "the manifest is signed", func() bool { return done })
 }
 
-func (s stage) folderIs(state folderState) func() bool {
+func (s rig) folderIs(state folderState) func() bool {
 	return func() bool {
 		return slices.ContainsFunc(s.policies[0].meant().folders[:], func(f folder) bool { return f.state == state })
 	}
 }
 
 func TestLocalDataMovesOntoAVolumeWhateverFailsAtEachStep(t *testing.T) {
-	steps := []func(stage) bool{
-		func(s stage) bool { return s.placement(1).process == nil || s.placement(1).process.stopping },
-		func(s stage) bool { return s.placement(1).doing(agent.OpMount) },
-		func(s stage) bool { return s.folderIs(halfFilled)() },
-		func(s stage) bool { return s.folderIs(filled)() },
-		func(s stage) bool { return s.manifest().Data.Filesystem != "" },
-		func(s stage) bool { return s.folderIs(served)() },
+	steps := []func(rig) bool{
+		func(s rig) bool { return s.placement(1).process == nil || s.placement(1).process.stopping },
+		func(s rig) bool { return s.placement(1).doing(agent.OpMount) },
+		func(s rig) bool { return s.folderIs(halfFilled)() },
+		func(s rig) bool { return s.folderIs(filled)() },
+		func(s rig) bool { return s.manifest().Data.Filesystem != "" },
+		func(s rig) bool { return s.folderIs(served)() },
 	}
-	for name, fault := range map[string]func(stage, *owner){
-		"daemon":     func(s stage, _ *owner) { s.restart(1) },
-		"host":       func(s stage, _ *owner) { s.lasting(s.hold(), cutPower(s.world, s.node(1))) },
-		"controller": func(_ stage, o *owner) { o.c.crash() },
-		"storage": func(s stage, _ *owner) {
+	for name, fault := range map[string]func(rig, *owner){
+		"daemon":     func(s rig, _ *owner) { s.restart(1) },
+		"host":       func(s rig, _ *owner) { s.lasting(s.hold(), cutPower(s.world, s.node(1))) },
+		"controller": func(_ rig, o *owner) { o.c.crash() },
+		"storage": func(s rig, _ *owner) {
 			s.lasting(s.hold(), counted(func(h *host) *int { return &h.storageHung })(s.world, s.node(1)))
 			s.after(s.hold()/2, func() { s.restart(1) })
 		},
 	} {
 		for i, reached := range steps {
 			t.Run(fmt.Sprintf("%s at step %d", name, i), func(t *testing.T) {
-				play(t, 2, withData(oneCandidate, 3), func(s stage) {
+				play(t, 2, withData(oneCandidate, 3), func(s rig) {
 					o, _ := s.own()
 					s.giveVolume(o, i%2 == 1)
 					s.until(s.signer.patience(), ms/2, "the step has come", func() bool { return reached(s) || s.policies[0].kept[0].device != nil })
@@ -111,7 +111,7 @@ func TestLocalDataMovesOntoAVolumeWhateverFailsAtEachStep(t *testing.T) {
 }
 
 func TestIntakeThatWasNotRecordedLeavesTheDataAtHome(t *testing.T) {
-	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+	play(t, 3, withData(oneCandidate, 3), func(s rig) {
 		o, _ := s.own()
 		local := o.wanted
 		s.giveVolume(o, false)
@@ -128,7 +128,7 @@ func TestIntakeThatWasNotRecordedLeavesTheDataAtHome(t *testing.T) {
 }
 
 func TestRolloutStartsNothingOnAnotherDisk(t *testing.T) {
-	play(t, 3, withData(carryingVolume, 3), func(s stage) {
+	play(t, 3, withData(carryingVolume, 3), func(s rig) {
 		o, holder := s.own()
 		for _, h := range s.hosts {
 			h.misnamed++
@@ -143,7 +143,7 @@ func TestRolloutStartsNothingOnAnotherDisk(t *testing.T) {
 }
 
 func TestNewcomersAreNoRivalsOfAHostWithLocalData(t *testing.T) {
-	play(t, 3, withData(onlyHost, 3), func(s stage) {
+	play(t, 3, withData(onlyHost, 3), func(s rig) {
 		o, holder := s.own()
 		o.join()
 		o.join()
@@ -164,7 +164,7 @@ func TestNewcomersAreNoRivalsOfAHostWithLocalData(t *testing.T) {
 }
 
 func TestUpgradeKeepsLocalDataOnItsNode(t *testing.T) {
-	play(t, 10, withData(upgraded, 3), func(s stage) {
+	play(t, 10, withData(upgraded, 3), func(s rig) {
 		o, home := s.signer.(*owner), s.policies[0].localHost()
 		s.require(home != nil, "nothing was written before the upgrade")
 		home.powerOff()
@@ -185,7 +185,7 @@ func witnessed() layout {
 
 // n1 wins the slot under the old manifest, and gets the new one before its containers are made.
 func TestNodesThatMissedARolloutStartNoOldVersion(t *testing.T) {
-	play(t, 3, witnessed(), func(s stage) {
+	play(t, 3, witnessed(), func(s rig) {
 		o, holder := s.own()
 		s.node(2).powerOff()
 		holder.host.runtimeHung++
@@ -213,7 +213,7 @@ func TestNodesThatMissedARolloutStartNoOldVersion(t *testing.T) {
 
 // The controller rolls back without n2's word, since the old copy still serves.
 func TestNodeThatMissedARollbackStartsNoNewVersion(t *testing.T) {
-	play(t, 3, witnessed(), func(s stage) {
+	play(t, 3, witnessed(), func(s rig) {
 		o, holder := s.own()
 		o.release(cannotBePulled)
 		s.apply(o)
@@ -232,7 +232,7 @@ func TestNodeThatMissedARollbackStartsNoNewVersion(t *testing.T) {
 func TestVersionThatStartedIsNotRolledBack(t *testing.T) {
 	for _, how := range []opening{oneCandidate, carryingVolume} {
 		for _, f := range []flaw{crashes, isNeverReady} {
-			play(t, 2, withData(how, 3), func(s stage) {
+			play(t, 2, withData(how, 3), func(s rig) {
 				o, _ := s.own()
 				o.release(f)
 				s.apply(o)
@@ -248,7 +248,7 @@ func TestVersionThatStartedIsNotRolledBack(t *testing.T) {
 }
 
 func TestVersionIsNotRolledBackOnceTheNodeThatStartedItHasLeft(t *testing.T) {
-	play(t, 3, withData(carryingVolume, 4), func(s stage) {
+	play(t, 3, withData(carryingVolume, 4), func(s rig) {
 		o, _ := s.own()
 		o.release(crashes)
 		s.apply(o)
@@ -263,7 +263,7 @@ func TestVersionIsNotRolledBackOnceTheNodeThatStartedItHasLeft(t *testing.T) {
 }
 
 func TestRolloutThatAlsoChangesTheCandidatesIsRolledBack(t *testing.T) {
-	play(t, 3, withData(carryingVolume, 4), func(s stage) {
+	play(t, 3, withData(carryingVolume, 4), func(s rig) {
 		o, holder := s.own()
 		o.release(cannotStart)
 		o.setCandidates(slices.DeleteFunc(s.layout.nodes(), func(id lease.NodeID) bool { return id == holder.host.id }))
@@ -276,7 +276,7 @@ func TestRolloutThatAlsoChangesTheCandidatesIsRolledBack(t *testing.T) {
 
 // The version could start after all, and the rollback is slow to arrive.
 func TestVersionThatNeverStartedStaysSoUntilItIsRolledBack(t *testing.T) {
-	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+	play(t, 3, withData(oneCandidate, 3), func(s rig) {
 		o, _ := s.own()
 		o.release(cannotStart)
 		s.apply(o)
@@ -293,7 +293,7 @@ func TestVersionThatNeverStartedStaysSoUntilItIsRolledBack(t *testing.T) {
 
 // rollBackFromVolume has a version that cannot start fail once the data is on the
 // volume. By then n1 has failed so often that another node has the slot.
-func (s stage) rollBackFromVolume(o *owner) {
+func (s rig) rollBackFromVolume(o *owner) {
 	o.release(cannotStart)
 	s.giveVolume(o, false)
 	s.await("the intake is recorded", func() bool { return s.manifest().Data.Filesystem != "" })
@@ -308,7 +308,7 @@ func (s stage) rollBackFromVolume(o *owner) {
 
 func TestRollbackFromAVolumeStartsOnlyAtHome(t *testing.T) {
 	for _, again := range []bool{false, true} {
-		play(t, 3, withData(oneCandidate, 3), func(s stage) {
+		play(t, 3, withData(oneCandidate, 3), func(s rig) {
 			o, _ := s.own()
 			local := o.wanted
 			s.rollBackFromVolume(o)

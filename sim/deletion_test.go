@@ -10,7 +10,7 @@ import (
 // These scenes are about an owner who changes course while the data is on its way.
 
 // remake deletes the policy, and applies the owner's file again.
-func (s stage) remake(o *owner) {
+func (s rig) remake(o *owner) {
 	o.insists = false
 	s.await("the delete is accepted", func() bool { return o.order("delete", o.c.planner.Delete, "p1") })
 	s.await("the policy is deleted", func() bool { return s.manifest().Deleted })
@@ -19,7 +19,7 @@ func (s stage) remake(o *owner) {
 
 // The volume has an older copy, which looks as if it had been served.
 func TestPolicyThatIsMadeAgainAfterARollbackBringsItsDataInAfresh(t *testing.T) {
-	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+	play(t, 3, withData(oneCandidate, 3), func(s rig) {
 		o, _ := s.own()
 		local := o.wanted
 		s.rollBackFromVolume(o)
@@ -34,7 +34,7 @@ func TestPolicyThatIsMadeAgainAfterARollbackBringsItsDataInAfresh(t *testing.T) 
 }
 
 func TestPolicyThatIsMadeAgainKeepsDataThatWasBroughtInAndNotYetServed(t *testing.T) {
-	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+	play(t, 3, withData(oneCandidate, 3), func(s rig) {
 		o, _ := s.own()
 		s.giveVolume(o, false)
 		s.atSigning(o, func(m cluster.Manifest) bool { return m.Data.Filesystem != "" }, s.node(1).powerOff)
@@ -45,7 +45,7 @@ func TestPolicyThatIsMadeAgainKeepsDataThatWasBroughtInAndNotYetServed(t *testin
 }
 
 func TestPolicyThatIsMadeAgainCannotLeaveItsVolumeBeforeItHasMountedIt(t *testing.T) {
-	play(t, 3, withData(carryingVolume, 3), func(s stage) {
+	play(t, 3, withData(carryingVolume, 3), func(s rig) {
 		o, _ := s.own()
 		s.remake(o)
 		s.atSigning(o, func(m cluster.Manifest) bool { return !m.Deleted }, func() {})
@@ -55,7 +55,7 @@ func TestPolicyThatIsMadeAgainCannotLeaveItsVolumeBeforeItHasMountedIt(t *testin
 }
 
 func TestDataOnItsWayToAVolumesPathKeepsItsHome(t *testing.T) {
-	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+	play(t, 3, withData(oneCandidate, 3), func(s rig) {
 		o, _ := s.own()
 		local := o.wanted
 		s.require(o.order("stop", o.c.planner.Stop, "p1"), "the policy is not stopped")
@@ -76,7 +76,7 @@ func TestDataOnItsWayToAVolumesPathKeepsItsHome(t *testing.T) {
 }
 
 func TestVolumesPathDoesNotGiveWayToTheFolderThatItCameFrom(t *testing.T) {
-	play(t, 3, withData(oneCandidate, 3), func(s stage) {
+	play(t, 3, withData(oneCandidate, 3), func(s rig) {
 		o, _ := s.own()
 		s.giveVolume(o, true)
 		s.servesWanted(o)
@@ -87,7 +87,7 @@ func TestVolumesPathDoesNotGiveWayToTheFolderThatItCameFrom(t *testing.T) {
 }
 
 func TestPolicyThatIsMadeAgainStartsNothingOnAnotherDisk(t *testing.T) {
-	play(t, 3, withData(carryingVolume, 3), func(s stage) {
+	play(t, 3, withData(carryingVolume, 3), func(s rig) {
 		o, holder := s.own()
 		for _, h := range s.hosts {
 			h.misnamed++

@@ -98,9 +98,7 @@ func (d *daemon) offer(docs documents) {
 }
 
 func (d *daemon) configure(i int, m *cluster.Manifest) {
-	if d.world.trace != nil {
-		d.world.logf(d.host, "takes %s revision %d", m.Policy.Name, m.Revision)
-	}
+	d.world.logf(d.host, "takes %s revision %d", m.Policy.Name, m.Revision)
 	d.manifests[i] = m
 	d.digest = d.manifests.digest()
 	d.agent.Configure(d.host.now(), m)

@@ -67,9 +67,7 @@ func (w *world) cutLinks(match func(from, to *host) bool) (end func()) {
 			if link := &w.network.cut[from.index][to.index]; from != to && match(from, to) {
 				*link++
 				links = append(links, link)
-				if w.trace != nil {
-					w.logf(from, "cannot reach %s", to.name)
-				}
+				w.logf(from, "cannot reach %s", to.name)
 			}
 		}
 	}
@@ -83,7 +81,9 @@ func (w *world) cutLinks(match func(from, to *host) bool) (end func()) {
 
 func oneWayCut(w *world, h *host) func() {
 	other, out := pick(&w.dice, w.hosts...), w.percent(50)
-	return w.cutLinks(func(from, to *host) bool { return out && from == h && to == other || !out && from == other && to == h })
+	return w.cutLinks(func(from, to *host) bool {
+		return (out && from == h && to == other) || (!out && from == other && to == h)
+	})
 }
 
 func isolate(w *world, h *host) func() {
@@ -93,7 +93,7 @@ func isolate(w *world, h *host) func() {
 
 func halfIsolate(w *world, h *host) func() {
 	out := w.percent(50)
-	return w.cutLinks(func(from, to *host) bool { return out && from == h || !out && to == h })
+	return w.cutLinks(func(from, to *host) bool { return (out && from == h) || (!out && to == h) })
 }
 
 func partition(w *world, _ *host) func() {
@@ -107,9 +107,7 @@ func badWeather(w *world, _ *host) func() {
 		loss: pick(d, 0, 5, 20, 40), duplication: pick(d, 0, 5, 20), delay: pick(d, 0, 10, 50, 100),
 		longest: pick(d, t.Renew, t.Term/2, t.Term, 2*t.Hold()),
 	}
-	if w.trace != nil {
-		w.logf(nil, "weather %+v", w.network.weather)
-	}
+	w.logf(nil, "weather %+v", w.network.weather)
 	return func() { w.network.weather = weather{} }
 }
 

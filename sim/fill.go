@@ -67,10 +67,10 @@ func (t *diskTask) release() error {
 			continue
 		}
 		f := &next.folders[s.folder]
-		if f.state == halfFilled || f.state == missing && s.folder != root {
+		if f.state == halfFilled || (f.state == missing && s.folder != root) {
 			return errNoFolder
 		}
-		next.released = next.released || f.state == filled && f.intake == next.intake
+		next.released = next.released || (f.state == filled && f.intake == next.intake)
 		f.state = served
 	}
 	for i := range next.folders {

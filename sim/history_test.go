@@ -9,7 +9,7 @@ import (
 )
 
 // lastStart is how the latest holder told of its start.
-func (s stage) lastStart() cluster.Change {
+func (s rig) lastStart() cluster.Change {
 	history := s.policies[0].history
 	return history[len(history)-1].start
 }
@@ -20,7 +20,7 @@ func TestOnlyAHolderThatLeavesByPlanHandsOver(t *testing.T) {
 		planned bool
 	}{"a shutdown": {shutDown, true}, "a crash": {crashCopy, false}} {
 		t.Run(name, func(t *testing.T) {
-			play(t, 5, hosts(3, ordinary), func(s stage) {
+			play(t, 5, hosts(3, ordinary), func(s rig) {
 				first := s.settled()
 				c.end(s.world, first.host)
 				s.serving(s.hold()+s.stopTimeout(), 2)
@@ -34,7 +34,7 @@ func TestOnlyAHolderThatLeavesByPlanHandsOver(t *testing.T) {
 func TestVotersTellOfAShutdownThatTheSuccessorMissed(t *testing.T) {
 	l := hosts(4, ordinary)
 	l.config().Voters = ids{1, 3, 4}
-	play(t, 5, l, func(s stage) {
+	play(t, 5, l, func(s rig) {
 		first := s.settled()
 		s.node(2).powerOff()
 		shutDown(s.world, first.host)
@@ -51,9 +51,9 @@ func TestVotersTellOfAShutdownThatTheSuccessorMissed(t *testing.T) {
 
 func TestAContestedFirstStartTakesOverFromNobody(t *testing.T) {
 	for _, restart := range []bool{false, true} {
-		play(t, 20, hosts(3, ordinary), func(s stage) {
+		play(t, 20, hosts(3, ordinary), func(s rig) {
 			// The rivals do not hear each other, and no claim of theirs can win yet.
-			s.network.intercept = func(g datagram) bool { return g.has(lease.KindGrant) || !g.isFrom(3) && !g.isFor(3) }
+			s.network.intercept = func(g datagram) bool { return g.has(lease.KindGrant) || (!g.isFrom(3) && !g.isFor(3)) }
 			s.until(4*s.hold(), ms, "claims have been given back", func() bool { return s.stats[GiveBacks] > 20 })
 			if restart {
 				s.network.intercept = func(g datagram) bool { return g.has(lease.KindClaim, lease.KindGrant) }
@@ -70,7 +70,7 @@ func TestAContestedFirstStartTakesOverFromNobody(t *testing.T) {
 func TestAVoterDoesNotTakeAClaimForTheRivalThatWonWithItsBallot(t *testing.T) {
 	l := hosts(4, ordinary)
 	l.config().Candidates, l.config().Barred = ids{1, 4}, ids{4}
-	play(t, 5, l, func(s stage) {
+	play(t, 5, l, func(s rig) {
 		token := lease.FirstBallot(1) + 1
 		s.network.intercept = func(g datagram) bool { return g.isFrom(1) && g.isFor(3) && g.has(lease.KindClaim) }
 		s.until(s.hold(), ms/10, "n1 claims", func() bool { return s.node(1).disk.grant(lease.Slot{Policy: "p1"}) != nil })

@@ -109,7 +109,7 @@ func (h *host) powerOn() {
 	h.beat = reading
 	h.placements = make([]placement, len(w.policies))
 	for i, p := range w.policies {
-		h.placements[i] = placement{host: h, policy: p, sealed: true, fenceAt: never}
+		h.placements[i] = placement{host: h, policy: p, closed: true, fenceAt: never}
 	}
 	w.logf(h, "boots")
 	h.startDaemon()

@@ -114,7 +114,7 @@ func (w *world) hop(from *host, at port) (*host, time.Duration) {
 	n, to := &w.network, w.hosts[at%maxHosts]
 	from.dialled |= 1 << to.index
 	if n.cut[from.index][to.index] > 0 || to.daemon == nil || to.port != at ||
-		to.behindNAT && to.dialled&(1<<from.index) == 0 || w.percent(n.loss) {
+		(to.behindNAT && to.dialled&(1<<from.index) == 0) || w.percent(n.loss) {
 		return nil, 0
 	}
 	if w.percent(n.delay) {
@@ -161,7 +161,7 @@ func (w *world) arrive(g datagram) {
 // routes has bit 0 set if frames can go straight from one host to another, and
 // a further bit for each relay that can carry them.
 func (w *world) routes(from, to *host) (routes uint16) {
-	if from == to || !from.behindNAT && !to.behindNAT && w.linked(from, to) || (from.relay || to.relay) && w.linked(from, to) {
+	if from == to || (!from.behindNAT && !to.behindNAT && w.linked(from, to)) || ((from.relay || to.relay) && w.linked(from, to)) {
 		routes = 1
 	}
 	for _, via := range w.hosts {

@@ -13,7 +13,7 @@ func TestEachDirectionOfEachLinkIsLostInTurn(t *testing.T) {
 	for _, relay := range []bool{false, true} {
 		l := hosts(4, ordinary)
 		l.hosts[3].relay = relay
-		play(t, 3, l, func(s stage) {
+		play(t, 3, l, func(s rig) {
 			holder := s.settled()
 			for _, link := range [][2]lease.NodeID{{1, 2}, {2, 1}, {1, 3}, {3, 1}, {2, 3}, {3, 2}} {
 				from, to := link[0], link[1]
@@ -36,7 +36,7 @@ func TestAnyOneOfThreeRelaysIsEnough(t *testing.T) {
 		l.hosts[i].relay = true
 	}
 	for live := lease.NodeID(4); live <= 6; live++ {
-		play(t, 5, l, func(s stage) {
+		play(t, 5, l, func(s rig) {
 			holder := s.settled()
 			s.node(2).powerOff()
 			s.cutLinks(func(from, to *host) bool { return (from.id == 3 || to.id == 3) && from.id != live && to.id != live })
@@ -49,7 +49,7 @@ func TestAnyOneOfThreeRelaysIsEnough(t *testing.T) {
 func TestBadWeatherAndAThrottledNodeCauseNoTakeover(t *testing.T) {
 	l := hosts(4, ordinary)
 	l.config().Candidates = ids{1, 4, 2}
-	play(t, 10, l, func(s stage) {
+	play(t, 10, l, func(s rig) {
 		s.node(4).powerOff()
 		holder := s.settled()
 		s.network.weather = weather{loss: 20, duplication: 20, delay: 50, longest: ordinary.Renew}
@@ -70,7 +70,7 @@ func TestBadWeatherAndAThrottledNodeCauseNoTakeover(t *testing.T) {
 
 // The checker of freezes objects to any evidence on a host whose clock ran.
 func TestOldFramesAndAPeersFreezeAreNotOurFreeze(t *testing.T) {
-	play(t, 10, hosts(3, ordinary), func(s stage) {
+	play(t, 10, hosts(3, ordinary), func(s rig) {
 		s.node(1).setSlew(90)
 		s.node(2).setSlew(110)
 		old := s.record(func(g datagram) bool { return g.isFor(1) })
@@ -92,7 +92,7 @@ func TestOldFramesAndAPeersFreezeAreNotOurFreeze(t *testing.T) {
 
 // Each hears the other's last boot, then its new one, and then the last again.
 func TestTwoNewBootsFindEachOtherAmidLateFramesOfTheOldOnes(t *testing.T) {
-	play(t, 5, hosts(3, ordinary), func(s stage) {
+	play(t, 5, hosts(3, ordinary), func(s rig) {
 		s.settled()
 		s.node(3).powerOff()
 		withhold := func() (held []datagram) {
@@ -123,7 +123,7 @@ func TestCloneIsDetectedAndNotCounted(t *testing.T) {
 	l := hosts(3, ordinary)
 	l.config().Candidates = ids{1, 2, 3}
 	for _, id := range (ids{1, 3}) {
-		play(t, 10, l, func(s stage) {
+		play(t, 10, l, func(s rig) {
 			holder, original := s.settled(), s.node(id)
 			clone := s.addHost(id, original.hostLayout)
 			clone.disk.grants, clone.disk.manifests = slices.Clone(original.disk.grants), slices.Clone(original.disk.manifests)
@@ -148,7 +148,7 @@ func TestCloneIsDetectedAndNotCounted(t *testing.T) {
 func TestNodeThatWasAwayForAnHourVotesWithinASecond(t *testing.T) {
 	l := hosts(4, ordinary)
 	l.hosts[2].behindNAT, l.hosts[3].relay = true, true
-	play(t, 1, l, func(s stage) {
+	play(t, 1, l, func(s rig) {
 		holder := s.settled()
 		mend := s.split(3)
 		s.keeps(holder, time.Hour)
@@ -165,7 +165,7 @@ func TestFiveHundredSlotsFailOverTogether(t *testing.T) {
 		c.Policy = fmt.Sprintf("p%d", i)
 		l.policies = append(l.policies, policyLayout{config: c})
 	}
-	play(t, 1, l, func(s stage) {
+	play(t, 1, l, func(s rig) {
 		served := func() bool { return s.unserved() == nil }
 		s.until(s.hold(), ordinary.Renew, "every slot is served", served)
 		s.wait(time.Second)

@@ -14,12 +14,12 @@ const forgetfulEvery = 7
 // keeps it on tmpfs, so a boot loses it.
 type memory struct {
 	quarantine lease.Quarantine
-	// rebooted and putBack are causes of doubt that the next daemon will find.
+	// rebooted and putBack are causes of quarantine that the next daemon will find.
 	rebooted, putBack bool
 }
 
-// doubtAtStart is what daemon/state would tell a daemon that starts now.
-func (h *host) doubtAtStart() lease.Quarantine {
+// quarantineAtStart is what daemon/state would tell a daemon that starts now.
+func (h *host) quarantineAtStart() lease.Quarantine {
 	m := &h.memory
 	if m.rebooted {
 		m.quarantine.Booted = h.now().Raw

@@ -11,7 +11,7 @@ import (
 
 // forgetfulWitness has n1 hold by its own vote and n3's, while n2 has heard of
 // neither for long. Then n3 goes back in time, and n2 can reach only n3.
-func (s stage) forgetfulWitness(goBack func()) {
+func (s rig) forgetfulWitness(goBack func()) {
 	holder := s.serving(3*s.hold(), 1)
 	mend := s.split(2)
 	s.keeps(holder, 2*s.hold())
@@ -21,7 +21,7 @@ func (s stage) forgetfulWitness(goBack func()) {
 	s.serving(s.hold()+2*time.Second, 2)
 }
 
-func (s stage) restore(b backup, id lease.NodeID) {
+func (s rig) restore(b backup, id lease.NodeID) {
 	h := s.node(id)
 	h.powerOff()
 	h.putBack(b)
@@ -36,7 +36,7 @@ func withRelay(l layout) layout {
 
 func TestVoterWithOldFilesGrantsNoRival(t *testing.T) {
 	for _, down := range []func(*world, *host) func(){cutPower, crashDaemon} {
-		play(t, 5, withRelay(hosts(3, patient)), func(s stage) {
+		play(t, 5, withRelay(hosts(3, patient)), func(s rig) {
 			witness := s.node(3)
 			old := witness.backUp()
 			s.forgetfulWitness(func() {
@@ -44,7 +44,7 @@ func TestVoterWithOldFilesGrantsNoRival(t *testing.T) {
 				witness.putBack(old)
 				up()
 				s.wait(time.Second)
-				s.restart(3) // That ends no doubt.
+				s.restart(3) // That ends no quarantine.
 			})
 		})
 	}
@@ -52,7 +52,7 @@ func TestVoterWithOldFilesGrantsNoRival(t *testing.T) {
 
 // snapshot returns the way to revert a host that runs no copy. Another daemon
 // lives through the time between, and the first one then carries on unawares.
-func (s stage) snapshot(id lease.NodeID) (revert func()) {
+func (s rig) snapshot(id lease.NodeID) (revert func()) {
 	h := s.node(id)
 	d, files, memory, reading := h.daemon, h.backUp(), h.memory, h.now()
 	s.restart(id)
@@ -66,7 +66,7 @@ func (s stage) snapshot(id lease.NodeID) (revert func()) {
 
 func TestRevertedVoterGrantsNoRival(t *testing.T) {
 	for _, rivalReboots := range []bool{false, true} {
-		play(t, 5, hosts(3, patient), func(s stage) {
+		play(t, 5, hosts(3, patient), func(s rig) {
 			s.settled()
 			s.stopped()
 			revert := s.snapshot(3)
@@ -88,22 +88,22 @@ func TestRevertedVoterGrantsNoRival(t *testing.T) {
 				s.serving(3*s.hold()/2, rival)
 				return
 			}
-			s.until(2*time.Second, 10*ms, "n3 doubts", func() bool { return s.node(3).daemon.agent.Quarantine().Proven != 0 })
+			s.until(2*time.Second, 10*ms, "n3 is in quarantine", func() bool { return s.node(3).daemon.agent.Quarantine().Proven != 0 })
 			s.wait(s.hold())
 		})
 	}
 }
 
 // stopped stops the policy, and waits until every voter has saved that its slot is free.
-func (s stage) stopped() {
+func (s rig) stopped() {
 	s.edit(func(m *cluster.Manifest) { m.Stopped = true })
 	s.wait(s.hold())
 }
 
-func (s stage) started() { s.edit(func(m *cluster.Manifest) { m.Stopped = false }) }
+func (s rig) started() { s.edit(func(m *cluster.Manifest) { m.Stopped = false }) }
 
 func TestRebootedVoterRenewsTheHolderThatNeedsIt(t *testing.T) {
-	play(t, 10, hosts(3, ordinary), func(s stage) {
+	play(t, 10, hosts(3, ordinary), func(s rig) {
 		holder := s.settled()
 		s.node(2).powerOff()
 		s.lasting(300*ms, cutPower(s.world, s.node(3)))
@@ -112,7 +112,7 @@ func TestRebootedVoterRenewsTheHolderThatNeedsIt(t *testing.T) {
 }
 
 func TestShortPauseOfANeededVoterCostsNothing(t *testing.T) {
-	play(t, 10, hosts(3, ordinary), func(s stage) {
+	play(t, 10, hosts(3, ordinary), func(s rig) {
 		holder := s.settled()
 		s.node(2).powerOff()
 		s.lasting(1800*ms, pausing(stopped)(s.world, s.node(3)))
@@ -121,7 +121,7 @@ func TestShortPauseOfANeededVoterCostsNothing(t *testing.T) {
 }
 
 func TestAllServeOneHoldAfterAPowerCut(t *testing.T) {
-	play(t, 10, hosts(3, ordinary), func(s stage) {
+	play(t, 10, hosts(3, ordinary), func(s rig) {
 		s.settled()
 		for _, h := range s.hosts {
 			cutPower(s.world, h)()
@@ -132,7 +132,7 @@ func TestAllServeOneHoldAfterAPowerCut(t *testing.T) {
 
 // The old copy has the fast timing, and so would end its wait too soon.
 func TestVoterWithAnOldManifestWaitsForTheRivalsOne(t *testing.T) {
-	play(t, 5, withRelay(hosts(3, fast, patient)), func(s stage) {
+	play(t, 5, withRelay(hosts(3, fast, patient)), func(s rig) {
 		s.settled()
 		witness := s.node(3)
 		old := witness.backUp()
@@ -146,7 +146,7 @@ func TestVoterWithAnOldManifestWaitsForTheRivalsOne(t *testing.T) {
 }
 
 // outliveBackups backs up n1 to n3, and has two more holdings begin.
-func (s stage) outliveBackups() (backups []backup) {
+func (s rig) outliveBackups() (backups []backup) {
 	for _, h := range s.hosts[:3] {
 		backups = append(backups, h.backUp())
 	}
@@ -159,33 +159,33 @@ func (s stage) outliveBackups() (backups []backup) {
 	return backups
 }
 
-func (s stage) restoreAll(backups []backup) {
+func (s rig) restoreAll(backups []backup) {
 	for i, b := range backups {
 		s.restore(b, lease.NodeID(i+1))
 	}
 }
 
-func (s stage) restoreRunners() {
+func (s rig) restoreRunners() {
 	s.restoreAll(s.outliveBackups())
 	s.keeps(s.serving(2*s.hold(), 1, 2, 3), s.hold())
 }
 
 func TestRelayKeepsTokensRisingPastRestoredRunners(t *testing.T) {
-	play(t, 5, withRelay(hosts(3, ordinary)), func(s stage) {
+	play(t, 5, withRelay(hosts(3, ordinary)), func(s rig) {
 		s.settled()
 		s.restoreRunners()
 	})
 }
 
 func TestControllerKeepsTokensRisingPastRestoredRunners(t *testing.T) {
-	play(t, 5, planned(hosts(3, ordinary)), func(s stage) {
+	play(t, 5, planned(hosts(3, ordinary)), func(s rig) {
 		s.operate()
 		s.restoreRunners()
 	})
 }
 
 func TestNewPolicyWaitsForNoVoterThatHasJustBooted(t *testing.T) {
-	play(t, 3, planned(hosts(3, patient)), func(s stage) {
+	play(t, 3, planned(hosts(3, patient)), func(s rig) {
 		for _, h := range s.hosts {
 			cutPower(s.world, h)()
 		}
@@ -200,7 +200,7 @@ func TestNewPolicyWaitsForNoVoterThatHasJustBooted(t *testing.T) {
 
 // No member in reach remembers, so the token falls. The next one is above all again.
 func TestControllerThatReturnsLateRaisesTheNextToken(t *testing.T) {
-	play(t, 3, planned(hosts(3, ordinary)), func(s stage) {
+	play(t, 3, planned(hosts(3, ordinary)), func(s rig) {
 		o, _ := s.operate()
 		backups := s.outliveBackups()
 		o.c.planner = nil
@@ -220,7 +220,7 @@ func TestControllerThatReturnsLateRaisesTheNextToken(t *testing.T) {
 }
 
 func TestAMoveStopsNoCopyUntilTheVotersWouldGrant(t *testing.T) {
-	play(t, 3, planned(hosts(3, patient)), func(s stage) {
+	play(t, 3, planned(hosts(3, patient)), func(s rig) {
 		o, _ := s.operate()
 		holder := s.serving(s.hold(), 1, 2, 3)
 		var to *host

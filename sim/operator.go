@@ -168,7 +168,7 @@ func (o *operator) scrap(h *host) {
 
 // remove is "node rm", of a host that may be up, out of reach or scrapped.
 func (o *operator) remove(h *host) {
-	if h.scrapped || h.retired || len(o.staying()) > 3 && !h.hasOnlyCopy() {
+	if h.scrapped || h.retired || (len(o.staying()) > 3 && !h.hasOnlyCopy()) {
 		h.retired = o.order("remove", o.c.planner.RemoveNode, h.name) || h.retired
 	}
 }

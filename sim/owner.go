@@ -249,7 +249,7 @@ func (o *owner) pursue() {
 	c := o.c
 	o.clearUp()
 	spec, exists := c.planner.Spec(o.wanted.Name)
-	if !o.insists || exists && !c.healed {
+	if !o.insists || (exists && !c.healed) {
 		return
 	}
 	switch code := api.CodeOf(o.apply()); {

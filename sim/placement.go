@@ -24,8 +24,8 @@ type placement struct {
 	made   *cluster.Manifest
 	lease  lease.Lease
 	volume volume
-	// sealed keeps a start from landing.
-	sealed  bool
+	// closed is a cgroup in which no start can land.
+	closed  bool
 	process *process
 	// watched is the copy that the daemon hears news of.
 	watched agent.CopyID
@@ -131,10 +131,10 @@ func (p *placement) remake(d *daemon, cmd agent.Command, done func(error)) {
 			p.failures++
 			done(errInjected)
 		case cmd.Op == agent.OpRemove:
-			p.exists, p.workload, p.lease, p.sealed = false, "", lease.Lease{}, true
+			p.exists, p.workload, p.lease, p.closed = false, "", lease.Lease{}, true
 			done(nil)
 		default:
-			p.exists, p.workload, p.made, p.sealed = true, cmd.Manifest.Workload, cmd.Manifest, true
+			p.exists, p.workload, p.made, p.closed = true, cmd.Manifest.Workload, cmd.Manifest, true
 			done(nil)
 		}
 	})
@@ -145,7 +145,7 @@ func (p *placement) remake(d *daemon, cmd agent.Command, done func(error)) {
 func (p *placement) start(d *daemon, id agent.CopyID, done func(error)) {
 	h, w := p.host, d.world
 	w.checkStart(p, min(d.decided, h.now().Boot))
-	p.sealed = false
+	p.closed = false
 	answered := false
 	answer := func(err error) {
 		if !answered {
@@ -155,7 +155,7 @@ func (p *placement) start(d *daemon, id agent.CopyID, done func(error)) {
 	}
 	p.cutShort = func() { answer(errInjected) }
 	p.inRuntime(func() {
-		if p.sealed || h.startsFail > 0 && w.percent(70) || p.policy.versionOf(p.made).flaw == cannotStart {
+		if p.closed || (h.startsFail > 0 && w.percent(70)) || p.policy.versionOf(p.made).flaw == cannotStart {
 			if !answered {
 				p.ail() // An earlier start may have landed in its place.
 			}
@@ -181,9 +181,7 @@ func (p *placement) launch() {
 	// A start that lands after the deadline finds the gate closed, and one that
 	// lands after a failed write of the deadline has been given up for that.
 	p.process = &process{slot: p.lease.Slot, cutOff: !p.gateOpen(), stopping: !p.gateOpen(), ailing: p.unwritten}
-	if w.trace != nil {
-		w.logf(p.host, "%s/%d: COPY STARTS with token %v", p.policy.name, p.lease.Slot, p.lease.Token)
-	}
+	w.logf(p.host, "%s/%d: COPY STARTS with token %v", p.policy.name, p.lease.Slot, p.lease.Token)
 	p.setFence()
 	w.checkCopies(p)
 	w.noteStart(p)
@@ -258,12 +256,12 @@ func (p *placement) terminate(d *daemon, done func(error)) {
 // seal goes through the cgroup, so a hung runtime does not hold it up.
 func (p *placement) seal(d *daemon, done func(error)) {
 	w := d.world
-	p.sealed = true
+	p.closed = true
 	// The fence closes the gate itself, and so makes good a write that failed.
 	if p.unwritten && p.host.armsFail == 0 {
-		closed := p.lease
-		closed.Deadline, p.unwritten = 0, false
-		p.arm(closed)
+		ended := p.lease
+		ended.Deadline, p.unwritten = 0, false
+		p.arm(ended)
 	}
 	if p.cutShort != nil && w.percent(70) {
 		d.later(0, p.cutShort)
@@ -287,9 +285,7 @@ func (p *placement) exit() {
 	if p.process == nil {
 		return
 	}
-	if w := p.host.world; w.trace != nil {
-		w.logf(p.host, "%s/%d: COPY GONE", p.policy.name, p.process.slot)
-	}
+	p.host.world.logf(p.host, "%s/%d: COPY GONE", p.policy.name, p.process.slot)
 	p.process = nil
 	p.observe(agent.Exited)
 }

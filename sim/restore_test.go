@@ -7,21 +7,21 @@ import (
 )
 
 // backUpWhileClosing has the policy close, with a backup from before that is over.
-func (s stage) backUpWhileClosing(o *operator) {
+func (s rig) backUpWhileClosing(o *operator) {
 	setLeases(o, false)
 	s.until(s.signer.patience(), ms, "it is closing", s.inMode(lease.ModeClosing))
 	o.c.backUp()
 	s.await("the policy has closed", s.inMode(lease.ModeLegacy))
 }
 
-func (s stage) restoreAndEnter(o *operator) {
+func (s rig) restoreAndEnter(o *operator) {
 	o.c.settings.NoLeases = false
 	o.c.restore()
 	s.await("the policy is under leases again", o.settled)
 }
 
 func TestBackupOfAClosingPolicyKeepsItNeitherFromLeasesNorItsCopy(t *testing.T) {
-	play(t, 3, planned(hosts(3, ordinary)), func(s stage) {
+	play(t, 3, planned(hosts(3, ordinary)), func(s rig) {
 		o, holder := s.operate()
 		s.backUpWhileClosing(o)
 		s.restoreAndEnter(o)
@@ -30,7 +30,7 @@ func TestBackupOfAClosingPolicyKeepsItNeitherFromLeasesNorItsCopy(t *testing.T) 
 }
 
 func TestBackupOfAClosingPolicyLetsItBeMadeAgainAfterItsDeletion(t *testing.T) {
-	play(t, 3, planned(hosts(3, ordinary)), func(s stage) {
+	play(t, 3, planned(hosts(3, ordinary)), func(s rig) {
 		o, holder := s.operate()
 		s.backUpWhileClosing(o)
 		o.insists = false
@@ -43,7 +43,7 @@ func TestBackupOfAClosingPolicyLetsItBeMadeAgainAfterItsDeletion(t *testing.T) {
 }
 
 func TestRemovedHolderThatRunsOnDisturbsNobody(t *testing.T) {
-	play(t, 3, planned(hosts(4, ordinary)), func(s stage) {
+	play(t, 3, planned(hosts(4, ordinary)), func(s rig) {
 		o, holder := s.operate()
 		s.healed = false // Or the operator would switch the host off.
 		o.remove(holder.host)
@@ -55,7 +55,7 @@ func TestRemovedHolderThatRunsOnDisturbsNobody(t *testing.T) {
 }
 
 func TestNodeThatWasRemovedSinceTheBackupCanBeConfirmedDown(t *testing.T) {
-	play(t, 3, planned(hosts(5, ordinary)), func(s stage) {
+	play(t, 3, planned(hosts(5, ordinary)), func(s rig) {
 		o, _ := s.operate()
 		o.c.backUp()
 		o.setCandidates(ids{1, 2, 5})
@@ -71,7 +71,7 @@ func TestNodeThatWasRemovedSinceTheBackupCanBeConfirmedDown(t *testing.T) {
 }
 
 func TestNodeThatCameAndWentSinceTheBackupCanBeConfirmedDown(t *testing.T) {
-	play(t, 3, withData(onlyHost, 4), func(s stage) {
+	play(t, 3, withData(onlyHost, 4), func(s rig) {
 		o, _ := s.own()
 		o.c.backUp()
 		for range 3 {

@@ -139,10 +139,10 @@ func (s *script) remake(p *policy, voters []lease.NodeID, timing lease.Timing) {
 	tombstone.Deleted, tombstone.Lease.Mode = true, lease.ModeClosing
 	s.newGeneration(tombstone)
 	s.publish(tombstone)
-	sealed := func(r cluster.PolicyReport) bool {
+	refused := func(r cluster.PolicyReport) bool {
 		return r.Generation >= tombstone.Lease.Generation && len(r.Votes) > 0 && !slices.ContainsFunc(r.Votes, func(v lease.Vote) bool { return !v.Refused })
 	}
-	s.await(p, [][]lease.NodeID{old.Voters}, sealed, old.Hold(), func(m *cluster.Manifest) {
+	s.await(p, [][]lease.NodeID{old.Voters}, refused, old.Hold(), func(m *cluster.Manifest) {
 		s.stats[Remakes]++
 		m.Deleted, m.Lease.Mode, m.Lease.Voters, m.Lease.Timing = false, lease.ModeLease, voters, timing
 		s.newSince(m)

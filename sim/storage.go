@@ -95,7 +95,7 @@ func (d *device) reserve(h *host, token lease.Ballot) error {
 func (s *storage) request(h *host, action func()) {
 	w := h.world
 	takes := w.scale(ms, w.layout.timings[0].Renew)
-	if h.storageSlow > 0 || w.storm.raging && w.percent(30) {
+	if h.storageSlow > 0 || (w.storm.raging && w.percent(30)) {
 		takes = w.scale(takes, slowestRequest*w.layout.timings[0].Hold())
 	}
 	s.busyUntil[h.index] = max(s.busyUntil[h.index]+1, w.now+takes+s.delay)

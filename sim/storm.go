@@ -91,9 +91,7 @@ func (w *world) strike(f fault, h *host) {
 		length = w.between(t.Term/2, 2*t.Hold()) // Around a lease's end is where it matters.
 	}
 	w.stats[Faults]++
-	if w.trace != nil {
-		w.logf(h, "FAULT %s for %v", f.name, length)
-	}
+	w.logf(h, "FAULT %s for %v", f.name, length)
 	w.lasting(length, f.begin(w, h))
 }
 

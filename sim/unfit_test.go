@@ -10,7 +10,7 @@ import (
 func TestLegacyCopyOnAnUnfitHostIsReplacedOnlyOnceItIsGone(t *testing.T) {
 	l := planned(hosts(2, ordinary))
 	l.config().Candidates, l.config().Voters = ids{1, 2}, ids{1, 2}
-	play(t, 5, l, func(s stage) {
+	play(t, 5, l, func(s rig) {
 		o := s.signer.(*operator)
 		s.await("it has no lease", func() bool { return s.manifest() != nil && s.manifest().Lease.Mode == lease.ModeLegacy })
 		holder := s.serving(s.signer.patience(), 1)

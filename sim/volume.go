@@ -90,9 +90,7 @@ func (t *diskTask) step(action func()) {
 
 func (t *diskTask) finish(err error) {
 	d, v := t.daemon, &t.volume
-	if d.world.trace != nil {
-		d.world.logf(t.host, "%s: %v is done: %v", t.Policy, t.Op, err)
-	}
+	d.world.logf(t.host, "%s: %v is done: %v", t.Policy, t.Op, err)
 	if t.Op == agent.OpDetach {
 		v.attached = v.mayBeMounted
 	}

@@ -16,7 +16,7 @@ func withVolume(driver string, l layout) layout {
 }
 
 // writing sees a copy acknowledge a write.
-func (s stage) writing(c copyOn) {
+func (s rig) writing(c copyOn) {
 	kept := &s.policies[0].kept[0]
 	before := kept.writes
 	s.until(2*s.hold(), 10*ms, "the copy writes", func() bool { return kept.writes > before && kept.host == c.host })
@@ -29,7 +29,7 @@ func (p *placement) doing(op agent.Op) bool {
 
 func TestWritesFollowTheLeaseThroughAPowerCutAndBack(t *testing.T) {
 	for _, driver := range drivers {
-		play(t, 5, withVolume(driver, hosts(3, ordinary)), func(s stage) {
+		play(t, 5, withVolume(driver, hosts(3, ordinary)), func(s rig) {
 			first := s.serving(3*s.hold(), 1)
 			s.writing(first)
 			first.host.powerOff()
@@ -43,7 +43,7 @@ func TestWritesFollowTheLeaseThroughAPowerCutAndBack(t *testing.T) {
 }
 
 func TestDaemonRestartKeepsTheMountAndTheCopy(t *testing.T) {
-	play(t, 5, withVolume(api.DriverExec, hosts(3, ordinary)), func(s stage) {
+	play(t, 5, withVolume(api.DriverExec, hosts(3, ordinary)), func(s rig) {
 		holder := s.serving(3*s.hold(), 1)
 		s.keeps(holder, s.hold())
 		s.restart(1)
@@ -55,7 +55,7 @@ func TestDaemonRestartKeepsTheMountAndTheCopy(t *testing.T) {
 
 // With no fence at the storage, only the discard keeps old pages off the disk.
 func TestCutOffHolderThatCannotUnmountWritesNothingBack(t *testing.T) {
-	play(t, 5, withVolume(api.DriverShared, hosts(3, ordinary)), func(s stage) {
+	play(t, 5, withVolume(api.DriverShared, hosts(3, ordinary)), func(s rig) {
 		first := s.serving(3*s.hold(), 1)
 		s.writing(first)
 		first.host.storageHung++
@@ -68,7 +68,7 @@ func TestCutOffHolderThatCannotUnmountWritesNothingBack(t *testing.T) {
 }
 
 func TestVolumeThatStaysMountedIsNotReleased(t *testing.T) {
-	play(t, 5, withVolume(api.DriverReservation, hosts(3, ordinary)), func(s stage) {
+	play(t, 5, withVolume(api.DriverReservation, hosts(3, ordinary)), func(s rig) {
 		first := s.serving(3*s.hold(), 1)
 		first.host.mountsBusy++
 		shutDown(s.world, first.host)
@@ -84,7 +84,7 @@ func TestHostThatWakesBeforeOrAfterItsAttachMountsNothing(t *testing.T) {
 		"after it asks":  func(p *placement) bool { return p.policy.storage.busyUntil[0] > 0 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, 10, withVolume(api.DriverExec, hosts(3, ordinary)), func(s stage) {
+			play(t, 10, withVolume(api.DriverExec, hosts(3, ordinary)), func(s rig) {
 				late, storage := s.placement(1), s.policies[0].storage
 				s.until(s.hold(), ms/4, "n1 is attaching", func() bool { return late.doing(agent.OpAttach) })
 				storage.delay = 10 * time.Second
@@ -104,7 +104,7 @@ func TestHostThatWakesBeforeOrAfterItsAttachMountsNothing(t *testing.T) {
 }
 
 func TestHostWhoseDeviceIsAnotherDiskStartsNothing(t *testing.T) {
-	play(t, 10, withVolume(api.DriverReservation, hosts(3, ordinary)), func(s stage) {
+	play(t, 10, withVolume(api.DriverReservation, hosts(3, ordinary)), func(s rig) {
 		first := s.serving(3*s.hold(), 1)
 		s.writing(first)
 		s.node(2).misnamed++

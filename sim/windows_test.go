@@ -15,7 +15,7 @@ func routed(timing lease.Timing) layout {
 	return l
 }
 
-func (s stage) admitted() (nodes ids) {
+func (s rig) admitted() (nodes ids) {
 	ingress := s.node(4)
 	for _, w := range ingress.daemon.windows {
 		if w.Until > ingress.now().Boot {
@@ -25,13 +25,13 @@ func (s stage) admitted() (nodes ids) {
 	return nodes
 }
 
-func (s stage) admits(id lease.NodeID) func() bool {
+func (s rig) admits(id lease.NodeID) func() bool {
 	return func() bool { nodes := s.admitted(); return len(nodes) == 1 && nodes[0] == id }
 }
 
 // The ingress hears only the woken holder, and so has no higher token to go by.
 func TestWokenHolderOpensNoWindow(t *testing.T) {
-	play(t, 10, routed(ordinary), func(s stage) {
+	play(t, 10, routed(ordinary), func(s rig) {
 		notices := s.record(func(g datagram) bool { return g.isFrom(1) && g.has(lease.KindNotice) })
 		first := s.settled()
 		s.require(s.admits(1)(), "the ingress admits %v", s.admitted())
@@ -50,7 +50,7 @@ func TestWokenHolderOpensNoWindow(t *testing.T) {
 }
 
 func TestHigherTokenClosesAWindowWhoseOwnCloseWasLost(t *testing.T) {
-	play(t, 10, routed(ordinary), func(s stage) {
+	play(t, 10, routed(ordinary), func(s rig) {
 		first := s.settled()
 		s.cut(1, 4)
 		s.edit(func(m *cluster.Manifest) { m.Handoffs = []cluster.Handoff{{Token: first.token, To: 2}} })
@@ -61,7 +61,7 @@ func TestHigherTokenClosesAWindowWhoseOwnCloseWasLost(t *testing.T) {
 
 func TestSilentHolderIsCutOffSoonAtAnyTiming(t *testing.T) {
 	for _, timing := range []lease.Timing{fast, ordinary, patient} {
-		play(t, 5, routed(timing), func(s stage) {
+		play(t, 5, routed(timing), func(s rig) {
 			holder := s.settled()
 			s.until(timing.Renew, ms, "the ingress admits n1", s.admits(1))
 			holder.host.powerOff()

@@ -105,9 +105,7 @@ func newWorld(d dice, l layout, trace io.Writer) *world {
 }
 
 func (w *world) begin() {
-	if w.trace != nil {
-		w.logf(nil, "layout %+v", w.layout)
-	}
+	w.logf(nil, "layout %+v", w.layout)
 	for _, h := range w.hosts {
 		h.powerOn()
 	}

@@ -24,7 +24,7 @@ func main() {
 	limit := flag.Int("failures", 1, "how many failures to gather before stopping")
 	trace := flag.Int64("trace", -1, "replay this seed and print all that happens")
 	flag.Parse()
-	if flag.NArg() > 0 || *trace < 0 && *from >= *to {
+	if flag.NArg() > 0 || (*trace < 0 && *from >= *to) {
 		fmt.Fprintln(os.Stderr, "soak takes only flags, and -from must be below -to")
 		os.Exit(2)
 	}
@@ -39,7 +39,7 @@ func main() {
 	case *volumes:
 		step = sim.VolumeEvery
 	}
-	if *trace >= 0 && !replay(uint64(*trace)) || *trace < 0 && !soak(*from/step*step, *to, step, *limit) {
+	if (*trace >= 0 && !replay(uint64(*trace))) || (*trace < 0 && !soak(*from/step*step, *to, step, *limit)) {
 		os.Exit(1)
 	}
 }

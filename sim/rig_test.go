@@ -30,15 +30,15 @@ func hosts(n int, timings ...lease.Timing) layout {
 
 func (l *layout) config() *lease.Config { return &l.policies[0].config }
 
-// stage is a world with no storm, in which a test brings on each fault itself.
+// rig is a world with no storm, in which a test brings on each fault itself.
 // All the checkers are at work, and the seed decides only the jitter.
-type stage struct{ *world }
+type rig struct{ *world }
 
 // halt unwinds a scene once a rule is broken.
 type halt struct{}
 
 // play runs a scene under several seeds. A failure shows the end of its trace.
-func play(t *testing.T, seeds uint64, l layout, scene func(stage)) {
+func play(t *testing.T, seeds uint64, l layout, scene func(rig)) {
 	t.Helper()
 	for seed := range seeds {
 		w := newWorld(newDice(seed), l, nil)
@@ -52,17 +52,17 @@ func play(t *testing.T, seeds uint64, l layout, scene func(stage)) {
 	}
 }
 
-func perform(w *world, scene func(stage)) {
+func perform(w *world, scene func(rig)) {
 	defer func() {
 		if cause := recover(); cause != nil && cause != (halt{}) {
 			panic(cause)
 		}
 	}()
 	w.begin()
-	scene(stage{w})
+	scene(rig{w})
 }
 
-func (s stage) require(ok bool, format string, args ...any) {
+func (s rig) require(ok bool, format string, args ...any) {
 	if !ok {
 		s.violate("scene", format, args...)
 	}
@@ -71,22 +71,22 @@ func (s stage) require(ok bool, format string, args ...any) {
 	}
 }
 
-func (s stage) wait(d time.Duration) {
+func (s rig) wait(d time.Duration) {
 	s.reassess()
 	s.runFor(d)
 	s.require(true, "")
 }
 
 // until waits for a condition, which it looks at after every step of the given length.
-func (s stage) until(limit, step time.Duration, what string, condition func() bool) {
+func (s rig) until(limit, step time.Duration, what string, condition func() bool) {
 	for end := s.now + limit; !condition(); s.wait(step) {
 		s.require(s.now < end, "waited %v in vain until %s", limit, what)
 	}
 }
 
-func (s stage) hold() time.Duration { return s.layout.longestHold() }
+func (s rig) hold() time.Duration { return s.layout.longestHold() }
 
-func (s stage) placement(id lease.NodeID) *placement { return &s.node(id).placements[0] }
+func (s rig) placement(id lease.NodeID) *placement { return &s.node(id).placements[0] }
 
 // copyOn is one run of a copy, under one token.
 type copyOn struct {
@@ -96,7 +96,7 @@ type copyOn struct {
 }
 
 // serving waits for a copy on one of the nodes.
-func (s stage) serving(limit time.Duration, nodes ...lease.NodeID) (c copyOn) {
+func (s rig) serving(limit time.Duration, nodes ...lease.NodeID) (c copyOn) {
 	s.until(limit, s.layout.timings[0].Renew/8, "a copy serves where it should", func() bool {
 		for _, id := range nodes {
 			if p := s.placement(id); p.process != nil && p.gateOpen() && !p.process.stopping {
@@ -109,35 +109,35 @@ func (s stage) serving(limit time.Duration, nodes ...lease.NodeID) (c copyOn) {
 }
 
 // settled waits until the best candidate has served for long enough that every path is known.
-func (s stage) settled() copyOn {
+func (s rig) settled() copyOn {
 	c := s.serving(s.hold(), s.layout.config().Candidates[0])
 	s.keeps(c, 2*time.Second)
 	return c
 }
 
 // keeps sees a copy run on undisturbed.
-func (s stage) keeps(c copyOn, d time.Duration) {
+func (s rig) keeps(c copyOn, d time.Duration) {
 	s.wait(d)
 	s.require(c.process == c.run && !c.run.stopping && c.gateOpen(), "the copy on %s was stopped: %s", c.host.name, c.ended)
 	s.require(c.lease.Token == c.token, "its token went from %v to %v", c.token, c.lease.Token)
 }
 
-func (s stage) cut(from, to lease.NodeID) (mend func()) {
+func (s rig) cut(from, to lease.NodeID) (mend func()) {
 	return s.cutLinks(func(a, b *host) bool { return a.id == from && b.id == to })
 }
 
 // split parts some hosts from all others.
-func (s stage) split(side ...lease.NodeID) (mend func()) {
+func (s rig) split(side ...lease.NodeID) (mend func()) {
 	return s.cutLinks(func(a, b *host) bool { return slices.Contains(side, a.id) != slices.Contains(side, b.id) })
 }
 
-func (s stage) restart(id lease.NodeID) {
+func (s rig) restart(id lease.NodeID) {
 	s.node(id).killDaemon()
 	s.node(id).startDaemon()
 }
 
 // say has a node send a message that its own agent did not ask for.
-func (s stage) say(from, to lease.NodeID, m lease.Message) {
+func (s rig) say(from, to lease.NodeID, m lease.Message) {
 	h, f := s.node(from), s.network.newFrame()
 	m.Slot, m.Sent = lease.Slot{Policy: "p1"}, h.now().Boot
 	m.Holding.Holder = lease.Holder{Node: from, Boot: h.boot}
@@ -147,7 +147,7 @@ func (s stage) say(from, to lease.NodeID, m lease.Message) {
 
 // deliver makes datagrams arrive that were taken out of the network. They count
 // as duplicates, so no replay window keeps them from the lease.
-func (s stage) deliver(delay time.Duration, datagrams ...datagram) {
+func (s rig) deliver(delay time.Duration, datagrams ...datagram) {
 	for i, g := range datagrams {
 		g.duplicate = true
 		g.frame.users++
@@ -156,7 +156,7 @@ func (s stage) deliver(delay time.Duration, datagrams ...datagram) {
 }
 
 // record keeps the datagrams that match, and lets them through.
-func (s stage) record(match func(datagram) bool) *[]datagram {
+func (s rig) record(match func(datagram) bool) *[]datagram {
 	var kept []datagram
 	s.network.intercept = func(g datagram) bool {
 		if match(g) {
@@ -177,7 +177,7 @@ func (g datagram) isFrom(id lease.NodeID) bool { return g.frame.from.id == id }
 func (g datagram) isFor(id lease.NodeID) bool { return lease.NodeID(g.to+1) == id }
 
 // edit signs a changed manifest of the same generation.
-func (s stage) edit(change func(*cluster.Manifest)) {
+func (s rig) edit(change func(*cluster.Manifest)) {
 	script := s.signer.(*script)
 	m := script.draft(s.policies[0])
 	change(m)
@@ -185,7 +185,7 @@ func (s stage) edit(change func(*cluster.Manifest)) {
 }
 
 // view is what a node would tell status about its paths to a peer.
-func (s stage) view(of, peer lease.NodeID) cluster.PeerReport {
+func (s rig) view(of, peer lease.NodeID) cluster.PeerReport {
 	h := s.node(of)
 	reports := h.daemon.table.Reports(h.now().Boot)
 	i := slices.IndexFunc(reports, func(r cluster.PeerReport) bool { return r.Node == peer })
@@ -193,7 +193,7 @@ func (s stage) view(of, peer lease.NodeID) cluster.PeerReport {
 	return reports[i]
 }
 
-func (s stage) vote(id lease.NodeID) lease.Vote {
+func (s rig) vote(id lease.NodeID) lease.Vote {
 	h := s.node(id)
 	return h.daemon.agent.Report(h.now())["p1"].Votes[0]
 }
