@@ -84,6 +84,14 @@ candidates:
 	}
 }
 
+// This holds the parser to the version that compose-go uses. Version 3 refuses the first two of these, and 4.0.0 the rest.
+func TestArgumentsNeedNoQuotes(t *testing.T) {
+	got := mustRead(t, least+`command: [http://a/?b, :8080, -, "it\'s"]#comment`)[0].Command
+	if want := []string{"http://a/?b", ":8080", "-", "it's"}; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestJSONEscapes(t *testing.T) {
 	got := mustRead(t, `{"name": "a", "image": "x", "user": "0", "command": ["\ud83d\ude00 \/ \\", "`+"\u0085\u2028\x7f"+`"]}`)[0].Command
 	if want := []string{"😀 / \\", "\u0085\u2028\x7f"}; !reflect.DeepEqual(got, want) {

@@ -22,10 +22,35 @@ const maxProblems = 100
 // Hints has the message for paths that are not keys but that people will try.
 // Keys that begin with "x-" are free for anchors, as in Compose.
 func (d *Document) Decode(into any, hints map[string]string) api.Invalid {
-	d.lines = map[string]int{}
 	r := reader{Document: d, hints: hints}
 	r.value(d.node, reflect.ValueOf(into).Elem(), "")
 	return r.bad
+}
+
+// Index is for a document that another reader decodes. It notes the line of
+// every path, follows no alias, and finds the keys that are given twice.
+func (d *Document) Index() api.Invalid {
+	r := reader{Document: d}
+	r.index(d.node, "")
+	return r.bad
+}
+
+func (r *reader) index(n *yaml.Node, path string) {
+	seen := map[string]int{}
+	for i, child := range n.Content {
+		if n.Kind == yaml.SequenceNode {
+			at := fmt.Sprintf("%s[%d]", path, i)
+			r.lines[at] = child.Line
+			r.index(child, at)
+		} else if at := join(path, child.Value); i%2 == 0 {
+			if first, twice := seen[at]; twice {
+				r.refuse(child, at, "already set on line %d; remove one", first)
+				return
+			}
+			seen[at], r.lines[at] = child.Line, child.Line
+			r.index(n.Content[i+1], at)
+		}
+	}
 }
 
 type reader struct {
@@ -99,47 +124,6 @@ func setScalar(v reflect.Value, text string) bool {
 	}
 }
 
-func mismatch(n *yaml.Node, t reflect.Type) string {
-	found := map[yaml.Kind]string{yaml.MappingNode: "keys", yaml.SequenceNode: "a list"}[n.Kind]
-	if found == "" {
-		found = strconv.Quote(fmt.Sprintf("%.40s", n.Value))
-	}
-	switch kind := t.Kind(); {
-	case kind == reflect.Struct:
-		names, _ := keysOf(t)
-		return fmt.Sprintf("expected keys such as `%s: ...`, found %s", names[0], found)
-	case kind == reflect.Map:
-		return fmt.Sprintf("expected `NAME: value` pairs, found %s", found)
-	case kind == reflect.Slice && n.Kind == yaml.ScalarNode && t.Elem().Kind() == reflect.String:
-		return fmt.Sprintf("expected a list, found %s; write it like %s", found, asList(n.Value))
-	case kind == reflect.Slice:
-		return fmt.Sprintf("expected a list, found %s; put it in [ ], or begin each entry with \"- \"", found)
-	case n.Kind == yaml.MappingNode:
-		return `expected one value, found keys; put a value that contains ": " or { } in quotes`
-	case n.Kind == yaml.SequenceNode:
-		return "expected one value, found a list; remove the brackets, or put the value in quotes"
-	case kind == reflect.Bool:
-		return "expected true or false, found " + found
-	case kind == reflect.Float64:
-		return "expected a number such as 1.5, found " + found
-	default:
-		return "expected a whole number, found " + found
-	}
-}
-
-// asList respells words as a list only where that is sure to mean the same, since people paste it.
-func asList(text string) string {
-	const longest = 60
-	// Commas are separators only if every word has one.
-	if strings.Count(text, ", ") == len(strings.Fields(text))-1 {
-		text = strings.ReplaceAll(text, ", ", " ")
-	}
-	if len(text) > longest || strings.ContainsAny(text, ",\"'`\\$|&;<>*?!#%@{}[]()") {
-		return `[first, "second entry"]`
-	}
-	return "[" + strings.Join(strings.Fields(text), ", ") + "]"
-}
-
 // keysOf lists a struct's keys in order, and the field for each.
 func keysOf(t reflect.Type) ([]string, map[string]reflect.StructField) {
 	var names []string
@@ -183,20 +167,6 @@ func (r *reader) fields(n *yaml.Node, v reflect.Value, path string) {
 	}
 }
 
-func (r *reader) unknown(key *yaml.Node, path, name string, names []string) {
-	if hint, ok := r.hints[path]; ok {
-		r.refuse(key, path, "%s", hint)
-	} else if strings.HasPrefix(name, "//") {
-		r.refuse(key, "", noSlashComments)
-	} else if before, after, ok := strings.Cut(name, ":"); ok && slices.Contains(names, before) {
-		r.refuse(key, path, "a space is missing after the colon; write `%s: %s`", before, after)
-	} else if near, ok := api.Nearest(name, names); ok {
-		r.refuse(key, path, "unknown key; did you mean %q?", near)
-	} else {
-		r.refuse(key, path, "unknown key; the keys here are %s", strings.Join(names, ", "))
-	}
-}
-
 func (r *reader) entries(n *yaml.Node, v reflect.Value, path string) {
 	for _, p := range r.pairs(n, path) {
 		if v.IsNil() {
@@ -209,6 +179,7 @@ func (r *reader) entries(n *yaml.Node, v reflect.Value, path string) {
 	}
 }
 
+// pair is one entry of a mapping. Its name is its key's text, through any alias.
 type pair struct {
 	name       string
 	key, value *yaml.Node
@@ -244,16 +215,16 @@ func (r *reader) pairs(n *yaml.Node, path string) []pair {
 }
 
 func (r *reader) merge(n *yaml.Node, path string) []pair {
-	var all []pair
-	switch source := resolve(n); source.Kind {
-	case yaml.MappingNode:
-		all = r.pairs(source, path)
-	case yaml.SequenceNode:
-		for _, child := range source.Content {
-			all = append(all, r.merge(child, path)...)
-		}
-	default:
+	source := resolve(n)
+	if source.Kind == yaml.MappingNode {
+		return r.pairs(source, path)
+	}
+	if source.Kind != yaml.SequenceNode {
 		r.refuse(n, path, "`<<` takes an alias of a mapping, like `<<: *common`")
+	}
+	var all []pair
+	for _, child := range source.Content {
+		all = append(all, r.merge(child, path)...)
 	}
 	return all
 }

@@ -1,7 +1,6 @@
 package yamlfile
 
 import (
-	"bytes"
 	"encoding/json"
 	"reflect"
 	"slices"
@@ -51,51 +50,30 @@ next:
 	return dump(d.root)
 }
 
+// toNode reads v's JSON as YAML, which keeps the json tags and the order of the keys.
 func toNode(v any) (*yaml.Node, error) {
 	data, err := json.Marshal(v)
 	if err != nil {
 		return nil, err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	return nextNode(decoder)
-}
-
-// nextNode goes by tokens because a Go map would lose the order of the keys.
-func nextNode(decoder *json.Decoder) (*yaml.Node, error) {
-	token, err := decoder.Token()
-	if err != nil {
+	var root yaml.Node
+	if err := yaml.Unmarshal(jsonString.ReplaceAllFunc(data, respell), &root); err != nil {
 		return nil, err
 	}
-	n := &yaml.Node{Kind: yaml.ScalarNode}
-	switch token := token.(type) {
-	case json.Delim:
-		n.Kind = yaml.MappingNode
-		if token == '[' {
-			n.Kind, n.Style = yaml.SequenceNode, yaml.FlowStyle
-		}
-		for decoder.More() {
-			child, err := nextNode(decoder)
-			if err != nil {
-				return nil, err
-			}
-			if child.Kind != yaml.ScalarNode {
-				n.Style = 0
-			}
-			n.Content = append(n.Content, child)
-		}
-		_, err = decoder.Token()
-	case json.Number:
-		n.Value = token.String()
-	case string:
-		n.Tag, n.Value = "!!str", token
-		if token == "<<" || bytes.ContainsAny([]byte(token), "\n:") {
-			n.Style = yaml.DoubleQuotedStyle
-		}
-	default:
-		err = n.Encode(token)
+	restyle(root.Content[0])
+	return root.Content[0], nil
+}
+
+// restyle leaves brackets only on a list of plain values, and quotes where a reader might need them.
+func restyle(n *yaml.Node) {
+	bracketed := n.Kind == yaml.SequenceNode && !slices.ContainsFunc(n.Content, func(c *yaml.Node) bool { return c.Kind != yaml.ScalarNode })
+	quoted := n.Value == "<<" || strings.ContainsAny(n.Value, "\n:")
+	if !bracketed && !quoted {
+		n.Style = 0
 	}
-	return n, err
+	for _, child := range n.Content {
+		restyle(child)
+	}
 }
 
 func dump(n *yaml.Node) ([]byte, error) {

@@ -10,20 +10,22 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/incumbent-ha/incumbent/api"
 )
 
-// These are valid YAML 1.2 that the parser refuses. None can be part of a block of text, which is indented with spaces.
 var (
-	laterMark   = regexp.MustCompile(`(?m)^\x{feff}`)
-	emptyOfTabs = regexp.MustCompile(`(?m)^\t[ \t]*(\r?)$`)
-	yamlVersion = regexp.MustCompile(`(?m)^%YAML 1\.2\b`)
+	// skipped is valid YAML 1.2 that the parser refuses, and that means nothing: the byte order
+	// mark of a file that was appended to another, and a line of tabs. Neither can be
+	// part of a block of text, which is indented with spaces.
+	skipped = regexp.MustCompile(`(?m)^\x{feff}?\t[ \t]*(\r?)$|^\x{feff}`)
+	// version is refused too, though the parser reads the two versions alike.
+	version = regexp.MustCompile(`(?m)^%YAML 1\.2\b`)
+	// control is refused by the parser without a line.
+	control    = regexp.MustCompile(`[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]`)
+	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 )
-
-var control = regexp.MustCompile(`[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]`)
 
 // Text returns a file as UTF-8 that the YAML parser takes, with each value on
 // the line that it was on. An error about the file's content is an api.Invalid.
@@ -33,35 +35,28 @@ func Text(name string, r io.Reader) ([]byte, error) {
 		return nil, err
 	}
 	if len(raw) > MaxSize {
-		return nil, api.Invalid{{File: name, Message: "the file is larger than 1 MiB; split it"}}
+		return nil, refusal(name, 0, "the file is larger than 1 MiB; split it")
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	line := 0
-	for each := range bytes.Lines(text) {
-		if line++; !utf8.Valid(each) || bytes.ContainsRune(each, 0) {
-			err = errors.New("not text")
-			break
-		}
+	// The text ends where the error is. A zero byte is UTF-16 without its mark, or no text at all.
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), raw)
+	if before, _, hasZero := bytes.Cut(text, []byte{0}); hasZero || err != nil {
+		return nil, refusal(name, lineAt(text, len(before)), "the file is not UTF-8 text; save it as UTF-8")
 	}
-	if err != nil {
-		return nil, api.Invalid{{File: name, Line: line, Message: "the file is not UTF-8 text; save it as UTF-8"}}
-	}
-	text = laterMark.ReplaceAll(text, nil)
+	text = skipped.ReplaceAll(text, []byte("$1"))
 	documents, rest, err := fromJSON(text)
 	if errors.Is(err, io.EOF) {
 		return documents, nil
 	}
 	// YAML takes no two values in a row, and would blame the second for being there.
-	if next := bytes.TrimSpace(rest); len(documents) > 0 && (bytes.HasPrefix(next, []byte("{")) || bytes.HasPrefix(next, []byte("["))) {
+	if next := bytes.TrimSpace(rest); len(documents) > 0 && bytes.IndexAny(next, "{[") == 0 {
 		at, message := explainJSON(rest)
-		return nil, api.Invalid{{File: name, Line: lineAt(text, len(text)-len(rest)+at), Message: message}}
+		return nil, refusal(name, lineAt(text, len(text)-len(rest)+at), message)
 	}
 	if at := control.FindIndex(text); at != nil {
 		found, _ := utf8.DecodeRune(text[at[0]:])
-		return nil, api.Invalid{{File: name, Line: lineAt(text, at[0]),
-			Message: fmt.Sprintf("the line has the control character %U; remove it", found)}}
+		return nil, refusal(name, lineAt(text, at[0]), fmt.Sprintf("the line has the control character %U; remove it", found))
 	}
-	return yamlVersion.ReplaceAll(emptyOfTabs.ReplaceAll(text, []byte("$1")), []byte("%YAML 1.1")), nil
+	return version.ReplaceAll(text, []byte("%YAML 1.1")), nil
 }
 
 func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
@@ -93,8 +88,6 @@ func explainJSON(text []byte) (at int, message string) {
 	}
 	return bytes.IndexAny(text, "{["), unclosedBracket
 }
-
-var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 
 // respell quotes a JSON string so that YAML reads the same text. The two
 // differ on surrogate pairs, and on which characters are line breaks.

@@ -34,7 +34,7 @@ type Document struct {
 	file string
 	// root holds node, and the comments around it.
 	root, node *yaml.Node
-	// lines has the line of each path that Decode has met.
+	// lines has the line of each path that Decode or Index has met.
 	lines map[string]int
 }
 
@@ -50,9 +50,6 @@ func Read(name string, r io.Reader) ([]*Document, error) {
 
 // Parse is Read, for what Text has returned.
 func Parse(name string, text []byte) ([]*Document, error) {
-	refuse := func(line int, format string, args ...any) error {
-		return api.Invalid{{File: name, Line: line, Message: fmt.Sprintf(format, args...)}}
-	}
 	var docs []*Document
 	budget := MaxValues
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
@@ -61,36 +58,40 @@ func Parse(name string, text []byte) ([]*Document, error) {
 			return docs, nil
 		} else if err != nil {
 			line, message := explainSyntax(err, string(text))
-			return nil, refuse(line, "%s", message)
+			return nil, refusal(name, line, message)
 		}
 		if len(root.Content) == 0 || isNull(root.Content[0]) {
 			continue
 		}
 		node := root.Content[0]
-		if at, err := measure(node, 0, &budget); err != nil {
-			return nil, refuse(at.Line, "%v", err)
+		if at, excess := measure(node, 0, &budget); at != nil {
+			return nil, refusal(name, at.Line, excess)
 		}
-		docs = append(docs, &Document{file: name, root: &root, node: node})
+		docs = append(docs, &Document{file: name, root: &root, node: node, lines: map[string]int{}})
 	}
 }
 
 // measure walks a value as decoding will, through its aliases, so that a
 // cycle or an expansion bomb is refused before any work is spent on it.
-func measure(n *yaml.Node, depth int, budget *int) (*yaml.Node, error) {
+func measure(n *yaml.Node, depth int, budget *int) (at *yaml.Node, excess string) {
 	if *budget--; *budget < 0 {
-		return n, fmt.Errorf("the file has more than %d values once its aliases are expanded; split it", MaxValues)
+		return n, fmt.Sprintf("the file has more than %d values once its aliases are expanded; split it", MaxValues)
 	}
 	if depth > MaxDepth {
-		return n, fmt.Errorf("values are nested more than %d deep, or an alias contains itself", MaxDepth)
+		return n, fmt.Sprintf("values are nested more than %d deep, or an alias contains itself", MaxDepth)
 	}
 	// A long text costs as much as many short ones.
 	*budget -= len(resolve(n).Value) / 64
 	for _, child := range resolve(n).Content {
-		if at, err := measure(child, depth+1, budget); err != nil {
-			return at, err
+		if at, excess := measure(child, depth+1, budget); at != nil {
+			return at, excess
 		}
 	}
-	return nil, nil
+	return nil, ""
+}
+
+func refusal(file string, line int, message string) error {
+	return api.Invalid{{File: file, Line: line, Message: message}}
 }
 
 // Items returns the entries of a document that is a list, else the document itself.
@@ -100,12 +101,15 @@ func (d *Document) Items() []*Document {
 	}
 	var items []*Document
 	for _, n := range d.node.Content {
-		items = append(items, &Document{file: d.file, root: n, node: n})
+		items = append(items, &Document{file: d.file, root: n, node: n, lines: map[string]int{}})
 	}
 	return items
 }
 
-// Line is the line of a path that Decode has met, else of the nearest value around it.
+// Has reports whether Decode or Index has met a path.
+func (d *Document) Has(path string) bool { return d.lines[path] != 0 }
+
+// Line is the line of a path that the document has, else of the nearest value around it.
 func (d *Document) Line(path string) int {
 	for ; path != ""; path = path[:max(0, strings.LastIndexAny(path, ".["))] {
 		if line, ok := d.lines[path]; ok {
@@ -125,14 +129,15 @@ func (d *Document) Check(unread api.Invalid, err error) api.Invalid {
 	}
 	all := slices.Clone(unread)
 	for _, p := range found {
-		_, written := d.lines[p.Path]
-		if len(unread) > 0 && (!written || slices.ContainsFunc(unread, func(u api.Problem) bool {
-			return strings.HasPrefix(u.Path, p.Path) || (u.Path != "" && strings.HasPrefix(p.Path, u.Path))
-		})) {
-			continue
+		mayFollowFrom := func(u api.Problem) bool {
+			return !d.Has(p.Path) || // What seems to be missing may be the key that was not read.
+				strings.HasPrefix(u.Path, p.Path) || // A part of the value was not read.
+				(u.Path != "" && strings.HasPrefix(p.Path, u.Path)) // What holds the value was not.
 		}
-		p.File, p.Line = d.file, d.Line(p.Path)
-		all = append(all, p)
+		if !slices.ContainsFunc(unread, mayFollowFrom) {
+			p.File, p.Line = d.file, d.Line(p.Path)
+			all = append(all, p)
+		}
 	}
 	slices.SortStableFunc(all, func(a, b api.Problem) int { return cmp.Compare(a.Line, b.Line) })
 	return all
