@@ -129,7 +129,7 @@ func (t *txn) catchUp(local cluster.Documents, log *slog.Logger) error {
 	}
 	for i := range newer {
 		t.noteSecrets(&newer[i])
-		t.planner.Adopt(t.now, newer[i])
+		t.planner.Import(t.now, newer[i])
 	}
 	return t.signManifests(newer)
 }

@@ -111,7 +111,7 @@ func (c *controller) catchUp() {
 		}
 		for i, m := range h.daemon.manifests {
 			if p := c.policies[i]; newer(m, p.served) && c.percent(50) {
-				c.planner.Adopt(c.clock(), *m)
+				c.planner.Import(c.clock(), *m)
 				p.served = m
 			}
 		}

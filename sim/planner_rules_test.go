@@ -8,7 +8,7 @@ var plannerRules = []mutation{
 	},
 	{
 		rule: "an intake is recorded at the mount", file: "controller/plan/intake.go",
-		old: "|| c.Filled == d.Intake.ID:", broken: "|| c.Filled == d.Intake.ID || BROKEN:",
+		old: "|| c.Filled == in.ID)", broken: "|| c.Filled == in.ID || BROKEN)",
 		scene: "TestLocalDataMovesOntoAVolumeWhateverFailsAtEachStep",
 	},
 	{
@@ -33,12 +33,12 @@ var plannerRules = []mutation{
 	},
 	{
 		rule: "roll back with no question", file: "controller/plan/rollout.go",
-		old: "&& s.m.Data.OnTrial:", broken: "&& s.m.Data.OnTrial && !BROKEN:",
+		old: "&& r.m.Data.OnTrial:", broken: "&& r.m.Data.OnTrial && !BROKEN:",
 		seeds: "versions|data|writes", scene: "TestVersionThatStartedIsNotRolledBack",
 	},
 	{
 		rule: "a candidate that has left is not asked", file: "controller/plan/trial.go",
-		old: "cleared) < len(leaving) {", broken: "cleared) < len(leaving) && !BROKEN {",
+		old: "all(leaving, cleared) {", broken: "all(leaving, cleared) && !BROKEN {",
 		scene: "TestVersionIsNotRolledBackOnceTheNodeThatStartedItHasLeft",
 	},
 	{
@@ -68,7 +68,7 @@ var plannerRules = []mutation{
 	},
 	{
 		rule: "a failing node is given the slot again", file: "controller/plan/legacy.go",
-		old: "asked(n) && (!s.failing(n) || s.getsATry(n))", broken: "asked(n) && (BROKEN || !s.failing(n) || s.getsATry(n))",
+		old: "asked(n) && (!as.failing(n) || as.getsATry(n))", broken: "asked(n) && (BROKEN || !as.failing(n) || as.getsATry(n))",
 		scene: "TestRestartOfAFailingLegacyCopyComesToRest",
 	},
 	{
@@ -78,12 +78,12 @@ var plannerRules = []mutation{
 	},
 	{
 		rule: "the final manifest does not wait a hold", file: "controller/plan/joint.go",
-		old: `s.lasted("joint", s.Entered, 0) >= s.holdWait()`, broken: `(BROKEN || s.lasted("joint", s.Entered, 0) >= s.holdWait())`,
+		old: `md.timers.lasted("joint", md.Entered, 0) >= md.holdWait()`, broken: `(BROKEN || md.timers.lasted("joint", md.Entered, 0) >= md.holdWait())`,
 		scene: "TestPlannerChangesVotersAndTimingWhileTheHolderIsCutOff",
 	},
 	{
 		rule: "an unseen copy keeps its token", file: "controller/plan/closing.go",
-		old: "	s.renewUnseenTokens()\n", broken: "	if !BROKEN { s.renewUnseenTokens() }\n",
+		old: "	c.renewUnseenTokens()\n", broken: "	if !BROKEN { c.renewUnseenTokens() }\n",
 		scene: "TestTokenRisesWhenAnUnseenEntryIsClosedAgain",
 	},
 	{

@@ -8,105 +8,202 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-func (s *pass) beginClosing() {
-	if s.Running.handsOff() {
-		s.fail(api.Errorf(api.CodeCancelled, "%s is leaving lease mode", s.name()))
+// This file leaves lease mode without stopping a copy.
+//
+// No slot is given out in legacy mode while a copy from before may run. A close
+// lets a holder drop its deadline once a majority has confirmed it, and that
+// holder may be cut off before the controller hears so. So the order is:
+//
+//  1. The voters save the close, and grant no more.
+//  2. The manifest names each holder, and the ledger remembers it.
+//  3. Each voter confirms the named holder, or refuses.
+//  4. Every lease that was not confirmed runs out.
+//  5. Legacy mode begins, and the ledger guards what is left.
+
+func (md *modes) beginClosing() {
+	if md.op.handsOff() {
+		md.abort(api.Errorf(api.CodeCancelled, "%s is leaving lease mode", md.name()))
 	}
 	// What bootstrapping still names may never have had a deadline.
-	for _, a := range s.cfg.Assigned {
-		s.keep(unfenced{Assignment: a, Legacy: true})
+	for _, a := range md.cfg.Assigned {
+		md.ledger.keep(unfenced{Assignment: a, Legacy: true})
 	}
 	var why api.Code
-	if s.reason != nil {
-		why = s.reason.Code
+	if md.reason != nil {
+		why = md.reason.Code
 	}
-	s.setMode(lease.ModeClosing, why)
-	s.nameHolders()
+	md.setMode(lease.ModeClosing, why)
+	md.closer().nameHolders()
 }
 
-// nameHolders lets the voters confirm whoever holds. Anyone who has ever been
-// named may have been confirmed, so each is remembered as loose.
-//
-// Nobody is named until a majority has saved the close. A restored controller
-// reads a majority, and so never takes such a policy to be still in lease mode.
-func (s *pass) nameHolders() {
-	saved := s.majorities(s.hasEntered)
-	for slot, h := range s.holdings {
-		named, ok := s.cfg.Assignment(slot)
-		switch {
-		case s.m.Deleted || slot >= s.cfg.Slots:
-			if ok {
-				s.unassign(named)
-			}
-		case saved && h.Boot != 0 && h.Token > named.Token:
-			if ok {
-				s.unassign(named)
-			}
-			s.assign(h.Assignment)
-			s.keep(unfenced{Assignment: h.Assignment})
-		}
-	}
-}
-
-func (s *pass) inClosing() {
-	if s.Finalized {
+func (md *modes) inClosing() {
+	l, c := md.ledger, md.closer()
+	if l.Finalized {
 		return
 	}
-	if s.reason = s.m.Notes.Reason; s.Disabled {
-		s.reason = s.disabledReason()
+	if md.reason = md.m.Notes.Reason; md.Disabled {
+		md.reason = disabledReason(md.facts)
 	}
-	s.nameHolders()
+	c.nameHolders()
 	settled := true
-	for slot := range s.Widest {
-		settled = s.slotSettled(slot) && settled
+	for slot := range md.Widest {
+		settled = c.slotSettled(slot) && settled // Each is asked, so that their waits run side by side.
 	}
-	s.Unfenced = without(s.Unfenced, s.gone)
+	l.drop(l.gone)
 	if !settled {
 		return
 	}
-	for _, l := range s.Unfenced {
-		if s.refused(l) {
-			s.Unfenced = without(s.Unfenced, func(other unfenced) bool { return other == l })
-			s.cfg.Assigned = without(s.cfg.Assigned, func(a lease.Assignment) bool { return a == l.Assignment })
-		}
-	}
-	if s.m.Deleted {
-		s.Finalized = len(s.Unfenced) == 0 && !s.anyStray()
+	c.dropRefused()
+	if md.m.Deleted {
+		l.Finalized = len(l.Unfenced) == 0 && !l.anyStray()
 		return
 	}
-	for _, a := range s.cfg.Assigned {
-		// A legacy manifest would start the named copy if it had stopped, so it
-		// may be left there only if no other can be running.
-		rival := slices.ContainsFunc(s.Unfenced, func(l unfenced) bool { return l.Slot == a.Slot && l.Holder != a.Holder })
-		stopped := s.hasEntered(s.p.node(a.Node)) && !s.mayRun(a)
-		if !s.retained(a) && (rival || stopped) {
-			s.unassign(a)
-		}
-	}
-	s.renewUnseenTokens()
-	s.Unfenced = without(s.Unfenced, func(l unfenced) bool { return l.Revision == 0 })
-	s.setMode(lease.ModeLegacy, "")
+	c.keepSafeCopies()
+	md.setMode(lease.ModeLegacy, "")
 }
 
-// renewUnseenTokens gives a new token to each named copy that has not been seen
-// since the close. Its node may have won a higher one meanwhile, and would start
-// the copy again under the one named.
-func (s *pass) renewUnseenTokens() {
-	s.cfg.Assigned = slices.Clone(s.cfg.Assigned)
-	for i, a := range s.cfg.Assigned {
-		n := s.p.node(a.Node)
-		if c := n.placement(s.name()).Copy; !s.hasEntered(n) || c == nil || c.Token != a.Token {
-			s.cfg.Assigned[i].Token = lease.FirstBallot(s.nextGeneration())
+// closer has the steps of one close.
+type closer struct {
+	*facts
+	votes  tally
+	ledger *ledger
+	timers *timers
+}
+
+func (md *modes) closer() closer {
+	return closer{md.facts, tally{md.fleet, md.cfg, md.Entered}, md.ledger, md.timers}
+}
+
+// nameHolders lets the voters confirm whoever holds. Anyone who has ever been
+// named may have been confirmed, so the ledger keeps each.
+func (c closer) nameHolders() {
+	saved := c.majorities(c.votes.hasEntered)
+	for slot, h := range c.holdings {
+		named, ok := c.cfg.Assignment(slot)
+		unwanted := c.m.Deleted || slot >= c.cfg.Slots
+		newHolder := !unwanted &&
+			saved && // a restored controller reads a majority, and must not take the policy to be still in lease mode
+			h.Boot != 0 && // a relay's window does not say which boot holds
+			h.Token > named.Token // a late report must not bring back an earlier holder
+		if ok && (unwanted || newHolder) {
+			c.ledger.unassign(named)
+		}
+		if newHolder {
+			c.ledger.assign(h.Assignment)
+			c.ledger.keep(unfenced{Assignment: h.Assignment})
 		}
 	}
 }
+
+// retained reports whether the holder is confirmed, and knows it.
+func (c closer) retained(a lease.Assignment) bool {
+	n := c.fleet.node(a.Node)
+	seen := c.placement(n).Copy
+	return c.votes.confirmed(a) &&
+		c.votes.hasEntered(n) && // its report is from after the close
+		seen != nil && seen.Slot == a.Slot && seen.Token == a.Token && // it runs this very copy
+		!seen.Armed // it has heard the majority, and dropped its deadline
+}
+
+// slotSettled reports whether no copy can be running under a lease any more,
+// so that the unfenced ones are all there is to account for.
+func (c closer) slotSettled(slot int) bool {
+	if len(c.cfg.Voters) < minVoters {
+		return true // This is the tombstone of a policy that never had leases.
+	}
+	if a, ok := c.cfg.Assignment(slot); ok && c.retained(a) {
+		return true // A majority's last grant was to this copy.
+	}
+	final := func(n *node) bool {
+		_, yes := c.votes.answer(n, slot)
+		return yes
+	}
+	if c.fleet.majorityOf(c.cfg.Voters, final) {
+		// Nobody can renew, but a holder that is cut off runs until its deadline.
+		return c.knownEmpty(slot) || c.timers.lasted("slot settled", c.votes.entered, uint64(slot)) >= c.holdWait()
+	}
+	// A voter that is down or does not vote renews nobody either, although it
+	// cannot say whom it confirmed.
+	mute := func(n *node) bool { return n.online && !n.report.Leases && c.votes.hasEntered(n) }
+	if !c.fleet.majorityOf(c.cfg.Voters, func(n *node) bool { return final(n) || n.Down || mute(n) }) {
+		return false
+	}
+	// It could be restarted as a voter, so it must be seen mute at both ends of the wait.
+	var restarted time.Duration
+	for _, id := range c.cfg.Voters {
+		if n := c.fleet.node(id); mute(n) {
+			restarted = max(restarted, n.steadySince)
+		}
+	}
+	end := c.timers.started(timerKey{"slot silent", uint64(restarted), uint64(slot)}).Mono + c.holdWait() //nolint:gosec // only a key
+	return c.fleet.now.Mono >= end && c.fleet.majorityOf(c.cfg.Voters, func(n *node) bool {
+		return final(n) || n.Down || (mute(n) && n.heard >= end)
+	})
+}
+
+// knownEmpty reports whether every node has said that it does not run the slot.
+// Then there is no lease left to wait out. A node that is no runner counts too,
+// since it may have been one a moment ago.
+func (c closer) knownEmpty(slot int) bool {
+	return c.fleet.all(idsOf(with(c.fleet.members, c.fleet.former...), nil), func(n *node) bool {
+		return c.votes.hasEntered(n) && // before the close it could still win the slot
+			!c.ledger.mayRun(lease.Assignment{Slot: slot, Holder: lease.Holder{Node: n.ID}}) &&
+			!c.fleet.cloned(n.ID) // or the report may be the other host's
+	})
+}
+
+// dropRefused forgets the copies that have stopped at their deadlines. Every slot must have settled.
+func (c closer) dropRefused() {
+	for _, u := range c.ledger.Unfenced {
+		if c.votes.refused(u) {
+			c.ledger.release(u.Assignment)
+		}
+	}
+	c.ledger.drop(c.votes.refused)
+}
+
+// keepSafeCopies chooses what the first legacy manifest names. That would start
+// a named copy which has stopped, so one stays only if no other can be running.
+func (c closer) keepSafeCopies() {
+	for _, a := range c.cfg.Assigned {
+		rival := c.ledger.has(func(u unfenced) bool { return u.Slot == a.Slot && u.Holder != a.Holder })
+		stopped := c.votes.hasEntered(c.fleet.node(a.Node)) && !c.ledger.mayRun(a)
+		if !c.retained(a) && (rival || stopped) {
+			c.ledger.unassign(a)
+		}
+	}
+	c.renewUnseenTokens()
+	c.ledger.drop(func(u unfenced) bool { return u.Revision == 0 })
+}
+
+// renewUnseenTokens keeps tokens rising. The node of a named copy that has not
+// been seen since the close may have won a higher token meanwhile, and would start
+// the copy again under the one named. So that copy gets a new one.
+func (c closer) renewUnseenTokens() {
+	c.cfg.Assigned = slices.Clone(c.cfg.Assigned)
+	for i, a := range c.cfg.Assigned {
+		n := c.fleet.node(a.Node)
+		if seen := c.placement(n).Copy; !c.votes.hasEntered(n) || seen == nil || seen.Token != a.Token {
+			c.cfg.Assigned[i].Token = lease.FirstBallot(c.nextGeneration())
+		}
+	}
+}
+
+// tally reads the voters' answers to the close that began in generation entered.
+type tally struct {
+	fleet   *fleet
+	cfg     *lease.Config
+	entered uint64
+}
+
+func (t tally) hasEntered(n *node) bool { return n.part(t.cfg.Policy).Generation >= t.entered }
 
 // answer is a voter's final word on a slot: whom it confirmed, if anyone.
-func (s *pass) answer(voter *node, slot int) (confirmed lease.Holding, final bool) {
-	if !s.hasEntered(voter) || !voter.report.Leases {
+func (t tally) answer(voter *node, slot int) (confirmed lease.Holding, final bool) {
+	if !t.hasEntered(voter) || !voter.report.Leases {
 		return lease.Holding{}, false
 	}
-	for _, v := range voter.part(s.name()).Votes {
+	for _, v := range voter.part(t.cfg.Policy).Votes {
 		if v.Slot == slot && v.Confirmed {
 			return v.Holding, true
 		} else if v.Slot == slot {
@@ -118,70 +215,18 @@ func (s *pass) answer(voter *node, slot int) (confirmed lease.Holding, final boo
 }
 
 // confirmed reports whether a majority has let the holding run on.
-func (s *pass) confirmed(a lease.Assignment) bool {
-	return s.p.majorityOf(s.cfg.Voters, func(n *node) bool {
-		h, final := s.answer(n, a.Slot)
+func (t tally) confirmed(a lease.Assignment) bool {
+	return t.fleet.majorityOf(t.cfg.Voters, func(n *node) bool {
+		h, final := t.answer(n, a.Slot)
 		return final && h.Holder == a.Holder && h.Token == a.Token
 	})
 }
 
-// retained reports whether the holder is confirmed, and knows it.
-func (s *pass) retained(a lease.Assignment) bool {
-	n := s.p.node(a.Node)
-	c := n.placement(s.name()).Copy
-	return s.confirmed(a) && s.hasEntered(n) && c != nil && c.Slot == a.Slot && c.Token == a.Token && !c.Armed
-}
-
 // refused reports whether the copy can never have a majority's confirmation,
-// and so has stopped at its deadline.
-func (s *pass) refused(l unfenced) bool {
-	return !l.Legacy && s.p.majorityOf(s.cfg.Voters, func(n *node) bool {
-		h, final := s.answer(n, l.Slot)
-		return final && h.Holder != l.Holder
-	})
-}
-
-// slotSettled reports whether no copy can be running under a lease any more,
-// so that the loose ones are all there is to account for.
-func (s *pass) slotSettled(slot int) bool {
-	if len(s.cfg.Voters) < minVoters {
-		return true // the tombstone of a policy that never had leases
-	}
-	if a, ok := s.cfg.Assignment(slot); ok && s.retained(a) {
-		return true
-	}
-	final := func(n *node) bool {
-		_, yes := s.answer(n, slot)
-		return yes
-	}
-	if s.p.majorityOf(s.cfg.Voters, final) {
-		return s.knownEmpty(slot) || s.lasted("slot settled", s.Entered, uint64(slot)) >= s.holdWait()
-	}
-	// A voter that is down or does not vote renews nobody either, although it
-	// cannot say whom it confirmed.
-	mute := func(n *node) bool { return n.online && !n.report.Leases && s.hasEntered(n) }
-	if !s.p.majorityOf(s.cfg.Voters, func(n *node) bool { return final(n) || n.Down || mute(n) }) {
-		return false
-	}
-	// It could be restarted as a voter, so it must be seen mute at both ends of the wait.
-	var restarted time.Duration
-	for _, id := range s.cfg.Voters {
-		if n := s.p.node(id); mute(n) {
-			restarted = max(restarted, n.steadySince)
-		}
-	}
-	start := s.timers.started(s.p.now, timerKey{"slot silent", uint64(restarted), uint64(slot)}).Mono //nolint:gosec // only a key
-	end := start + s.holdWait()
-	return s.p.now.Mono >= end && s.p.majorityOf(s.cfg.Voters, func(n *node) bool {
-		return final(n) || n.Down || mute(n) && n.heard >= end
-	})
-}
-
-// knownEmpty reports whether every node has said, since the close, that it does
-// not run the slot. Then there is no lease left to wait out. A node that is no
-// runner counts too, since it may have been one a moment ago.
-func (s *pass) knownEmpty(slot int) bool {
-	return !slices.ContainsFunc(slices.Concat(s.p.members, s.p.former), func(n *node) bool {
-		return !s.hasEntered(n) || s.mayRun(lease.Assignment{Slot: slot, Holder: lease.Holder{Node: n.ID}}) || s.p.cloned(n.ID)
+// and so stops at its deadline. A legacy copy has none.
+func (t tally) refused(u unfenced) bool {
+	return !u.Legacy && t.fleet.majorityOf(t.cfg.Voters, func(n *node) bool {
+		h, final := t.answer(n, u.Slot)
+		return final && h.Holder != u.Holder
 	})
 }

@@ -11,7 +11,7 @@ import (
 // command looks a policy up for a command that changes it.
 func (p *Planner) command(now Now, name string) (*pass, error) {
 	p.now = now
-	pol := p.policy(name)
+	pol := p.policies.get(name)
 	if pol == nil || !pol.exists() {
 		var known []string
 		for _, other := range p.policies {
@@ -21,7 +21,7 @@ func (p *Planner) command(now Now, name string) (*pass, error) {
 		}
 		return nil, api.NoSuchPolicy(name, known)
 	}
-	return p.begin(pol), p.checkRecovered(pol)
+	return p.begin(pol), p.recovery.check(pol)
 }
 
 // idleCommand is for a command that needs the policy to itself.
@@ -31,9 +31,9 @@ func (p *Planner) idleCommand(now Now, name string) (*pass, error) {
 		return nil, err
 	}
 	if s.m.Deleted {
-		return nil, busy(s.Queued)
+		return nil, busy(s.pol.Queued)
 	}
-	return s, s.checkIdle()
+	return s, s.pol.checkIdle()
 }
 
 func (pol *policy) checkIdle() error {
@@ -49,13 +49,13 @@ func busy(op operation) error {
 }
 
 // launch starts a command's operation, once change has been made.
-func (s *pass) launch(kind api.OperationKind, change func(*operation)) []api.Operation {
+func (p *Planner) launch(s *pass, kind api.OperationKind, change func(*operation)) []api.Operation {
 	s.cancel("a " + string(kind))
-	op := s.p.newOperation(kind, s.name())
+	op := s.journal.newOperation(kind, s.name())
 	change(&op)
-	s.run(op)
-	s.p.reconcile(s.policy)
-	started, _ := s.p.Operation(op.ID)
+	s.tracker.run(op)
+	p.reconcile(s.pol)
+	started, _ := p.Operation(op.ID)
 	return []api.Operation{started}
 }
 
@@ -65,11 +65,11 @@ func (p *Planner) Delete(now Now, name string) ([]api.Operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.event(api.Event{Type: api.EventPolicyDeleted, Policy: name, Message: name + " was deleted"})
-	s.dropQueued("a delete")
-	return s.launch(api.OperationDelete, func(*operation) {
-		s.m.Deleted, s.Fallback = true, nil
-		s.dropSettings()
+	p.journal.event(api.Event{Type: api.EventPolicyDeleted, Policy: name, Message: name + " was deleted"})
+	s.dropQueued(gaveWay("a delete"))
+	return p.launch(s, api.OperationDelete, func(*operation) {
+		s.m.Deleted, s.pol.Fallback = true, nil
+		s.pol.dropSettings()
 	}), nil
 }
 
@@ -82,38 +82,38 @@ func (p *Planner) Stop(now Now, name string) ([]api.Operation, error) {
 	for _, h := range s.serving() {
 		p.log.Ended(now, lease.Slot{Policy: name, Index: h.Slot}, h.Token, h.Node, api.CodeStopped)
 	}
-	return s.launch(api.OperationStop, func(*operation) { s.m.Stopped = true }), nil
+	return p.launch(s, api.OperationStop, func(*operation) { s.m.Stopped = true }), nil
 }
 
 // Start undoes Stop and Disable.
 func (p *Planner) Start(now Now, name string) ([]api.Operation, error) {
 	s, err := p.idleCommand(now, name)
-	if err != nil || !s.m.Stopped && !s.Disabled {
+	if err != nil || (!s.m.Stopped && !s.pol.Disabled) {
 		return nil, err
 	}
-	return s.launch(api.OperationStart, func(*operation) {
+	return p.launch(s, api.OperationStart, func(*operation) {
 		s.m.Stopped = false
-		s.enable()
+		s.pol.enable()
 	}), nil
 }
 
-func (s *pass) enable() {
-	if s.Disabled {
-		s.Disabled, s.Survivor, s.Eager = false, 0, true
+func (r *modeRecord) enable() {
+	if r.Disabled {
+		r.Disabled, r.Survivor, r.Eager = false, 0, true
 	}
 }
 
 // Disable ends failover, leaves one copy running and removes the other placements.
 func (p *Planner) Disable(now Now, name string) ([]api.Operation, error) {
 	s, err := p.idleCommand(now, name)
-	if err != nil || s.Disabled {
+	if err != nil || s.pol.Disabled {
 		return nil, err
 	}
-	if s.Queued.ID != 0 {
+	if s.pol.Queued.ID != 0 {
 		// It would take force on a disabled policy, and wait for copies that may not start.
-		return nil, busy(s.Queued)
+		return nil, busy(s.pol.Queued)
 	}
-	return s.launch(api.OperationDisable, func(*operation) { s.Disabled = true }), nil
+	return p.launch(s, api.OperationDisable, func(*operation) { s.pol.Disabled = true }), nil
 }
 
 // Restart stops and starts each copy where it is, one at a time.
@@ -130,7 +130,7 @@ func (p *Planner) Restart(now Now, name string) ([]api.Operation, error) {
 			return nil, err
 		}
 	}
-	return s.launch(api.OperationRestart, func(op *operation) {
+	return p.launch(s, api.OperationRestart, func(op *operation) {
 		for _, h := range s.serving() {
 			op.Pending = append(op.Pending, h.Slot)
 		}
@@ -160,8 +160,8 @@ func (s *pass) checkServing() error {
 }
 
 func (s *pass) checkReachable(h holding) error {
-	if n := s.p.node(h.Node); s.cfg.Mode == lease.ModeLegacy && !n.online {
-		return api.Errorf(api.CodeNodeExcluded, "the copy of %s is on %s, which is offline", s.name(), n.Name).WithRemedy("%s", s.accountingRemedy())
+	if n := s.fleet.node(h.Node); s.cfg.Mode == lease.ModeLegacy && !n.online {
+		return api.Errorf(api.CodeNodeExcluded, "the copy of %s is on %s, which is offline", s.name(), n.Name).WithRemedy("%s", s.ledger.accountingRemedy())
 	}
 	return nil
 }
@@ -172,16 +172,16 @@ func (p *Planner) Move(now Now, req api.MoveRequest) ([]api.Operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	to, unknown := p.findMember(req.To)
+	to, unknown := p.fleet.findMember(req.To)
 	if unknown != nil {
 		return nil, unknown
 	}
-	if err := cmp.Or(s.checkServing(), s.checkSurveyed()); err != nil {
+	if err := cmp.Or(s.checkServing(), checkSurveyed(s.facts)); err != nil {
 		return nil, err
 	}
 	h, _ := s.worstHolder()
 	if req.From != "" {
-		from, unknown := p.findMember(req.From)
+		from, unknown := p.fleet.findMember(req.From)
 		if unknown != nil {
 			return nil, unknown
 		}
@@ -193,25 +193,25 @@ func (p *Planner) Move(now Now, req api.MoveRequest) ([]api.Operation, error) {
 	if s.holds(to.ID) && (req.From == "" || req.From == req.To) {
 		return nil, nil
 	}
-	if err := s.checkTarget(to); err != nil {
+	if err := checkTarget(s.facts, to); err != nil {
 		return nil, err
 	}
 	if err := s.checkReachable(h); err != nil {
 		return nil, err
 	}
-	return s.launch(api.OperationMove, func(op *operation) {
+	return p.launch(s, api.OperationMove, func(op *operation) {
 		op.NodeID, op.Total, op.Move = to.Name, 1, move{From: h.Assignment, To: to.ID}
 	}), nil
 }
 
-func (s *pass) checkTarget(to *node) error {
-	switch why := s.exclusion(to); {
-	case s.Disabled:
-		return api.Errorf(api.CodeConflict, "%s is disabled", s.name()).WithRemedy("`incumbent start %s` takes it back", s.name())
-	case !slices.Contains(s.wanted, to):
-		return api.Errorf(api.CodeInvalid, "%s is not a candidate of %s", to.Name, s.name()).WithRemedy("choose one of %s", s.p.list(idsOf(s.wanted, nil)))
-	case s.holds(to.ID):
-		return api.Errorf(api.CodeConflict, "%s already runs a copy of %s", to.Name, s.name()).WithRemedy("choose a node that runs none")
+func checkTarget(f *facts, to *node) error {
+	switch why := f.exclusion(to); {
+	case f.disabled:
+		return api.Errorf(api.CodeConflict, "%s is disabled", f.name()).WithRemedy("`incumbent start %s` takes it back", f.name())
+	case !slices.Contains(f.wanted, to):
+		return api.Errorf(api.CodeInvalid, "%s is not a candidate of %s", to.Name, f.name()).WithRemedy("choose one of %s", f.fleet.list(idsOf(f.wanted, nil)))
+	case f.holds(to.ID):
+		return api.Errorf(api.CodeConflict, "%s already runs a copy of %s", to.Name, f.name()).WithRemedy("choose a node that runs none")
 	case to.member.Drained:
 		return api.Errorf(api.CodeNodeExcluded, "%s is drained", to.Name).WithRemedy("run `incumbent undrain %s`", to.Name)
 	case why != "":

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -14,59 +13,57 @@ import (
 // This file keeps the manifest's Data, and with it the nodes that may run a copy.
 
 // candidatesOf are the nodes that the policy names and that have its local data.
-func (p *Planner) candidatesOf(policy *api.Policy, d *cluster.Data) []*node {
-	return slices.DeleteFunc(p.wantedBy(policy), func(n *node) bool { return len(d.Homes) > 0 && !slices.Contains(d.Homes, n.ID) })
+func (fl *fleet) candidatesOf(policy *api.Policy, d *cluster.Data) []*node {
+	return slices.DeleteFunc(fl.wantedBy(policy), func(n *node) bool { return len(d.Homes) > 0 && !slices.Contains(d.Homes, n.ID) })
 }
 
-// alone reports whether the policy has one candidate, and so no use for a lease.
-func (s *pass) alone() bool { return len(s.wanted) == 1 && s.cfg.Slots == 1 }
-
 // canHaveData reports whether a copy on the node would get the policy's data.
-func (s *pass) canHaveData(n *node) bool {
-	if in := s.m.Data.Intake; in != nil && in.From != 0 && in.From != n.ID {
-		return false
+func canHaveData(f *facts, n *node) bool {
+	if in := f.m.Data.Intake; in != nil && in.From != 0 && in.From != n.ID {
+		return false // Only the node that has the data can bring it onto the volume.
 	}
-	return s.canRead(n)
+	if slices.Equal(n.Features, cluster.Features) {
+		return true // A short cut, since this is asked of every candidate in every pass.
+	}
+	_, misreads := n.unmetBy(f.m.Needs())
+	return !misreads
 }
 
 // setData puts a spec's places into the manifest.
-func (s *pass) setData(spec *Spec, newWorkload bool) {
-	before := s.m.Data
+func setData(f *facts, spec *Spec, newWorkload bool) {
+	before := f.m.Data
 	d := cluster.Data{
 		Places: spec.Data.Places, ImageVolumes: spec.Data.ImageVolumes, Surveyed: spec.Data.Surveyed, Homes: spec.Data.Homes, Volumes: spec.Data.Volumes,
-		Filesystem: filesystemFor(&before, spec), Intake: s.intakeFor(spec, newWorkload), OnTrial: before.OnTrial,
+		Filesystem: filesystemFor(&before, spec), Intake: intakeFor(f, spec, newWorkload), OnTrial: before.OnTrial,
 	}
 	if len(d.Homes) == 0 && (!d.Surveyed || len(d.Local()) > 0) {
+		// For as long as there may be local data, it stays where it was.
 		d.Homes = before.Homes
 	}
 	if newWorkload && (before.Kept() || d.Kept()) {
 		d.OnTrial = true
-		s.outdateManifests()
+		outdateManifests(f)
 	}
-	s.m.Data = d
+	f.m.Data = d
 }
 
 // outdateManifests keeps a node that has missed this manifest from taking a slot.
 // It would look for the data in its old place, or run an old program on it.
-func (s *pass) outdateManifests() { s.cfg.ClaimsFrom = s.nextGeneration() }
+func outdateManifests(f *facts) { f.cfg.ClaimsFrom = f.nextGeneration() }
 
-// advanceData follows what the nodes report of the data.
-func (s *pass) advanceData() {
-	if s.m.Deleted {
-		return
-	}
-	d := &s.m.Data
+// pinToHomes keeps a policy from a manifest of format 1 where its local data is,
+// and reports whether it has just done so.
+func pinToHomes(f *facts) bool {
+	d := &f.m.Data
 	if !d.Surveyed {
-		d.Places = storedPlaces(&s.m.Policy, &Survey{})
+		d.Places = storedPlaces(&f.m.Policy, &Survey{})
 	}
-	if len(d.Homes) == 0 && len(s.wanted) > 0 && slices.ContainsFunc(d.Places, api.Place.Local) {
-		d.Homes = s.lastHolders()
-		s.outdateManifests()
-		s.look()
+	if len(d.Homes) > 0 || len(f.wanted) == 0 || !slices.ContainsFunc(d.Places, api.Place.Local) {
+		return false
 	}
-	s.recordVolume()
-	d.OnTrial = d.OnTrial && !s.Proven
-	d.Halted = d.Halted && s.Running.Failure != nil
+	d.Homes = lastHolders(f)
+	outdateManifests(f)
+	return true
 }
 
 // storedPlaces are those of a manifest of format 1, which has no Data. Its
@@ -95,8 +92,11 @@ func (p *Planner) Unsurveyed() []Spec {
 // Surveyed completes the places of one of [Planner.Unsurveyed], which now has its Survey.
 func (p *Planner) Surveyed(now Now, spec Spec) {
 	p.now = now
-	pol := p.policy(spec.Policy.Name)
-	if pol == nil || pol.Manifest.Data.Surveyed || pol.inForce().Workload() != spec.Workload() || p.checkRecovered(pol) != nil {
+	pol := p.policies.get(spec.Policy.Name)
+	due := pol != nil && !pol.Manifest.Data.Surveyed &&
+		pol.inForce().Workload() == spec.Workload() && // or the survey is of another version's images
+		p.recovery.check(pol) == nil
+	if !due {
 		return
 	}
 	d := &pol.Manifest.Data
@@ -113,76 +113,54 @@ func (p *Planner) Surveyed(now Now, spec Spec) {
 }
 
 // checkSurveyed refuses to take a copy off a node that may have its only data.
-func (s *pass) checkSurveyed() error {
-	if s.m.Data.Surveyed {
+func checkSurveyed(f *facts) error {
+	if f.m.Data.Surveyed {
 		return nil
 	}
-	return api.Errorf(api.CodeDaemonOutdated, "it is not known yet where %s keeps data: no candidate of this release has read its images", s.name()).
+	return api.Errorf(api.CodeDaemonOutdated, "it is not known yet where %s keeps data: no candidate of this release has read its images", f.name()).
 		WithRemedy("upgrade one of its candidates first")
 }
 
 // lastHolders has, for each slot, the node that runs it or last did.
-func (s *pass) lastHolders() []lease.NodeID {
+func lastHolders(f *facts) []lease.NodeID {
 	var homes []lease.NodeID
-	for slot := range s.cfg.Slots {
-		id := s.holdings[slot].Node
+	for slot := range f.cfg.Slots {
+		id := f.holdings[slot].Node
 		if id == 0 {
-			id = s.lastHolder(slot)
+			id = lastHolder(f, slot)
 		}
 		if id != 0 && !slices.Contains(homes, id) {
 			homes = append(homes, id)
 		}
 	}
 	if len(homes) == 0 {
-		return idsOf(s.wanted[:min(len(s.wanted), s.cfg.Slots)], nil) // It has never run.
+		return idsOf(f.wanted[:min(len(f.wanted), f.cfg.Slots)], nil) // It has never run.
 	}
 	return homes
 }
 
 // lastHolder goes by the nodes' own histories and, for one that has not reported, by the votes.
-func (s *pass) lastHolder(slot int) (id lease.NodeID) {
+func lastHolder(f *facts, slot int) (id lease.NodeID) {
 	var highest lease.Ballot
 	offer := func(token lease.Ballot, holder lease.NodeID) {
 		if token > highest {
 			highest, id = token, holder
 		}
 	}
-	for _, n := range s.p.members {
+	for _, n := range f.fleet.members {
 		if n.report == nil {
 			continue
 		}
 		for _, change := range n.report.History {
-			if change.Slot == (lease.Slot{Policy: s.name(), Index: slot}) {
+			if change.Slot == (lease.Slot{Policy: f.name(), Index: slot}) {
 				offer(change.Token, n.ID)
 			}
 		}
-		for _, v := range n.part(s.name()).Votes {
-			if holder := s.p.node(v.Holding.Node); v.Slot == slot && (holder.report == nil || v.Renewed) {
+		for _, v := range n.part(f.name()).Votes {
+			if holder := f.fleet.node(v.Holding.Node); v.Slot == slot && (holder.report == nil || v.Renewed) {
 				offer(v.Holding.Token, holder.ID)
 			}
 		}
 	}
 	return id
-}
-
-// pinnedReason says why the policy runs on fewer nodes than its file allows, if it does.
-func (s *pass) pinnedReason() *api.Reason {
-	d, policy := &s.m.Data, &s.m.Policy
-	if in := d.Intake; in != nil && slices.ContainsFunc(in.Fillings, func(f cluster.Filling) bool { return f.Source != nil }) {
-		from := []lease.NodeID{in.From}
-		return s.p.reason(api.CodeLocalData, from, nil, "its data is still only on %s. No copy starts until that node has brought it onto the volume", s.p.list(from))
-	}
-	if len(d.Homes) == 0 || len(s.wanted) > 0 && len(s.wanted) == len(s.p.wantedBy(policy)) {
-		return nil
-	}
-	var names []string
-	for _, place := range d.Local() {
-		names = append(names, place.Name)
-	}
-	if len(s.wanted) == 0 {
-		return s.p.reason(api.CodeLocalData, d.Homes, nil, "its data (%s) is only on %s, which is no longer a candidate. Join that host again under "+
-			"its name and apply the policy or, to start without the data, delete the policy and apply it anew", strings.Join(names, ", "), s.p.list(d.Homes))
-	}
-	return s.p.reason(api.CodeLocalData, d.Homes, nil, "there is no failover: its data (%s) is only on %s, so it runs nowhere else. To change that, %s",
-		strings.Join(names, ", "), s.p.list(d.Homes), policy.WaysOut(d.Local(), s.wanted[0].Name))
 }

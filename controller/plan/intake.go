@@ -13,8 +13,10 @@ import (
 // This file brings data onto a volume.
 //
 // A place has one true copy at any time. That is its original until the
-// controller records the intake, and the volume's from then on. No node starts
-// a copy under a manifest that has an intake, so neither is served too soon.
+// controller records the intake, and the volume's from then on. A copy that wrote
+// to the volume sooner would lose those writes if the intake were done again. So no
+// node starts a copy under a manifest that has an intake: the holder fills the
+// volume and reports that, the controller records it, and then the copy starts.
 
 // pending finds the filling that a place is waiting for.
 func pending(d *cluster.Data, place api.Place) (cluster.Filling, bool) {
@@ -88,7 +90,7 @@ func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Fi
 		}
 	}
 	i := slices.IndexFunc(before.Places, func(was api.Place) bool {
-		return place.Same(was) || place.Unnamed && was.Local() && replaces(place, was, spec.Data.Places)
+		return place.Same(was) || (place.Unnamed && was.Local() && replaces(place, was, spec.Data.Places))
 	})
 	if i < 0 {
 		// The place may have been on its way to the volume's path.
@@ -119,7 +121,10 @@ func beneathPath(before *cluster.Data, spec *Spec) []cluster.Filling {
 	for _, was := range onHomes(before) {
 		place := spec.Data.Places[i]
 		folder, covered := api.Beneath(place.Target, was.Target)
-		if covered && spec.Policy.Volume.Serves(was.Service) && !slices.ContainsFunc(spec.Data.Places, was.Same) && !spec.Policy.Unmanaged(was) {
+		moves := covered && spec.Policy.Volume.Serves(was.Service) &&
+			!slices.ContainsFunc(spec.Data.Places, was.Same) && // one that is still mounted has its own filling
+			!spec.Policy.Unmanaged(was) // the user has chosen to leave it
+		if moves {
 			place.Folder, place.Target = folder, was.Target
 			all = append(all, cluster.Filling{Place: place, Source: original(was), Replace: true})
 		}
@@ -213,7 +218,7 @@ func (c *dataChange) checkNewPlaces() error {
 // sourceNode is nil if there is nothing to bring in. Served is true if the policy
 // has been writing to some of the sources.
 func (c *dataChange) sourceNode(sources []api.Place, served bool) (*node, error) {
-	name, named := c.spec.Policy.Name, c.p.member(c.spec.Policy.Volume.From)
+	name, named := c.spec.Policy.Name, c.fleet.member(c.spec.Policy.Volume.From)
 	firstUse := filesystemFor(&c.before, c.spec) == ""
 	having, homes := c.having(sources), homesOf(&c.before)
 	silent := without(c.candidates, func(n *node) bool { return c.spec.Survey.Found[n.ID] != nil })
@@ -238,15 +243,15 @@ func (c *dataChange) sourceNode(sources []api.Place, served bool) (*node, error)
 	case (firstUse || !serves) && slices.Contains(silent, named):
 		return nil, api.Errorf(api.CodeDataAmbiguous, "policy %s: `volume.from` names %s, which does not answer", name, named.Name).WithRemedy("bring it back first")
 	case firstUse && named != nil && len(having) > 0:
-		return refuse("`volume.from` names %s, which has none of its data, while there is some on %s", named.Name, c.p.list(idsOf(having, nil)))
+		return refuse("`volume.from` names %s, which has none of its data, while there is some on %s", named.Name, c.fleet.list(idsOf(having, nil)))
 	case len(having) > 1:
-		return refuse("there is data for it on %s, and no copy serves from it to show which is the latest", c.p.list(idsOf(having, nil)))
+		return refuse("there is data for it on %s, and no copy serves from it to show which is the latest", c.fleet.list(idsOf(having, nil)))
 	case served && len(homes) > 0 && (len(having) == 0 || having[0].ID == homes[0]):
-		return c.p.node(homes[0]), nil
+		return c.fleet.node(homes[0]), nil
 	case served && len(homes) > 0:
-		return refuse("it last ran on %s, but there is data for it on %s", c.p.list(homes), having[0].Name)
+		return refuse("it last ran on %s, but there is data for it on %s", c.fleet.list(homes), having[0].Name)
 	case len(silent) > 0 && !serves && named == nil:
-		return refuse("%s did not answer, and may have data for it", c.p.list(idsOf(silent, nil)))
+		return refuse("%s did not answer, and may have data for it", c.fleet.list(idsOf(silent, nil)))
 	case len(having) == 1:
 		return having[0], nil
 	}
@@ -255,8 +260,8 @@ func (c *dataChange) sourceNode(sources []api.Place, served bool) (*node, error)
 
 // intakeFor is what must be done to the volume before the spec's first copy
 // starts, or nil. The spec may have waited, so this goes by the manifest in force.
-func (s *pass) intakeFor(spec *Spec, newWorkload bool) *cluster.Intake {
-	before := &s.m.Data
+func intakeFor(f *facts, spec *Spec, newWorkload bool) *cluster.Intake {
+	before := &f.m.Data
 	in := cluster.Intake{Fillings: fillingsFor(before, spec), From: spec.From}
 	firstUse := spec.Policy.Volume != nil && filesystemFor(before, spec) == "" && (newWorkload || before.Intake != nil)
 	if len(in.Fillings) == 0 && !firstUse {
@@ -275,67 +280,51 @@ func (s *pass) intakeFor(spec *Spec, newWorkload bool) *cluster.Intake {
 	}
 	// Two nodes could each format a blank disk, and with one UUID nothing would tell those apart.
 	if v := spec.Policy.Volume; in.From == 0 && firstUse && v.Format && v.UUID != "" {
-		in.From = s.formatter(spec)
+		in.From = formatter(f, spec)
 	}
 	if in.ID = before.Intake.Number(); !reflect.DeepEqual(&in, before.Intake) {
-		in.ID = s.nextRevision()
+		in.ID = f.nextRevision()
 	}
 	return &in
 }
 
 // formatter is the one candidate that may make the file system.
-func (s *pass) formatter(spec *Spec) lease.NodeID {
-	candidates := s.p.wantedBy(&spec.Policy)
-	if in := s.m.Data.Intake; in != nil && slices.Contains(candidates, s.p.node(in.From)) {
+func formatter(f *facts, spec *Spec) lease.NodeID {
+	candidates := f.fleet.wantedBy(&spec.Policy)
+	if in := f.m.Data.Intake; in != nil && slices.Contains(candidates, f.fleet.node(in.From)) {
 		return in.From
 	}
 	fit := func(n *node) bool { return n.online && !n.member.Drained }
 	return cmp.Or(slices.Concat(idsOf(candidates, fit), idsOf(candidates, nil))...)
 }
 
-// recordVolume notes the identity of the volume that a holder has mounted, and
-// ends an intake that it has done.
-func (s *pass) recordVolume() {
-	d := &s.m.Data
-	if s.m.Policy.Volume == nil || d.Filesystem != "" && d.Intake == nil {
-		return
+// recordVolume notes the identity of the volume that a holder has mounted. It
+// ends an intake that the holder has done, and returns that.
+func recordVolume(f *facts) *cluster.Intake {
+	d, in := &f.m.Data, f.m.Data.Intake
+	if f.m.Policy.Volume == nil || (d.Filesystem != "" && in == nil) {
+		return nil
 	}
-	for _, h := range s.serving() {
-		c := s.p.node(h.Node).placement(s.name()).Copy
-		switch {
-		case !h.Direct || h.Workload != s.m.Workload || c.Filesystem == "":
-		case d.Filesystem != "" && d.Filesystem != c.Filesystem:
-		case d.Intake == nil || len(d.Intake.Fillings) == 0 || c.Filled == d.Intake.ID:
-			s.dropWaitingElsewhere()
+	for _, h := range f.serving() {
+		c := f.placement(f.fleet.node(h.Node)).Copy
+		done := h.Direct && c.Filesystem != "" && // the holder itself says that it has mounted a volume
+			h.Workload == f.m.Workload && // an older version's may be another one
+			(d.Filesystem == "" || d.Filesystem == c.Filesystem) && // a device's name may lead to the wrong disk
+			(in == nil || len(in.Fillings) == 0 || c.Filled == in.ID) // it is mounted before it is filled
+		if done {
 			d.Filesystem, d.Intake = c.Filesystem, nil
-			s.outdateManifests()
+			outdateManifests(f)
+			return in
 		}
 	}
+	return nil
 }
 
-// dropWaitingElsewhere ends an apply that waits, and that was accepted only
-// because the data which the intake has now moved was still in its old place.
-func (s *pass) dropWaitingElsewhere() {
-	if s.Waiting == nil || s.m.Data.Intake == nil {
-		return
-	}
-	lost := func(f cluster.Filling) bool {
+// leavesBehind reports whether a spec that waits was accepted only because the
+// data which an intake has since moved was still in its old place.
+func leavesBehind(waiting *Spec, done *cluster.Intake) bool {
+	return slices.ContainsFunc(done.Fillings, func(f cluster.Filling) bool {
 		sameFolder := func(p api.Place) bool { return p.Same(f.Place) && p.Folder != "" }
-		return f.Source != nil && !slices.ContainsFunc(s.Waiting.Data.Places, sameFolder)
-	}
-	if slices.ContainsFunc(s.m.Data.Intake.Fillings, lost) {
-		s.dropQueued("the data's arrival on the volume; apply it again")
-	}
-}
-
-// copying reports whether a holder is bringing data in, and getting on with it.
-func (s *pass) copying() bool {
-	for _, h := range s.serving() {
-		n := s.p.node(h.Node)
-		if c := n.placement(s.name()).Copy; h.Direct && c.ToCopy > 0 && s.m.Data.Intake != nil {
-			s.say("copying the data on %s onto the volume: %s", n.Name, api.Progress(c.Copied, c.ToCopy))
-			return s.lasted("copying", uint64(c.Copied), 0) < s.startLimit() //nolint:gosec // only a key
-		}
-	}
-	return false
+		return f.Source != nil && !slices.ContainsFunc(waiting.Data.Places, sameFolder)
+	})
 }

@@ -8,82 +8,88 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-func (s *pass) wantedTiming() lease.Timing { return cluster.LeaseTiming(s.m.Policy.Timing) }
+// This file changes the voters or the timing within lease mode.
+//
+// Any two majorities that can grant a slot share a voter. If the set were simply
+// replaced, a holder that missed the news could renew with the old voters while
+// the new ones elect another. So a joint manifest first asks for a majority of
+// both sets, and the outgoing voters go once no lease rests on them alone.
+
+func wantedTiming(f *facts) lease.Timing { return cluster.LeaseTiming(f.m.Policy.Timing) }
 
 // nextVoters is the set to change to. Too few, or a set with no majority in
 // reach, would stop a copy that the present voters keep running.
-func (s *pass) nextVoters() []lease.NodeID {
-	if e := s.wantedVoters(); e.enough() && s.p.majorityOf(e.voters, s.voting) {
+func nextVoters(f *facts) []lease.NodeID {
+	if e := wantedVoters(f); e.enough() && f.fleet.majorityOf(e.voters, f.fleet.voting) {
 		return e.voters
 	}
-	return s.cfg.Voters
+	return f.cfg.Voters
 }
 
-func (s *pass) voting(n *node) bool { return n.online && s.p.capable(n) }
-
 // reconfiguring reports whether voters or timing are not yet as they will be.
-func (s *pass) reconfiguring() bool {
-	return s.cfg.Mode == lease.ModeLease &&
-		(s.cfg.Outgoing != nil || s.cfg.Timing != s.wantedTiming() || !sameSet(s.cfg.Voters, s.nextVoters()))
+func reconfiguring(f *facts) bool {
+	return f.cfg.Mode == lease.ModeLease &&
+		(f.cfg.Outgoing != nil || f.cfg.Timing != wantedTiming(f) || !sameSet(f.cfg.Voters, nextVoters(f)))
 }
 
 // beginJoint starts a change of voters or timing, if one is due.
-func (s *pass) beginJoint() {
-	voters, timing := s.nextVoters(), s.wantedTiming()
-	if timing == s.cfg.Timing && sameSet(voters, s.cfg.Voters) {
-		s.cfg.Voters = voters
+func (md *modes) beginJoint() {
+	voters, timing := nextVoters(md.facts), wantedTiming(md.facts)
+	if timing == md.cfg.Timing && sameSet(voters, md.cfg.Voters) {
+		md.cfg.Voters = voters
 		return
 	}
-	renews := func(n *node) bool { return n.online && !s.holdsForAnother(n) }
-	if !s.p.majorityOf(s.cfg.Voters, func(n *node) bool { return n.online }) || !s.p.majorityOf(voters, renews) {
-		return
+	renews := func(n *node) bool { return n.online && !holdsForAnother(md.facts, n) }
+	safe := md.fleet.majorityOf(md.cfg.Voters, (*node).isOnline) && // or the change could not finish
+		md.fleet.majorityOf(voters, renews) // or the holder would lose its lease to the change
+	if safe {
+		md.cfg.Outgoing = &lease.Outgoing{Voters: md.cfg.Voters, Timing: md.cfg.Timing, Since: md.cfg.Since}
+		md.seat(voters)
 	}
-	s.cfg.Outgoing = &lease.Outgoing{Voters: s.cfg.Voters, Timing: s.cfg.Timing, Since: s.cfg.Since}
-	s.cfg.Voters, s.cfg.Timing = voters, timing
-	s.cfg.Since, s.Entered = s.nextGeneration(), s.nextGeneration()
+}
+
+func (md *modes) seat(voters []lease.NodeID) {
+	md.cfg.Voters, md.cfg.Timing = voters, wantedTiming(md.facts)
+	md.cfg.Since, md.Entered = md.nextGeneration(), md.nextGeneration()
 }
 
 // holdsForAnother reports whether the node would refuse a holder's renewals. A
 // former voter that has just started does, for longer than the holder can wait.
-func (s *pass) holdsForAnother(n *node) bool {
-	return slices.ContainsFunc(n.part(s.name()).Votes, func(v lease.Vote) bool {
-		return v.Left > 0 && v.Slot < len(s.holdings) && !s.holdings[v.Slot].Vacant() && v.Holding.Holder != s.holdings[v.Slot].Holder
+func holdsForAnother(f *facts, n *node) bool {
+	return slices.ContainsFunc(n.part(f.name()).Votes, func(v lease.Vote) bool {
+		held := v.Slot < len(f.holdings) && !f.holdings[v.Slot].Vacant()
+		return held && v.Left > 0 && v.Holding.Holder != f.holdings[v.Slot].Holder
 	})
 }
 
-// finishJoint drops the outgoing side. Once a majority of it has saved the
-// joint manifest, no holder can renew under an older one, and a hold later
-// every such holder has stopped.
-func (s *pass) finishJoint() {
-	if s.majorities(s.hasEntered) && s.lasted("joint", s.Entered, 0) >= s.holdWait() {
-		s.cfg.Outgoing = nil
+// finishJoint drops the outgoing voters.
+func (md *modes) finishJoint() {
+	done := md.majorities(md.hasEntered) && // so no holder can renew under an older manifest
+		md.timers.lasted("joint", md.Entered, 0) >= md.holdWait() // so every such holder has stopped
+	if done {
+		md.cfg.Outgoing = nil
 	}
 }
 
-// majorityLost reports whether so many voters are confirmed down that no lease
-// can ever be renewed again.
-func (s *pass) majorityLost() bool {
-	return !s.majorities(func(n *node) bool { return !n.Down })
-}
-
-// replaceMajority starts afresh once every lease has run out.
-func (s *pass) replaceMajority() {
-	if old := s.cfg.Outgoing; old != nil && s.p.majorityOf(old.Voters, func(n *node) bool { return !n.Down }) &&
-		!s.p.majorityOf(old.Voters, s.hasEntered) {
-		return // the outgoing side may still be renewing a holder by itself
-	}
-	if s.lasted("majority lost", s.Entered, 0) < s.holdWait() {
+// replaceMajority starts afresh after a majority has been confirmed down. The new
+// voters know nothing of the old leases, so all of those must have run out: first
+// nobody can renew, then a hold passes, and only then do the voters or the mode change.
+func (md *modes) replaceMajority() {
+	old := md.cfg.Outgoing
+	mayRenew := old != nil &&
+		md.fleet.majorityOf(old.Voters, (*node).notDown) && // only the incoming majority is lost
+		!md.fleet.majorityOf(old.Voters, md.hasEntered) // and the outgoing one still acts by itself
+	if mayRenew || md.timers.lasted("majority lost", md.Entered, 0) < md.holdWait() {
 		return
 	}
-	s.cfg.Outgoing = nil
-	switch e := s.ableVoters(); {
-	case s.m.Deleted:
-		s.setMode(lease.ModeClosing, "")
-		s.Finalized = true
-	case e.enough() && !s.Disabled:
-		s.cfg.Voters, s.cfg.Timing = e.voters, s.wantedTiming()
-		s.cfg.Since, s.Entered = s.nextGeneration(), s.nextGeneration()
+	md.cfg.Outgoing = nil
+	switch e := ableVoters(md.facts); {
+	case md.m.Deleted:
+		md.setMode(lease.ModeClosing, "")
+		md.ledger.Finalized = true
+	case e.enough() && !md.Disabled:
+		md.seat(e.voters)
 	default:
-		s.setMode(lease.ModeLegacy, api.CodeInsufficientVoters)
+		md.setMode(lease.ModeLegacy, api.CodeInsufficientVoters)
 	}
 }

@@ -122,10 +122,10 @@ func (c *dataChange) isBroughtIn(was api.Place) bool {
 // isEmpty reports whether every home is seen to have the place with nothing in it.
 func (c *dataChange) isEmpty(was api.Place) bool {
 	homes := homesOf(&c.before)
-	return len(homes) > 0 && c.p.count(homes, func(n *node) bool {
+	return len(homes) > 0 && c.fleet.all(homes, func(n *node) bool {
 		f := c.found(n, was.Source)
 		return f.Exists && !f.HasData
-	}) == len(homes)
+	})
 }
 
 // checkViews refuses a bind that has a carried place beneath it and would show

@@ -9,131 +9,149 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-func (s *pass) inLegacy() {
-	s.confirmRecord()
-	if s.Disabled && s.Survivor == 0 {
-		s.Survivor = s.survivor()
+// inLegacy gives a slot to one copy at a time, with no lease to keep them apart.
+// So the old copy is first unassigned, then seen gone, and only then is the slot filled.
+func (md *modes) inLegacy() {
+	l := md.ledger
+	l.confirmRecord()
+	if md.Disabled && md.Survivor == 0 {
+		md.Survivor = survivor(md.facts)
 	}
-	for _, a := range s.cfg.Assigned {
-		if s.alone() && s.wanted[0].ID == a.Node && s.rebooted(a) {
-			a = s.reassign(a)
-		}
-		if s.mustStop(a) {
-			s.unassign(a)
-		}
-	}
-	s.Unfenced = without(s.Unfenced, s.gone)
-	if s.m.Deleted {
-		s.cfg.Mode, s.Entered, s.Widest = lease.ModeClosing, s.nextGeneration(), 0
+	as := assigner{md.facts, l, md.journal, &md.op, md.Survivor}
+	as.stopCopies()
+	l.drop(l.gone)
+	if md.m.Deleted {
+		md.cfg.Mode, md.Entered, md.Widest = lease.ModeClosing, md.nextGeneration(), 0
 		return
 	}
 	// Nobody votes in this mode. The voters show who would, and tell a restored
 	// controller whom to ask.
-	s.cfg.Voters, s.cfg.Timing = s.wantedVoters().voters, s.wantedTiming()
-	s.holdings = s.findHoldings()
-	for slot := range s.cfg.Slots {
-		s.fill(slot)
+	md.cfg.Voters, md.cfg.Timing = wantedVoters(md.facts).voters, wantedTiming(md.facts)
+	md.lookAtSlots(md.Widest)
+	for slot := range md.cfg.Slots {
+		as.fill(slot)
 	}
-	s.enter()
+	md.enter()
 }
 
 // survivor prefers a copy that is seen to serve.
-func (s *pass) survivor() lease.NodeID {
-	for _, a := range s.cfg.Assigned {
-		if h := s.holdings[a.Slot]; h.Ready && h.Node == a.Node {
+func survivor(f *facts) lease.NodeID {
+	for _, a := range f.cfg.Assigned {
+		if h := f.holdings[a.Slot]; h.Ready && h.Node == a.Node {
 			return a.Node
 		}
 	}
-	if len(s.cfg.Assigned) > 0 {
-		return s.cfg.Assigned[0].Node
+	if len(f.cfg.Assigned) > 0 {
+		return f.cfg.Assigned[0].Node
 	}
 	// The close cut a takeover short, and must not leave the policy with no copy.
-	if free := s.free(); len(free) > 0 && !s.m.Stopped {
-		return cmp.Or(s.bestSuccessor(), free[0]).ID
+	if free := f.free(); len(free) > 0 && !f.m.Stopped {
+		return cmp.Or(f.bestSuccessor(), free[0]).ID
 	}
 	return 0
 }
 
-func (s *pass) rebooted(a lease.Assignment) bool {
-	n := s.p.node(a.Node)
-	return n.online && n.report.Holder != a.Holder && s.hasSeen(n, s.m.Revision) && !s.p.cloned(n.ID)
+// assigner chooses the nodes of a policy in legacy mode.
+type assigner struct {
+	*facts
+	ledger   *ledger
+	journal  *journal
+	op       *operation
+	survivor lease.NodeID
 }
 
-// reassign names a sole candidate's new boot. It stops nothing, since the node
-// may have started its copy again by itself.
-func (s *pass) reassign(old lease.Assignment) lease.Assignment {
-	s.cfg.Assigned = without(s.cfg.Assigned, func(a lease.Assignment) bool { return a == old })
-	return s.give(old.Slot, s.p.node(old.Node))
+func (as assigner) stopCopies() {
+	for _, a := range as.cfg.Assigned {
+		if as.alone() && as.wanted[0].ID == a.Node && as.rebooted(a) {
+			// A sole candidate may have started its copy again by itself, so name its new boot and stop nothing.
+			as.ledger.release(a)
+			a = as.give(a.Slot, as.wanted[0])
+		}
+		if as.mustStop(a) {
+			as.ledger.unassign(a)
+		}
+	}
 }
 
-func (s *pass) mustStop(a lease.Assignment) bool {
-	n := s.p.node(a.Node)
+func (as assigner) rebooted(a lease.Assignment) bool {
+	n := as.fleet.node(a.Node)
+	return n.online &&
+		n.report.Holder != a.Holder &&
+		as.hasSeen(n, as.m.Revision) && // or the report may be a late one, from the boot before
+		!as.fleet.cloned(n.ID) // or the other boot may be another host's
+}
+
+func (as assigner) mustStop(a lease.Assignment) bool {
+	n := as.fleet.node(a.Node)
+	placement := as.placement(n)
+	adopting := as.m.Adopted != nil && as.m.Adopted.Node == a.Node
 	switch {
-	case s.m.Deleted, s.m.Stopped, a.Slot >= s.cfg.Slots, n.Down, !n.onRoster:
-		return true
-	case s.rebooted(a):
-		return true
-	case s.Disabled:
-		return a.Node != s.Survivor
-	case s.givenUp(n):
-		return len(s.free()) > 0
+	case as.m.Deleted, as.m.Stopped, a.Slot >= as.cfg.Slots:
+		return true // No copy is wanted.
+	case n.Down, !n.onRoster, as.rebooted(a):
+		return true // The boot that it was given to is out of the cluster.
+	case as.disabled:
+		return a.Node != as.survivor
+	case as.ledger.givenUp(n):
+		return len(as.free()) > 0 // With no successor, it may as well serve on.
+	case adopting && placement.Fault != nil && placement.Fault.Code == api.CodePrepareFailed:
+		return false // What fails is the adoption, and the container serves on.
 	}
-	placement := n.placement(s.name())
-	if f := placement.Fault; f != nil && f.Code == api.CodePrepareFailed && s.m.Adopted != nil && s.m.Adopted.Node == a.Node {
-		return false // what fails is the adoption, and the container serves on
-	}
-	failing := n.online && placement.Failures >= patience && (placement.Copy == nil || !placement.Copy.Ready)
-	return failing && !s.getsATry(n) && slices.ContainsFunc(s.free(), func(other *node) bool { return !s.failing(other) })
+	return n.online && as.failing(n) &&
+		(placement.Copy == nil || !placement.Copy.Ready) && // one that serves at last is left alone
+		!as.getsATry(n) && // the operator may have mended it
+		as.bestSuccessor() != nil // or the slot would go round nodes that all fail
 }
-
-func (s *pass) failing(n *node) bool { return n.placement(s.name()).Failures >= patience }
 
 // getsATry reports whether a handoff leads to the node, and no copy has failed since that was asked for.
-func (s *pass) getsATry(n *node) bool {
-	return s.Running.Move.Signed && s.Running.Move.To == n.ID && !s.failedMeanwhile()
+func (as assigner) getsATry(n *node) bool {
+	return as.op.Move.Signed && as.op.Move.To == n.ID && !failedMeanwhile(as.facts, as.op)
 }
 
-func (s *pass) failedMeanwhile() bool { return s.failures(0) > s.Running.Faults }
-
 // fill assigns a slot that no copy can be running.
-func (s *pass) fill(slot int) {
-	if _, taken := s.cfg.Assignment(slot); taken || s.m.Stopped || s.anyStray() || len(s.unheard()) > 0 ||
-		slices.ContainsFunc(s.Unfenced, func(l unfenced) bool { return l.mayRun(slot) }) {
+func (as assigner) fill(slot int) {
+	_, named := as.cfg.Assignment(slot)
+	empty := !named &&
+		!as.ledger.has(func(u unfenced) bool { return u.mayHave(slot) }) && // one that was told to stop may not have
+		!as.ledger.anyStray() && // a copy of no known slot may be this one's
+		len(as.ledger.unheard()) == 0 // on an old copy of its disk, the controller may not know of one
+	if !empty || as.m.Stopped {
 		return
 	}
 	var n *node
-	if h := s.holdings[slot]; h.Vacant() {
-		n = s.successor(slot)
-	} else if h.Token == 0 && s.usable(s.p.node(h.Node)) {
-		n = s.p.node(h.Node) // a provisional copy need not move
+	if h := as.holdings[slot]; h.Vacant() {
+		n = as.successor(slot)
+	} else if h.Token == 0 && as.usable(as.fleet.node(h.Node)) {
+		n = as.fleet.node(h.Node) // A provisional copy need not move.
 	}
 	if n != nil {
-		s.give(slot, n)
+		as.give(slot, n)
 	}
 }
 
-func (s *pass) give(slot int, n *node) lease.Assignment {
-	a := lease.Assignment{Slot: slot, Holder: n.report.Holder, Token: lease.FirstBallot(s.nextGeneration())}
-	s.assign(a)
-	s.holdings[slot] = holding{Assignment: a}
-	s.p.event(api.Event{
-		Type: api.EventLegacyAssigned, Policy: s.name(), NodeID: n.Name, Slot: slot, Token: uint64(a.Token),
-		Message: fmt.Sprintf("the controller gave %s to %s, with no lease", s.name(), n.Name),
+func (as assigner) give(slot int, n *node) lease.Assignment {
+	a := lease.Assignment{Slot: slot, Holder: n.report.Holder, Token: lease.FirstBallot(as.nextGeneration())}
+	as.ledger.assign(a)
+	as.holdings[slot] = holding{Assignment: a} // so that the node is not free for the next slot
+	as.journal.event(api.Event{
+		Type: api.EventLegacyAssigned, Policy: as.name(), NodeID: n.Name, Slot: slot, Token: uint64(a.Token),
+		Message: fmt.Sprintf("the controller gave %s to %s, with no lease", as.name(), n.Name),
 	})
 	return a
 }
 
-func (s *pass) successor(slot int) *node {
-	free := without(s.free(), func(n *node) bool {
-		return s.Disabled && n.ID != s.Survivor || slices.ContainsFunc(s.Unfenced, func(l unfenced) bool { return l.Node == n.ID })
+func (as assigner) successor(slot int) *node {
+	free := without(as.free(), func(n *node) bool {
+		return (as.disabled && n.ID != as.survivor) || // a disabled policy has no failover
+			as.ledger.has(func(u unfenced) bool { return u.Node == n.ID }) // its report could not tell the new copy from the old
 	})
-	move := s.Running.Move
+	move := as.op.Move
 	asked := func(n *node) bool { return move.Signed && move.From.Slot == slot && move.To == n.ID }
 	for _, prefer := range []func(*node) bool{
 		// One that is failing would be stopped again at once, for as long as another is free.
-		func(n *node) bool { return asked(n) && (!s.failing(n) || s.getsATry(n)) },
-		func(n *node) bool { return !s.failing(n) && s.prepared(n) },
-		func(n *node) bool { return !s.failing(n) },
+		func(n *node) bool { return asked(n) && (!as.failing(n) || as.getsATry(n)) },
+		func(n *node) bool { return !as.failing(n) && as.prepared(n) },
+		func(n *node) bool { return !as.failing(n) },
 		asked,
 		func(*node) bool { return true },
 	} {

@@ -10,25 +10,23 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-func (p *Planner) findMember(name string) (*node, *api.Error) {
-	if n := p.member(name); n != nil {
-		return n, nil
+// MemberID finds a member by its name.
+func (p *Planner) MemberID(name string) (lease.NodeID, error) {
+	n, err := p.fleet.findMember(name)
+	if err != nil {
+		return 0, err
 	}
-	err := api.Errorf(api.CodeNotFound, "there is no node %q", name)
-	if near, ok := api.Nearest(name, p.nodeNames(idsOf(p.members, nil))); ok {
-		return nil, err.WithRemedy("did you mean %s? `incumbent nodes` lists the members", near)
-	}
-	return nil, err.WithRemedy("`incumbent nodes` lists the members")
+	return n.ID, nil
 }
 
 // nodeCommand looks a member up for a command that changes it.
 func (p *Planner) nodeCommand(now Now, name string) (*node, error) {
 	p.now = now
-	n, err := p.findMember(name)
+	n, err := p.fleet.findMember(name)
 	if err != nil {
 		return nil, err
 	}
-	return n, p.checkRecovered(nil)
+	return n, p.recovery.check(nil)
 }
 
 // involving are the live policies in which the node has a part.
@@ -44,22 +42,22 @@ func (p *Planner) involving(n *node) []*pass {
 
 func (pol *policy) names(id lease.NodeID) bool {
 	cfg := &pol.Manifest.Lease
-	return slices.Contains(cfg.Candidates, id) || slices.Contains(cfg.AllVoters(), id) || slices.Contains(pol.unfenced(), id)
+	return slices.Contains(cfg.Candidates, id) || slices.Contains(cfg.AllVoters(), id) || slices.Contains(pol.nodes(cfg), id)
 }
 
 // checkLeaving refuses to take a node away from a policy that cannot do without it.
-func (s *pass) checkLeaving(n *node, verb string) error {
-	if err := s.p.checkRecovered(s.policy); err != nil {
+func (s *pass) checkLeaving(r *recovery, n *node, verb string) error {
+	if err := r.check(s.pol); err != nil {
 		return err
 	}
-	if s.cannotTell(n) {
-		return api.Errorf(api.CodeCopyUnknown, "%s may still be running a copy of %s", n.Name, s.name()).WithRemedy("%s", s.unknownRemedy())
+	if s.ledger.cannotTell(n) {
+		return api.Errorf(api.CodeCopyUnknown, "%s may still be running a copy of %s", n.Name, s.name()).WithRemedy("%s", s.ledger.unknownRemedy())
 	}
 	stays := func(v *node) bool { return v != n && v.online && !v.member.Drained && !v.removing() }
 	if s.cfg.Mode != lease.ModeLegacy && slices.Contains(s.cfg.AllVoters(), n.ID) && !s.majorities(stays) {
-		gone := without(s.cfg.AllVoters(), func(id lease.NodeID) bool { return id == n.ID || stays(s.p.node(id)) })
+		gone := without(s.cfg.AllVoters(), func(id lease.NodeID) bool { return id == n.ID || stays(s.fleet.node(id)) })
 		return api.Errorf(api.CodeMajorityAtRisk, "to %s %s would leave %s without a majority of its voters: %s is offline, drained or leaving",
-			verb, n.Name, s.name(), s.p.list(gone)).WithRemedy("bring that back first, or run `incumbent confirm-down` for hosts that are off for good")
+			verb, n.Name, s.name(), s.fleet.list(gone)).WithRemedy("bring that back first, or run `incumbent confirm-down` for hosts that are off for good")
 	}
 	if s.m.Deleted || !s.holds(n.ID) {
 		return nil
@@ -67,25 +65,25 @@ func (s *pass) checkLeaving(n *node, verb string) error {
 	fit := func(other *node) bool {
 		return other != n && s.usable(other) && (s.holds(other.ID) || !s.failing(other))
 	}
-	if s.Disabled || !slices.ContainsFunc(s.wanted, fit) {
-		return s.nowhereToRun(verb, n)
+	if s.pol.Disabled || !slices.ContainsFunc(s.wanted, fit) {
+		return nowhereToRun(s.facts, verb, n)
 	}
 	h, _ := s.heldBy(n.ID)
 	if err := s.checkReachable(h); err != nil || s.m.Stopped {
 		return err
 	}
-	if err := s.checkIdle(); err != nil {
+	if err := s.pol.checkIdle(); err != nil {
 		return err
 	}
-	return cmp.Or(s.checkServing(), s.checkSurveyed())
+	return cmp.Or(s.checkServing(), checkSurveyed(s.facts))
 }
 
-func (s *pass) nowhereToRun(verb string, n *node) *api.Error {
-	err := api.Errorf(api.CodeNowhereToRun, "to %s %s would leave %s nowhere to run", verb, n.Name, s.name())
-	if s.Disabled {
-		return err.WithRemedy("it is disabled; run `incumbent start %[1]s` or `incumbent stop %[1]s`", s.name())
+func nowhereToRun(f *facts, verb string, n *node) *api.Error {
+	err := api.Errorf(api.CodeNowhereToRun, "to %s %s would leave %s nowhere to run", verb, n.Name, f.name())
+	if f.disabled {
+		return err.WithRemedy("it is disabled; run `incumbent start %[1]s` or `incumbent stop %[1]s`", f.name())
 	}
-	return err.WithRemedy("give it another candidate that is up and does not fail, or run `incumbent stop %s`", s.name())
+	return err.WithRemedy("give it another candidate that is up and does not fail, or run `incumbent stop %s`", f.name())
 }
 
 // Drain moves every copy off a node and lets it take no more. It still votes.
@@ -96,7 +94,7 @@ func (p *Planner) Drain(now Now, name string) ([]api.Operation, error) {
 	}
 	passes := p.involving(n)
 	for _, s := range passes {
-		if err := s.checkLeaving(n, "drain"); err != nil {
+		if err := s.checkLeaving(p.recovery, n, "drain"); err != nil {
 			return nil, err
 		}
 	}
@@ -104,7 +102,7 @@ func (p *Planner) Drain(now Now, name string) ([]api.Operation, error) {
 	var ops []api.Operation
 	for _, s := range passes {
 		if s.holds(n.ID) && !s.m.Deleted && !s.m.Stopped {
-			ops = append(ops, s.launch(api.OperationDrain, func(op *operation) { op.NodeID, op.Total = n.Name, 1 })...)
+			ops = append(ops, p.launch(s, api.OperationDrain, func(op *operation) { op.NodeID, op.Total = n.Name, 1 })...)
 		}
 	}
 	return ops, nil
@@ -122,7 +120,7 @@ func (p *Planner) Undrain(now Now, name string) ([]api.Operation, error) {
 func (p *Planner) setDrained(n *node, drained bool) {
 	if n.member.Drained != drained {
 		n.member.Drained = drained
-		p.out.Members = append(p.out.Members, MemberChange{ID: n.ID, Drained: drained})
+		p.journal.out.Members = append(p.journal.out.Members, MemberChange{ID: n.ID, Drained: drained})
 	}
 }
 
@@ -130,12 +128,12 @@ func (p *Planner) setDrained(n *node, drained bool) {
 // also works for a node that has been removed while a policy still names it.
 func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 	p.now = now
-	n, unknown := p.findMember(name)
+	n, unknown := p.fleet.findMember(name)
 	if unknown != nil {
 		p.recallStranger(name)
 	}
-	if i := slices.IndexFunc(p.former, func(n *node) bool { return (n.Name == name || n.ID == cluster.StandsFor(name)) && !n.Down }); i >= 0 {
-		n = p.former[i]
+	if i := slices.IndexFunc(p.fleet.former, func(n *node) bool { return (n.Name == name || n.ID == cluster.StandsFor(name)) && !n.Down }); i >= 0 {
+		n = p.fleet.former[i]
 	} else if unknown != nil {
 		return nil, unknown
 	}
@@ -143,12 +141,12 @@ func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 		return nil, nil
 	}
 	alive := api.Errorf(api.CodeNodeAlive, "%s is connected to the controller", name)
-	if witness, heard := p.heardBy(n.ID); !n.online && heard {
-		alive.Message = fmt.Sprintf("%s is still heard by %s", name, witness.Name)
+	if peer, heard := p.fleet.heardBy(n.ID); !n.online && heard {
+		alive.Message = fmt.Sprintf("%s is still heard by %s", name, peer.Name)
 	} else if !n.online {
 		n.Down = true
-		p.saveNode(n)
-		p.event(api.Event{Type: api.EventConfirmedDown, NodeID: name, Message: name + " was confirmed down"})
+		p.journal.saveNode(n)
+		p.journal.event(api.Event{Type: api.EventConfirmedDown, NodeID: name, Message: name + " was confirmed down"})
 		return nil, nil
 	}
 	return nil, alive.WithRemedy("switch it off first, and if you just have, try again in a few seconds")
@@ -157,8 +155,8 @@ func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 // recallStranger makes a former member of a node that a manifest names and no
 // record does: it joined after the backup, and left before the restore.
 func (p *Planner) recallStranger(name string) {
-	if n := p.node(cluster.StandsFor(name)); p.nodes[n.ID] == nil && n.Name == name && len(p.involving(n)) > 0 {
-		p.nodes[n.ID], p.former = n, append(p.former, n)
+	if n := p.fleet.node(cluster.StandsFor(name)); p.fleet.nodes[n.ID] == nil && n.Name == name && len(p.involving(n)) > 0 {
+		p.fleet.nodes[n.ID], p.fleet.former = n, append(p.fleet.former, n)
 	}
 }
 
@@ -178,40 +176,40 @@ func (p *Planner) RemoveNode(now Now, name string) ([]api.Operation, error) {
 		if n.Down {
 			break
 		}
-		if slices.Contains(s.unaccounted(), n.ID) {
+		if slices.Contains(s.ledger.unaccounted(), n.ID) {
 			return nil, api.Errorf(api.CodeConflict, "%s may still be running a copy of %s that has no deadline", name, s.name()).
-				WithRemedy("%s", s.accountingRemedy())
+				WithRemedy("%s", s.ledger.accountingRemedy())
 		}
 		if !s.m.Deleted && slices.Contains(homesOf(&s.m.Data), n.ID) {
 			return nil, api.Errorf(api.CodeLocalData, "%s has the only copy of the data of %s", name, s.name()).
 				WithRemedy("bring the data onto a `volume`, or delete the policy; if the host is off for good or has been reset, run `incumbent confirm-down %s --it-is-off`", name)
 		}
-		if err := s.checkLeaving(n, "remove"); err != nil {
+		if err := s.checkLeaving(p.recovery, n, "remove"); err != nil {
 			return nil, err
 		}
 	}
-	op := p.newOperation(api.OperationRemove, "").Operation
+	op := p.journal.newOperation(api.OperationRemove, "").Operation
 	op.NodeID, op.State, op.Message = name, api.OperationRunning, "handing over its slots and votes"
 	n.Removal, n.removingSince = op, now.Mono
-	p.saveNode(n)
+	p.journal.saveNode(n)
 	return []api.Operation{op}, nil
 }
 
 func (p *Planner) advanceRemovals() {
-	for _, n := range p.members {
-		if n.removing() && !p.counters.Recovering {
+	for _, n := range p.fleet.members {
+		if n.removing() && !p.journal.counters.Recovering {
 			p.advanceRemoval(n)
 		}
 	}
 	// A former member is remembered only while its word or its name may be needed.
 	// A restored controller may have yet to read the manifest that names it.
-	p.former = slices.DeleteFunc(p.former, func(n *node) bool {
-		needs := func(pol *policy) bool { return pol.Stale || !pol.Finalized && pol.names(n.ID) }
-		if len(p.members) == 0 || p.counters.Recovering || slices.ContainsFunc(p.policies, needs) {
+	p.fleet.former = slices.DeleteFunc(p.fleet.former, func(n *node) bool {
+		needs := func(pol *policy) bool { return pol.Stale || (!pol.Finalized && pol.names(n.ID)) }
+		if len(p.fleet.members) == 0 || p.journal.counters.Recovering || slices.ContainsFunc(p.policies, needs) {
 			return false
 		}
-		delete(p.nodes, n.ID)
-		p.save(nodeKey(n.ID), nil)
+		delete(p.fleet.nodes, n.ID)
+		p.journal.save(nodeKey(n.ID), nil)
 		return true
 	})
 }
@@ -219,8 +217,8 @@ func (p *Planner) advanceRemovals() {
 func (p *Planner) advanceRemoval(n *node) {
 	holds, votes := false, false
 	for _, s := range p.involving(n) {
-		holds = holds || s.holds(n.ID) && n.online || slices.Contains(s.unfenced(), n.ID) || !s.informed()
-		votes = votes || n.online && s.reconfiguring()
+		holds = holds || (s.holds(n.ID) && n.online) || slices.Contains(s.ledger.nodes(s.cfg), n.ID) || !s.informed()
+		votes = votes || (n.online && reconfiguring(s.facts))
 	}
 	var err *api.Error
 	switch late := p.since(max(n.removingSince, p.started)) >= prepareLimit; {
@@ -229,12 +227,68 @@ func (p *Planner) advanceRemoval(n *node) {
 	case holds, votes && !late:
 		return
 	default:
-		p.out.Members = append(p.out.Members, MemberChange{ID: n.ID, Removed: true})
+		p.journal.out.Members = append(p.journal.out.Members, MemberChange{ID: n.ID, Removed: true})
 		n.onRoster, n.online = false, false
-		p.members = without(p.members, func(other *node) bool { return other == n })
-		p.former = append(p.former, n)
+		p.fleet.members = without(p.fleet.members, func(other *node) bool { return other == n })
+		p.fleet.former = append(p.fleet.former, n)
 	}
-	p.finish(n.Removal, err)
+	p.journal.finish(n.Removal, err)
 	n.Removal = api.Operation{}
-	p.saveNode(n)
+	p.journal.saveNode(n)
+}
+
+// CheckRoles refuses new roles that a node would not follow, or that would take
+// it from a policy that cannot do without it. It changes nothing.
+func (p *Planner) CheckRoles(now Now, name string, roles []api.Role) error {
+	if n := p.fleet.member(name); n != nil && api.SameRoles(n.member.Roles, roles) {
+		return nil
+	}
+	n, err := p.nodeCommand(now, name)
+	if err != nil {
+		return err
+	}
+	runs, relays := slices.Contains(roles, api.RoleRunner), slices.Contains(roles, api.RoleRelay)
+	if runs != n.has(api.RoleRunner) && n.Reported && !slices.Contains(n.Features, cluster.FeatureRoles) {
+		return api.Errorf(api.CodeDaemonOutdated, "the release on %s is a runner or not by its own config", name).
+			WithRemedy("run `incumbent upgrade` first")
+	}
+	for _, s := range p.involving(n) {
+		if err := p.recovery.check(s.pol); err != nil {
+			return err
+		}
+		if n.has(api.RoleRunner) && !runs {
+			if err := s.checkRunsWithout(n); err != nil {
+				return err
+			}
+		}
+		if !runs && !relays && !n.Down {
+			if err := s.checkLeaving(p.recovery, n, "take the vote from"); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkRunsWithout refuses to take the runner's role from a node that has the policy's copy or its data.
+func (s *pass) checkRunsWithout(n *node) error {
+	wanted := !s.m.Deleted && slices.Contains(s.wanted, n)
+	switch {
+	case wanted && slices.Contains(homesOf(&s.m.Data), n.ID):
+		return api.Errorf(api.CodeLocalData, "%s has data of %s that no other node has", n.Name, s.name()).
+			WithRemedy("give the policy a volume, or delete it, first")
+	case wanted && len(s.wanted) == 1:
+		return api.Errorf(api.CodeNowhereToRun, "%s is the only candidate of %s", n.Name, s.name()).
+			WithRemedy("give the policy another candidate, or delete it, first")
+	case slices.Contains(s.ledger.unaccounted(), n.ID):
+		return api.Errorf(api.CodeConflict, "%s may still be running a copy of %s that has no deadline", n.Name, s.name()).
+			WithRemedy("%s", s.ledger.accountingRemedy())
+	case s.holds(n.ID), slices.Contains(s.ledger.nodes(s.cfg), n.ID), s.pol.Running.Move.To == n.ID:
+		return api.Errorf(api.CodeConflict, "%s has a copy of %s", n.Name, s.name()).
+			WithRemedy("run `incumbent drain %s` first", n.Name)
+	case !s.informed():
+		return api.Errorf(api.CodeRecovering, "the controller has just started, and does not know yet where %s runs", s.name()).
+			WithRemedy("try again in a few seconds")
+	}
+	return nil
 }

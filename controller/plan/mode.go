@@ -9,172 +9,171 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// advanceMode takes at most one step from mode to mode.
-func (s *pass) advanceMode() {
-	mode := s.cfg.Mode
-	switch mode {
+// modes takes a policy from mode to mode, and from one set of voters to the
+// next. docs/operations.md has the diagram.
+//
+// A slot is guarded at all times: by the voters' grants in lease mode, by the
+// [ledger] in legacy mode, and by both in the two modes between.
+type modes struct {
+	*facts
+	*modeRecord
+	ledger  *ledger
+	timers  *timers
+	journal *journal
+	// op is a copy of the running operation, and abort fails that.
+	op     operation
+	abort  func(*api.Error)
+	reason *api.Reason
+}
+
+// advance takes at most one step. It returns why the policy is not in lease mode, or is about to leave it.
+func (md *modes) advance() *api.Reason {
+	switch md.cfg.Mode {
 	case lease.ModeLease:
-		s.inLease()
+		md.inLease()
 	case lease.ModeClosing:
-		s.inClosing()
+		md.inClosing()
 	case lease.ModeLegacy:
-		s.inLegacy()
+		md.inLegacy()
 	case lease.ModeBootstrapping:
-		s.inBootstrapping()
+		md.inBootstrapping()
 	}
-	if s.cfg.Mode != mode {
-		s.advanceCandidates()
+	return md.reason
+}
+
+// begin chooses a new policy's first mode. No copy runs yet, unless it is to be
+// adopted, so there is nothing to bootstrap.
+func (md *modes) begin() {
+	md.Entered = md.nextGeneration()
+	md.beginPeriod(ableVoters(md.facts).voters)
+	incapable := func(n *node) bool { return !md.fleet.capable(n) && !n.Down }
+	if a := md.m.Adopted; a != nil {
+		md.Eager = true
+		if n := md.fleet.node(a.Node); n.report != nil {
+			md.ledger.assign(lease.Assignment{Holder: n.report.Holder, Token: lease.FirstBallot(md.nextGeneration())})
+		}
+	} else if impossible(md.facts) == nil && !slices.ContainsFunc(with(md.wanted, carriers(md.facts)...), incapable) {
+		md.cfg.Mode = lease.ModeLease
 	}
 }
 
-func (s *pass) setMode(mode lease.Mode, why api.Code) {
-	if !s.m.Deleted {
-		s.p.event(api.Event{
-			Type: api.EventModeChanged, Policy: s.name(), Reason: why,
-			Message: fmt.Sprintf("%s went from %s to %s", s.name(), s.cfg.Mode, mode),
+func (md *modes) setMode(mode lease.Mode, why api.Code) {
+	if !md.m.Deleted {
+		md.journal.event(api.Event{
+			Type: api.EventModeChanged, Policy: md.name(), Reason: why,
+			Message: fmt.Sprintf("%s went from %s to %s", md.name(), md.cfg.Mode, mode),
 		})
 	}
-	s.cfg.Mode, s.Entered = mode, s.nextGeneration()
+	md.cfg.Mode, md.Entered = mode, md.nextGeneration()
 }
+
+// hasEntered reports whether the node has saved the present mode or joint configuration.
+func (md *modes) hasEntered(n *node) bool { return n.part(md.name()).Generation >= md.Entered }
 
 // beginPeriod forgets every earlier lease. None may be running.
-func (s *pass) beginPeriod(voters []lease.NodeID) {
-	s.cfg.Voters, s.cfg.Timing, s.cfg.Outgoing = voters, s.wantedTiming(), nil
-	s.cfg.Since, s.Period, s.Widest = s.nextGeneration(), s.nextGeneration(), s.cfg.Slots
-	s.cfg.Founders, s.Eager = s.p.bootsOf(voters), false
+func (md *modes) beginPeriod(voters []lease.NodeID) {
+	md.cfg.Voters, md.cfg.Timing, md.cfg.Outgoing = voters, wantedTiming(md.facts), nil
+	md.cfg.Since, md.Period, md.Widest = md.nextGeneration(), md.nextGeneration(), md.cfg.Slots
+	md.cfg.Founders, md.Eager = md.fleet.bootsOf(voters), false
 }
 
-func (s *pass) inLease() {
-	leave := s.dueToLeave()
+func (md *modes) inLease() {
+	leave := md.dueToLeave()
 	switch {
-	case s.majorityLost():
-		s.replaceMajority()
-	case s.cfg.Outgoing != nil:
-		s.finishJoint()
+	case !md.majorities((*node).notDown): // No lease can ever be renewed again.
+		md.replaceMajority()
+	case md.cfg.Outgoing != nil: // A close asks only one set of voters.
+		md.finishJoint()
 	case leave:
-		s.beginClosing()
+		md.beginClosing()
 	default:
-		s.beginJoint()
+		md.beginJoint()
 	}
 }
 
 // dueToLeave sets the reason, and reports whether it has lasted long enough.
-func (s *pass) dueToLeave() bool {
-	if s.m.Deleted || s.Disabled {
-		s.reason = s.disabledReason()
+func (md *modes) dueToLeave() bool {
+	if md.m.Deleted || md.Disabled {
+		md.reason = disabledReason(md.facts)
 		return true
 	}
-	if s.alone() {
-		// A former candidate hands over first, and so does an older version.
-		s.reason = s.impossible()
-		return len(s.cfg.Candidates) == 1 && !s.Running.handsOff()
-	}
-	if s.reason = s.impossible(); s.reason == nil {
+	if md.reason = impossible(md.facts); md.reason == nil {
 		return false
 	}
-	start := s.timers.started(s.p.now, timerKey{name: "impossible"})
-	s.reason.Since = start.Wall.UTC().Round(0)
-	if s.p.since(start.Mono) >= s.p.settings.Settle {
+	if md.alone() {
+		return len(md.cfg.Candidates) == 1 && // a former candidate hands over first
+			!md.op.handsOff() // and so does an older version
+	}
+	start, settle := md.timers.started(timerKey{name: "impossible"}), md.fleet.settings.Settle
+	md.reason.Since = start.Wall.UTC().Round(0)
+	if md.fleet.since(start.Mono) >= settle {
 		return true
 	}
-	s.reason.ChangeAt = s.reason.Since.Add(s.p.settings.Settle)
-	s.reason.Message += "; unless that ends, the policy leaves lease mode at " + s.reason.ChangeAt.Format(time.RFC3339)
+	md.reason.ChangeAt = md.reason.Since.Add(settle)
+	md.reason.Message += "; unless that ends, the policy leaves lease mode at " + md.reason.ChangeAt.Format(time.RFC3339)
 	return false
 }
 
 // enter begins bootstrapping once everyone has settled.
-func (s *pass) enter() {
-	if s.Disabled {
-		s.reason = s.disabledReason()
+func (md *modes) enter() {
+	if md.Disabled {
+		md.reason = disabledReason(md.facts)
 		return
 	}
 	// Nothing is unsettled about a policy that is only given a second candidate.
-	s.Eager = s.Eager || s.alone()
-	if s.reason = s.impossible(); s.reason != nil {
+	md.Eager = md.Eager || md.alone()
+	if md.reason = impossible(md.facts); md.reason != nil {
 		return
 	}
-	e := s.ableVoters()
-	s.reason = s.settling(e)
-	if len(s.reason.NodeIDs)+len(s.reason.RelayIDs) > 0 || !e.enough() || len(s.Unfenced) > 0 || !s.quiet() {
-		return
+	e := ableVoters(md.facts)
+	md.reason = settling(md.facts, e, md.Eager)
+	unstarted := func(a lease.Assignment) bool {
+		h := md.holdings[a.Slot]
+		return !h.Direct || h.Assignment != a || h.Workload == ""
 	}
-	// Bootstrapping starts no legacy copy, so each must be under way already.
-	for _, a := range s.cfg.Assigned {
-		if h := s.holdings[a.Slot]; !h.Direct || h.Assignment != a || h.Workload == "" {
-			return
-		}
+	ready := len(md.reason.NodeIDs)+len(md.reason.RelayIDs) == 0 && // or a rolling upgrade would flip the mode to and fro
+		e.enough() &&
+		len(md.ledger.Unfenced) == 0 && // the voters keep a slot only for the copy that is named
+		(md.op.ID == 0 || (md.Eager && md.op.yields())) && // a handoff cannot go on through a change of mode
+		!slices.ContainsFunc(md.cfg.Assigned, unstarted) // bootstrapping starts no legacy copy
+	if ready {
+		md.setMode(lease.ModeBootstrapping, "")
+		md.beginPeriod(e.voters)
 	}
-	s.setMode(lease.ModeBootstrapping, "")
-	s.beginPeriod(e.voters)
 }
 
-// quiet reports whether no operation is in the way of a change of mode.
-func (s *pass) quiet() bool { return s.Running.ID == 0 || s.Eager && s.Running.yields() }
-
-// inBootstrapping keeps a slot for its legacy copy until that has a deadline
-// or is gone. Until then no voter may give the slot to anyone else.
-func (s *pass) inBootstrapping() {
-	s.cfg.Assigned = without(s.cfg.Assigned, func(a lease.Assignment) bool {
-		n := s.p.node(a.Node)
-		c := n.placement(s.name()).Copy
-		fenced := (c == nil && !s.mayRun(a)) || (c != nil && c.Armed)
-		return (s.hasEntered(n) && !s.p.cloned(n.ID) && fenced) || s.givenUp(n)
-	})
-	switch {
-	case len(s.cfg.Assigned) == 0:
-		s.setMode(lease.ModeLease, "")
-	case s.m.Deleted || s.Disabled:
-		s.reason = s.disabledReason()
-		s.beginClosing()
-	case s.lasted("bootstrapping", s.Entered, 0) >= max(s.p.settings.Settle, 4*s.holdWait()):
-		s.reason = s.impossible()
-		s.beginClosing()
-	default:
-		var waiting []lease.NodeID
-		for _, a := range s.cfg.Assigned {
+// inBootstrapping lets no other node win a slot while its legacy copy has no
+// deadline: nothing would stop that copy if its node were cut off. So the manifest
+// names the copy until it is fenced, and lease mode begins once it names none.
+func (md *modes) inBootstrapping() {
+	var waiting []lease.NodeID
+	for _, a := range md.cfg.Assigned {
+		if md.fenced(a) || md.ledger.givenUp(md.fleet.node(a.Node)) {
+			md.ledger.release(a)
+		} else {
 			waiting = append(waiting, a.Node)
 		}
-		s.reason = s.p.reason(api.CodeParticipantsSettling, waiting, nil, "waiting for %s to win a lease", s.p.list(waiting))
+	}
+	switch {
+	case len(waiting) == 0:
+		md.setMode(lease.ModeLease, "")
+	case md.m.Deleted || md.Disabled:
+		md.reason = disabledReason(md.facts)
+		md.beginClosing()
+	case md.timers.lasted("bootstrapping", md.Entered, 0) >= max(md.fleet.settings.Settle, 4*md.holdWait()):
+		md.reason = impossible(md.facts)
+		md.beginClosing()
+	default:
+		md.reason = md.fleet.reason(api.CodeParticipantsSettling, waiting, nil, "waiting for %s to win a lease", md.fleet.list(waiting))
 	}
 }
 
-// keep replaces the entry for a loose copy.
-func (s *pass) keep(l unfenced) {
-	i := slices.IndexFunc(s.Unfenced, func(old unfenced) bool { return old.Slot == l.Slot && old.Holder == l.Holder })
-	if i < 0 {
-		s.Unfenced = with(s.Unfenced, l)
-		return
-	}
-	l.Legacy = l.Legacy || s.Unfenced[i].Legacy
-	s.Unfenced = slices.Clone(s.Unfenced)
-	s.Unfenced[i] = l
-}
-
-// assign names a copy in the manifest.
-func (s *pass) assign(a lease.Assignment) {
-	s.cfg.Assigned = with(s.cfg.Assigned, a)
-	slices.SortFunc(s.cfg.Assigned, func(a, b lease.Assignment) int { return a.Slot - b.Slot })
-}
-
-// unassign tells a copy to stop, and remembers it until it has.
-func (s *pass) unassign(a lease.Assignment) {
-	s.cfg.Assigned = without(s.cfg.Assigned, func(old lease.Assignment) bool { return old.Slot == a.Slot })
-	s.keep(unfenced{Assignment: a, Legacy: s.cfg.Mode == lease.ModeLegacy, Revision: s.nextRevision()})
-}
-
-// gone reports whether a copy that is no longer named cannot be running. Only
-// a report from after the node saved that will do: it might start the copy until then.
-func (s *pass) gone(l unfenced) bool {
-	n := s.p.node(l.Node)
-	c := n.placement(s.name()).Copy
-	// After a restore, the copy that the node runs may turn out to be the slot's own.
-	named, _ := s.cfg.Assignment(l.Slot)
-	own := c != nil && !n.hasStray(s.name()) && s.cfg.Mode == lease.ModeLegacy && named.Holder == n.report.Holder
-	seenGone := s.hasSeen(n, l.Revision) && (own || !s.mayRun(l.Assignment)) && !s.p.cloned(n.ID)
-	return l.Revision != 0 && (seenGone || s.givenUp(n))
-}
-
-// givenUp reports whether the user has chosen to take the node's copy for stopped.
-func (s *pass) givenUp(n *node) bool {
-	return n.Down || s.m.Policy.LegacyFailover == api.LegacyAuto && !s.Disabled && s.p.absentFor(n) >= offlineAfter
+// fenced reports whether a legacy copy has a deadline, or is gone for good.
+func (md *modes) fenced(a lease.Assignment) bool {
+	n := md.fleet.node(a.Node)
+	c := md.placement(n).Copy
+	armed, gone := c != nil && c.Armed, c == nil && !md.ledger.mayRun(a)
+	return (armed || gone) &&
+		md.hasEntered(n) && // under the legacy manifest it would start the copy again
+		!md.fleet.cloned(n.ID) // or the report may be the other host's
 }

@@ -209,7 +209,7 @@ func TestLegacyCopyCutOffWhileBootstrappingKeepsItsSlot(t *testing.T) {
 	w.reaches(lease.ModeBootstrapping, 2*settle)
 	w.host("n1").isolated = true
 	w.undisturbed(func() {
-		w.run(10 * time.Minute) // through a close in which every voter is sealed
+		w.run(10 * time.Minute) // through a close in which every voter refuses
 		equal(t, "mode", w.web().Lease.Mode, lease.ModeLegacy)
 		w.host("n1").isolated = false
 		w.reaches(lease.ModeLease, 2*settle)

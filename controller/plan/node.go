@@ -51,27 +51,27 @@ type node struct {
 // SetRoster takes in the members. It must be called before anything else.
 func (p *Planner) SetRoster(now Now, roster cluster.Roster) {
 	p.now = now
-	known := slices.Concat(p.members, p.former)
+	known := slices.Concat(p.fleet.members, p.fleet.former)
 	for _, n := range known {
 		n.onRoster = false
 	}
-	p.members = nil
+	p.fleet.members = nil
 	for _, m := range roster.Members {
-		n := p.nodes[m.ID]
+		n := p.fleet.nodes[m.ID]
 		if n == nil {
 			n = &node{nodeRecord: nodeRecord{ID: m.ID, Name: m.Name}, changed: now.Mono, capabilitySince: now.Mono}
-			p.nodes[m.ID] = n
-			p.saveNode(n)
+			p.fleet.nodes[m.ID] = n
+			p.journal.saveNode(n)
 		}
 		if n.member.FaultDomain != "" && m.FaultDomain == "" {
 			n.capabilitySince = now.Mono
 		}
 		n.member, n.onRoster, n.Name = m, true, m.Name
-		p.members = append(p.members, n)
+		p.fleet.members = append(p.fleet.members, n)
 	}
-	slices.SortFunc(p.members, func(a, b *node) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
-	p.former = slices.DeleteFunc(known, func(n *node) bool { return n.onRoster })
-	for _, n := range p.former {
+	slices.SortFunc(p.fleet.members, func(a, b *node) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	p.fleet.former = slices.DeleteFunc(known, func(n *node) bool { return n.onRoster })
+	for _, n := range p.fleet.former {
 		n.online = false
 	}
 }
@@ -79,7 +79,7 @@ func (p *Planner) SetRoster(now Now, roster cluster.Roster) {
 // Observe takes in a report that has just arrived, and marks its node online.
 func (p *Planner) Observe(now Now, report *cluster.Report) {
 	p.now = now
-	n := p.nodes[report.Holder.Node]
+	n := p.fleet.nodes[report.Holder.Node]
 	if n == nil || !n.onRoster {
 		return
 	}
@@ -101,7 +101,7 @@ func (p *Planner) Observe(now Now, report *cluster.Report) {
 	n.report, n.online, n.heard = report, true, now.Mono
 	if !n.Reported || n.Leases != report.Leases || n.Down || !slices.Equal(n.Features, report.Features) {
 		n.Reported, n.Leases, n.Features, n.Down = true, report.Leases, report.Features, false
-		p.saveNode(n)
+		p.journal.saveNode(n)
 	}
 	p.log.Observe(now, report)
 }
@@ -109,7 +109,7 @@ func (p *Planner) Observe(now Now, report *cluster.Report) {
 // Disconnected marks a node offline.
 func (p *Planner) Disconnected(now Now, id lease.NodeID) {
 	p.now = now
-	if n := p.nodes[id]; n != nil && n.online {
+	if n := p.fleet.nodes[id]; n != nil && n.online {
 		n.online, n.changed = false, now.Mono
 	}
 }
@@ -119,7 +119,7 @@ func (p *Planner) Disconnected(now Now, id lease.NodeID) {
 func (p *Planner) ObserveWindows(now Now, windows []lease.Window) {
 	p.now = now
 	for _, w := range windows {
-		n := p.nodes[w.Node]
+		n := p.fleet.nodes[w.Node]
 		if n == nil {
 			continue
 		}
@@ -131,26 +131,15 @@ func (p *Planner) ObserveWindows(now Now, windows []lease.Window) {
 	}
 }
 
-func (p *Planner) saveNode(n *node) { p.save(nodeKey(n.ID), n.nodeRecord) }
-
-// node never returns nil: a manifest from before a restore may name a stranger.
-func (p *Planner) node(id lease.NodeID) *node {
-	if n := p.nodes[id]; n != nil {
-		return n
-	}
-	return &node{nodeRecord: nodeRecord{ID: id, Name: cluster.StandIn(id)}}
-}
-
-func (p *Planner) member(name string) *node {
-	if i, ok := slices.BinarySearchFunc(p.members, name, func(n *node, name string) int { return cmp.Compare(n.Name, name) }); ok {
-		return p.members[i]
-	}
-	return nil
-}
-
 func (n *node) has(role api.Role) bool { return n.onRoster && n.member.Has(role) }
-func (n *node) removing() bool         { return n.Removal.ID != 0 }
-func (n *node) staying() bool          { return n.onRoster && !n.removing() }
+
+func (n *node) removing() bool { return n.Removal.ID != 0 }
+
+func (n *node) staying() bool { return n.onRoster && !n.removing() }
+
+func (n *node) answeredOrDown() bool { return n.report != nil || n.Down }
+func (n *node) isOnline() bool       { return n.online }
+func (n *node) notDown() bool        { return !n.Down }
 
 // part is the node's latest report on a policy.
 func (n *node) part(policy string) cluster.PolicyReport {
@@ -165,6 +154,13 @@ func (n *node) placement(policy string) cluster.PlacementReport {
 		return *placement
 	}
 	return cluster.PlacementReport{}
+}
+
+// hasStray reports whether the node has said that it may run a copy whose slot
+// it does not know.
+func (n *node) hasStray(policy string) bool {
+	placement := n.placement(policy)
+	return placement.State == api.PlacementUnknown && placement.Copy != nil && placement.Copy.Token == 0 && !n.Down
 }
 
 func (n *node) problem(codes ...api.Code) api.Code {
@@ -186,64 +182,13 @@ func (n *node) unfit() api.Code {
 func (n *node) lacksWatchdog() bool { return n.report != nil && !n.report.Fences.Watchdog }
 
 func (n *node) busy() bool {
-	return n.report != nil && n.report.Lag >= busyLag || n.problem(api.CodeDaemonBusy) != ""
+	return (n.report != nil && n.report.Lag >= busyLag) || n.problem(api.CodeDaemonBusy) != ""
 }
 
-// absentFor is 0 for a node that is online.
-func (p *Planner) absentFor(n *node) time.Duration {
-	if n.online {
-		return 0
-	}
-	return p.since(n.changed)
-}
-
-// incapable is why the node can take no part in leases. One that has just
-// joined gets the benefit of the doubt, or a policy applied in that instant
-// would start in legacy mode.
-func (p *Planner) incapable(n *node) api.Code {
-	switch {
-	case n.member.FaultDomain == "", !n.Reported && p.absentFor(n) >= offlineAfter:
-		return api.CodeIdentityPending
-	case n.Reported && !n.Leases:
-		return api.CodeDaemonOutdated
-	}
-	return ""
-}
-
-func (p *Planner) capable(n *node) bool { return n.onRoster && p.incapable(n) == "" }
-
-// lapsed reports whether the node has been incapable for long enough to lose its place.
-func (p *Planner) lapsed(n *node) bool {
-	return p.incapable(n) != "" && p.since(max(n.capabilitySince, p.started)) >= p.settings.Settle
-}
-
-// heardBy names an online member that hears the node.
-func (p *Planner) heardBy(id lease.NodeID) (*node, bool) {
-	return p.anyPeerReport(id, func(r cluster.PeerReport) bool { return r.Heard })
-}
-
-// cloned reports whether two hosts use the node's key, so that its report may
-// be about the wrong one.
-func (p *Planner) cloned(id lease.NodeID) bool {
-	_, yes := p.anyPeerReport(id, func(r cluster.PeerReport) bool { return r.Cloned })
-	return yes
-}
-
-func (p *Planner) anyPeerReport(id lease.NodeID, match func(cluster.PeerReport) bool) (*node, bool) {
-	for _, n := range p.members {
-		if n.online && slices.ContainsFunc(n.report.Peers, func(r cluster.PeerReport) bool { return r.Node == id && match(r) }) {
-			return n, true
-		}
-	}
-	return nil, false
-}
-
-func (p *Planner) nodeNames(ids []lease.NodeID) []string {
-	list := make([]string, len(ids))
-	for i, id := range ids {
-		list[i] = p.node(id).Name
-	}
-	return list
+// unmetBy is a need that the node's release is known not to meet.
+func (n *node) unmetBy(needs []cluster.Need) (cluster.Need, bool) {
+	need, unmet := cluster.Unmet(needs, n.Features, false)
+	return need, unmet && n.Reported
 }
 
 func idsOf(nodes []*node, keep func(*node) bool) []lease.NodeID {

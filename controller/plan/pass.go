@@ -1,144 +1,127 @@
 package plan
 
 import (
-	"reflect"
 	"slices"
 
-	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/controller/audit"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// pass is one look at one policy. It yields at most one manifest.
+// pass is one look at one policy, and yields at most one manifest. It alone has
+// the whole record. It calls these in order, and hands each the [facts] and its part:
+//
+//	data.go, intake.go  the manifest's Data
+//	candidates.go       its Candidates, Barred and Standbys
+//	tracker             the running operation, which a mover or a rollout advances
+//	modes               the mode, the voters and the timing
+//	ledger              the copies that have no deadline, for modes and a mover
+//	noteWriter          the manifest's Notes
 type pass struct {
-	*policy
-	p   *Planner
-	m   *cluster.Manifest
-	cfg *lease.Config
-	// wanted are the members that the policy names as candidates, in order, less
-	// those that lack its local data.
-	wanted []*node
-	// holdings has one entry for each slot that may be held.
-	holdings []holding
-	// reason is why the policy is not in lease mode, or is about to leave it.
-	reason *api.Reason
+	*facts
+	pol      *policy
+	policies policyList
+	journal  *journal
+	timers   *timers
+	ledger   *ledger
+	tracker  *tracker
+	mover    *mover
 }
 
 func (p *Planner) begin(pol *policy) *pass {
-	s := &pass{policy: pol, p: p, m: &pol.Manifest, cfg: &pol.Manifest.Lease}
-	s.look()
+	pol.timers.clock = p.clock
+	f := factsOf(pol, p.fleet, &p.journal.counters)
+	s := &pass{facts: f, pol: pol, policies: p.policies, journal: p.journal, timers: &pol.timers}
+	s.ledger = &ledger{f, &pol.ledgerRecord, &pol.unconfirmed}
+	s.tracker = &tracker{f, &pol.Running, &pol.saved.Manifest, &pol.pauseUntil, s.timers, p.journal}
+	s.mover = &mover{f, &pol.Running, s.tracker, s.ledger}
 	return s
 }
 
-func (s *pass) look() {
-	s.wanted = s.p.candidatesOf(&s.m.Policy, &s.m.Data)
-	s.holdings = s.findHoldings()
+func (s *pass) modes() *modes {
+	return &modes{
+		facts: s.facts, modeRecord: &s.pol.modeRecord, ledger: s.ledger, timers: s.timers, journal: s.journal,
+		op: s.pol.Running, abort: s.tracker.fail,
+	}
 }
 
-func (p *Planner) wantedBy(policy *api.Policy) []*node {
-	var wanted []*node
-	if len(policy.Candidates) == 0 {
-		wanted = slices.Clone(p.members)
-	}
-	for _, name := range policy.Candidates {
-		if n := p.member(name); n != nil {
-			wanted = append(wanted, n)
-		}
-	}
-	return slices.DeleteFunc(wanted, func(n *node) bool { return !n.has(api.RoleRunner) || n.removing() })
+func (s *pass) rollout() *rollout {
+	return &rollout{s.facts, &s.pol.rollbackRecord, &s.pol.Running, s.tracker, s.mover, s.setSpec}
 }
+
+func (s *pass) setSpec(spec Spec) { s.pol.setSpec(s.facts, spec) }
 
 // reconcile brings a policy one step closer to what it should be.
 func (p *Planner) reconcile(pol *policy) {
 	if pol.Finalized && pol.Running.ID == 0 && pol.Queued.ID == 0 {
-		p.commit(pol)
+		p.journal.commit(pol)
 		return
 	}
-	if !p.heldBack(pol) {
-		s := p.begin(pol)
-		s.outrankForgottenTokens()
-		if s.informed() {
-			s.advanceData()
-			s.startQueued()
-			s.advanceCandidates()
-			s.advanceOperation()
-			s.advanceMode()
-			s.holdings = s.findHoldings()
-			s.startAutomatic()
-			s.writeNotes()
-		}
+	if !p.recovery.heldBack(pol) {
+		p.begin(pol).advance(p.log)
 	}
 	pol.timers.sweep()
-	p.commit(pol)
+	p.journal.commit(pol)
+}
+
+func (s *pass) advance(log *audit.Log) {
+	outrankForgottenTokens(s.facts, s.timers, log)
+	if !s.informed() {
+		return
+	}
+	s.advanceData()
+	s.startQueued()
+	s.advanceCandidates()
+	s.advanceOperation()
+	mode := s.cfg.Mode
+	reason := s.modes().advance()
+	if s.cfg.Mode != mode {
+		s.advanceCandidates()
+	}
+	s.lookAtSlots(s.pol.Widest)
+	s.startAutomatic()
+	s.m.Notes = (&noteWriter{s.facts, s.ledger, &s.pol.saved, &s.pol.near, log}).notes(reason)
 }
 
 // informed is false while a controller that has just started could mistake a
 // held slot for a vacant one, or a slow node for an absent one.
 func (s *pass) informed() bool {
-	if s.p.since(s.p.started) >= offlineAfter || s.saved.Manifest.Revision == 0 {
-		return true
+	switch {
+	case s.fleet.since(s.fleet.started) >= offlineAfter:
+		return true // Every node has had time to connect.
+	case s.pol.saved.Manifest.Revision == 0:
+		return true // No node knows of the policy yet.
+	case s.cfg.Mode == lease.ModeLegacy:
+		return s.fleet.all(s.cfg.Candidates, (*node).answeredOrDown) // No voter can speak for a holder.
 	}
-	reported := func(n *node) bool { return n.report != nil || n.Down }
-	if s.cfg.Mode == lease.ModeLegacy {
-		return !slices.ContainsFunc(s.cfg.Candidates, func(id lease.NodeID) bool { return !reported(s.p.node(id)) })
-	}
-	return s.majorities(reported)
+	return s.majorities((*node).answeredOrDown)
 }
 
-// nextGeneration and nextRevision are the numbers that this pass's manifest will have.
-func (s *pass) nextGeneration() uint64 { return s.p.counters.Generation + 1 }
-func (s *pass) nextRevision() uint64   { return s.p.counters.Revision + 1 }
-
-// commit numbers and gives out whatever has changed.
-func (p *Planner) commit(pol *policy) {
-	if reflect.DeepEqual(&pol.policyRecord, &pol.saved) {
+// advanceData follows what the nodes report of the data.
+func (s *pass) advanceData() {
+	if s.m.Deleted {
 		return
 	}
-	m, old := &pol.Manifest, &pol.saved.Manifest
-	if pol.reissue || !reflect.DeepEqual(m, old) {
-		// Barred only restrains claims, so it needs no new generation.
-		unbarred := m.Lease
-		unbarred.Barred = old.Lease.Barred
-		if pol.reissue || !reflect.DeepEqual(unbarred, old.Lease) {
-			p.counters.Generation++
-			m.Lease.Generation = p.counters.Generation
-		}
-		p.counters.Revision++
-		m.Revision = p.counters.Revision
-		p.publish(*m)
+	if pinToHomes(s.facts) {
+		s.look(s.pol.modeRecord)
 	}
-	pol.saved, pol.reissue = pol.policyRecord, false
-	p.save(policyKey(pol.name()), pol.policyRecord)
-}
-
-func (p *Planner) publish(m cluster.Manifest) {
-	p.out.Manifests = slices.DeleteFunc(p.out.Manifests, func(old cluster.Manifest) bool { return old.Lease.Policy == m.Lease.Policy })
-	p.out.Manifests = append(p.out.Manifests, m)
-}
-
-func (p *Planner) count(ids []lease.NodeID, match func(*node) bool) int {
-	count := 0
-	for _, id := range ids {
-		if match(p.node(id)) {
-			count++
-		}
+	if done := recordVolume(s.facts); done != nil && s.pol.Waiting != nil && leavesBehind(s.pol.Waiting, done) {
+		s.dropQueued(gaveWay("the data's arrival on the volume; apply it again"))
 	}
-	return count
+	d := &s.m.Data
+	d.OnTrial = d.OnTrial && !s.pol.Proven
+	d.Halted = d.Halted && s.pol.Running.Failure != nil
 }
 
-func (p *Planner) majorityOf(voters []lease.NodeID, match func(*node) bool) bool {
-	return lease.MajorityOf(voters, func(id lease.NodeID) bool { return match(p.node(id)) })
+func (s *pass) advanceCandidates() {
+	if s.m.Deleted {
+		return
+	}
+	if candidates := wantedCandidates(s.facts); len(candidates) > 0 {
+		s.rollout().noteLeaving(except(s.cfg.Candidates, candidates))
+		s.cfg.Candidates = candidates
+	}
+	s.cfg.Barred = wantedBars(s.facts)
 }
-
-// majorities asks for a majority of the voters, and of the outgoing ones.
-func (s *pass) majorities(match func(*node) bool) bool {
-	return s.cfg.HasMajority(func(id lease.NodeID) bool { return match(s.p.node(id)) })
-}
-
-// hasEntered reports whether the node has saved the present mode or joint configuration.
-func (s *pass) hasEntered(n *node) bool { return n.part(s.name()).Generation >= s.Entered }
-
-func (s *pass) hasSeen(n *node, revision uint64) bool { return n.part(s.name()).Revision >= revision }
 
 // with and without return new slices, and nil for none, as a saved record would.
 func with[T any](list []T, more ...T) []T { return slices.Concat(list, more) }
@@ -151,4 +134,8 @@ func without[T any](list []T, drop func(T) bool) []T {
 		}
 	}
 	return kept
+}
+
+func except(ids, others []lease.NodeID) []lease.NodeID {
+	return without(ids, func(id lease.NodeID) bool { return slices.Contains(others, id) })
 }

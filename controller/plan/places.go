@@ -59,7 +59,7 @@ func (p *Planner) Sources(policy *api.Policy, imageVolumes map[string][]string) 
 			add(api.Place{Kind: m.Kind, Source: m.Source}, api.Place{Kind: m.Kind, Source: api.OwnVolume(policy.Name, m.Name)})
 		}
 	}
-	if pol := p.policy(policy.Name); pol != nil {
+	if pol := p.policies.get(policy.Name); pol != nil {
 		add(without(pol.Manifest.Data.Places, func(place api.Place) bool { return place.Unmanaged && policy.Volume == nil })...)
 	}
 	return all
@@ -82,8 +82,9 @@ func (p *Planner) placeData(spec *Spec, earlier []Spec) (notes []string, err err
 
 // dataChange is one apply, as it bears on one policy's data.
 type dataChange struct {
-	p    *Planner
-	spec *Spec
+	fleet    *fleet
+	policies policyList
+	spec     *Spec
 	// old is the manifest in force, which may be a tombstone, and before is the data that it leaves.
 	old    *cluster.Manifest
 	before cluster.Data
@@ -96,18 +97,18 @@ type dataChange struct {
 }
 
 func (p *Planner) newDataChange(spec *Spec) *dataChange {
-	c := &dataChange{p: p, spec: spec, old: &cluster.Manifest{}, candidates: p.wantedBy(&spec.Policy)}
-	if pol := p.policy(spec.Policy.Name); pol != nil {
+	c := &dataChange{fleet: p.fleet, policies: p.policies, spec: spec, old: &cluster.Manifest{}, candidates: p.fleet.wantedBy(&spec.Policy)}
+	if pol := p.policies.get(spec.Policy.Name); pol != nil {
 		c.old, c.before = &pol.Manifest, dataLeftBy(&pol.Manifest, spec)
 		if h, held := p.begin(pol).worstHolder(); held && !c.old.Deleted && !c.old.Stopped {
 			// After a rollback from a volume, the slot can be on a node that lacks the data and starts nothing.
 			if homes := homesOf(&c.before); len(homes) == 0 || slices.Contains(homes, h.Node) {
-				c.serving = p.node(h.Node)
+				c.serving = p.fleet.node(h.Node)
 			}
 		}
 	}
 	if spec.Adopted != nil && c.serving == nil {
-		c.serving = p.node(spec.Adopted.Node)
+		c.serving = p.fleet.node(spec.Adopted.Node)
 	}
 	return c
 }
@@ -153,7 +154,7 @@ func (c *dataChange) pinLocalData() error {
 	used := with(c.before.Places, onHomes(&c.before)...)
 	if !c.before.Surveyed || slices.ContainsFunc(local, func(p api.Place) bool { return slices.ContainsFunc(used, p.Same) }) {
 		for _, id := range homesOf(&c.before) {
-			homes = append(homes, c.p.node(id))
+			homes = append(homes, c.fleet.node(id))
 		}
 		if len(homes) == 0 && c.serving != nil {
 			homes = []*node{c.serving}
@@ -176,7 +177,7 @@ func (c *dataChange) pinLocalData() error {
 	}
 	c.spec.Data.Homes = []lease.NodeID{n.ID}
 	if was := c.old.Data.Homes; c.old.Deleted && len(was) > 0 && !slices.Contains(was, n.ID) {
-		c.notef("the deleted policy of this name left its data on %s; this one has only what is on %s", c.p.list(was), n.Name)
+		c.notef("the deleted policy of this name left its data on %s; this one has only what is on %s", c.fleet.list(was), n.Name)
 	}
 	return nil
 }

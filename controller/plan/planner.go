@@ -6,6 +6,9 @@
 // starts no goroutine and never depends on the order of a map, so the simulator
 // can run it and crash it at any step. Reports and timers are not saved: every
 // wait starts again after a restart, which can only make it longer.
+//
+// The Planner keeps a fleet (the nodes), the policies and a journal (the
+// output). Each step makes one pass over each policy: start at [pass].
 package plan
 
 import (
@@ -30,7 +33,7 @@ const (
 	repairEvery = 15 * time.Second
 	// heavyAtOnce bounds the operations that make nodes pull images.
 	heavyAtOnce = 4
-	// keptOperations is how many finished operations stay listed.
+	// keptOperations is how many finished operations stay listed, besides one for each policy.
 	keptOperations = 200
 )
 
@@ -76,27 +79,21 @@ type MemberChange struct {
 // Planner is the controller's state. It is not safe for concurrent use. It
 // keeps what it is given and shares what it returns, so neither may be changed.
 type Planner struct {
-	settings   Settings
-	keyPending bool
-	now        Now
-	started    time.Duration
-
-	counters counters
-	saved    counters
-	policies []*policy // by name
-	nodes    map[lease.NodeID]*node
-	members  []*node // by name
-	former   []*node // off the roster, but still named by a policy
-	finished []api.Operation
+	*clock
+	fleet    *fleet
+	policies policyList
+	journal  *journal
+	recovery *recovery
 	log      *audit.Log
-
-	out Output
 }
 
 // New resumes from all the records that earlier steps gave out.
 func New(settings Settings, records map[string][]byte, now Now) (*Planner, error) {
 	settings.Settle = cmp.Or(settings.Settle, DefaultSettle)
-	p := &Planner{settings: settings, now: now, started: now.Mono, nodes: map[lease.NodeID]*node{}}
+	p := &Planner{clock: &clock{now: now, started: now.Mono}}
+	p.fleet = &fleet{clock: p.clock, settings: settings, nodes: map[lease.NodeID]*node{}}
+	p.journal = &journal{clock: p.clock, kept: keptOperations}
+	p.recovery = &recovery{p.fleet, p.journal}
 	if err := p.load(records); err != nil {
 		return nil, err
 	}
@@ -104,43 +101,37 @@ func New(settings Settings, records map[string][]byte, now Now) (*Planner, error
 }
 
 // SetKeyPending says whether a new signing key has yet to reach the nodes.
-func (p *Planner) SetKeyPending(pending bool) { p.keyPending = pending }
+func (p *Planner) SetKeyPending(pending bool) { p.fleet.keyPending = pending }
 
 // Step decides what is due, and returns all that has changed since the last step.
 func (p *Planner) Step(now Now) Output {
 	p.now = now
-	p.recover()
+	p.recovery.advance(p.policies)
 	p.audit()
 	for _, pol := range p.policies {
 		p.reconcile(pol)
 	}
 	p.advanceRemovals()
 	p.audit()
-	if p.counters != p.saved {
-		p.saved = p.counters
-		p.save(countersKey, p.counters)
-	}
-	out := p.out
-	p.out = Output{}
-	return out
+	return p.journal.flush()
 }
 
 func (p *Planner) audit() {
 	out := p.log.Step(p.now, names{p})
 	for _, r := range out.Records {
-		p.save(auditKey(r.Slot), r)
+		p.journal.save(auditKey(r.Slot), r)
 	}
-	p.out.Events = append(p.out.Events, out.Events...)
-	p.out.Amended = append(p.out.Amended, out.Amended...)
+	p.journal.out.Events = append(p.journal.out.Events, out.Events...)
+	p.journal.out.Amended = append(p.journal.out.Amended, out.Amended...)
 }
 
 // names answers the audit log's questions.
 type names struct{ p *Planner }
 
-func (n names) NodeName(id lease.NodeID) string { return n.p.node(id).Name }
+func (n names) NodeName(id lease.NodeID) string { return n.p.fleet.node(id).Name }
 
 func (n names) Period(name string) uint64 {
-	if pol := n.p.policy(name); pol != nil {
+	if pol := n.p.policies.get(name); pol != nil {
 		return pol.Period
 	}
 	return 0
@@ -155,28 +146,48 @@ func (p *Planner) Manifests() []cluster.Manifest {
 	return all
 }
 
-func (p *Planner) findPolicy(name string) (int, bool) {
-	return slices.BinarySearchFunc(p.policies, name, func(pol *policy, name string) int { return cmp.Compare(pol.name(), name) })
+// Versions has each policy's manifest, and a bare one for each version that waits or could be rolled back to.
+func (p *Planner) Versions() []*cluster.Manifest {
+	var all []*cluster.Manifest
+	for _, pol := range p.policies {
+		all = append(all, new(pol.Manifest))
+		for _, spec := range []*Spec{pol.Waiting, pol.Fallback} {
+			if spec != nil {
+				all = append(all, &cluster.Manifest{Policy: spec.Policy, Data: spec.Data})
+			}
+		}
+	}
+	return all
 }
 
-func (p *Planner) policy(name string) *policy {
-	if i, ok := p.findPolicy(name); ok {
-		return p.policies[i]
+func (p *Planner) addPolicy(pol *policy) {
+	i, _ := p.policies.find(pol.name())
+	p.policies = slices.Insert(p.policies, i, pol)
+	// An apply of many policies finishes many operations, and each is asked for afterwards.
+	p.journal.kept++
+}
+
+// policyList is sorted by name. It keeps tombstones, so it never shrinks.
+type policyList []*policy
+
+func (ps policyList) find(name string) (int, bool) {
+	return slices.BinarySearchFunc(ps, name, func(pol *policy, name string) int { return cmp.Compare(pol.name(), name) })
+}
+
+func (ps policyList) get(name string) *policy {
+	if i, ok := ps.find(name); ok {
+		return ps[i]
 	}
 	return nil
 }
 
-func (p *Planner) addPolicy(pol *policy) {
-	i, _ := p.findPolicy(pol.name())
-	p.policies = slices.Insert(p.policies, i, pol)
+// heavyRoom reports whether one more repair, scaling or rollout may run.
+func (ps policyList) heavyRoom() bool {
+	running := 0
+	for _, pol := range ps {
+		if op := &pol.Running; op.State == api.OperationRunning && (op.rollsOut() || op.is(api.OperationRepair)) {
+			running++
+		}
+	}
+	return running < heavyAtOnce
 }
-
-func (p *Planner) event(e api.Event) {
-	e.At = p.wall()
-	p.out.Events = append(p.out.Events, e)
-}
-
-// wall is the time in the form that it has after a trip to the disk.
-func (p *Planner) wall() time.Time { return p.now.Wall.UTC().Round(0) }
-
-func (p *Planner) since(mono time.Duration) time.Duration { return p.now.Mono - mono }

@@ -20,12 +20,16 @@ const formatVersion = 1
 
 const countersKey = "counters"
 
-func policyKey(name string) string    { return "policy/" + name }
-func nodeKey(id lease.NodeID) string  { return fmt.Sprintf("node/%016x", uint64(id)) }
-func operationKey(id uint64) string   { return fmt.Sprintf("operation/%020d", id) }
+func policyKey(name string) string { return "policy/" + name }
+
+func nodeKey(id lease.NodeID) string { return fmt.Sprintf("node/%016x", uint64(id)) }
+
+func operationKey(id uint64) string { return fmt.Sprintf("operation/%020d", id) }
+
 func auditKey(slot lease.Slot) string { return fmt.Sprintf("audit/%s/%d", slot.Policy, slot.Index) }
 
-// counters hold the last number of each kind that was given out.
+// counters hold the last number of each kind that was given out. They are
+// shared by all policies and never fall, so a name that is used again starts higher.
 type counters struct {
 	Version    int    `json:"version"`
 	Generation uint64 `json:"generation"`
@@ -39,82 +43,85 @@ type counters struct {
 // replaced and never written through, so a shallow copy shows what has changed.
 type policyRecord struct {
 	Manifest cluster.Manifest `json:"manifest"`
-	// Waiting has been applied, and takes force when Queued starts.
+	// Waiting has been applied, and takes force when Queued starts. Both are set or neither.
 	Waiting *Spec `json:"waiting,omitempty"`
-	// Proven is set once the manifest's workload has been ready on every slot.
-	// Until then Fallback is the last one that was.
-	Proven   bool  `json:"proven,omitempty"`
-	Fallback *Spec `json:"fallback,omitempty"`
-
-	Disabled bool `json:"disabled,omitempty"`
-	// Survivor is the one node on which a disabled policy runs.
-	Survivor lease.NodeID `json:"survivor,string,omitempty"`
-	// Eager enters leases without waiting for the participants to settle.
-	Eager bool `json:"eager,omitempty"`
-	// Finalized is set on a tombstone once no copy of the policy can be running.
-	Finalized bool `json:"buried,omitempty"`
+	rollbackRecord
+	modeRecord
+	ledgerRecord
 	// Stale is set from a restore until a majority of the voters has reported.
+	// Meanwhile no pass changes the manifest.
 	Stale bool `json:"stale,omitempty"`
-
-	// Period is the generation in which the policy last entered leases, and
-	// Widest the most slots that it has had since.
-	Period uint64 `json:"period,omitempty"`
-	Widest int    `json:"widest"`
-	// Entered is the generation that began the present mode or joint configuration.
-	Entered  uint64     `json:"entered"`
-	Unfenced []unfenced `json:"loose,omitempty"`
-
+	// Running is the policy's one operation. An ID of 0 means none.
 	Running operation `json:"running,omitzero"`
 	Queued  operation `json:"queued,omitzero"`
 }
 
-// loose is a copy that may be running with no deadline. Its slot is given to
+type rollbackRecord struct {
+	// Proven is set once the manifest's workload has been ready on every slot.
+	Proven bool `json:"proven,omitempty"`
+	// Fallback is the last workload that was proven. It is nil while Proven is
+	// set, and once a later version may have changed the data unasked.
+	Fallback *Spec `json:"fallback,omitempty"`
+}
+
+type modeRecord struct {
+	// Disabled takes the policy to legacy mode, and keeps it there.
+	Disabled bool `json:"disabled,omitempty"`
+	// Survivor is the one node on which a disabled policy runs. It is 0 unless Disabled is set.
+	Survivor lease.NodeID `json:"survivor,string,omitempty"`
+	// Eager enters leases without waiting for the participants to settle. Entering clears it.
+	Eager bool `json:"eager,omitempty"`
+	// Period is the generation in which the policy last entered leases. No lease from before it runs.
+	Period uint64 `json:"period,omitempty"`
+	// Widest is the most slots since Period. A slot that was scaled away may still be held, so a close waits for them all.
+	Widest int `json:"widest"`
+	// Entered is the generation that began the present mode or joint configuration.
+	// A node that has saved it, or a later one, never again acts by the rules before.
+	Entered uint64 `json:"entered"`
+}
+
+type ledgerRecord struct {
+	// Unfenced and the manifest's Assigned have between them every copy that may
+	// be running with no deadline. There is one entry for a slot and a holder.
+	Unfenced []unfenced `json:"loose,omitempty"`
+	// Finalized is set on a tombstone once no copy of the policy can be running.
+	// Only then may its name be used again.
+	Finalized bool `json:"buried,omitempty"`
+}
+
+// unfenced is a copy that may be running with no deadline. Its slot is given to
 // nobody else until it is known to be gone.
 type unfenced struct {
 	lease.Assignment
-	// Legacy is set for a copy that needs no voter's confirmation to run on.
+	// Legacy is set, and never cleared, for a copy that needs no voter's confirmation to run on.
 	Legacy bool `json:"legacy,omitempty"`
 	// Revision is the first manifest that does not name the copy. It is 0 while one does.
 	Revision uint64 `json:"revision,omitempty"`
 }
 
-// mayRun reports whether the copy can be the slot's. One that a restored
+// mayHave reports whether the copy can be the slot's. One that a restored
 // controller only suspects has no token, and may be of a slot since scaled away.
-func (l unfenced) mayRun(slot int) bool { return l.Slot == slot || l.Token == 0 }
+func (u unfenced) mayHave(slot int) bool { return u.Slot == slot || u.Token == 0 }
 
 // policy is a record and what is lost at a restart.
 type policy struct {
 	policyRecord
+	// saved is the record as it was last committed.
 	saved  policyRecord
 	timers timers
+	near   nearness
 	// reissue has the next commit give out a new generation, changed or not.
 	reissue bool
 	// unconfirmed is true for a record from the disk, until something shows that the disk is no old copy.
 	unconfirmed bool
 	// pauseUntil holds back automatic operations after a failure.
 	pauseUntil time.Duration
-	// near is the last measurement of a witness, and when it was taken.
-	near struct {
-		witness lease.NodeID
-		at      time.Duration
-		yes     bool
-	}
 }
 
 func (pol *policy) name() string { return pol.Manifest.Lease.Policy }
 
 // exists is false for a tombstone whose name has not been applied again.
 func (pol *policy) exists() bool { return !pol.Manifest.Deleted || pol.Waiting != nil }
-
-func (p *Planner) save(key string, record any) {
-	if p.out.Records == nil {
-		p.out.Records = map[string][]byte{}
-	}
-	p.out.Records[key] = nil
-	if record != nil {
-		p.out.Records[key] = encode(record)
-	}
-}
 
 func encode(v any) []byte {
 	data, err := json.Marshal(v)
@@ -125,16 +132,16 @@ func encode(v any) []byte {
 }
 
 func (p *Planner) load(records map[string][]byte) error {
-	p.counters.Version = formatVersion
+	p.journal.counters.Version = formatVersion
 	if data, ok := records[countersKey]; ok {
-		if err := json.Unmarshal(data, &p.counters); err != nil {
+		if err := json.Unmarshal(data, &p.journal.counters); err != nil {
 			return fmt.Errorf("record %s is damaged: %w", countersKey, err)
 		}
-		p.saved = p.counters
+		p.journal.saved = p.journal.counters
 	}
-	if p.counters.Version > formatVersion {
+	if p.journal.counters.Version > formatVersion {
 		return api.Errorf(api.CodeNewerVersion, "the controller's records have format %d, and this release reads %d",
-			p.counters.Version, formatVersion).WithRemedy("run the release that wrote them")
+			p.journal.counters.Version, formatVersion).WithRemedy("run the release that wrote them")
 	}
 	var audits []audit.Record
 	for _, key := range slices.Sorted(maps.Keys(records)) {
@@ -148,10 +155,10 @@ func (p *Planner) load(records map[string][]byte) error {
 		case "node":
 			n := &node{changed: p.now.Mono}
 			err = json.Unmarshal(records[key], &n.nodeRecord)
-			p.nodes[n.ID], p.former = n, append(p.former, n)
+			p.fleet.nodes[n.ID], p.fleet.former = n, append(p.fleet.former, n)
 		case "operation":
-			p.finished = append(p.finished, api.Operation{})
-			err = json.Unmarshal(records[key], &p.finished[len(p.finished)-1])
+			p.journal.finished = append(p.journal.finished, api.Operation{})
+			err = json.Unmarshal(records[key], &p.journal.finished[len(p.journal.finished)-1])
 		case "audit":
 			audits = append(audits, audit.Record{})
 			err = json.Unmarshal(records[key], &audits[len(audits)-1])
@@ -160,7 +167,7 @@ func (p *Planner) load(records map[string][]byte) error {
 			return fmt.Errorf("record %s is damaged: %w", key, err)
 		}
 	}
-	slices.SortStableFunc(p.finished, func(a, b api.Operation) int {
+	slices.SortStableFunc(p.journal.finished, func(a, b api.Operation) int {
 		return cmp.Or(a.FinishedAt.Compare(b.FinishedAt), cmp.Compare(a.ID, b.ID))
 	})
 	p.log = audit.New(audits, p.now)

@@ -24,7 +24,7 @@ func (w *world) catchUp(d time.Duration) {
 		for _, id := range w.p.Behind() {
 			h := w.hosts[id-1]
 			for _, name := range slices.Sorted(maps.Keys(h.manifests)) {
-				w.p.Adopt(w.now(), *h.manifests[name])
+				w.p.Import(w.now(), *h.manifests[name])
 				if old := w.manifests[name]; old == nil || old.Revision < h.manifests[name].Revision {
 					w.manifests[name] = h.manifests[name]
 				}
@@ -45,7 +45,7 @@ func TestRestoredControllerAdoptsNewerManifests(t *testing.T) {
 	w.undisturbed(func() {
 		w.restore(backup)
 		w.run(time.Minute)
-		equal(t, "manifests signed before adopting", len(w.signed), signed)
+		equal(t, "manifests signed before importing", len(w.signed), signed)
 		w.refusesApply(api.CodeRecovering, "majority", spec(image("v3")))
 		w.catchUp(time.Minute)
 	})
@@ -186,7 +186,7 @@ func (w *world) restoreOvertakenBy(late *cluster.Manifest, backup map[string][]b
 	for _, h := range w.hosts {
 		if h.connected() {
 			w.p.Observe(w.now(), w.report(h))
-			w.p.Adopt(w.now(), *h.manifests["web"])
+			w.p.Import(w.now(), *h.manifests["web"])
 			if old := w.web(); old == nil || old.Revision < h.manifests["web"].Revision {
 				w.manifests["web"] = h.manifests["web"]
 			}

@@ -116,13 +116,13 @@ func (c *dataChange) formerName(m api.Mount) (string, bool) {
 // ownerOf names another policy that has, or had when it was deleted, the volume on one of the candidates.
 func (c *dataChange) ownerOf(volume string, earlier []Spec) string {
 	others := slices.Clone(earlier)
-	for _, pol := range c.p.policies {
+	for _, pol := range c.policies {
 		others = append(append(others, pol.inForce()), pol.specs()...)
 	}
 	for _, other := range others {
 		has := slices.ContainsFunc(mountsOf(&other.Policy), func(m api.Mount) bool { return m.Source == volume }) ||
 			slices.Contains(slices.Collect(maps.Values(other.Data.Volumes)), volume)
-		meet := slices.ContainsFunc(c.p.candidatesOf(&other.Policy, &other.Data), func(n *node) bool { return c.found(n, volume).Exists })
+		meet := slices.ContainsFunc(c.fleet.candidatesOf(&other.Policy, &other.Data), func(n *node) bool { return c.found(n, volume).Exists })
 		if has && meet && other.Policy.Name != c.spec.Policy.Name {
 			return other.Policy.Name
 		}

@@ -3,6 +3,7 @@ package plan
 import (
 	"bytes"
 	"cmp"
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
 	"maps"
@@ -96,24 +97,25 @@ func (pol *policy) specs() []Spec {
 
 // Spec returns a policy as it was last applied.
 func (p *Planner) Spec(name string) (Spec, bool) {
-	if pol := p.policy(name); pol != nil && pol.exists() {
+	if pol := p.policies.get(name); pol != nil && pol.exists() {
 		return pol.applied(), true
 	}
 	return Spec{}, false
 }
 
-// setSpec puts a spec into the manifest. Voters and timing follow by their own rules.
-func (s *pass) setSpec(spec Spec) {
-	workload := spec.Workload()
-	if workload != s.m.Workload {
-		s.m.Adopted = nil
+// setSpec puts a spec into the manifest, and brings the policy's facts up to date.
+// Voters and timing follow by their own rules.
+func (pol *policy) setSpec(f *facts, spec Spec) {
+	m, workload := &pol.Manifest, spec.Workload()
+	if workload != m.Workload {
+		m.Adopted = nil
 	}
-	s.setData(&spec, workload != s.m.Workload)
-	s.m.Policy, s.m.Pins, s.m.SecretVersions = spec.Policy, spec.Pins, spec.SecretVersions
-	s.m.Workload, s.m.Salt = workload, spec.Salt
-	s.cfg.Slots, s.cfg.Available = spec.Policy.Slots(), spec.Policy.PartitionMode == api.PartitionAvailable
-	s.Widest = max(s.Widest, s.cfg.Slots)
-	s.look()
+	setData(f, &spec, workload != m.Workload)
+	m.Policy, m.Pins, m.SecretVersions = spec.Policy, spec.Pins, spec.SecretVersions
+	m.Workload, m.Salt = workload, spec.Salt
+	m.Lease.Slots, m.Lease.Available = spec.Policy.Slots(), spec.Policy.PartitionMode == api.PartitionAvailable
+	pol.Widest = max(pol.Widest, m.Lease.Slots)
+	f.look(pol.modeRecord)
 }
 
 // SecretUse is a version of a secret that a policy needs, or would after a rollback.
@@ -151,4 +153,56 @@ func (p *Planner) SecretChanged(now Now, name string, version uint64) {
 		p.queue(pol, p.salted(pol, spec), api.OperationRollout)
 		p.reconcile(pol)
 	}
+}
+
+// salted gives a spec the salt of its digest. A workload that the policy has
+// already keeps its own, even if that is none, or its copies would restart.
+func (p *Planner) salted(pol *policy, spec Spec) Spec {
+	for _, known := range pol.specs() {
+		if spec.Salt = known.Salt; spec.Workload() == known.Workload() {
+			return spec
+		}
+	}
+	if spec.Salt = ""; p.fleet.settings.Seed != "" {
+		// Who knows one workload's salt learns nothing of another's.
+		mac := hmac.New(sha256.New, []byte(p.fleet.settings.Seed))
+		mac.Write([]byte(spec.Workload()))
+		spec.Salt = hex.EncodeToString(mac.Sum(nil)[:16])
+	}
+	return spec
+}
+
+// dropSettings is for a tombstone. Its digest may have no salt, and goes too once no copy is left.
+func (pol *policy) dropSettings() {
+	m := &pol.Manifest
+	m.Policy, m.Salt = m.Policy.Public(), ""
+	if pol.Finalized {
+		m.Workload = ""
+	}
+}
+
+// CannotDecrypt names those of the nodes whose release is known not to read encrypted settings.
+func (p *Planner) CannotDecrypt(ids []lease.NodeID) (names []string) {
+	for _, id := range ids {
+		if n := p.fleet.node(id); n.onRoster && n.Reported && !slices.Contains(n.Features, cluster.FeatureSettings) {
+			names = append(names, n.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Republish gives out a manifest again under a new revision, so that nodes replace
+// the one that they have. It does nothing while some node may have a newer one.
+func (p *Planner) Republish(now Now, name string) {
+	p.now = now
+	pol := p.policies.get(name)
+	if pol == nil || p.recovery.check(pol) != nil || !p.begin(pol).informed() {
+		return
+	}
+	if pol.Manifest.Deleted {
+		pol.dropSettings()
+	}
+	pol.Manifest.Revision = p.journal.counters.Revision + 1
+	p.journal.commit(pol)
 }

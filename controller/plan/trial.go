@@ -9,78 +9,84 @@ import (
 
 // This file ends a rollout that has failed on data that is kept.
 //
-// A new version may change the data as soon as it starts, and the old one must
-// not start on that unasked. So the controller first halts all starts, then has
-// every candidate's word that the new version never started, and only then rolls back.
+// An old version never starts unasked on data that a new one has touched, since
+// the new one may migrate it as soon as it starts. A node that says "never
+// started" could start it a moment later. So the controller first halts all starts,
+// then takes the word of candidates that have saved the halt, and only then rolls back.
 
 // beginVerdict halts starts, unless a new copy is plainly running.
-func (s *pass) beginVerdict(cause *api.Error) {
+func (r *rollout) beginVerdict(cause *api.Error) {
 	running := func(h holding) bool {
-		return h.Workload == s.m.Workload && s.p.node(h.Node).placement(s.name()).State == api.PlacementRunning
+		return h.Workload == r.m.Workload && r.placement(r.fleet.node(h.Node)).State == api.PlacementRunning
 	}
-	if slices.ContainsFunc(s.serving(), running) {
-		s.stayPut(cause)
+	if slices.ContainsFunc(r.serving(), running) {
+		r.stayPut(cause)
 		return
 	}
-	if in := s.m.Data.Intake; in != nil && len(in.Fillings) > 0 {
-		s.rollBack(cause) // No node starts a copy before its intake is recorded.
+	if in := r.m.Data.Intake; in != nil && len(in.Fillings) > 0 {
+		r.rollBack(cause) // No node starts a copy before its intake is recorded.
 		return
 	}
-	s.Running.Failure, s.Running.Revision, s.m.Data.Halted = cause, s.nextRevision(), true
-	s.outdateManifests()
-	s.say("%s; asking whether the new version ever started", cause.Message)
+	r.op.Failure, r.op.Revision, r.m.Data.Halted = cause, r.nextRevision(), true
+	outdateManifests(r.facts)
+	r.tracker.say("%s; asking whether the new version ever started", cause.Message)
 }
 
-func (s *pass) advanceVerdict() {
-	op := &s.Running
-	halted := func(n *node) bool { return s.hasSeen(n, op.Revision) }
-	untouched := func(n *node) bool { return halted(n) && n.placement(s.name()).NeverStarted }
+func (r *rollout) advanceVerdict() {
+	untouched := func(n *node) bool { return r.halted(n) && r.placement(n).NeverStarted }
 	started := func(n *node) bool {
-		return halted(n) && !untouched(n) && n.placement(s.name()).State != api.PlacementStarting
+		return r.halted(n) &&
+			!r.placement(n).NeverStarted &&
+			r.placement(n).State != api.PlacementStarting // a start that is under way may yet turn out not to have begun
 	}
-	switch {
-	case s.Fallback == nil:
-		s.stayPut(op.Failure)
-	case s.p.count(s.cfg.Candidates, untouched) == len(s.cfg.Candidates), s.oldCopyServes(halted):
-		cause := op.Failure
-		op.Failure = nil
-		s.rollBack(cause)
-	case s.p.count(s.cfg.Candidates, started) > 0 && !s.anyOutdated(), s.overdue("verdict", offlineAfter):
-		s.stayPut(op.Failure)
+	switch cause := r.op.Failure; {
+	case r.Fallback == nil: // A candidate has left unasked.
+		r.stayPut(cause)
+	case r.fleet.all(r.cfg.Candidates, untouched), r.oldCopyServes():
+		r.op.Failure = nil
+		r.rollBack(cause)
+	case r.fleet.any(r.cfg.Candidates, started) && !r.anyOutdated():
+		r.stayPut(cause)
+	case r.tracker.overdue("verdict", offlineAfter): // A silent candidate may have started it.
+		r.stayPut(cause)
 	}
 }
+
+// halted reports whether the node has saved the manifest that halts all starts.
+func (r *rollout) halted(n *node) bool { return r.hasSeen(n, r.op.Revision) }
 
 // noteLeaving gives up the rollback when a node that may have started the new
 // version stops being a candidate, since the verdict would not ask it.
-func (s *pass) noteLeaving(leaving []lease.NodeID) {
-	if !s.m.Data.OnTrial || s.saved.Manifest.Workload != s.m.Workload {
+func (r *rollout) noteLeaving(leaving []lease.NodeID) {
+	if !r.m.Data.OnTrial || r.tracker.saved.Workload != r.m.Workload {
 		return
 	}
 	cleared := func(n *node) bool {
 		return n.staying() && // so it still has any data that a rollback goes back to
-			slices.Contains(s.cfg.Barred, n.ID) && // so it has taken no slot since its report
-			s.hasSeen(n, s.Running.Revision) && n.placement(s.name()).NeverStarted
+			slices.Contains(r.cfg.Barred, n.ID) && // so it has taken no slot since its report
+			r.hasSeen(n, r.op.Revision) && // so its report is about the new version
+			r.placement(n).NeverStarted
 	}
-	if s.p.count(leaving, cleared) < len(leaving) {
-		s.Fallback = nil
+	if !r.fleet.all(leaving, cleared) {
+		r.Fallback = nil
 	}
 }
 
 // oldCopyServes shows that no new copy has started, without the word of candidates that are away.
-func (s *pass) oldCopyServes(halted func(*node) bool) bool {
-	if !s.anyOutdated() || s.Running.Move.Signed {
+func (r *rollout) oldCopyServes() bool {
+	if !r.anyOutdated() || r.op.Move.Signed {
 		return false
 	}
-	holder := s.p.node(s.serving()[0].Node)
-	return halted(holder) && // so it was still running after the halt
-		holder.placement(s.name()).NeverStarted &&
-		(s.cfg.Mode == lease.ModeLegacy || s.majorities(halted)) // so no other can claim under the manifest before
+	holder := r.fleet.node(r.serving()[0].Node)
+	return r.halted(holder) && // so it was still running after the halt
+		r.placement(holder).NeverStarted && // so it has not tried the new version itself
+		(r.cfg.Mode == lease.ModeLegacy || r.majorities(r.halted)) // so no other can claim under the manifest before
 }
 
 // stayPut fails the rollout, and leaves the new version in force.
-func (s *pass) stayPut(cause *api.Error) {
-	s.Fallback, s.m.Data.Halted = nil, false
-	s.fail(api.Errorf(api.CodeNotRolledBack, "%s; %s is not rolled back, since the new version may have changed its data", cause.Message, s.name()).
+func (r *rollout) stayPut(cause *api.Error) {
+	r.Fallback, r.m.Data.Halted = nil, false
+	r.tracker.fail(api.Errorf(api.CodeNotRolledBack, "%s; %s is not rolled back, since the new version may have changed its data", cause.Message, r.name()).
 		WithRemedy("see `incumbent logs %s`. The new version stays in force, and is not cut short if it is only slow. Apply one that works or, "+
-			"once you know that it can read the data, the one before", s.name()))
+			"once you know that it can read the data, the one before", r.name()))
 }

@@ -28,10 +28,10 @@ type electorate struct {
 func (e electorate) enough() bool { return len(e.voters) >= minVoters }
 
 // elect picks one voter for each host from the nodes that may vote.
-func (s *pass) elect(seated []lease.NodeID, may func(*node) bool) electorate {
+func elect(f *facts, seated []lease.NodeID, may func(*node) bool) electorate {
 	var e electorate
 	var hosts []string
-	for _, n := range s.wanted {
+	for _, n := range f.wanted {
 		if may(n) && !slices.Contains(hosts, n.member.FaultDomain) && len(e.voters) < maxVoters {
 			e.voters, hosts = append(e.voters, n.ID), append(hosts, n.member.FaultDomain)
 		}
@@ -39,10 +39,10 @@ func (s *pass) elect(seated []lease.NodeID, may func(*node) bool) electorate {
 	if len(e.voters) >= minVoters && len(e.voters)%2 == 1 {
 		return e
 	}
-	for _, n := range s.wanted {
+	for _, n := range f.wanted {
 		hosts = append(hosts, n.member.FaultDomain)
 	}
-	for _, n := range s.witnessOrder(seated) {
+	for _, n := range witnessOrder(f, seated) {
 		if may(n) && !slices.Contains(hosts, n.member.FaultDomain) {
 			e.voters, e.witnesses, hosts = append(e.voters, n.ID), append(e.witnesses, n), append(hosts, n.member.FaultDomain)
 			if len(e.voters) >= minVoters {
@@ -61,7 +61,7 @@ func (s *pass) elect(seated []lease.NodeID, may func(*node) bool) electorate {
 // witnessOrder lists the relays and runners that are not candidates, best first.
 // Those already seated keep their order, since round trips waver and every
 // change of the voters costs a generation.
-func (s *pass) witnessOrder(seated []lease.NodeID) []*node {
+func witnessOrder(f *facts, seated []lease.NodeID) []*node {
 	type ranked struct {
 		n   *node
 		key []time.Duration
@@ -73,19 +73,19 @@ func (s *pass) witnessOrder(seated []lease.NodeID) []*node {
 		return 0
 	}
 	var all []ranked
-	for _, n := range s.p.members {
-		if !n.has(api.RoleRelay) && !n.has(api.RoleRunner) || slices.Contains(s.wanted, n) {
+	for _, n := range f.fleet.members {
+		if (!n.has(api.RoleRelay) && !n.has(api.RoleRunner)) || slices.Contains(f.wanted, n) {
 			continue
 		}
-		sitting := s.cfg.Mode != lease.ModeLegacy && slices.Contains(s.cfg.Voters, n.ID)
+		sitting := f.cfg.Mode != lease.ModeLegacy && slices.Contains(f.cfg.Voters, n.ID)
 		all = append(all, ranked{n, []time.Duration{
-			last(s.p.lost(n) || !sitting && !n.online && !s.expected(n)),
-			last(n.Name != s.m.Policy.Witness),
+			last(f.fleet.lost(n) || (!sitting && !n.online && !f.fleet.expected(n))),
+			last(n.Name != f.m.Policy.Witness),
 			last(n.has(api.RoleController)),
 			last(!slices.Contains(seated, n.ID)),
 			time.Duration(slices.Index(seated, n.ID)),
 			last(n.member.Drained),
-			-s.distance(n),
+			-distance(f, n),
 		}})
 	}
 	slices.SortStableFunc(all, func(a, b ranked) int { return slices.Compare(a.key, b.key) })
@@ -96,19 +96,9 @@ func (s *pass) witnessOrder(seated []lease.NodeID) []*node {
 	return order
 }
 
-// lost reports whether nobody has heard the node for so long that it should
-// not be counted on to vote. Being out of the controller's sight is not enough.
-func (p *Planner) lost(n *node) bool {
-	if p.absentFor(n) < p.settings.Settle {
-		return false
-	}
-	_, heard := p.heardBy(n.ID)
-	return !heard
-}
-
 // distance is the shortest round trip between the node and any candidate, or 0
 // if none has been measured.
-func (s *pass) distance(witness *node) time.Duration {
+func distance(f *facts, witness *node) time.Duration {
 	var shortest time.Duration
 	measure := func(from, to *node) {
 		if from.report == nil {
@@ -120,7 +110,7 @@ func (s *pass) distance(witness *node) time.Duration {
 			}
 		}
 	}
-	for _, c := range s.wanted {
+	for _, c := range f.wanted {
 		measure(witness, c)
 		measure(c, witness)
 	}
@@ -128,26 +118,46 @@ func (s *pass) distance(witness *node) time.Duration {
 }
 
 // ableVoters are those that can be had right now.
-func (s *pass) ableVoters() electorate {
-	seated := s.cfg.Voters
-	if s.cfg.Mode == lease.ModeLegacy {
+func ableVoters(f *facts) electorate {
+	seated := f.cfg.Voters
+	if f.cfg.Mode == lease.ModeLegacy {
 		seated = nil
 	}
-	return s.elect(seated, func(n *node) bool { return s.p.capable(n) && n.staying() && !n.Down })
+	return elect(f, seated, func(n *node) bool { return f.fleet.capable(n) && n.staying() && !n.Down })
 }
 
 // wantedVoters leaves a voter its seat until it has lapsed, so that a rolling
 // downgrade and upgrade changes nothing.
-func (s *pass) wantedVoters() electorate {
-	return s.elect(s.cfg.Voters, func(n *node) bool {
-		sitting := slices.Contains(s.cfg.Voters, n.ID) && s.cfg.Mode != lease.ModeLegacy
-		return n.staying() && !n.Down && (s.p.capable(n) || sitting && !s.p.lapsed(n))
+func wantedVoters(f *facts) electorate {
+	return elect(f, f.cfg.Voters, func(n *node) bool {
+		sitting := slices.Contains(f.cfg.Voters, n.ID) && f.cfg.Mode != lease.ModeLegacy
+		return n.staying() && !n.Down && (f.fleet.capable(n) || (sitting && !f.fleet.lapsed(n)))
 	})
 }
 
+// nearness is the last measurement of a witness, and when it was taken.
+type nearness struct {
+	witness lease.NodeID
+	at      time.Duration
+	yes     bool
+}
+
+// of measures only now and then: a round trip that hovers at the limit
+// would otherwise have a manifest signed for every report.
+func (near *nearness) of(f *facts, witness *node) bool {
+	if near.witness != witness.ID || f.fleet.since(near.at) >= repairEvery {
+		d := distance(f, witness)
+		if d == 0 {
+			return false
+		}
+		*near = nearness{witness.ID, f.fleet.now.Mono, d < nearWitness}
+	}
+	return near.yes
+}
+
 // witness describes the first witness, or the lack of one.
-func (s *pass) witness() *api.Witness {
-	e := s.wantedVoters()
+func witness(f *facts, near *nearness) *api.Witness {
+	e := wantedVoters(f)
 	if len(e.witnesses) == 0 && !e.short {
 		return nil
 	}
@@ -155,28 +165,15 @@ func (s *pass) witness() *api.Witness {
 	if len(e.witnesses) > 0 {
 		w.NodeID = e.witnesses[0].Name
 	}
-	switch configured := s.m.Policy.Witness; {
+	switch configured := f.m.Policy.Witness; {
 	case e.short:
 		w.Warning = api.CodeNoEligibleWitness
 	case configured != api.WitnessAuto && configured != w.NodeID:
 		w.Warning = api.CodeConfiguredWitnessUnavailable
-	case s.isNear(e.witnesses[0]):
+	case near.of(f, e.witnesses[0]):
 		w.Warning = api.CodeWitnessNearCandidate
 	}
 	return w
-}
-
-// isNear measures only now and then: a round trip that hovers at the limit
-// would otherwise have a manifest signed for every report.
-func (s *pass) isNear(witness *node) bool {
-	if s.near.witness != witness.ID || s.p.since(s.near.at) >= repairEvery {
-		d := s.distance(witness)
-		if d == 0 {
-			return false
-		}
-		s.near.witness, s.near.at, s.near.yes = witness.ID, s.p.now.Mono, d < nearWitness
-	}
-	return s.near.yes
 }
 
 func sameSet(a, b []lease.NodeID) bool {

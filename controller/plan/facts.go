@@ -1,0 +1,186 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/view"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// holding is the controller's belief about a slot.
+type holding = view.Holding
+
+// facts answer questions about one policy in one step, and change nothing. Of
+// its record they reach only the manifest, which is the draft of the next one.
+type facts struct {
+	fleet    *fleet
+	counters *counters
+	m        *cluster.Manifest
+	cfg      *lease.Config // m's
+
+	disabled bool
+	// wanted are the members that the policy names as candidates, in order, less
+	// those that lack its local data.
+	wanted []*node
+	// holdings has one entry for each slot that may be held.
+	holdings []holding
+}
+
+func factsOf(pol *policy, fl *fleet, c *counters) *facts {
+	f := &facts{fleet: fl, counters: c, m: &pol.Manifest, cfg: &pol.Manifest.Lease}
+	f.look(pol.modeRecord)
+	return f
+}
+
+// look must follow a change of the spec or of the data's homes, and
+// lookAtSlots one of the mode or of the assigned copies.
+func (f *facts) look(mode modeRecord) {
+	f.disabled, f.wanted = mode.Disabled, f.fleet.candidatesOf(&f.m.Policy, &f.m.Data)
+	f.lookAtSlots(mode.Widest)
+}
+
+func (f *facts) lookAtSlots(widest int) {
+	f.holdings = f.fleet.evidence().Occupants(f.m, max(widest, f.cfg.Slots))
+}
+
+func (f *facts) name() string { return f.cfg.Policy }
+
+func (f *facts) placement(n *node) cluster.PlacementReport { return n.placement(f.name()) }
+
+// nextGeneration and nextRevision are the numbers that this pass's manifest will have.
+func (f *facts) nextGeneration() uint64 { return f.counters.Generation + 1 }
+
+func (f *facts) nextRevision() uint64 { return f.counters.Revision + 1 }
+
+// holdWait is the voters' hold as the controller must count it, on a clock
+// that may be slewed 10% fast.
+func (f *facts) holdWait() time.Duration { return f.cfg.Hold() * 112 / 100 }
+
+// alone reports whether the policy has one candidate, and so no use for a lease.
+func (f *facts) alone() bool { return len(f.wanted) == 1 && f.cfg.Slots == 1 }
+
+func (f *facts) changingMode() bool {
+	return f.cfg.Mode == lease.ModeBootstrapping || f.cfg.Mode == lease.ModeClosing
+}
+
+// majorities asks for a majority of the voters, and of the outgoing ones.
+func (f *facts) majorities(match func(*node) bool) bool {
+	return f.cfg.HasMajority(func(id lease.NodeID) bool { return match(f.fleet.node(id)) })
+}
+
+func (f *facts) hasSeen(n *node, revision uint64) bool { return n.part(f.name()).Revision >= revision }
+
+// serving are the holdings of the slots that the policy has now.
+func (f *facts) serving() []holding {
+	return without(f.holdings[:min(f.cfg.Slots, len(f.holdings))], holding.Vacant)
+}
+
+func (f *facts) heldBy(id lease.NodeID) (holding, bool) {
+	if i := slices.IndexFunc(f.holdings, func(h holding) bool { return h.Node == id }); i >= 0 {
+		return f.holdings[i], true
+	}
+	return holding{}, false
+}
+
+func (f *facts) holds(id lease.NodeID) bool {
+	_, yes := f.heldBy(id)
+	return yes
+}
+
+func (f *facts) anyHeld() bool {
+	return slices.ContainsFunc(f.holdings, func(h holding) bool { return !h.Vacant() })
+}
+
+// anyOutdated reports whether a copy of another workload than the manifest's is seen.
+func (f *facts) anyOutdated() bool {
+	return slices.ContainsFunc(f.serving(), func(h holding) bool { return h.Workload != "" && h.Workload != f.m.Workload })
+}
+
+// readyCopies counts those that are ready with the manifest's workload, and
+// those that there is room for.
+func (f *facts) readyCopies() (ready, want int) {
+	for _, h := range f.serving() {
+		if h.Ready && h.Workload == f.m.Workload {
+			ready++
+		}
+	}
+	room := len(idsOf(f.wanted, func(n *node) bool { return f.usable(n) || f.holds(n.ID) }))
+	return ready, max(1, min(f.cfg.Slots, room))
+}
+
+func (f *facts) worstHolder() (holding, bool) {
+	serving := f.serving()
+	if len(serving) == 0 {
+		return holding{}, false
+	}
+	return slices.MaxFunc(serving, func(a, b holding) int { return cmp.Compare(f.rank(a.Node), f.rank(b.Node)) }), true
+}
+
+// exclusion is why a candidate is given no standby and no slot.
+func (f *facts) exclusion(n *node) api.Code {
+	var why api.Code
+	if f.cfg.Mode != lease.ModeLegacy {
+		why = f.fleet.incapable(n)
+	}
+	switch {
+	case why == api.CodeIdentityPending:
+		return why
+	case !n.online:
+		return api.CodeOffline
+	case f.cfg.Mode != lease.ModeLegacy && n.lacksWatchdog():
+		return cmp.Or(why, n.unfit(), api.CodeWatchdogMissing)
+	}
+	return cmp.Or(why, n.unfit())
+}
+
+// usable reports whether the controller may plan a copy on the node.
+func (f *facts) usable(n *node) bool {
+	return slices.Contains(f.wanted, n) && !n.member.Drained && f.exclusion(n) == "" && canHaveData(f, n)
+}
+
+// free are the usable candidates that hold no slot, best first.
+func (f *facts) free() []*node {
+	return without(f.wanted, func(n *node) bool { return !f.usable(n) || f.holds(n.ID) })
+}
+
+// bestSuccessor is the first free candidate that is not known to fail.
+func (f *facts) bestSuccessor() *node {
+	for _, n := range f.free() {
+		if !f.failing(n) {
+			return n
+		}
+	}
+	return nil
+}
+
+func (f *facts) prepared(n *node) bool {
+	placement := f.placement(n)
+	return placement.State == api.PlacementStandby && placement.Workload == f.m.Workload
+}
+
+// failing reports whether the node would do no better next time.
+func (f *facts) failing(n *node) bool { return f.placement(n).Failures >= patience }
+
+// failures counts the faults of copies on the candidates that have a revision.
+func (f *facts) failures(revision uint64) int {
+	sum := 0
+	for _, n := range f.wanted {
+		placement := f.placement(n)
+		if fault := placement.Fault; fault != nil && fault.Code != api.CodePrepareFailed && n.online && f.hasSeen(n, revision) {
+			sum += placement.Failures
+		}
+	}
+	return sum
+}
+
+// rank is a node's place in the takeover order. One that is not wanted is last.
+func (f *facts) rank(id lease.NodeID) int {
+	if i := slices.IndexFunc(f.wanted, func(n *node) bool { return n.ID == id }); i >= 0 {
+		return i
+	}
+	return len(f.wanted)
+}
