@@ -108,14 +108,10 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 }
 
 func (n *node) openTraffic(identity *cluster.Identity) {
-	limits := n.config.Limits
 	var err error
 	n.traffic, err = traffic.New(traffic.Options{
 		Identity: identity, Listen: fmt.Sprintf(":%d", n.config.Ports.Link), Log: n.log, Call: n.callTraffic,
-		Limits: traffic.Limits{
-			Connections: limits.Connections, HeldConnections: limits.HeldConnections, Handshakes: limits.Handshakes,
-			HoldTimeout: time.Duration(limits.HoldTimeout), DrainTimeout: time.Duration(limits.DrainTimeout),
-		},
+		Limits: n.config.Limits,
 		Blocked: func(policy string, better lease.NodeID) {
 			n.loop.post(func(now lease.Now) { n.loop.agent.Blocked(now, policy, better) })
 		},

@@ -3,6 +3,7 @@ package traffic_test
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/traffic"
@@ -54,7 +56,15 @@ type node struct {
 // spec is a node: its name, its roles, and "nat" if it has no address.
 type spec struct {
 	words  string
-	limits traffic.Limits
+	limits config.Limits
+}
+
+func withDefaults(l config.Limits) config.Limits {
+	d := config.Default().Limits
+	return config.Limits{
+		Connections: cmp.Or(l.Connections, d.Connections), HeldConnections: cmp.Or(l.HeldConnections, d.HeldConnections),
+		Handshakes: cmp.Or(l.Handshakes, d.Handshakes), HoldTimeout: cmp.Or(l.HoldTimeout, d.HoldTimeout), DrainTimeout: cmp.Or(l.DrainTimeout, d.DrainTimeout),
+	}
 }
 
 func specs(words ...string) (all []spec) {
@@ -112,7 +122,7 @@ func (w *world) add(s spec) {
 	must(w.t, err)
 	listen := loopback(freePort(w.t))
 	n := &node{id: identity.ID(), tap: newTap(w.t, listen), options: traffic.Options{
-		Identity: identity, Listen: listen, Limits: s.limits, Log: slog.New(slog.DiscardHandler),
+		Identity: identity, Listen: listen, Limits: withDefaults(s.limits), Log: slog.New(slog.DiscardHandler),
 		Call: func(_ context.Context, to lease.NodeID, request []byte) ([]byte, error) {
 			m, _ := w.roster.ByID(to)
 			return w.nodes[m.Name].Answer(request), nil

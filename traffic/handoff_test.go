@@ -14,15 +14,15 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/traffic"
 )
 
 // patient drains for longer than a test runs, so a drain that returns is complete.
 var patient = []spec{
 	{words: "edge ingress"}, {words: "hub relay"},
-	{"n1 runner", traffic.Limits{DrainTimeout: time.Hour}}, {"n2 runner nat", traffic.Limits{DrainTimeout: time.Hour}},
+	{"n1 runner", config.Limits{DrainTimeout: api.Duration(time.Hour)}}, {"n2 runner nat", config.Limits{DrainTimeout: api.Duration(time.Hour)}},
 }
 
 func web(t *testing.T, handle http.HandlerFunc) string {
@@ -145,7 +145,7 @@ func TestADrainWaitsForAReplyThatPauses(t *testing.T) {
 }
 
 func TestADrainEndsAtItsLimit(t *testing.T) {
-	w := newWorld(t, api.Route{}, []spec{{words: "edge ingress"}, {"n1 runner", traffic.Limits{DrainTimeout: 50 * time.Millisecond}}})
+	w := newWorld(t, api.Route{}, []spec{{words: "edge ingress"}, {"n1 runner", config.Limits{DrainTimeout: api.Duration(50 * time.Millisecond)}}})
 	asked := make(chan *net.TCPConn)
 	w.hold("n1", 1, serve(t, func(conn *net.TCPConn) {
 		_, _ = conn.Read(make([]byte, 64))

@@ -15,9 +15,9 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
-	"github.com/incumbent-ha/incumbent/traffic"
 )
 
 func TestConnectionsEndWithTheirWindow(t *testing.T) {
@@ -157,7 +157,7 @@ func TestAStrangerGetsNothing(t *testing.T) {
 }
 
 func TestOneStrangerCannotTakeEveryHandshake(t *testing.T) {
-	w := newWorld(t, api.Route{}, []spec{{words: "edge ingress"}, {"n1 runner", traffic.Limits{Handshakes: 8}}})
+	w := newWorld(t, api.Route{}, []spec{{words: "edge ingress"}, {"n1 runner", config.Limits{Handshakes: 8}}})
 	w.awaitCount("edge", "spares", 2)
 	from := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 9)}}
 	for range 20 {

@@ -17,8 +17,8 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/traffic"
 )
 
 var (
@@ -219,10 +219,10 @@ func TestOnlyNamedIngressesListen(t *testing.T) {
 }
 
 func TestLimitsRefuseAndRecover(t *testing.T) {
-	limited := func(edge, n1 traffic.Limits) []spec { return []spec{{"edge ingress", edge}, {"n1 runner", n1}} }
+	limited := func(edge, n1 config.Limits) []spec { return []spec{{"edge ingress", edge}, {"n1 runner", n1}} }
 	for name, members := range map[string][]spec{
-		"at the ingress": limited(traffic.Limits{Connections: 1, HoldTimeout: time.Hour}, traffic.Limits{}),
-		"at the holder":  limited(traffic.Limits{HoldTimeout: time.Hour}, traffic.Limits{Connections: 1}),
+		"at the ingress": limited(config.Limits{Connections: 1, HoldTimeout: api.Duration(time.Hour)}, config.Limits{}),
+		"at the holder":  limited(config.Limits{HoldTimeout: api.Duration(time.Hour)}, config.Limits{Connections: 1}),
 	} {
 		t.Run("connections "+name, func(t *testing.T) {
 			w := newWorld(t, api.Route{}, members)
@@ -235,7 +235,7 @@ func TestLimitsRefuseAndRecover(t *testing.T) {
 		})
 	}
 	t.Run("held", func(t *testing.T) {
-		w := newWorld(t, api.Route{}, limited(traffic.Limits{HeldConnections: 2, HoldTimeout: time.Hour}, traffic.Limits{}))
+		w := newWorld(t, api.Route{}, limited(config.Limits{HeldConnections: 2, HoldTimeout: api.Duration(time.Hour)}, config.Limits{}))
 		a, b := w.dial(), w.dial()
 		w.awaitCount("edge", "held", 2)
 		w.dial().isReset(t)
@@ -243,12 +243,12 @@ func TestLimitsRefuseAndRecover(t *testing.T) {
 		equal(t, a.line(t)+b.line(t), "n1n1")
 	})
 	t.Run("hold time", func(t *testing.T) {
-		w := newWorld(t, api.Route{}, limited(traffic.Limits{HoldTimeout: 50 * time.Millisecond}, traffic.Limits{}))
+		w := newWorld(t, api.Route{}, limited(config.Limits{HoldTimeout: api.Duration(50 * time.Millisecond)}, config.Limits{}))
 		w.dial().isReset(t)
 		w.awaitCount("edge", "held_expired", 1)
 	})
 	t.Run("a stopped policy", func(t *testing.T) {
-		w := newWorld(t, api.Route{}, limited(traffic.Limits{HoldTimeout: time.Hour}, traffic.Limits{}))
+		w := newWorld(t, api.Route{}, limited(config.Limits{HoldTimeout: api.Duration(time.Hour)}, config.Limits{}))
 		stopped := *w.manifest
 		stopped.Stopped = true
 		w.manifest = &stopped

@@ -19,6 +19,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/traffic/ingress"
@@ -32,15 +33,12 @@ const (
 	crowd = 512
 )
 
-// Limits bound what traffic may take from a node. Zero means the default.
-type Limits = link.Limits
-
 // Options are what a Node is made from.
 type Options struct {
 	Identity *cluster.Identity
 	// Listen is the address of the link port.
 	Listen string
-	Limits Limits
+	Limits config.Limits
 	Log    *slog.Logger
 	// Call asks another node's Answer, over a path that needs no link.
 	Call func(ctx context.Context, to lease.NodeID, request []byte) ([]byte, error)

@@ -72,7 +72,7 @@ func (d *Dialer) Sync(ctx context.Context, needed bool) {
 // holds the caller, within the limits. No byte of the client's has gone anywhere
 // before it returns, so every failure on the way is safe to try again.
 func (d *Dialer) Dial(ctx context.Context, target Target) (*Stream, error) {
-	ctx, cancel := context.WithTimeout(ctx, d.host.Limits.HoldTimeout)
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.host.Limits.HoldTimeout))
 	defer cancel()
 	held, since := false, time.Now()
 	for ctx.Err() == nil {

@@ -16,13 +16,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Host is what a node's roles share: its keys, the members and its budgets.
 type Host struct {
 	Self   lease.NodeID
-	Limits Limits
+	Limits config.Limits
 	Log    *slog.Logger
 	// Connections counts the connections of every role.
 	Connections *Budget
@@ -48,7 +49,7 @@ type member struct {
 }
 
 // NewHost returns a host with no members, whose link port is at listen.
-func NewHost(identity *cluster.Identity, listen string, limits Limits, log *slog.Logger) (*Host, error) {
+func NewHost(identity *cluster.Identity, listen string, limits config.Limits, log *slog.Logger) (*Host, error) {
 	own, _, err := net.SplitHostPort(listen)
 	if err != nil {
 		return nil, fmt.Errorf("the address for links: %w", err)
@@ -61,7 +62,7 @@ func NewHost(identity *cluster.Identity, listen string, limits Limits, log *slog
 		return nil, fmt.Errorf("read the limit on open files: %w", err)
 	}
 	h := &Host{
-		Self: identity.ID(), Limits: limits.within(int(min(files.Cur, math.MaxInt32))), Log: log,
+		Self: identity.ID(), Limits: affordable(limits, int(min(files.Cur, math.MaxInt32))), Log: log,
 		accepted: NewBudget(maxAccepted), identity: identity, own: own, members: map[lease.NodeID]*member{},
 	}
 	if h.Limits.Connections < limits.Connections {
@@ -103,11 +104,11 @@ func (h *Host) member(id lease.NodeID) (*member, error) {
 		return nil, cluster.ErrNotMember
 	}
 	m := &member{client: sync.OnceValues(func() (*tls.Config, error) {
-		config, err := h.identity.ClientTLS(h.Roster, id)
+		client, err := h.identity.ClientTLS(h.Roster, id)
 		if err == nil {
-			config.DynamicRecordSizingDisabled = true
+			client.DynamicRecordSizingDisabled = true
 		}
-		return config, err
+		return client, err
 	})}
 	m.ctx, m.remove = context.WithCancel(context.Background())
 	h.members[id] = m
@@ -176,12 +177,12 @@ func (h *Host) greet(ctx context.Context, id lease.NodeID, tcp *net.TCPConn, ove
 	if err != nil {
 		return nil, err
 	}
-	config, err := m.client()
+	client, err := m.client()
 	if err != nil {
 		return nil, err
 	}
 	under := &gatherer{Conn: over}
-	w = &wire{Conn: tls.Client(under, config), under: under, tcp: tcp}
+	w = &wire{Conn: tls.Client(under, client), under: under, tcp: tcp}
 	w.leg, _ = over.(*callerLeg)
 	err = w.HandshakeContext(ctx)
 	if bad, ok := errors.AsType[tls.RecordHeaderError](err); ok && string(bad.RecordHeader[:len(magic)]) == magic {

@@ -1,10 +1,11 @@
 package link
 
 import (
-	"cmp"
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 const (
@@ -42,28 +43,9 @@ const (
 	reservedFiles = 1024
 )
 
-// Limits bound what traffic may take from a node. Zero means the default.
-type Limits struct {
-	// Connections bounds the connections and UDP flows of all roles together.
-	Connections int
-	// HeldConnections bounds those that wait for a ready holder.
-	HeldConnections int
-	// Handshakes bounds the peers that have not yet proved to be members.
-	Handshakes int
-	// HoldTimeout is how long a connection waits for a ready holder.
-	HoldTimeout time.Duration
-	// DrainTimeout is how long a handoff waits for open connections.
-	DrainTimeout time.Duration
-}
-
-// within fills in the defaults, and lowers Connections until traffic cannot use
-// up the daemon's descriptors: a daemon with none left could save no grant.
-func (l Limits) within(files int) Limits {
-	l.Connections = cmp.Or(l.Connections, 16384)
-	l.HeldConnections = cmp.Or(l.HeldConnections, 4096)
-	l.Handshakes = cmp.Or(l.Handshakes, 512)
-	l.HoldTimeout = cmp.Or(l.HoldTimeout, 30*time.Second)
-	l.DrainTimeout = cmp.Or(l.DrainTimeout, 5*time.Second)
+// affordable lowers Connections until traffic cannot use up the daemon's
+// descriptors: a daemon with none left could save no grant.
+func affordable(l config.Limits, files int) config.Limits {
 	spare := max(files/4, files-reservedFiles-2*maxAccepted-l.Handshakes)
 	l.Connections = min(l.Connections, spare/2)
 	return l

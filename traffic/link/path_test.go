@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 func TestTheClientThatWaitedLongestGetsTheNextSpare(t *testing.T) {
@@ -48,7 +50,7 @@ func TestTheClientThatWaitedLongestGetsTheNextSpare(t *testing.T) {
 // crowd sends 100 clients down a path at once, and counts those served within a hold.
 func crowd(t *testing.T, handshake func(context.Context) error) (served int64) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), Limits{}.within(1<<20).HoldTimeout)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(config.Default().Limits.HoldTimeout))
 		defer cancel()
 		p := &path{spares: make(chan *wire, maxSpares+maxDials), wake: make(chan struct{}, 1)}
 		p.dial = func(ctx context.Context) (*wire, error) { return &wire{}, handshake(ctx) }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 func must(t *testing.T, err error) {
@@ -29,7 +30,7 @@ func streamPair(t *testing.T) (ingress, holder *Stream) {
 	l, err := Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
 	defer l.Close()
-	h, err := NewHost(identity, l.Addr().String(), Limits{}, slog.New(slog.DiscardHandler))
+	h, err := NewHost(identity, l.Addr().String(), config.Default().Limits, slog.New(slog.DiscardHandler))
 	must(t, err)
 	h.SetRoster(&cluster.Roster{Members: []cluster.Member{identity.Member()}})
 	dialled, err := connect(t.Context(), l.Addr().String(), nil)

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"strings"
 	"testing"
+
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 func FuzzWhatIsReadWritesBackTheSame(f *testing.F) {
@@ -36,7 +38,9 @@ func TestANewerVersionIsRefusedByName(t *testing.T) {
 
 func TestTrafficLeavesTheDaemonDescriptors(t *testing.T) {
 	for _, files := range []int{8192, 20000, 1 << 20} {
-		l := Limits{Connections: 1 << 30}.within(files)
+		l := config.Default().Limits
+		l.Connections = 1 << 30
+		l = affordable(l, files)
 		if most := 2*l.Connections + 2*maxAccepted + l.Handshakes; most > files-reservedFiles || l.Connections < files/4 {
 			t.Errorf("with %d files, %d connections may take %d", files, l.Connections, most)
 		}
