@@ -56,7 +56,7 @@ func (a *apiTokens) CreateAPIToken(ctx context.Context, req api.APITokenRequest)
 		t.Get(tableMeta, keyAuthority, &ca)
 		token.Token = api.NewToken(ca.Certificate)
 		token.CreatedAt, token.Certificate = t.now.Wall, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Certificate}))
-		t.Put(tableAPITokens, req.Name, apiTokenRecord{Hash: hashOf([]byte(token.Token)), Key: publicTokenKey(token.Token), Scope: scope, CreatedAt: t.now.Wall})
+		t.Put(tableAPITokens, req.Name, apiTokenRecord{Hash: cluster.HashOf([]byte(token.Token)), Key: publicTokenKey(token.Token), Scope: scope, CreatedAt: t.now.Wall})
 		t.record(api.Event{Type: api.EventAPITokenCreated, Message: string(scope) + " API token " + req.Name + " was made"})
 		return t.editRoster(func(*cluster.Roster) {})
 	})
@@ -116,7 +116,7 @@ func (a *apiTokens) Authenticate(token string) (api.Scope, error) {
 // publishKey puts the key of a valid token in the roster, if that has only its
 // hash: the token is of an earlier release, or the roster was last signed by one.
 func (a *apiTokens) publishKey(token string) error {
-	hash := hashOf([]byte(token))
+	hash := cluster.HashOf([]byte(token))
 	lacksKey := func(t cluster.APIToken) bool { return t.Hash == hash && t.Key == nil }
 	if !slices.ContainsFunc(a.docs().Roster.APITokens, lacksKey) {
 		return nil

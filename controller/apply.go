@@ -58,7 +58,7 @@ func (a *applier) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyRes
 	if err := a.prepareDrafts(ctx, drafts); err != nil {
 		return api.ApplyResponse{}, err
 	}
-	pins := newPinner(a.mesh)
+	pins := &pinner{mesh: a.mesh}
 	group, askCtx := errgroup.WithContext(ctx)
 	group.SetLimit(maxAsking)
 	for _, d := range drafts {

@@ -43,16 +43,17 @@ func BackupOf(dir string) ([]byte, error) {
 	return encodeBackup(db)
 }
 
-func (s *store) backup(ctx context.Context) ([]byte, error) {
-	err := s.changeFor(ctx, func(t *txn) error {
+// Backup returns every record but the join tokens.
+func (c *Controller) Backup(ctx context.Context) ([]byte, error) {
+	err := c.store.changeFor(ctx, func(t *txn) error {
 		t.record(api.Event{Type: api.EventBackupTaken, Message: "a backup was taken"})
 		return nil
 	})
 	if err != nil {
 		// A disk that takes no more writes is the best reason for a backup.
-		s.log.Warn("a backup is taken, and the audit log cannot say so", "caller", api.CallerOf(ctx), "error", err)
+		c.opts.Log.Warn("a backup is taken, and the audit log cannot say so", "caller", api.CallerOf(ctx), "error", err)
 	}
-	return encodeBackup(s.db)
+	return encodeBackup(c.store.db)
 }
 
 // encodeBackup leaves out the join tokens, which a restore would let work twice.

@@ -75,10 +75,7 @@ func (c *contacts) answering(matches func(*cluster.Report) bool) (ids []lease.No
 }
 
 func (c *contacts) holders(policy string) []lease.NodeID {
-	return c.answering(func(r *cluster.Report) bool {
-		placement := r.Policies[policy].Placement
-		return placement != nil && placement.Copy != nil
-	})
+	return c.answering(func(r *cluster.Report) bool { return r.HasCopy(policy) })
 }
 
 // withheld reports whether a node has to wait for a holder to get the manifest.

@@ -49,8 +49,7 @@ type Mesh interface {
 type Runtimes interface {
 	Resolve(ctx context.Context, node lease.NodeID, image string, login cluster.Login) (cluster.Pin, error)
 	Inspect(ctx context.Context, node lease.NodeID, container string) (cluster.Inspection, error)
-	// ImageVolumes says done=false while the node is still fetching the image.
-	ImageVolumes(ctx context.Context, node lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (paths []string, done bool, err error)
+	ImageVolumes(ctx context.Context, node lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (cluster.ImageVolumes, error)
 	Look(ctx context.Context, node lease.NodeID, kind, source string) (cluster.Finding, error)
 }
 
@@ -151,9 +150,6 @@ func (c *Controller) Run(ctx context.Context, listener net.Listener) error {
 	loops.Wait()
 	return errors.Join(err, c.store.db.Close())
 }
-
-// Backup returns every record but the join tokens.
-func (c *Controller) Backup(ctx context.Context) ([]byte, error) { return c.store.backup(ctx) }
 
 func (c *Controller) stepLoop(ctx context.Context) {
 	ticker := time.NewTicker(stepEvery)

@@ -237,8 +237,8 @@ func (w *world) Inspect(_ context.Context, id lease.NodeID, name string) (cluste
 	return cluster.Inspection{}, errors.New("no such container")
 }
 
-func (*world) ImageVolumes(context.Context, lease.NodeID, string, cluster.Pin, cluster.Login) ([]string, bool, error) {
-	return nil, true, nil
+func (*world) ImageVolumes(context.Context, lease.NodeID, string, cluster.Pin, cluster.Login) (cluster.ImageVolumes, error) {
+	return cluster.ImageVolumes{Done: true}, nil
 }
 
 func (*world) Look(context.Context, lease.NodeID, string, string) (cluster.Finding, error) {

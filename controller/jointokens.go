@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -47,13 +45,8 @@ func (r joinRecord) describe(key string) api.JoinToken {
 	return api.JoinToken{ID: key[:tokenIDLength], ExpiresAt: r.ExpiresAt, Roles: r.Roles}
 }
 
-func hashOf(secret []byte) string {
-	sum := sha256.Sum256(secret)
-	return hex.EncodeToString(sum[:])
-}
-
 func findJoinToken(tx *records.Tx, secret []byte) (key string, r joinRecord, known bool) {
-	for _, key := range []string{hashOf(secret), hashOf(secret) + limitedMark} {
+	for _, key := range []string{cluster.HashOf(secret), cluster.HashOf(secret) + limitedMark} {
 		if tx.Get(tableJoinTokens, key, &r) {
 			return key, r, true
 		}
@@ -98,10 +91,8 @@ func (t *txn) newJoinToken(ttl time.Duration, roles []api.Role) (api.JoinToken, 
 			WithRemedy("revoke some with `incumbent token rm`, or wait for them to expire")
 	}
 	token := cluster.JoinToken{Key: cluster.FingerprintOf(t.next.signer.Chain.Current()), Controllers: t.next.roster.Controllers}
-	if _, err := rand.Read(token.Secret[:]); err != nil {
-		return api.JoinToken{}, err
-	}
-	key, record, allows := hashOf(token.Secret[:]), joinRecord{ExpiresAt: t.now.Wall.Add(ttl), Roles: roles}, "any role"
+	_, _ = rand.Read(token.Secret[:]) // It never fails.
+	key, record, allows := cluster.HashOf(token.Secret[:]), joinRecord{ExpiresAt: t.now.Wall.Add(ttl), Roles: roles}, "any role"
 	if len(roles) > 0 {
 		key, allows = key+limitedMark, api.JoinRoles(roles)
 	}

@@ -17,14 +17,14 @@ import (
 // pinner resolves the images of one apply, each once however many policies name it.
 type pinner struct {
 	mesh Runtimes
-
-	mu     sync.Mutex
-	asked  map[question]func() []answer[cluster.Pin]
-	pulled map[question]func() ([]string, error)
+	// asked and pulled are for [once].
+	asked, pulled sync.Map
 }
 
-func newPinner(mesh Runtimes) *pinner {
-	return &pinner{mesh: mesh, asked: map[question]func() []answer[cluster.Pin]{}, pulled: map[question]func() ([]string, error){}}
+// once asks each question one time, and gives all who have it that answer.
+func once[T any](asked *sync.Map, q question, ask func() (T, error)) (T, error) {
+	first, _ := asked.LoadOrStore(q, sync.OnceValues(ask))
+	return first.(func() (T, error))()
 }
 
 type question struct {
@@ -45,17 +45,13 @@ func (d *draft) question(image string) question {
 }
 
 func (p *pinner) resolve(ctx context.Context, nodes []cluster.Member, q question) []answer[cluster.Pin] {
-	p.mu.Lock()
-	if p.asked[q] == nil {
-		p.asked[q] = sync.OnceValue(func() []answer[cluster.Pin] {
-			return askAll(ctx, nodes, func(ctx context.Context, node lease.NodeID) (cluster.Pin, error) {
-				return p.mesh.Resolve(ctx, node, q.image, q.login)
-			})
-		})
-	}
-	answers := p.asked[q]
-	p.mu.Unlock()
-	return answers()
+	// Each answer has its own error.
+	answers, _ := once(&p.asked, q, func() ([]answer[cluster.Pin], error) {
+		return askAll(ctx, nodes, func(ctx context.Context, node lease.NodeID) (cluster.Pin, error) {
+			return p.mesh.Resolve(ctx, node, q.image, q.login)
+		}), nil
+	})
+	return answers
 }
 
 func (p *pinner) pin(ctx context.Context, d *draft) error {

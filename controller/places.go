@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -82,13 +81,7 @@ func (p *pinner) volumesOf(ctx context.Context, d *draft, image string) ([]strin
 	}
 	q := d.question(image)
 	q.pin = pin
-	p.mu.Lock()
-	if p.pulled[q] == nil {
-		p.pulled[q] = sync.OnceValues(func() ([]string, error) { return p.pull(ctx, d.ask, q) })
-	}
-	pulled := p.pulled[q]
-	p.mu.Unlock()
-	paths, err := pulled()
+	paths, err := once(&p.pulled, q, func() ([]string, error) { return p.pull(ctx, d.ask, q) })
 	if err != nil {
 		return nil, api.Errorf(api.CodeImageUnresolved, "policy %s: no candidate can read image %s, to see where it keeps data (%v)", d.Policy.Name, image, err).
 			WithRemedy("check that a candidate can pull it or has it loaded, and runs this release; a pull that is under way goes on, so apply again")
@@ -98,23 +91,18 @@ func (p *pinner) volumesOf(ctx context.Context, d *draft, image string) ([]strin
 
 // pull has the first candidate fetch an image, and one more join in with each round that brings no answer.
 func (p *pinner) pull(ctx context.Context, nodes []cluster.Member, q question) ([]string, error) {
-	type progress struct {
-		paths []string
-		done  bool
-	}
 	ctx, cancel := context.WithTimeout(ctx, pullLimit)
 	defer cancel()
-	var failed []answer[progress]
+	var failed []answer[cluster.ImageVolumes]
 	for nodes, width := slices.Clone(nodes), 1; len(nodes) > 0; {
-		for _, a := range askAll(ctx, nodes[:min(width, len(nodes))], func(ctx context.Context, node lease.NodeID) (got progress, err error) {
-			got.paths, got.done, err = p.mesh.ImageVolumes(ctx, node, q.image, q.pin, q.login)
-			return got, err
+		for _, a := range askAll(ctx, nodes[:min(width, len(nodes))], func(ctx context.Context, node lease.NodeID) (cluster.ImageVolumes, error) {
+			return p.mesh.ImageVolumes(ctx, node, q.image, q.pin, q.login)
 		}) {
 			switch {
 			case a.err != nil:
 				failed, nodes = append(failed, a), slices.DeleteFunc(nodes, func(m cluster.Member) bool { return m.ID == a.node.ID })
-			case a.value.done:
-				return a.value.paths, nil
+			case a.value.Done:
+				return a.value.Paths, nil
 			}
 		}
 		if width++; !loops.Sleep(ctx, pullPoll) {
@@ -139,8 +127,7 @@ func (a *applier) surveyStored(ctx context.Context, wanted func(policy string) b
 		for _, spec := range p.Unsurveyed() {
 			d := &draft{Spec: spec}
 			for _, m := range a.store.current().roster.Members {
-				candidate := m.Has(api.RoleRunner) && (len(spec.Policy.Candidates) == 0 || slices.Contains(spec.Policy.Candidates, m.Name))
-				if node := a.contacts.of(m.ID); candidate && node.answering() && slices.Contains(node.report.Features, cluster.FeatureData) {
+				if node := a.contacts.of(m.ID); m.MayRun(&spec.Policy) && node.answering() && slices.Contains(node.report.Features, cluster.FeatureData) {
 					d.ask = append(d.ask, m)
 				}
 			}
@@ -150,7 +137,7 @@ func (a *applier) surveyStored(ctx context.Context, wanted func(policy string) b
 		}
 		return a.store.view(func(tx *records.Tx) { readPasswords(tx, drafts) })
 	})
-	pins := newPinner(a.mesh)
+	pins := &pinner{mesh: a.mesh}
 	var group errgroup.Group
 	group.SetLimit(maxAsking)
 	for _, d := range drafts {

@@ -35,13 +35,19 @@ type signedManifest struct {
 	until time.Time
 }
 
-func readPublished(tx *records.Tx) (published, error) {
-	p := published{manifests: map[string]signedManifest{}}
-	if !tx.Get(tableMeta, keySigner, &p.signer) || !validSigner(p.signer) || !tx.Get(tableMeta, keyRoster, &p.rosterDoc) {
+// readRoster reads the signing key and the roster, from the records or from a backup.
+func readRoster(get func(records.Table, string, any) bool) (p published, err error) {
+	p.manifests = map[string]signedManifest{}
+	if !get(tableMeta, keySigner, &p.signer) || !validSigner(p.signer) || !get(tableMeta, keyRoster, &p.rosterDoc) {
 		return p, errors.New("the signing key or the roster is missing")
 	}
-	var err error
-	if p.roster, err = p.signer.Chain.OpenRoster(p.rosterDoc); err != nil {
+	p.roster, err = p.signer.Chain.OpenRoster(p.rosterDoc)
+	return p, err
+}
+
+func readPublished(tx *records.Tx) (published, error) {
+	p, err := readRoster(tx.Get)
+	if err != nil {
 		return p, err
 	}
 	for name, doc := range records.All[cluster.Signed](tx, tableManifests) {
@@ -81,11 +87,11 @@ type feed struct {
 
 // awaitDocuments returns what a node lacks as soon as there is any, or an empty
 // bundle after cluster.PollTime.
-func (f *feed) awaitDocuments(ctx context.Context, node lease.NodeID, have cluster.Index) (cluster.Bundle, error) {
+func (f *feed) awaitDocuments(ctx context.Context, node cluster.Member, have cluster.Index) (cluster.Bundle, error) {
 	ctx, cancel := context.WithTimeout(ctx, cluster.PollTime)
 	defer cancel()
 	for {
-		bundle, replaced, waiting, err := f.documents(node, have)
+		bundle, replaced, waiting, err := f.documents(node.ID, have)
 		if err != nil || !bundle.Empty() {
 			return bundle, err
 		}

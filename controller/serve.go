@@ -42,7 +42,6 @@ type controlPort struct {
 // call then checks the key against the roster, so a removal takes effect on
 // open connections too.
 func (p *controlPort) serve(ctx context.Context, listener net.Listener) error {
-	anyKey := func(ed25519.PublicKey) error { return nil }
 	config, err := cluster.KeyTLS(p.key, anyKey)
 	if err != nil {
 		return errors.Join(err, listener.Close())
@@ -55,13 +54,15 @@ func (p *controlPort) serve(ctx context.Context, listener net.Listener) error {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("POST "+cluster.PathJoin, cluster.Handle(p.handleJoin))
-	mux.Handle("POST "+cluster.PathReport, cluster.Handle(p.handleReport))
-	mux.Handle("POST "+cluster.PathDocuments, cluster.Handle(p.handleDocuments))
+	mux.Handle("POST "+cluster.PathReport, fromMember(p, p.handleReport))
+	mux.Handle("POST "+cluster.PathDocuments, fromMember(p, p.feed.awaitDocuments))
 	mux.Handle("POST "+cluster.PathRescue, cluster.Handle(p.handleRescue))
 	mux.HandleFunc("GET "+cluster.PathRelease+"{sum}", p.handleRelease)
 	mux.HandleFunc(cluster.PathAPI+"/", p.handlePassed)
 	return cluster.Serve(ctx, listener, config, mux, p.log)
 }
+
+func anyKey(ed25519.PublicKey) error { return nil }
 
 func (p *controlPort) caller(r *http.Request) (cluster.Member, error) {
 	m, member := p.store.current().roster.Peer(*r.TLS)
@@ -90,15 +91,22 @@ func (p *controlPort) handleJoin(r *http.Request) (any, error) {
 	return p.membership.join(call)
 }
 
-func (p *controlPort) handleReport(r *http.Request) (any, error) {
-	member, err := p.caller(r)
-	if err != nil {
-		return nil, err
-	}
-	var call cluster.ReportCall
-	if err := cluster.ReadCall(r, cluster.MaxMessage, &call); err != nil {
-		return nil, err
-	}
+// fromMember reads a call only once it knows which member makes it.
+func fromMember[T, A any](p *controlPort, handle func(context.Context, cluster.Member, T) (A, error)) http.Handler {
+	return cluster.Handle(func(r *http.Request) (any, error) {
+		member, err := p.caller(r)
+		if err != nil {
+			return nil, err
+		}
+		var call T
+		if err := cluster.ReadCall(r, cluster.MaxMessage, &call); err != nil {
+			return nil, err
+		}
+		return handle(r.Context(), member, call)
+	})
+}
+
+func (p *controlPort) handleReport(ctx context.Context, member cluster.Member, call cluster.ReportCall) (any, error) {
 	if call.Report == nil || call.Report.Holder.Node != member.ID {
 		return nil, api.Errorf(api.CodeInvalid, "the report is not that of node %s", member.Name)
 	}
@@ -107,23 +115,11 @@ func (p *controlPort) handleReport(r *http.Request) (any, error) {
 			return nil, err
 		}
 	}
-	if err := p.reports.observeUplink(r.Context(), call.Report); err != nil {
+	if err := p.reports.observeUplink(ctx, call.Report); err != nil {
 		return nil, err
 	}
 	lacks, err := p.secrets.recoverSecrets(member.ID, call.Secrets)
 	return cluster.Ack{Version: cluster.WireVersion, Lacks: lacks, Update: p.upgrades.order(call.Report)}, err
-}
-
-func (p *controlPort) handleDocuments(r *http.Request) (any, error) {
-	member, err := p.caller(r)
-	if err != nil {
-		return nil, err
-	}
-	var have cluster.Index
-	if err := cluster.ReadCall(r, cluster.MaxMessage, &have); err != nil {
-		return nil, err
-	}
-	return p.feed.awaitDocuments(r.Context(), member.ID, have)
 }
 
 // handlePassed is for members only, so that a token alone does not open a controller with no `api.listen`.

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"crypto/ed25519"
 	"io"
 	"net/http"
 	"testing"
@@ -20,8 +19,8 @@ func TestOnlyAMemberPassesACallOnToTheAPI(t *testing.T) {
 		t.Errorf("the API was asked %q", got)
 	}
 
-	stranger := must(cluster.KeyTLS(must(cluster.NewIdentity()).TLSPrivate, func(ed25519.PublicKey) error { return nil }))
-	refusal, err := cluster.NewCaller(stranger).Pass(w.ctl.port.Addr().String(), request)
+	stranger := must(cluster.NewCaller(must(cluster.NewIdentity()).TLSPrivate, "", anyKey))
+	refusal, err := stranger.Pass(w.ctl.port.Addr().String(), request)
 	must(0, err)
 	defer refusal.Body.Close()
 	if refusal.StatusCode != http.StatusForbidden {

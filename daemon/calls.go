@@ -46,12 +46,6 @@ type question struct {
 	Sized bool          `json:"sized,omitempty"`
 }
 
-// imageVolumes answers callImageVolumes.
-type imageVolumes struct {
-	Paths []string `json:"paths,omitempty"`
-	Done  bool     `json:"done"`
-}
-
 // Calls asks things of any member, this node included, over the mesh.
 type Calls struct {
 	mesh *mesh.Mesh
@@ -101,10 +95,9 @@ func (c *Calls) Look(ctx context.Context, on lease.NodeID, kind, source string) 
 	return ask[cluster.Finding](ctx, c, on, callLook, question{Kind: kind, Name: source})
 }
 
-// ImageVolumes asks a runner for a pinned image's VOLUME paths. Done is false while it is still pulling the image.
-func (c *Calls) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (paths []string, done bool, err error) {
-	answer, err := ask[imageVolumes](ctx, c, on, callImageVolumes, question{Name: image, Pin: pin, Login: login})
-	return answer.Paths, answer.Done, err
+// ImageVolumes asks a runner for a pinned image's VOLUME paths.
+func (c *Calls) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (cluster.ImageVolumes, error) {
+	return ask[cluster.ImageVolumes](ctx, c, on, callImageVolumes, question{Name: image, Pin: pin, Login: login})
 }
 
 // Kept asks a runner for the data that it keeps of a policy, or with "" of all.
@@ -210,7 +203,7 @@ func (n *node) answerQuestion(ctx context.Context, kind callKind, q question) (a
 		return n.runner.placements.Look(ctx, q.Kind, q.Name)
 	case callImageVolumes:
 		paths, done, err := n.runner.placements.ImageVolumes(ctx, q.Name, q.Pin, q.Login)
-		return imageVolumes{paths, done}, err
+		return cluster.ImageVolumes{Paths: paths, Done: done}, err
 	case callKept:
 		return n.runner.placements.Kept().List(ctx, q.Name, q.Sized)
 	case callRemoveVolume:

@@ -75,9 +75,6 @@ func (n *node) serveControl(ctx context.Context, c *control) error {
 func (n *node) Controller() server.Controller {
 	c := n.control.Load()
 	<-c.opened
-	if c.controller == nil {
-		return nil
-	}
 	return c.controller
 }
 

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller"
+	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/daemon"
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/host/retire"
@@ -123,4 +125,42 @@ func watchSignals() (exit context.Context, leave <-chan struct{}) {
 		}
 	}()
 	return exit, leaving.Done()
+}
+
+// runRelease runs the daemon of the host's current release, which may be this one.
+func runRelease(o daemon.Options) error {
+	store := release.In(o.StateDir)
+	if err := store.LaunchDaemon(release.StartLimit); err != nil {
+		fmt.Fprintln(os.Stderr, "incumbentd: running the packaged release:", err)
+	}
+	if err := run(o); err != nil {
+		return err
+	}
+	return store.Stopped()
+}
+
+func rollBack(stateDir string) error {
+	version, err := release.In(stateDir).RollBack()
+	if err == nil {
+		fmt.Printf("The next start is that of %s: run `systemctl restart incumbentd`.\n", version)
+	}
+	return err
+}
+
+func reset(o daemon.Options, dryRun bool) error {
+	host, err := enroll.LocalHost(o.StateDir, o.ConfigPath)
+	if err != nil {
+		return err
+	}
+	r := retire.Reset{Host: host, Paths: o.Paths, Records: records.FileName, Backup: controller.BackupOf}
+	var result api.Reset
+	if dryRun {
+		result, err = r.Plan()
+	} else {
+		result, err = r.Run(context.Background())
+	}
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(result)
 }

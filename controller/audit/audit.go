@@ -201,7 +201,7 @@ func (l *Log) Since(slot lease.Slot, token lease.Ballot) (time.Time, bool) {
 		return time.Time{}, false
 	}
 	i, found := r.find(token)
-	if !found || !r.Holdings[i].Decided && r.Holdings[i].HolderAt.IsZero() {
+	if !found || (!r.Holdings[i].Decided && r.Holdings[i].HolderAt.IsZero()) {
 		return time.Time{}, false
 	}
 	at, _ := r.Holdings[i].dated()
@@ -238,7 +238,7 @@ func (r *Record) find(token lease.Ballot) (int, bool) {
 
 func (r *Record) logged(token lease.Ballot) bool {
 	i, found := slices.BinarySearch(r.Logged, token)
-	return found || i == 0 && len(r.Logged) >= keptTokens
+	return found || (i == 0 && len(r.Logged) >= keptTokens)
 }
 
 // trim keeps a holding until the next is decided too, since that one's event describes it.

@@ -66,7 +66,7 @@ func (l *Log) Step(now Now, c Cluster) Output {
 func (h *Holding) due(now Now) bool {
 	waited := now.Mono - h.noticed
 	return !h.HolderAt.IsZero() ||
-		!h.VotersAt.IsZero() && (h.Reported || waited >= holderPatience) ||
+		(!h.VotersAt.IsZero() && (h.Reported || waited >= holderPatience)) ||
 		waited >= voterPatience
 }
 
@@ -102,8 +102,10 @@ func (r *Record) previous(i int) Holding {
 func (r *Record) takeover(i int, now Now, c Cluster) api.Event {
 	h, period := r.Holdings[i], lease.FirstBallot(c.Period(r.Slot.Policy))
 	previous := r.previous(i)
-	if assigned(h.Token) || assigned(previous.Token) || previous.Ended == api.CodeStopped ||
-		previous.Token < period && period < h.Token {
+	if assigned(h.Token) || // the controller gave it, so nobody took over
+		assigned(previous.Token) || // no claim had won the slot before it
+		previous.Ended == api.CodeStopped || // the policy was stopped, and started again
+		(previous.Token < period && period < h.Token) { // the policy has left leases and entered them again
 		return api.Event{}
 	}
 	return r.describe(i, c, api.Event{
@@ -135,7 +137,7 @@ func (r *Record) describe(i int, c Cluster, e api.Event) api.Event {
 	e.TakeoverAt, e.TakeoverSource = h.dated()
 	e.FromNodeID, e.Reason = c.NodeName(previous.Node), previous.Ended
 	switch {
-	case h.Planned || previous.Ended == api.CodeHandoff || previous.Ended == api.CodeShutdown && !h.Reported:
+	case h.Planned || previous.Ended == api.CodeHandoff || (previous.Ended == api.CodeShutdown && !h.Reported):
 		e.Type, e.Message = api.EventLeaseHandoff, fmt.Sprintf("%s handed over to %s", e.FromNodeID, e.NodeID)
 		if previous.Node == h.Node {
 			e.Message = fmt.Sprintf("%s stopped its copy as planned, and took the slot again", e.NodeID)

@@ -124,7 +124,7 @@ func (db *DB) Update(change func(*Tx) error) error {
 		done = tx
 		return change(tx)
 	})
-	if err != nil || !done.Written() || !done.deleted && !db.unscrubbed.Load() {
+	if err != nil || !done.Written() || (!done.deleted && !db.unscrubbed.Load()) {
 		return err
 	}
 	err = db.scrub()
@@ -135,7 +135,7 @@ func (db *DB) Update(change func(*Tx) error) error {
 	return nil
 }
 
-// Sync makes sure that all that can be read is on disk, which a failed Update leaves in doubt.
+// Sync makes sure that all that can be read is on disk, which a failed Update does not.
 func (db *DB) Sync() error {
 	return db.Update(func(tx *Tx) error {
 		tx.Put(formatTable, formatKey, formatVersion)

@@ -88,7 +88,7 @@ func (r *Roll) judge(v View) {
 		case s.UpdatePhase == api.UpdateFailed:
 			lost = api.Errorf(api.CodeUpgradeTimedOut, "%s: %s", s.NodeID, s.Message)
 		case s.over():
-		case s.Elapsed < waitLimit || s.UpdatePhase == api.UpdateQueued && !n.absent():
+		case s.Elapsed < waitLimit || (s.UpdatePhase == api.UpdateQueued && !n.absent()):
 			left = true
 		default:
 			r.giveUp(s, v)
@@ -121,7 +121,7 @@ func (r *Roll) admit(v View) {
 	backwards := rollback || slices.ContainsFunc(r.Steps, func(s Step) bool { return len(s.Lacks) > 0 })
 	for _, s := range r.Steps {
 		switch n, _ := v.node(s.Node); {
-		case s.over() || n.absent() && s.UpdatePhase != api.UpdateRestarting:
+		case s.over() || (n.absent() && s.UpdatePhase != api.UpdateRestarting):
 		case s.UpdatePhase == api.UpdateStaging:
 			// Nothing restarts while some node may yet refuse the release.
 			turn = nobody
@@ -137,7 +137,7 @@ func (r *Roll) admit(v View) {
 		n, _ := v.node(s.Node)
 		due := n.answers() && v.turn(n, backwards) <= turn && r.canGoBack(n, v)
 		switch peers := r.blockers(n, v); {
-		case n.absent() || !due && s.UpdatePhase == api.UpdateQueued:
+		case n.absent() || (!due && s.UpdatePhase == api.UpdateQueued):
 			s.enter(api.UpdateQueued)
 		case len(peers) > 0:
 			s.enter(api.UpdateWaiting, peers...)
@@ -157,9 +157,9 @@ func (r *Roll) blockers(n Node, v View) []string {
 	for _, peer := range v.Nodes {
 		s, shared := r.step(peer.ID), v.shared(n, peer)
 		switch {
-		case peer.ID == n.ID || s != nil && s.Excused:
-		case s != nil && s.UpdatePhase == api.UpdateRestarting && (len(shared) > 0 || standsIn(n, peer)),
-			len(shared) > 0 && !v.voting(peer, shared):
+		case peer.ID == n.ID || (s != nil && s.Excused):
+		case s != nil && s.UpdatePhase == api.UpdateRestarting && (len(shared) > 0 || standsIn(n, peer)), // both would be down at once
+			len(shared) > 0 && !v.voting(peer, shared): // the policy may have no vote to spare
 			names = append(names, peer.Name)
 		}
 	}
@@ -169,5 +169,5 @@ func (r *Roll) blockers(n Node, v View) []string {
 // Active reports whether Advance can still change the roll. A node that was
 // restarting when the roll stopped is followed to its end.
 func (r *Roll) Active() bool {
-	return r.Running() || r != nil && slices.ContainsFunc(r.Steps, func(s Step) bool { return s.UpdatePhase == api.UpdateRestarting })
+	return r.Running() || (r != nil && slices.ContainsFunc(r.Steps, func(s Step) bool { return s.UpdatePhase == api.UpdateRestarting }))
 }

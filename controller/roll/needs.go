@@ -13,7 +13,7 @@ func (r *Roll) checkNeeds(v View) *api.Error {
 		for _, s := range r.Steps {
 			n, _ := v.node(s.Node)
 			controller := n.Has(api.RoleController)
-			if s.over() || len(s.Lacks) == 0 || !controller && !mayRun(n, &m.Policy) {
+			if s.over() || len(s.Lacks) == 0 || (!controller && !n.MayRun(&m.Policy)) {
 				continue
 			}
 			left := slices.DeleteFunc(slices.Clone(cluster.Features), s.lacks)
@@ -27,10 +27,6 @@ func (r *Roll) checkNeeds(v View) *api.Error {
 }
 
 func (s Step) lacks(feature string) bool { return slices.Contains(s.Lacks, feature) }
-
-func mayRun(n Node, p *api.Policy) bool {
-	return n.Has(api.RoleRunner) && (len(p.Candidates) == 0 || slices.Contains(p.Candidates, n.Name))
-}
 
 // UndoesEncryption reports whether the roll takes some node back to a release
 // that cannot read encrypted settings.

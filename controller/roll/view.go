@@ -46,14 +46,6 @@ func (n Node) answers() bool { return n.Report != nil && n.Silent < freshFor }
 
 func (n Node) absent() bool { return n.Silent >= absentAfter }
 
-func (n Node) holds(policy string) bool {
-	if n.Report == nil {
-		return false
-	}
-	placement := n.Report.Policies[policy].Placement
-	return placement != nil && placement.Copy != nil
-}
-
 // turn is a node's place in the order. The controller is never older than its
 // nodes, so it goes first in an upgrade and last on the way back.
 func (v View) turn(n Node, backwards bool) int {
@@ -65,7 +57,7 @@ func (v View) turn(n Node, backwards bool) int {
 		return controllerFirst
 	case !n.Has(api.RoleRunner):
 		return carrier
-	case slices.ContainsFunc(v.Manifests, func(m *cluster.Manifest) bool { return n.holds(m.Policy.Name) }):
+	case slices.ContainsFunc(v.Manifests, func(m *cluster.Manifest) bool { return n.Report.HasCopy(m.Policy.Name) }):
 		return holder
 	}
 	return standby
@@ -82,7 +74,7 @@ func (v View) shared(a, b Node) []*cluster.Manifest {
 
 // standsIn reports whether one node carries what the other does while that restarts.
 func standsIn(a, b Node) bool {
-	return a.Has(api.RoleRelay) && b.Has(api.RoleRelay) || a.Has(api.RoleIngress) && b.Has(api.RoleIngress)
+	return (a.Has(api.RoleRelay) && b.Has(api.RoleRelay)) || (a.Has(api.RoleIngress) && b.Has(api.RoleIngress))
 }
 
 // voting reports whether a node has the policies' generations, can save a vote,
@@ -97,7 +89,7 @@ func (v View) voting(n Node, policies []*cluster.Manifest) bool {
 		}
 		for _, holder := range v.Nodes {
 			inTouch := func(p cluster.PeerReport) bool { return p.Node == holder.ID && p.Heard && p.HearsUs }
-			if holder.ID != n.ID && holder.answers() && holder.holds(m.Policy.Name) && !slices.ContainsFunc(n.Report.Peers, inTouch) {
+			if holder.ID != n.ID && holder.answers() && holder.Report.HasCopy(m.Policy.Name) && !slices.ContainsFunc(n.Report.Peers, inTouch) {
 				return false
 			}
 		}

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
@@ -31,8 +30,7 @@ func (u *Uplink) ServeRescue(ctx context.Context, listener net.Listener) error {
 	mux := http.NewServeMux()
 	mux.Handle("POST "+cluster.PathRescue, cluster.Handle(func(r *http.Request) (any, error) {
 		if !docs.Snapshot().Chain.Current().Equal(cluster.PeerKey(*r.TLS)) {
-			return nil, api.Errorf(api.CodeBackupStale, "the signing key was rotated after this backup was taken").
-				WithRemedy("restore a backup that was taken after the rotation")
+			return nil, cluster.ErrBackupStale
 		}
 		var bundle cluster.Bundle
 		if err := cluster.ReadCall(r, cluster.MaxMessage, &bundle); err != nil {

@@ -8,9 +8,11 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -86,7 +88,7 @@ func (u *Uplink) setErr(err error) {
 	switch {
 	case err == nil && old != nil:
 		u.opts.Log.Info("connected to the controller")
-	case err != nil && (old == nil || api.CodeOf(err) != "" && api.CodeOf(err) != api.CodeOf(old)):
+	case err != nil && (old == nil || (api.CodeOf(err) != "" && api.CodeOf(err) != api.CodeOf(old))):
 		u.opts.Log.Warn("the controller is out of reach; failover does not need it", "error", err)
 	}
 }
@@ -129,14 +131,16 @@ func (u *Uplink) acceptController(key ed25519.PublicKey) error {
 	return errNotController
 }
 
+func (u *Uplink) newCaller(serverName string) (*cluster.Caller, error) {
+	return cluster.NewCaller(u.opts.Identity.TLSPrivate, serverName, u.acceptController)
+}
+
 // session talks to one address until something fails.
 func (u *Uplink) session(ctx context.Context, address, serverName string) error {
-	config, err := cluster.KeyTLS(u.opts.Identity.TLSPrivate, u.acceptController)
+	caller, err := u.newCaller(serverName)
 	if err != nil {
 		return err
 	}
-	config.ServerName = serverName
-	caller := cluster.NewCaller(config)
 	defer caller.Close()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return u.sendReports(ctx, caller, address) })
@@ -221,4 +225,36 @@ func (u *Uplink) watchAddress(ctx context.Context, address string) error {
 		case <-snap.Replaced():
 		}
 	}
+}
+
+// RoundTrip passes a call of the public API on to the controller, and to no
+// host that lacks its key. It never sends a call twice.
+func (u *Uplink) RoundTrip(r *http.Request) (*http.Response, error) {
+	caller, err := u.newCaller("")
+	if err != nil {
+		return nil, err
+	}
+	u.mu.Lock()
+	address := u.address
+	u.mu.Unlock()
+	return caller.Pass(address, r)
+}
+
+// Release gives use a release's archive from the controller, on a connection of its own.
+func (u *Uplink) Release(ctx context.Context, sha256 string, use func(io.Reader) error) error {
+	caller, err := u.newCaller("")
+	if err != nil {
+		return err
+	}
+	defer caller.Close()
+	err = errNotController
+	for _, address := range u.addresses() {
+		var archive io.ReadCloser
+		if archive, err = caller.Release(ctx, address, sha256); err == nil {
+			err = use(archive)
+			_ = archive.Close() // It was only read.
+			break
+		}
+	}
+	return err
 }

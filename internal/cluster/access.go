@@ -1,10 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/hex"
+	"fmt"
 	"slices"
 	"time"
 
@@ -25,28 +26,29 @@ type APIToken struct {
 	CreatedAt time.Time `json:"createdAt,omitzero"`
 }
 
-// Authenticate says what an API token may do.
-func (r *Roster) Authenticate(token string) (api.Scope, bool) {
-	sum := sha256.Sum256([]byte(token))
-	hash := hex.AppendEncode(nil, sum[:])
+// HashOf is what is kept of an API token, or of a join token's secret.
+func HashOf(secret []byte) string { return fmt.Sprintf("%x", sha256.Sum256(secret)) }
+
+func (r *Roster) apiToken(token string) (APIToken, bool) {
+	hash := []byte(HashOf([]byte(token)))
 	for _, t := range r.APITokens {
 		if subtle.ConstantTimeCompare(hash, []byte(t.Hash)) == 1 {
-			return t.Scope, true
+			return t, true
 		}
 	}
-	return "", false
+	return APIToken{}, false
 }
 
-// TokenName is for the audit log. A token that the roster does not name goes by the start of its hash.
+// Authenticate says what an API token may do.
+func (r *Roster) Authenticate(token string) (api.Scope, bool) {
+	t, known := r.apiToken(token)
+	return t.Scope, known
+}
+
+// TokenName is for the audit log. An API token that the roster does not name goes by the start of its hash.
 func (r *Roster) TokenName(token string) string {
-	sum := sha256.Sum256([]byte(token))
-	hash := hex.EncodeToString(sum[:])
-	for _, t := range r.APITokens {
-		if t.Hash == hash && t.Name != "" {
-			return t.Name
-		}
-	}
-	return hash[:8]
+	t, _ := r.apiToken(token)
+	return cmp.Or(t.Name, HashOf([]byte(token))[:8])
 }
 
 // AuthenticateKey says what a caller may do that has proved to hold a token's key.

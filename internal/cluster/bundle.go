@@ -19,7 +19,7 @@ type Stamp struct {
 
 // After reports whether a document with this stamp replaces one with the other.
 func (s Stamp) After(other Stamp) bool {
-	return s.Revision > other.Revision || s.Revision == other.Revision && s.Epoch > other.Epoch
+	return s.Revision > other.Revision || (s.Revision == other.Revision && s.Epoch > other.Epoch)
 }
 
 // Index lists what a node has, and the secrets that it needs and lacks.

@@ -101,3 +101,9 @@ type Finding struct {
 	// UsedBy names the running containers that have the volume and are not Incumbent's.
 	UsedBy []string `json:"usedBy,omitempty"`
 }
+
+// ImageVolumes is a runner's answer about an image's VOLUME paths. Done is false while it is still fetching the image.
+type ImageVolumes struct {
+	Paths []string `json:"paths,omitempty"`
+	Done  bool     `json:"done"`
+}

@@ -63,3 +63,14 @@ func Unmet(needs []Need, features []string, controller bool) (Need, bool) {
 	}
 	return Need{}, false
 }
+
+// Blind reports whether the node may run a copy of the policy and not say so. A
+// release without [FeatureCensus] looks only if it is a runner that can read all its fences.
+func (r *Report) Blind(policy string) bool {
+	if r == nil || slices.Contains(r.Features, FeatureCensus) || r.HasCopy(policy) {
+		return false
+	}
+	return r.Runtime == "" || slices.ContainsFunc(r.Problems, func(p api.Reason) bool {
+		return p.Code == api.CodeHostUnfit || p.Code == api.CodeFenceFailed
+	})
+}

@@ -77,6 +77,11 @@ type Adoption struct {
 	ContainerID string       `json:"containerId"`
 }
 
+// AdoptsOn reports whether a live policy began with a container that ran on the node.
+func (m *Manifest) AdoptsOn(node lease.NodeID) bool {
+	return !m.Deleted && m.Adopted != nil && m.Adopted.Node == node
+}
+
 // Notes say why a policy is as it is.
 type Notes struct {
 	Reason *api.Reason `json:"reason,omitempty"`
@@ -110,4 +115,9 @@ type Inspection struct {
 type Login struct {
 	Username string `json:"username,omitempty"`
 	Password string `json:"password,omitempty"`
+}
+
+// LeaseTiming is a policy's timing as the protocol takes it.
+func LeaseTiming(t api.Timing) lease.Timing {
+	return lease.Timing{Renew: time.Duration(t.Renew), Term: time.Duration(t.Term), Grace: time.Duration(t.Grace), Margin: time.Duration(t.Margin)}
 }

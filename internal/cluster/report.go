@@ -39,6 +39,11 @@ type Report struct {
 	Update  UpdateReport `json:"update,omitzero"`
 }
 
+// HasCopy reports whether the node says that a copy of the policy may run on it. A nil report does not.
+func (r *Report) HasCopy(policy string) bool {
+	return r != nil && r.Policies[policy].Placement != nil && r.Policies[policy].Placement.Copy != nil
+}
+
 // PeerReport is the node's view of its paths to one peer.
 type PeerReport struct {
 	Node lease.NodeID `json:"node,string"`
@@ -124,3 +129,30 @@ type Change struct {
 
 // OnlyNewToken reports whether the copy ran before, provisionally or in another mode.
 func (c Change) OnlyNewToken() bool { return c.Planned && c.Previous.Token == 0 }
+
+// UpdateOrder is a node's part in the roll that is under way. The node stages
+// the release in any phase, and changes to it in api.UpdateRestarting.
+type UpdateOrder struct {
+	Roll    uint64 `json:"roll,string"`
+	Version string `json:"version"`
+	// SHA256 is empty for a release that the node should still have.
+	SHA256     string          `json:"sha256,omitempty"`
+	Phase      api.UpdatePhase `json:"phase"`
+	WaitingFor []string        `json:"waitingFor,omitempty"`
+}
+
+// UpdateReport is a node's side of a roll.
+type UpdateReport struct {
+	Arch string `json:"arch"`
+	// Order is the last that the node was given.
+	Order UpdateOrder `json:"order,omitzero"`
+	// Staged and Failed are rolls: the one whose release is ready to start, and
+	// the latest whose release could not be staged or was rolled back.
+	Staged uint64 `json:"staged,string,omitempty"`
+	Failed uint64 `json:"failed,string,omitempty"`
+	Why    string `json:"why,omitempty"`
+	// Lacks are the running release's features that the staged one does not have.
+	Lacks []string `json:"lacks,omitempty"`
+	// Up is true once the daemon has found that it works, and has seen to its watchdog.
+	Up bool `json:"up,omitempty"`
+}

@@ -4,8 +4,13 @@ import (
 	"context"
 	"net"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lease"
 )
+
+// ErrBackupStale refuses a restore with a retired signing key.
+var ErrBackupStale = api.Errorf(api.CodeBackupStale, "the signing key was rotated after this backup was taken").
+	WithRemedy("restore a backup that was taken after the rotation")
 
 // Revival is what a restore has to go on.
 type Revival struct {

@@ -28,7 +28,7 @@ type Member struct {
 	Name  string       `json:"name"`
 	ID    lease.NodeID `json:"id,string"`
 	Roles []api.Role   `json:"roles"`
-	// BoxKey seals datagrams. TLSKey is the key of the node's TLS certificate.
+	// BoxKey encrypts datagrams. TLSKey is the key of the node's TLS certificate.
 	BoxKey [32]byte          `json:"boxKey"`
 	TLSKey ed25519.PublicKey `json:"tlsKey"`
 	// Addresses are the IP addresses at which the node may be reached. A node
@@ -54,6 +54,11 @@ type Member struct {
 
 // Has reports whether the member has a role.
 func (m Member) Has(role api.Role) bool { return slices.Contains(m.Roles, role) }
+
+// MayRun reports whether the member is a runner that the policy allows as a candidate.
+func (m Member) MayRun(p *api.Policy) bool {
+	return m.Has(api.RoleRunner) && (len(p.Candidates) == 0 || slices.Contains(p.Candidates, m.Name))
+}
 
 // CertifiedAddresses are those that the member's API certificate may name: the
 // ones that it joined with or was granted. Addresses follow its own config.

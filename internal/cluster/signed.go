@@ -66,41 +66,32 @@ func (s *Signer) sign(kind Kind, v any) (Signed, error) {
 }
 
 // OpenRoster checks a roster's signature and decodes it.
-func (c Chain) OpenRoster(doc Signed) (*Roster, error) {
-	var r Roster
-	if err := c.open(doc, KindRoster, &r); err != nil {
-		return nil, err
-	}
-	return &r, nil
-}
+func (c Chain) OpenRoster(doc Signed) (*Roster, error) { return open[Roster](c, doc, KindRoster) }
 
 // OpenManifest checks a manifest's signature and decodes it.
 func (c Chain) OpenManifest(doc Signed) (*Manifest, error) {
-	var m Manifest
-	if err := c.open(doc, KindManifest, &m); err != nil {
-		return nil, err
-	}
-	return &m, nil
+	return open[Manifest](c, doc, KindManifest)
 }
 
 // open accepts any key of the chain, since a stored document stays in force
 // until its successor arrives. Whoever takes in new documents checks the epoch.
-func (c Chain) open(doc Signed, kind Kind, v any) error {
+func open[T any](c Chain, doc Signed, kind Kind) (*T, error) {
 	if err := CheckVersion(string(kind), doc.Version, documentVersion); err != nil {
-		return err
+		return nil, err
 	}
 	switch {
 	case doc.Kind != kind:
-		return fmt.Errorf("the document is a %q, not a %s", doc.Kind, kind)
+		return nil, fmt.Errorf("the document is a %q, not a %s", doc.Kind, kind)
 	case doc.Epoch >= uint64(len(c)):
-		return fmt.Errorf("the %s is signed with key %d, which this node has not seen", kind, doc.Epoch)
+		return nil, fmt.Errorf("the %s is signed with key %d, which this node has not seen", kind, doc.Epoch)
 	case !verify(c[doc.Epoch].Key, doc.message(), doc.Signature):
-		return errors.New("the " + string(kind) + " is not signed by this cluster")
+		return nil, errors.New("the " + string(kind) + " is not signed by this cluster")
 	}
+	v := new(T)
 	if err := json.Unmarshal(doc.Body, v); err != nil {
-		return fmt.Errorf("decode the %s: %w", kind, err)
+		return nil, fmt.Errorf("decode the %s: %w", kind, err)
 	}
-	return nil
+	return v, nil
 }
 
 // verify is ed25519.Verify without its panic on a key of the wrong length.

@@ -64,8 +64,8 @@ func Judge(k api.KeptData, manifests []*Manifest) api.KeptData {
 			same := s.Kind == k.Kind && s.Source == k.Source
 			_, inside := api.Beneath(k.Path, s.Source)
 			bound := s.Kind == api.MountBind && k.Kind == api.MountVolume && k.Path != "" && inside
-			needed = needed || (same || bound) && !s.Original
-			k.External = k.External || same && s.External
+			needed = needed || ((same || bound) && !s.Original)
+			k.External = k.External || (same && s.External)
 			if same && s.Original {
 				k.State = api.KeptOriginal
 			}

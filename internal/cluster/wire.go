@@ -3,14 +3,18 @@ package cluster
 import (
 	"bytes"
 	"context"
+	"crypto/ed25519"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"time"
+
+	"golang.org/x/net/netutil"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
@@ -33,6 +37,9 @@ const (
 // PathAPI goes before the path of a call of the public API, which a member
 // passes on to the controller: a read, or a tunnel.
 const PathAPI = "/api"
+
+// PathRelease is followed by a SHA-256, and is a GET of that archive from the controller.
+const PathRelease = "/v1/releases/"
 
 const (
 	// SigningName is the TLS server name for which a controller shows the signing
@@ -80,13 +87,27 @@ type Ack struct {
 // Caller makes calls on a control port.
 type Caller struct{ transport *http.Transport }
 
-// NewCaller returns a caller that never goes through a proxy.
-func NewCaller(config *tls.Config) *Caller {
+// NewCaller returns a caller that shows the key own, trusts the keys that accept
+// does, and never goes through a proxy. serverName is empty or [SigningName].
+func NewCaller(own ed25519.PrivateKey, serverName string, accept func(ed25519.PublicKey) error) (*Caller, error) {
+	config, err := KeyTLS(own, accept)
+	if err != nil {
+		return nil, err
+	}
+	config.ServerName = serverName
 	return &Caller{transport: &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		TLSClientConfig:     config,
 		TLSHandshakeTimeout: 5 * time.Second,
-	}}
+	}}, nil
+}
+
+func (c *Caller) send(ctx context.Context, method, url string, body []byte) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, method, "https://"+url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	return c.transport.RoundTrip(req)
 }
 
 // Close closes the caller's idle connections.
@@ -98,11 +119,7 @@ func (c *Caller) Call(ctx context.Context, address, path string, request, answer
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+address+path, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	resp, err := c.transport.RoundTrip(req)
+	resp, err := c.send(ctx, http.MethodPost, address+path, body)
 	if err != nil {
 		return err
 	}
@@ -119,6 +136,22 @@ func (c *Caller) Call(ctx context.Context, address, path string, request, answer
 		return fmt.Errorf("%s answered %s", address, resp.Status)
 	}
 	return &refusal
+}
+
+// Release opens an archive on the controller. The caller checks what it reads.
+func (c *Caller) Release(ctx context.Context, address, sha256 string) (io.ReadCloser, error) {
+	resp, err := c.send(ctx, http.MethodGet, address+PathRelease+sha256, nil)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode == http.StatusOK {
+		return resp.Body, nil
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNotFound {
+		return nil, api.Errorf(api.CodeNotFound, "the controller no longer has the release's archive")
+	}
+	return nil, fmt.Errorf("%s answered %s", address, resp.Status)
 }
 
 // Pass sends a call of the public API to host:port, on a connection that ends with it.
@@ -157,4 +190,27 @@ func Handle(call func(*http.Request) (any, error)) http.HandlerFunc {
 		// A failed write means that the caller has gone, and it will call again.
 		_ = json.NewEncoder(w).Encode(answer)
 	}
+}
+
+// maxConnections bounds a control port. A member uses two.
+const maxConnections = 2048
+
+// Serve answers calls on a control port until ctx ends, and closes the listener.
+func Serve(ctx context.Context, listener net.Listener, config *tls.Config, handler http.Handler, log *slog.Logger) error {
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 5 * time.Second,
+		ReadTimeout:       2 * PollTime,
+		WriteTimeout:      2 * PollTime,
+		MaxHeaderBytes:    8 << 10,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		// Anyone who can reach the port can fail a handshake, and must not fill the log.
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	err := server.Serve(tls.NewListener(netutil.LimitListener(listener, maxConnections), config))
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
 }

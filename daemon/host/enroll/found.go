@@ -70,7 +70,8 @@ func (h Host) Restore(ctx context.Context, req api.RestoreRequest, current *Node
 }
 
 func (h Host) promote(ctx context.Context, req api.RestoreRequest, current *Node, reach cluster.Reach, revive Revive) (*Node, api.RestoreResponse, error) {
-	if req.Name != "" && req.Name != current.Self.Name || len(req.Roles) > 0 || req.Advertise != "" || req.Runtime != "" {
+	renamed := req.Name != "" && req.Name != current.Self.Name
+	if renamed || len(req.Roles) > 0 || req.Advertise != "" || req.Runtime != "" {
 		return nil, api.RestoreResponse{}, api.Errorf(api.CodeInvalid, "this host is already node %s, and keeps its settings", current.Self.Name).
 			WithRemedy("leave out --name, --roles, --advertise and --runtime")
 	}

@@ -15,13 +15,13 @@ import (
 )
 
 // pendingFile keeps the keys of a join whose answer may have been lost. The
-// controller accepts a used token again from the same keys, so the user can
+// controller accepts a used join token again from the same keys, so the user can
 // repeat the command.
 const pendingFile = "identity.pending.json"
 
 const joinTimeout = 20 * time.Second
 
-// Join adds this host to the token's cluster.
+// Join adds this host to the join token's cluster.
 func (h Host) Join(ctx context.Context, req api.JoinRequest) (*Node, api.JoinResponse, error) {
 	id, err := h.newIdentity()
 	if err != nil {
@@ -98,7 +98,7 @@ func (j *joining) call(ctx context.Context, address string) (config.Config, clus
 		cfg.Advertise = []string{own}
 	}
 	var reached atomic.Bool
-	tlsConfig, err := cluster.KeyTLS(j.id.TLSPrivate, func(key ed25519.PublicKey) error {
+	caller, err := cluster.NewCaller(j.id.TLSPrivate, cluster.SigningName, func(key ed25519.PublicKey) error {
 		if cluster.FingerprintOf(key) != j.token.Key {
 			return api.Errorf(api.CodeWrongCluster,
 				"the host at %s is not the token's controller: the token is for another cluster, or older than its signing key", address).
@@ -110,8 +110,6 @@ func (j *joining) call(ctx context.Context, address string) (config.Config, clus
 	if err != nil {
 		return cfg, first, err
 	}
-	tlsConfig.ServerName = cluster.SigningName
-	caller := cluster.NewCaller(tlsConfig)
 	defer caller.Close()
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
@@ -120,7 +118,8 @@ func (j *joining) call(ctx context.Context, address string) (config.Config, clus
 		call.Member.Roles, call.TokenRoles = []api.Role{api.RoleRunner}, true
 	}
 	if err := caller.Call(ctx, address, cluster.PathJoin, call, &first); err != nil {
-		j.mayBeListed = j.mayBeListed || reached.Load() && api.CodeOf(err) == ""
+		answerLost := reached.Load() && api.CodeOf(err) == ""
+		j.mayBeListed = j.mayBeListed || answerLost
 		return cfg, first, err
 	}
 	if len(first.Chain) == 0 || cluster.FingerprintOf(first.Chain.Current()) != j.token.Key {

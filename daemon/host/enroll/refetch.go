@@ -123,7 +123,7 @@ func searchController(ctx context.Context, id *cluster.Identity, ports config.Po
 			ask(netip.AddrPortFrom(ip, uint16(ports.Controller)).String())
 		case a := <-answers:
 			calls--
-			if a.err == nil || api.CodeOf(a.err) == api.CodeNodeRemoved && best.err != nil {
+			if a.err == nil || (api.CodeOf(a.err) == api.CodeNodeRemoved && best.err != nil) {
 				best = a
 			}
 			if a.err == nil {
@@ -164,7 +164,7 @@ func hearSenders(ctx context.Context, port int) <-chan netip.Addr {
 func fetchAll(ctx context.Context, id *cluster.Identity, address string) (all cluster.Bundle, err error) {
 	// The key can be judged only once the chain has come. Until then nothing secret is sent, and nothing is kept.
 	keys := make(chan ed25519.PublicKey, 1)
-	tlsConfig, err := cluster.KeyTLS(id.TLSPrivate, func(key ed25519.PublicKey) error {
+	caller, err := cluster.NewCaller(id.TLSPrivate, cluster.SigningName, func(key ed25519.PublicKey) error {
 		select {
 		case keys <- key:
 			return nil
@@ -175,8 +175,6 @@ func fetchAll(ctx context.Context, id *cluster.Identity, address string) (all cl
 	if err != nil {
 		return all, err
 	}
-	tlsConfig.ServerName = cluster.SigningName
-	caller := cluster.NewCaller(tlsConfig)
 	defer caller.Close()
 	// With no roster in the index, the controller answers at once even if it has no manifest to add.
 	have := cluster.Index{Version: cluster.WireVersion}

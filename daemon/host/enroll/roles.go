@@ -37,7 +37,7 @@ func Ignored(cfg config.Config, listed cluster.Member) error {
 	// Only a restore moves the controller's role, and it brings a relay.
 	ordinary := func(roles []api.Role) []api.Role {
 		return slices.DeleteFunc(slices.Clone(roles), func(r api.Role) bool {
-			return r == api.RoleController || r == api.RoleRelay && listed.Has(api.RoleController)
+			return r == api.RoleController || (r == api.RoleRelay && listed.Has(api.RoleController))
 		})
 	}
 	var said []string

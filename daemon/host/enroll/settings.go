@@ -75,7 +75,7 @@ type hostAddress struct {
 // container bridge, and IPv4 on each. The kernel lists a primary address first.
 func bestAddress(found []hostAddress) (netip.Addr, bool) {
 	found = slices.DeleteFunc(slices.Clone(found), func(a hostAddress) bool {
-		return !a.ip.IsGlobalUnicast() || !a.defaultRoute && isContainerBridge(a.device)
+		return !a.ip.IsGlobalUnicast() || (!a.defaultRoute && isContainerBridge(a.device))
 	})
 	if len(found) == 0 {
 		return netip.Addr{}, false
