@@ -99,7 +99,7 @@ type MoveRequest struct {
 	From   string `json:"from,omitempty"`
 }
 
-// JoinTokenRequest asks for a token that lasts TTL, or an hour if that is zero.
+// JoinTokenRequest asks for a join token that lasts TTL, or an hour if that is zero.
 type JoinTokenRequest struct {
 	TTL Duration `json:"ttl,omitempty"`
 	// Roles are those that the host may join with. None means any but the controller's.
@@ -138,13 +138,13 @@ const (
 	ScopeReadOnly Scope = "read-only"
 )
 
-// APITokenRequest asks for a token for the API over TCP.
+// APITokenRequest asks for an API token.
 type APITokenRequest struct {
 	Name  string `json:"name"`
 	Scope Scope  `json:"scope"`
 }
 
-// APIToken describes a token. Token and Certificate are set only when it is made.
+// APIToken describes an API token. Token and Certificate are set only when it is made.
 type APIToken struct {
 	Name      string    `json:"name"`
 	Scope     Scope     `json:"scope"`
@@ -188,7 +188,7 @@ type InitResponse struct {
 	Join JoinToken `json:"join"`
 }
 
-// JoinRequest adds this host to the token's cluster.
+// JoinRequest adds this host to the join token's cluster.
 type JoinRequest struct {
 	NodeOptions
 	Token string `json:"token"`

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"net/netip"
 	"net/url"
 	"strings"
@@ -46,9 +47,9 @@ func NewClientOver(transport http.RoundTripper) *Client {
 	return &Client{base: "http://incumbent", http: httpClient(transport)}
 }
 
-// WithToken returns a client that has a token. On a node that is not the
+// WithToken returns a client that has an API token. On a node that is not the
 // controller, that is what lets a call through the socket change things. The
-// node never sees it. A token of an earlier release needs [Client.WithCredentials].
+// node never sees it. An API token of an earlier release needs [Client.WithCredentials].
 func (c *Client) WithToken(token string) *Client { return c.WithCredentials(Credentials{Token: token}) }
 
 // WithCredentials is WithToken, and knows the controller by the credentials' certificate. Their server is not used.
@@ -57,9 +58,10 @@ func (c *Client) WithCredentials(credentials Credentials) *Client {
 	if t, ok := transport.(*tunnels); ok {
 		transport = t.outer
 	}
-	// With no way to know the controller, the token is of no use, and the socket needs none.
 	roots := credentials.roots()
-	if useless := c.socket != "" && roots == nil && !namesRoot(credentials.Token); credentials.Token != "" && !useless {
+	// With no way to know the controller, the API token is of no use, and the socket needs none.
+	useless := c.socket != "" && roots == nil && !namesRoot(credentials.Token)
+	if credentials.Token != "" && !useless {
 		transport = newTunnels(transport, c.base, credentials.Token, roots)
 	}
 	return &Client{base: c.base, socket: c.socket, http: httpClient(transport)}
@@ -99,7 +101,7 @@ func NewRemoteClient(c Credentials) (*Client, error) {
 	addr, _ := netip.ParseAddr(u.Hostname())
 	switch {
 	case u.Scheme == "http" && !addr.IsLoopback() && u.Hostname() != "localhost":
-		return nil, Errorf(CodeInvalid, "the token would reach %s in the clear", u.Host).WithRemedy("use https")
+		return nil, Errorf(CodeInvalid, "the API token would reach %s in the clear", u.Host).WithRemedy("use https")
 	case u.Scheme == "https" && c.roots() == nil:
 		return nil, Errorf(CodeInvalid, "the credentials lack the cluster's certificate").WithRemedy(remake)
 	case c.Token == "":
@@ -199,4 +201,22 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	}
 	return Errorf(CodeDaemonUnreachable, "the daemon did not answer: %v", err).
 		WithRemedy("see `journalctl -u incumbentd`")
+}
+
+// Proxy passes requests on to the daemon with all of the client's rights. Its caller decides whose.
+func (c *Client) Proxy() http.Handler {
+	base, _ := url.Parse(c.base) // checked as the client was made
+	return &httputil.ReverseProxy{
+		Transport: c.http.Transport,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(base)
+			r.Out.Header = http.Header{"Accept": r.In.Header["Accept"]}
+		},
+		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
+			refusal, _ := errors.AsType[*Error](c.unreachable(r.Context(), err))
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(http.StatusBadGateway)
+			_ = json.NewEncoder(w).Encode(ErrorResponse{Error: refusal})
+		},
+	}
 }

@@ -49,3 +49,119 @@ const (
 	CodeLocalMount    Code = "local_mount"
 	CodeComposeNotice Code = "compose_notice"
 )
+
+// Why a policy is not in lease mode, or is about to leave it.
+const (
+	CodeParticipantsSettling  Code = "participants_settling"
+	CodeInsufficientVoters    Code = "insufficient_voters"
+	CodeIngressNotCapable     Code = "ingress_not_capable"
+	CodeRelaysNotCapable      Code = "relays_not_capable"
+	CodeCandidatesNotCapable  Code = "candidates_not_capable"
+	CodeControllerUnsupported Code = "controller_unsupported"
+	CodeSigningKeyPending     Code = "signing_key_pending"
+	CodeDisabled              Code = "disabled"
+)
+
+// Warnings about a policy as it is applied.
+const (
+	CodeWitnessNearCandidate         Code = "witness_near_candidate"
+	CodeNoEligibleWitness            Code = "no_eligible_witness"
+	CodeConfiguredWitnessUnavailable Code = "configured_witness_unavailable"
+	CodeAvailableMode                Code = "available_mode"
+	CodeTooFewCandidates             Code = "too_few_candidates"
+)
+
+// Why an operation is refused, waits or fails.
+const (
+	CodeNodeExcluded   Code = "node_excluded"
+	CodeNodeAlive      Code = "node_alive"
+	CodeMajorityAtRisk Code = "majority_at_risk"
+	CodeNowhereToRun   Code = "nowhere_to_run"
+	CodeDaemonBusy     Code = "daemon_busy"
+	CodeCancelled      Code = "cancelled"
+	CodeTimedOut       Code = "timed_out"
+	CodeHandoffMissed  Code = "handoff_missed"
+	CodeRolledBack     Code = "rolled_back"
+)
+
+// Why a slot does not serve.
+const (
+	CodeCopyNotReady       Code = "copy_not_ready"
+	CodeHolderUnreachable  Code = "holder_unreachable"
+	CodeNoMajority         Code = "no_majority"
+	CodeNoCandidate        Code = "no_candidate"
+	CodePreparing          Code = "preparing"
+	CodeTakeoverPending    Code = "takeover_pending"
+	CodeAwaitingController Code = "awaiting_controller"
+)
+
+// Warnings that a status works out for itself.
+const (
+	CodeMarginExhausted Code = "voter_margin_exhausted"
+	CodeZoneMajority    Code = "zone_majority"
+	CodeNodeUnreachable Code = "node_unreachable"
+	CodeLinkOneWay      Code = "link_one_way"
+	CodeLinkLost        Code = "link_lost"
+	CodeLagging         Code = "node_lagging"
+	CodeProvisional     Code = "provisional_holder"
+	CodeNoIngress       Code = "no_ingress"
+)
+
+// CodeDaemonUnreachable is the client's error when no daemon answers.
+const CodeDaemonUnreachable Code = "daemon_unreachable"
+
+// Why a policy's data keeps it where it is.
+const (
+	CodeLocalData       Code = "local_data"
+	CodeDataLeftBehind  Code = "data_left_behind"
+	CodeDataAmbiguous   Code = "data_ambiguous"
+	CodeSingleCandidate Code = "single_candidate"
+	CodeNotRolledBack   Code = "not_rolled_back"
+	CodeImageMoved      Code = "image_moved"
+)
+
+// What can go wrong with an upgrade.
+const (
+	CodeChecksumMismatch Code = "checksum_mismatch"
+	CodeReleaseFailed    Code = "release_failed"
+	CodeUpgradeTimedOut  Code = "upgrade_timed_out"
+	CodeUpgradeCancelled Code = "upgrade_cancelled"
+	CodeRestartTooSlow   Code = "restart_may_cost_slot"
+	CodeWatchdogOutdated Code = "watchdog_outdated"
+)
+
+// Why a call was refused.
+const (
+	CodeInvalid               Code = "invalid"
+	CodeNotFound              Code = "not_found"
+	CodeConflict              Code = "conflict"
+	CodeBusy                  Code = "policy_busy"
+	CodeUnauthorized          Code = "unauthorized"
+	CodeForbidden             Code = "forbidden"
+	CodeInternal              Code = "internal"
+	CodeNewerVersion          Code = "newer_version"
+	CodeStateDamaged          Code = "state_damaged"
+	CodeNotJoined             Code = "not_joined"
+	CodeAlreadyJoined         Code = "already_joined"
+	CodeNotController         Code = "not_controller"
+	CodeControllerUnreachable Code = "controller_unreachable"
+	CodeRecovering            Code = "controller_recovering"
+	CodeTokenInvalid          Code = "token_invalid"
+	CodeTokenExpired          Code = "token_expired"
+	CodeTokenUsed             Code = "token_used"
+	CodeWrongCluster          Code = "wrong_cluster"
+	CodeNameTaken             Code = "name_taken"
+	CodeNodeRemoved           Code = "node_removed"
+	CodeImageUnresolved       Code = "image_unresolved"
+	CodeImageDiffers          Code = "image_differs"
+	CodeAdoptFailed           Code = "adopt_failed"
+	CodeSecretMissing         Code = "secret_missing"
+	CodeBackupDamaged         Code = "backup_damaged"
+	CodeBackupStale           Code = "backup_stale"
+)
+
+// What a node's config asks for and the node does not have.
+const (
+	CodeClockUnreadable Code = "freeze_clock_unreadable"
+	CodeResetUnarmed    Code = "reset_unarmed"
+)

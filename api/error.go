@@ -53,33 +53,3 @@ func CodeOf(err error) Code {
 	}
 	return ""
 }
-
-// Why a call was refused.
-const (
-	CodeInvalid               Code = "invalid"
-	CodeNotFound              Code = "not_found"
-	CodeConflict              Code = "conflict"
-	CodeBusy                  Code = "policy_busy"
-	CodeUnauthorized          Code = "unauthorized"
-	CodeForbidden             Code = "forbidden"
-	CodeInternal              Code = "internal"
-	CodeNewerVersion          Code = "newer_version"
-	CodeStateDamaged          Code = "state_damaged"
-	CodeNotJoined             Code = "not_joined"
-	CodeAlreadyJoined         Code = "already_joined"
-	CodeNotController         Code = "not_controller"
-	CodeControllerUnreachable Code = "controller_unreachable"
-	CodeRecovering            Code = "controller_recovering"
-	CodeTokenInvalid          Code = "token_invalid"
-	CodeTokenExpired          Code = "token_expired"
-	CodeTokenUsed             Code = "token_used"
-	CodeWrongCluster          Code = "wrong_cluster"
-	CodeNameTaken             Code = "name_taken"
-	CodeNodeRemoved           Code = "node_removed"
-	CodeImageUnresolved       Code = "image_unresolved"
-	CodeImageDiffers          Code = "image_differs"
-	CodeAdoptFailed           Code = "adopt_failed"
-	CodeSecretMissing         Code = "secret_missing"
-	CodeBackupDamaged         Code = "backup_damaged"
-	CodeBackupStale           Code = "backup_stale"
-)

@@ -68,5 +68,5 @@ type Amendment struct {
 	PartitionMode string `json:"partitionMode,omitempty"`
 }
 
-// CodeRateLimited refuses a token that makes too many calls.
+// CodeRateLimited refuses an API token that makes too many calls.
 const CodeRateLimited Code = "rate_limited"

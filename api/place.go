@@ -206,8 +206,8 @@ func (p *Policy) Unmanaged(place Place) bool {
 
 func (p *Policy) checkUnmanaged(bad *Invalid) {
 	for i, entry := range p.UnmanagedData {
-		isPath := path.IsAbs(entry) || inProject(entry) && !strings.HasPrefix(path.Clean(entry), "..")
-		if !isPath && !plainName().MatchString(entry) || strings.ContainsRune(entry, 0) {
+		isPath := path.IsAbs(entry) || (inProject(entry) && !strings.HasPrefix(path.Clean(entry), ".."))
+		if (!isPath && !plainName().MatchString(entry)) || strings.ContainsRune(entry, 0) {
 			bad.Add(item("unmanagedData", i), "%q is neither a volume's name nor a path; write a list like [cache, /srv/nfs, ./tmp]", entry)
 		}
 	}
@@ -278,5 +278,5 @@ func (p *Policy) WithFolders(places, before []Place) []Place {
 
 // Same reports whether two versions of a policy mean one place.
 func (p Place) Same(other Place) bool {
-	return p.Key == other.Key || p.Kind == other.Kind && p.Source == other.Source
+	return p.Key == other.Key || (p.Kind == other.Kind && p.Source == other.Source)
 }

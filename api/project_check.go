@@ -111,7 +111,7 @@ func (s *Service) checkNetwork(bad *Invalid, at string, networks []Network) {
 	}
 	for _, entry := range s.ExtraHosts {
 		name, address, _ := strings.Cut(entry, ":")
-		if _, err := netip.ParseAddr(address); !plainName().MatchString(name) || err != nil && address != "host-gateway" {
+		if _, err := netip.ParseAddr(address); !plainName().MatchString(name) || (err != nil && address != "host-gateway") {
 			bad.Add(at+".extra_hosts", "%q is not a name and an address, as in db:192.0.2.5", entry)
 		}
 	}

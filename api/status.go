@@ -2,6 +2,216 @@ package api
 
 import "time"
 
+// PolicyStatus is a policy as the members that could be reached see it now.
+// Its lists are empty, never null.
+type PolicyStatus struct {
+	Name  string      `json:"name"`
+	State PolicyState `json:"state"`
+	// Ready of Replicas copies take traffic.
+	Ready    int         `json:"ready"`
+	Replicas int         `json:"replicas"`
+	Lease    LeaseStatus `json:"lease"`
+	// Placements has an entry for each candidate, in takeover order, and then
+	// for each other node that still has the policy's containers.
+	Placements []Placement `json:"placements"`
+	Warnings   []Reason    `json:"warnings"`
+	// History has the latest starts and stops, oldest first.
+	History []Transition `json:"history"`
+
+	// Workload is the image, the Compose file or the adopted container.
+	Workload string     `json:"workload"`
+	Routes   []Route    `json:"routes"`
+	Address  string     `json:"address,omitempty"`
+	Revision uint64     `json:"revision"`
+	Data     DataStatus `json:"data"`
+	// Recovery is set for a policy with a volume.
+	Recovery *Recovery `json:"recovery,omitempty"`
+	// Settled is true when every member in reach acts on this revision, and
+	// has finished preparing for it or has failed to.
+	Settled bool `json:"settled"`
+}
+
+// DataStatus says where a policy's data is.
+type DataStatus struct {
+	Places []Place `json:"places"`
+	// NodeIDs have the places that are neither on the volume nor unmanaged.
+	NodeIDs []string `json:"nodeIds"`
+	// Pending has the folders that are yet to be brought onto the volume.
+	Pending []string `json:"pending,omitempty"`
+	// Filesystem is the volume's UUID, once it has been mounted.
+	Filesystem string `json:"filesystem,omitempty"`
+	// Fence says, for people, what keeps a former holder from writing to the volume.
+	Fence string `json:"fence,omitempty"`
+}
+
+// PolicyState sums a policy up in a word.
+type PolicyState string
+
+// The states of a policy.
+const (
+	StateServing  PolicyState = "serving"
+	StateDegraded PolicyState = "degraded"
+	StateStarting PolicyState = "starting"
+	StateDown     PolicyState = "down"
+	// StateUnknown is the answer of a node that cannot reach those who know.
+	StateUnknown  PolicyState = "unknown"
+	StateStopping PolicyState = "stopping"
+	StateStopped  PolicyState = "stopped"
+	StateDeleting PolicyState = "deleting"
+)
+
+// LeaseStatus says who holds a policy's slots, and how safely.
+type LeaseStatus struct {
+	// Mode is legacy, bootstrapping, lease or closing.
+	Mode string `json:"mode"`
+	// Reason says why the mode is as it is or is about to change, else why a
+	// slot does not serve. It is null when there is nothing to explain.
+	Reason          *Reason        `json:"reason"`
+	Holders         []Holder       `json:"holders"`
+	ExcludedNodes   []ExcludedNode `json:"excludedNodes"`
+	RetainedHolders []Retained     `json:"retainedHolders"`
+	Voters          []string       `json:"voters"`
+	// Witness is null when the candidates need none.
+	Witness     *Witness    `json:"witness"`
+	VoterMargin VoterMargin `json:"voterMargin"`
+
+	PartitionMode  string `json:"partitionMode"`
+	LegacyFailover string `json:"legacyFailover"`
+	Timing         Timing `json:"timing"`
+	// RideOut is the longest pause or outage that a holder survives.
+	RideOut Duration `json:"rideOut"`
+	// Takeover is how long after a holder dies its slot is free.
+	Takeover Duration `json:"takeover"`
+}
+
+// The values of LeaseStatus.Mode.
+const (
+	LeaseModeLegacy        = "legacy"
+	LeaseModeBootstrapping = "bootstrapping"
+	LeaseModeLease         = "lease"
+	LeaseModeClosing       = "closing"
+)
+
+// Holder is the node that runs one slot's copy.
+type Holder struct {
+	Slot         int       `json:"slot"`
+	HolderNodeID string    `json:"holderNodeId"`
+	PlacementID  string    `json:"placementId"`
+	HolderSince  time.Time `json:"holderSince"`
+	// Token is the fencing token. It is 0 for a provisional holding.
+	Token uint64 `json:"token"`
+	Ready bool   `json:"ready"`
+}
+
+// VoterMargin says how many more voters can be lost. Reachable leaves out the
+// controller's local relay, since failover must not depend on that host.
+type VoterMargin struct {
+	Voters    int `json:"voters"`
+	Reachable int `json:"reachable"`
+	Required  int `json:"required"`
+	Margin    int `json:"margin"`
+}
+
+// PlacementUnknown is the state of a placement whose node did not answer, or cannot tell
+// what has become of its copy. That copy may be running.
+const PlacementUnknown PlacementState = "unknown"
+
+// Placement is a policy's containers on one node.
+type Placement struct {
+	PlacementID string         `json:"placementId"`
+	NodeID      string         `json:"nodeId"`
+	State       PlacementState `json:"state"`
+	// NodeState is set for a policy with a volume.
+	NodeState NodeState `json:"nodeState,omitempty"`
+	// Cold is true for a cold standby, whose host is started when it is needed.
+	Cold bool `json:"cold,omitempty"`
+	// Outdated containers were made for an earlier workload.
+	Outdated bool   `json:"outdated"`
+	Fences   Fences `json:"fences"`
+	// Failures counts faults since a copy last ran well here. Fault is the latest.
+	Failures int     `json:"failures"`
+	Fault    *Reason `json:"fault"`
+	// BackOff is how much longer the node ranks last.
+	BackOff Duration `json:"backOff"`
+}
+
+// Transition is the start or the end of a holding, dated by its holder.
+type Transition struct {
+	At     time.Time `json:"at"`
+	NodeID string    `json:"nodeId"`
+	Slot   int       `json:"slot"`
+	Token  uint64    `json:"token"`
+	// Ended is the reason for an end, and empty for a start.
+	Ended Code `json:"ended,omitempty"`
+	// FromNodeID held the slot before a start. Planned is true for a handoff.
+	FromNodeID string `json:"fromNodeId,omitempty"`
+	Planned    bool   `json:"planned,omitempty"`
+}
+
+// NodeStatus is one member. What only the node itself knows is empty while it is not Online.
+type NodeStatus struct {
+	Name        string   `json:"name"`
+	Roles       []Role   `json:"roles"`
+	Addresses   []string `json:"addresses"`
+	FaultDomain string   `json:"faultDomain"`
+	Zone        string   `json:"zone"`
+	Drained     bool     `json:"drained"`
+	// Online is true if the node answered the one that was asked.
+	Online  bool   `json:"online"`
+	Version string `json:"version"`
+	Runtime string `json:"runtime"`
+	Leases  bool   `json:"leases"`
+	// Features are those of its release that a policy may need.
+	Features []string `json:"features,omitempty"`
+	Fences   Fences   `json:"fences"`
+	// RoundTrip and ClockOffset are measured from the node that was asked.
+	RoundTrip   Duration `json:"roundTrip"`
+	ClockOffset Duration `json:"clockOffset"`
+	// Lag is the lease loop's worst recent lateness.
+	Lag Duration `json:"lag"`
+	// Traffic has the counters of links and routes by name.
+	Traffic map[string]uint64 `json:"traffic,omitempty"`
+	// Dropped counts refused datagrams and messages by cause.
+	Dropped map[string]uint64 `json:"dropped"`
+	// Holds, Standbys and Votes name policies.
+	Holds    []string `json:"holds"`
+	Standbys []string `json:"standbys"`
+	Votes    []string `json:"votes"`
+	Warnings []Reason `json:"warnings"`
+	// These are set while the node has a part in an upgrade.
+	UpdatePhase      UpdatePhase `json:"updatePhase,omitempty"`
+	UpdateWaitingFor []string    `json:"updateWaitingFor,omitempty"`
+}
+
+// Info describes the daemon that answers.
+type Info struct {
+	Version string `json:"version"`
+	// Node and Controller are names, and empty until the host has joined.
+	Node       string `json:"node,omitempty"`
+	Controller string `json:"controller,omitempty"`
+	// URL is where this daemon serves the API over TCP, if it does.
+	URL string `json:"url,omitempty"`
+}
+
+// MaxLogLines is the most lines that one call returns from one node.
+const MaxLogLines = 10000
+
+// LogQuery picks the last Lines lines of a policy's output. With no Node it
+// picks the holders or, if there is none, the node that last ran a copy.
+type LogQuery struct {
+	Policy string
+	Node   string
+	Lines  int
+}
+
+// Log is what a policy's containers wrote on one node.
+type Log struct {
+	NodeID string `json:"nodeId"`
+	Text   string `json:"text"`
+	// Error is set in place of Text if the node did not give its log.
+	Error *Error `json:"error,omitempty"`
+}
+
 // Role is a job that a node does. A node may have any mix.
 type Role string
 
@@ -50,7 +260,7 @@ type Fences struct {
 	KernelKill bool `json:"kernelKill"`
 	// Reset is the hardware watchdog.
 	Reset bool `json:"reset"`
-	// Hypervisor and RTC are clocks that tell the node that it was paused, as its peers' do.
+	// Hypervisor and RTC are reference clocks: they tell the node that it was paused, as its peers' do.
 	Hypervisor bool `json:"hypervisor"`
 	RTC        bool `json:"rtc"`
 }

@@ -8,16 +8,6 @@ import (
 	"strings"
 )
 
-// Why a policy's data keeps it where it is.
-const (
-	CodeLocalData       Code = "local_data"
-	CodeDataLeftBehind  Code = "data_left_behind"
-	CodeDataAmbiguous   Code = "data_ambiguous"
-	CodeSingleCandidate Code = "single_candidate"
-	CodeNotRolledBack   Code = "not_rolled_back"
-	CodeImageMoved      Code = "image_moved"
-)
-
 // Stranded refuses a policy whose copy could start on a node that lacks its
 // local places. Why says what lets it, and home is the node to suggest.
 func (p *Policy) Stranded(local []Place, why, home string) *Error {

@@ -15,7 +15,7 @@ import (
 )
 
 // A tunnel is a connection to a node that is upgraded to TunnelProtocol, and
-// then carries TLS 1.3 with the API inside it. Opening one needs no token.
+// then carries TLS 1.3 with the API inside it. Opening one needs no API token.
 const (
 	TunnelProtocol = "incumbent-tls"
 	// TunnelToController ends at the controller. The node only carries its bytes.
@@ -55,7 +55,7 @@ func OpenTunnel(ctx context.Context, transport http.RoundTripper, url string) (n
 	return nil, refusal.Error
 }
 
-// tunnels is the transport of a client that has a token. The token, and every
+// tunnels is the transport of a client that has an API token. The token, and every
 // body but that of an enrolment, go only to a controller that has proved itself.
 type tunnels struct {
 	token                  string

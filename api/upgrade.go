@@ -66,16 +66,6 @@ const (
 	UpdateFailed     UpdatePhase = "failed"
 )
 
-// What can go wrong with an upgrade.
-const (
-	CodeChecksumMismatch Code = "checksum_mismatch"
-	CodeReleaseFailed    Code = "release_failed"
-	CodeUpgradeTimedOut  Code = "upgrade_timed_out"
-	CodeUpgradeCancelled Code = "upgrade_cancelled"
-	CodeRestartTooSlow   Code = "restart_may_cost_slot"
-	CodeWatchdogOutdated Code = "watchdog_outdated"
-)
-
 // The events of a roll.
 const (
 	EventUpgradeStarted EventType = "upgrade_started"

@@ -31,7 +31,7 @@ func (h *host) loseDocuments(votes ...lease.Grant) {
 	start, _, _ := strings.Cut(string(must(os.ReadFile(path))), `"manifests"`)
 	for path, contents := range map[string]string{
 		h.ConfigPath: text, path: start, path + ".new": "",
-		filepath.Join(h.StateDir, state.FileName): `{"version":1,"grants":` + string(must(json.Marshal(votes))) + `}`,
+		filepath.Join(h.StateDir, state.GrantsFile): `{"version":1,"grants":` + string(must(json.Marshal(votes))) + `}`,
 	} {
 		must(0, os.WriteFile(path, []byte(contents), 0o600))
 	}

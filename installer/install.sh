@@ -11,7 +11,7 @@ Usage: install.sh [--from FOLDER|URL] [--init | --join TOKEN] [NODE FLAGS]
 
   --from       the release, with its SHA256SUMS (default: this script's folder)
   --init       start a cluster, with this host as its controller
-  --join       join a cluster; - reads the token from standard input
+  --join       join a cluster; - reads the join token from standard input
   --uninstall  hand this host's slots over, and remove Incumbent
   --purge      also remove the node's config and keys; never a volume's data
 

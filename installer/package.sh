@@ -18,24 +18,24 @@ mkdir -p "$1"
 out=$(realpath "$1")
 shift
 rm -f "$out"/incumbent_*.{tar.gz,deb,rpm}
-stage=$(mktemp -d)
-trap 'rm -rf "$stage"' EXIT
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
 units=(incumbentd.service incumbent-watchdog.service incumbent.slice incumbent-.slice.d/shutdown.conf)
 programs=(incumbent incumbentd incumbent-watchdog)
 
 for build in "$@"; do
 	arch=${build%%=*}
-	for name in "${programs[@]}"; do install -m 755 "${build#*=}/$name" "$stage"; done
-	for name in "${units[@]}"; do install -D -m 644 "$top/units/$name" "$stage/$name"; done
-	install -m 644 "$top/LICENSE" "$stage"
-	tar -czf "$out/incumbent_${VERSION}_linux_$arch.tar.gz" -C "$stage" --owner=0 --group=0 --numeric-owner \
+	for name in "${programs[@]}"; do install -m 755 "${build#*=}/$name" "$scratch"; done
+	for name in "${units[@]}"; do install -D -m 644 "$top/units/$name" "$scratch/$name"; done
+	install -m 644 "$top/LICENSE" "$scratch"
+	tar -czf "$out/incumbent_${VERSION}_linux_$arch.tar.gz" -C "$scratch" --owner=0 --group=0 --numeric-owner \
 		--mtime="@${SOURCE_DATE_EPOCH:-$(date +%s)}" "${programs[@]}" "${units[@]}" LICENSE
 
-	sed -i 's|/usr/local/bin/|/usr/bin/|' "$stage"/*.service
-	cp "$top"/installer/package/* "$stage"
+	sed -i 's|/usr/local/bin/|/usr/bin/|' "$scratch"/*.service
+	cp "$top"/installer/package/* "$scratch"
 	for format in ${FORMATS-deb rpm}; do
 		target=$out/incumbent_${VERSION}_$arch.$format
-		(cd "$stage" && VERSION=$package_version ARCH=$arch nfpm package --packager "$format" --target "$target")
+		(cd "$scratch" && VERSION=$package_version ARCH=$arch nfpm package --packager "$format" --target "$target")
 	done
 done
 

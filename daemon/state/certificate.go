@@ -32,25 +32,25 @@ type Certificate struct {
 
 // OpenCertificate takes up the certificate in a state directory. One that is missing or damaged waits for Renew.
 func OpenCertificate(dir string) *Certificate {
-	s := &Certificate{path: filepath.Join(dir, "api-v1.pem")}
-	if text, err := os.ReadFile(s.path); err == nil {
-		_ = s.use(text)
+	c := &Certificate{path: filepath.Join(dir, "api-v1.pem")}
+	if text, err := os.ReadFile(c.path); err == nil {
+		_ = c.use(text)
 	}
-	return s
+	return c
 }
 
-func (s *Certificate) use(text []byte) error {
+func (c *Certificate) use(text []byte) error {
 	pair, err := tls.X509KeyPair(text, text)
 	if err == nil {
-		s.current.Store(&pair)
+		c.current.Store(&pair)
 	}
 	return err
 }
 
 // Certificate returns the one in force.
-func (s *Certificate) Certificate() (*tls.Certificate, error) {
-	if c := s.current.Load(); c != nil {
-		return c, nil
+func (c *Certificate) Certificate() (*tls.Certificate, error) {
+	if pair := c.current.Load(); pair != nil {
+		return pair, nil
 	}
 	return nil, errors.New("the controller has not yet signed this node's certificate for the API")
 }
@@ -59,31 +59,31 @@ func (s *Certificate) Certificate() (*tls.Certificate, error) {
 type Sign func(context.Context, []byte) ([]byte, error)
 
 // Due reports whether the member has no certificate, or needs a new one.
-func (s *Certificate) Due(m cluster.Member, now time.Time) bool {
-	c := s.current.Load()
-	return c == nil || cluster.CertificateDue(c.Leaf, m, now)
+func (c *Certificate) Due(m cluster.Member, now time.Time) bool {
+	pair := c.current.Load()
+	return pair == nil || cluster.CertificateDue(pair.Leaf, m, now)
 }
 
 // Problem is nil unless the certificate is near its end, or past it.
-func (s *Certificate) Problem(now time.Time) error {
-	c := s.current.Load()
-	if c == nil || c.Leaf.NotAfter.Sub(now) > warnWithin {
+func (c *Certificate) Problem(now time.Time) error {
+	pair := c.current.Load()
+	if pair == nil || pair.Leaf.NotAfter.Sub(now) > warnWithin {
 		return nil
 	}
 	return fmt.Errorf("the API's certificate is valid only until %s; to renew it, the node must reach the controller, and their clocks agree",
-		c.Leaf.NotAfter.UTC().Format(time.DateOnly))
+		pair.Leaf.NotAfter.UTC().Format(time.DateOnly))
 }
 
 // Discard stops the use of the certificate, and removes it with its key.
-func (s *Certificate) Discard() error {
-	if s.current.Swap(nil) == nil {
+func (c *Certificate) Discard() error {
+	if c.current.Swap(nil) == nil {
 		return nil
 	}
-	return os.Remove(s.path)
+	return os.Remove(c.path)
 }
 
 // Renew makes a new key, and has it signed. The old key is then gone.
-func (s *Certificate) Renew(ctx context.Context, sign Sign) error {
+func (c *Certificate) Renew(ctx context.Context, sign Sign) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
@@ -99,8 +99,8 @@ func (s *Certificate) Renew(ctx context.Context, sign Sign) error {
 	}
 	text := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}),
 		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private})...)
-	if err := s.use(text); err != nil {
+	if err := c.use(text); err != nil {
 		return err
 	}
-	return durable.WriteFile(s.path, text, 0o600)
+	return durable.WriteFile(c.path, text, 0o600)
 }

@@ -1,11 +1,6 @@
-// Package state owns what a node keeps in its state folder: the roster, manifests
-// and secrets, its grants, its history and its certificate. It verifies what
-// arrives and saves it before anyone sees it. It acts on none of it, and has no
-// network of its own.
 package state
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,7 +10,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/durable"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // DocumentsFile is the store's file in the state directory. One file holds it all,
@@ -32,7 +26,7 @@ type Documents struct {
 // CreateDocuments starts a store from a node's first bundle, in place of any in dir.
 func CreateDocuments(dir string, id *cluster.Identity, first cluster.Bundle) (*Documents, error) {
 	s := &Documents{path: filepath.Join(dir, DocumentsFile)}
-	snap, err := load(id, first)
+	snap, err := Verify(id, first)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +41,7 @@ func CreateDocuments(dir string, id *cluster.Identity, first cluster.Bundle) (*D
 // [ErrDocumentsLost] if the file is missing or damaged.
 func OpenDocuments(dir string, id *cluster.Identity) (*Documents, error) {
 	s := &Documents{path: filepath.Join(dir, DocumentsFile)}
-	snap, err := read(s.path, id)
+	snap, err := readDocuments(s.path, id)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +49,7 @@ func OpenDocuments(dir string, id *cluster.Identity) (*Documents, error) {
 	return s, nil
 }
 
-func read(path string, id *cluster.Identity) (*Snapshot, error) {
+func readDocuments(path string, id *cluster.Identity) (*Snapshot, error) {
 	data, err := durable.ReadFile(path)
 	if err != nil {
 		return nil, lost(err)
@@ -64,14 +58,15 @@ func read(path string, id *cluster.Identity) (*Snapshot, error) {
 	if err := cluster.Decode("document store", data, cluster.WireVersion, &saved); err != nil {
 		return nil, lost(fmt.Errorf("%s: %w", path, err))
 	}
-	snap, err := load(id, saved)
+	snap, err := Verify(id, saved)
 	if err != nil {
 		return nil, lost(fmt.Errorf("%s: %w", path, err))
 	}
 	return snap, nil
 }
 
-func load(id *cluster.Identity, b cluster.Bundle) (*Snapshot, error) {
+// Verify checks documents against the node's cluster, and saves nothing.
+func Verify(id *cluster.Identity, b cluster.Bundle) (*Snapshot, error) {
 	if err := b.Chain.Verify(id.Cluster); err != nil {
 		return nil, err
 	}
@@ -126,62 +121,12 @@ func (s *Documents) Import(b cluster.Bundle) error {
 	return refused
 }
 
-// merge takes in the newer documents of an epoch or later, and then keeps just
-// the secrets that the node is entitled to.
-func (s *Snapshot) merge(b cluster.Bundle, epoch uint64) error {
-	var refused []error
-	if doc := b.Roster; doc != nil && doc.Epoch >= epoch {
-		roster, err := s.Chain.OpenRoster(*doc)
-		refused = append(refused, err)
-		if err == nil && (cluster.Stamp{Revision: roster.Revision, Epoch: doc.Epoch}).After(s.rosterStamp()) {
-			s.Roster, s.roster = roster, *doc
-		}
-	}
-	for _, doc := range b.Manifests {
-		if doc.Epoch < epoch {
-			continue
-		}
-		m, err := s.Chain.OpenManifest(doc)
-		refused = append(refused, err)
-		if err == nil && (cluster.Stamp{Revision: m.Revision, Epoch: doc.Epoch}).After(s.stamp(m.Policy.Name)) {
-			// Without its settings it still counts for votes, and nothing can be prepared from it.
-			_ = s.identity.Decrypt(m)
-			s.Manifests[m.Policy.Name], s.manifests[m.Policy.Name] = m, doc
-		}
-	}
-	for _, secret := range b.Secrets {
-		if _, have := s.secrets[secret.SecretRef]; !have {
-			s.secrets[secret.SecretRef] = secret.Value
-		}
-	}
-	entitled := s.entitled(s.self)
-	maps.DeleteFunc(s.secrets, func(ref cluster.SecretRef, _ cluster.SecretValue) bool { return !entitled[ref] })
-	s.Digest = s.digest()
-	return errors.Join(refused...)
-}
-
 func (s *Documents) save(snap *Snapshot) error {
 	saved := snap.Export()
 	saved.Secrets = snap.secretsFor(snap.self, nil)
-	data, err := json.Marshal(saved)
-	if err != nil {
-		return err
-	}
-	if err := durable.WriteFile(s.path, data, 0o600); err != nil {
+	if err := writeJSON(s.path, saved); err != nil {
 		return fmt.Errorf("save the cluster's documents: %w", err)
 	}
 	s.writeSpare(snap)
 	return nil
-}
-
-// secretsFor returns the secrets that this node has and another may have: those
-// wanted, or all of them if wanted is nil.
-func (s *Snapshot) secretsFor(node lease.NodeID, wanted map[cluster.SecretRef]bool) []cluster.Secret {
-	var secrets []cluster.Secret
-	for ref := range s.entitled(node) {
-		if value, ok := s.secrets[ref]; ok && (wanted == nil || wanted[ref]) {
-			secrets = append(secrets, cluster.Secret{SecretRef: ref, Value: value})
-		}
-	}
-	return secrets
 }

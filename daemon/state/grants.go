@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"maps"
@@ -19,12 +18,12 @@ import (
 )
 
 const (
-	// FileName is the store's file in the state directory.
-	FileName      = "grants.json"
+	// GrantsFile is the store's file in the state directory.
+	GrantsFile    = "grants.json"
 	grantsVersion = 1
 )
 
-type grantsFile struct {
+type savedGrants struct {
 	Version int `json:"version"`
 	stamp
 	Grants []lease.Grant `json:"grants"`
@@ -38,8 +37,8 @@ type Grants struct {
 	all  map[lease.Slot]lease.Grant
 	kick chan struct{}
 	// stamp is that of the last write.
-	stamp  stamp
-	marker marker
+	stamp      stamp
+	markKeeper markKeeper
 	// unstamped is true while the file needs a write only to be current.
 	unstamped bool
 
@@ -52,14 +51,14 @@ func CreateGrants(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return write(filepath.Join(dir, FileName), stamp{}, nil)
+	return writeJSON(filepath.Join(dir, GrantsFile), savedGrants{Version: grantsVersion})
 }
 
 // OpenGrants reads the store. A node that has lost it has forgotten its promises, and
 // must not vote under the same key.
 func OpenGrants(dir string) (*Grants, []lease.Grant, error) {
-	path := filepath.Join(dir, FileName)
-	var f grantsFile
+	path := filepath.Join(dir, GrantsFile)
+	var f savedGrants
 	data, err := durable.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
@@ -122,17 +121,10 @@ func (s *Grants) Run(ctx context.Context, done func([]lease.Grant, error)) {
 // that an older file could lack unnoticed.
 func (s *Grants) write() error {
 	s.stamp.Serial++
-	if err := write(s.path, s.stamp, slices.Collect(maps.Values(s.all))); err != nil {
+	saved := savedGrants{Version: grantsVersion, stamp: s.stamp, Grants: slices.Collect(maps.Values(s.all))}
+	if err := writeJSON(s.path, saved); err != nil {
 		return err
 	}
-	_ = s.marker.change(func(m *mark) { m.stamp = s.stamp }) // With no mark, no file is current.
+	_ = s.markKeeper.change(func(m *mark) { m.stamp = s.stamp }) // With no mark, no file is current.
 	return nil
-}
-
-func write(path string, at stamp, grants []lease.Grant) error {
-	data, err := json.Marshal(grantsFile{Version: grantsVersion, stamp: at, Grants: grants})
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(path, data, 0o600)
 }

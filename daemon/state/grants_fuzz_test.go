@@ -11,7 +11,7 @@ import (
 )
 
 func FuzzWhatOpensStartsAVoterAndIsKept(f *testing.F) {
-	sample, err := os.ReadFile(filepath.Join("testdata", "v1", FileName))
+	sample, err := os.ReadFile(filepath.Join("testdata", "v1", GrantsFile))
 	if err != nil {
 		f.Fatal(err)
 	}
@@ -19,7 +19,7 @@ func FuzzWhatOpensStartsAVoterAndIsKept(f *testing.F) {
 	f.Add([]byte(`{"version":1,"grants":[{"slot":{"index":-1}}]}`))
 	dir := f.TempDir()
 	open := func(t *testing.T, data []byte) ([]lease.Grant, error) {
-		if err := os.WriteFile(filepath.Join(dir, FileName), data, 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(dir, GrantsFile), data, 0o600); err != nil {
 			t.Fatal(err)
 		}
 		_, grants, err := OpenGrants(dir)
@@ -31,7 +31,7 @@ func FuzzWhatOpensStartsAVoterAndIsKept(f *testing.F) {
 			return
 		}
 		lease.New(lease.Now{}, lease.Options{Grants: grants})
-		if data, err = json.Marshal(grantsFile{Version: grantsVersion, Grants: grants}); err != nil {
+		if data, err = json.Marshal(savedGrants{Version: grantsVersion, Grants: grants}); err != nil {
 			t.Fatal(err)
 		}
 		if again, err := open(t, data); err != nil || !slices.Equal(again, grants) {

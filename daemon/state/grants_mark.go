@@ -17,10 +17,10 @@ import (
 // file can show that of itself, so a mark in memory names the write. The mark
 // outlives the daemon, and neither a boot nor a backup has it.
 
-// MarkName is the mark's file in the run directory, which is on tmpfs.
-const MarkName = "grants-mark.json"
+// markFile is the mark's file in the run directory, which is on tmpfs.
+const markFile = "grants-mark.json"
 
-// stamp names one write of the store's file. Releases that wrote none skip it.
+// stamp names one write of the store's file. Releases that write none skip it.
 type stamp struct {
 	Boot   lease.BootID `json:"boot,string,omitempty"`
 	Serial uint64       `json:"serial,omitempty"`
@@ -32,15 +32,15 @@ type mark struct {
 	Quarantine lease.Quarantine `json:"doubt"`
 }
 
-// marker keeps the mark. With no path it keeps none.
-type marker struct {
+// markKeeper keeps the mark. With no path it keeps none.
+type markKeeper struct {
 	mu   sync.Mutex
 	path string
 	mark mark
 }
 
-// change rewrites the mark. One that cannot be is removed, so that the next start doubts.
-func (m *marker) change(edit func(*mark)) error {
+// change rewrites the mark. One that cannot be is removed, so that the next start is in quarantine.
+func (m *markKeeper) change(edit func(*mark)) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if edit(&m.mark); m.path == "" {
@@ -56,34 +56,37 @@ func (m *marker) change(edit func(*mark)) error {
 	return err
 }
 
-// judge returns the doubt with which a voter starts, and whether its file is current.
+// judge returns the quarantine with which a voter starts, and whether its file is current.
 func judge(file stamp, last mark, boot lease.BootID, now lease.Time) (quarantine lease.Quarantine, current bool) {
 	marked := last.Boot == boot
 	if marked {
 		quarantine = last.Quarantine
 	}
+	current = marked && // With no mark of this boot, nothing says which write was the last.
+		file.Boot == boot && // A file of another boot is from a backup, whatever its serial.
+		file.Serial >= last.Serial // It is one ahead after a crash between the write and the mark.
 	switch {
-	case marked && file.Boot == boot && file.Serial >= last.Serial:
-		return quarantine, true
+	case current:
 	case file.Boot == 0:
 		// An earlier release wrote it, most likely a moment ago. An upgrade
 		// restarts one voter after another, and they must go on renewing.
 		quarantine.Hinted = now
 	case marked || file.Boot == boot:
+		// The file has gone back, or the mark is lost, within this boot.
 		quarantine.Proven = now
 	default:
 		quarantine.Booted = now
 	}
-	return quarantine, false
+	return quarantine, current
 }
 
-// Begin makes the store this boot's, and returns the voter's doubt. It comes
-// before Run, and waits for no disk. now is on the Raw clock. The doubt holds
-// even with an error, which only means that the next start will doubt too.
+// Begin makes the store this boot's, and returns the voter's quarantine. It comes
+// before Run, and waits for no disk. now is on the Raw clock. The quarantine holds
+// even with an error, which only means that the next start is in quarantine too.
 func (s *Grants) Begin(runDir string, boot lease.BootID, now lease.Time) (lease.Quarantine, error) {
-	s.marker.path = filepath.Join(runDir, MarkName)
+	s.markKeeper.path = filepath.Join(runDir, markFile)
 	var last mark
-	if data, err := os.ReadFile(s.marker.path); err != nil || cluster.Decode("mark", data, grantsVersion, &last) != nil {
+	if data, err := os.ReadFile(s.markKeeper.path); err != nil || cluster.Decode("mark", data, grantsVersion, &last) != nil {
 		last = mark{}
 	}
 	quarantine, current := judge(s.stamp, last, boot, now)
@@ -94,12 +97,12 @@ func (s *Grants) Begin(runDir string, boot lease.BootID, now lease.Time) (lease.
 		s.unstamped = true
 		loops.Poke(s.kick)
 	}
-	return quarantine, s.marker.change(func(m *mark) { *m = mark{Version: grantsVersion, stamp: s.stamp, Quarantine: quarantine} })
+	return quarantine, s.markKeeper.change(func(m *mark) { *m = mark{Version: grantsVersion, stamp: s.stamp, Quarantine: quarantine} })
 }
 
-// KeepQuarantine leaves a new doubt for the next daemon. It waits for no disk.
+// KeepQuarantine leaves a new quarantine for the next daemon. It waits for no disk.
 func (s *Grants) KeepQuarantine(quarantine lease.Quarantine) error {
-	return s.marker.change(func(m *mark) { m.Quarantine = quarantine })
+	return s.markKeeper.change(func(m *mark) { m.Quarantine = quarantine })
 }
 
 // MarkNew says that the store has just been created, with a key that has never voted.
@@ -112,6 +115,6 @@ func MarkNew(dir, runDir string, boot lease.BootID) error {
 		return errors.New("the store has grants")
 	}
 	s.stamp.Boot = boot
-	s.marker.path, s.marker.mark.Version = filepath.Join(runDir, MarkName), grantsVersion
+	s.markKeeper.path, s.markKeeper.mark.Version = filepath.Join(runDir, markFile), grantsVersion
 	return s.write()
 }

@@ -27,13 +27,13 @@ func (m *machine) must(err error) {
 func (m *machine) reboot() { m.boot, m.run = m.boot+1, m.t.TempDir() }
 
 func (m *machine) read() []byte {
-	data, err := os.ReadFile(filepath.Join(m.disk, FileName))
+	data, err := os.ReadFile(filepath.Join(m.disk, GrantsFile))
 	m.must(err)
 	return data
 }
 
 func (m *machine) putBack(data []byte) {
-	m.must(os.WriteFile(filepath.Join(m.disk, FileName), data, 0o600))
+	m.must(os.WriteFile(filepath.Join(m.disk, GrantsFile), data, 0o600))
 }
 
 // start starts a daemon, which has yet to write anything to the disk.
@@ -44,7 +44,7 @@ func (m *machine) start(now lease.Time, want lease.Quarantine) {
 	m.must(err)
 	got, err := m.store.Begin(m.run, m.boot, now)
 	if m.must(err); got != want {
-		m.t.Fatalf("at %d the doubt is %+v, want %+v", now, got, want)
+		m.t.Fatalf("at %d the quarantine is %+v, want %+v", now, got, want)
 	}
 }
 
@@ -86,13 +86,13 @@ func TestOnlyTheLastWriteOfThisBootIsCurrent(t *testing.T) {
 	m.work()
 	m.start(9, lease.Quarantine{Booted: 8})
 
-	m.must(os.WriteFile(filepath.Join(m.run, MarkName), []byte("{"), 0o600))
+	m.must(os.WriteFile(filepath.Join(m.run, markFile), []byte("{"), 0o600))
 	m.start(10, lease.Quarantine{Proven: 10})
 }
 
 func TestAFileWithNoStampHoldsUpOnlyClaims(t *testing.T) {
 	m := newMachine(t)
-	data, err := os.ReadFile(filepath.Join("testdata", "v1", FileName))
+	data, err := os.ReadFile(filepath.Join("testdata", "v1", GrantsFile))
 	m.must(err)
 	m.reboot()
 	m.putBack(data)
@@ -105,6 +105,6 @@ func TestVersion1OfTheMarkOpens(t *testing.T) {
 	m := newMachine(t)
 	m.putBack([]byte(`{"version":1,"boot":"1","serial":7,"grants":[]}`))
 	const marked = `{"version":1,"boot":"1","serial":7,"doubt":{"booted":"1","proven":"2","hinted":"3"}}`
-	m.must(os.WriteFile(filepath.Join(m.run, MarkName), []byte(marked), 0o600))
+	m.must(os.WriteFile(filepath.Join(m.run, markFile), []byte(marked), 0o600))
 	m.start(4, lease.Quarantine{Booted: 1, Proven: 2, Hinted: 3})
 }

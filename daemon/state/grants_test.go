@@ -62,7 +62,7 @@ func TestLostVotesAreRefused(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		if contents != "" {
-			if err := os.WriteFile(filepath.Join(dir, FileName), []byte(contents), 0o600); err != nil {
+			if err := os.WriteFile(filepath.Join(dir, GrantsFile), []byte(contents), 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}

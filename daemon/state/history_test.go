@@ -17,13 +17,13 @@ func TestTheLatestChangesOutliveTheDaemon(t *testing.T) {
 		dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
 		l := OpenHistory(dir, log)
 		go l.Run(t.Context())
-		for token := range lease.Ballot(Kept + 10) {
+		for token := range lease.Ballot(historyLength + 10) {
 			l.Add(cluster.Change{Token: token})
 		}
 		time.Sleep(time.Second)
 		synctest.Wait()
 		got := OpenHistory(dir, log).Changes()
-		if len(got) != Kept || got[0].Token != 10 || got[Kept-1].Token != Kept+9 {
+		if len(got) != historyLength || got[0].Token != 10 || got[historyLength-1].Token != historyLength+9 {
 			t.Fatalf("got %d changes", len(got))
 		}
 	})

@@ -3,6 +3,7 @@ package state
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -46,7 +47,7 @@ func (s *Snapshot) Since(old *Snapshot) Change {
 	}
 	change := Change{Roster: s.Roster != old.Roster}
 	for name, m := range s.Manifests {
-		if m != old.Manifests[name] || s.complete(m) && !old.complete(m) {
+		if m != old.Manifests[name] || (s.complete(m) && !old.complete(m)) {
 			change.Policies = append(change.Policies, name)
 		}
 	}
@@ -171,4 +172,50 @@ func (s *Snapshot) clone() *Snapshot {
 	next.Manifests, next.manifests, next.secrets = maps.Clone(s.Manifests), maps.Clone(s.manifests), maps.Clone(s.secrets)
 	next.replaced = make(chan struct{})
 	return &next
+}
+
+// merge takes in the newer documents of an epoch or later, and then keeps just
+// the secrets that the node is entitled to.
+func (s *Snapshot) merge(b cluster.Bundle, epoch uint64) error {
+	var refused []error
+	if doc := b.Roster; doc != nil && doc.Epoch >= epoch {
+		roster, err := s.Chain.OpenRoster(*doc)
+		refused = append(refused, err)
+		if err == nil && (cluster.Stamp{Revision: roster.Revision, Epoch: doc.Epoch}).After(s.rosterStamp()) {
+			s.Roster, s.roster = roster, *doc
+		}
+	}
+	for _, doc := range b.Manifests {
+		if doc.Epoch < epoch {
+			continue
+		}
+		m, err := s.Chain.OpenManifest(doc)
+		refused = append(refused, err)
+		if err == nil && (cluster.Stamp{Revision: m.Revision, Epoch: doc.Epoch}).After(s.stamp(m.Policy.Name)) {
+			// Without its settings it still counts for votes, and nothing can be prepared from it.
+			_ = s.identity.Decrypt(m)
+			s.Manifests[m.Policy.Name], s.manifests[m.Policy.Name] = m, doc
+		}
+	}
+	for _, secret := range b.Secrets {
+		if _, have := s.secrets[secret.SecretRef]; !have {
+			s.secrets[secret.SecretRef] = secret.Value
+		}
+	}
+	entitled := s.entitled(s.self)
+	maps.DeleteFunc(s.secrets, func(ref cluster.SecretRef, _ cluster.SecretValue) bool { return !entitled[ref] })
+	s.Digest = s.digest()
+	return errors.Join(refused...)
+}
+
+// secretsFor returns the secrets that this node has and another may have: those
+// wanted, or all of them if wanted is nil.
+func (s *Snapshot) secretsFor(node lease.NodeID, wanted map[cluster.SecretRef]bool) []cluster.Secret {
+	var secrets []cluster.Secret
+	for ref := range s.entitled(node) {
+		if value, ok := s.secrets[ref]; ok && (wanted == nil || wanted[ref]) {
+			secrets = append(secrets, cluster.Secret{SecretRef: ref, Value: value})
+		}
+	}
+	return secrets
 }

@@ -72,7 +72,7 @@ func (k *carrier) mount(s *api.Service, index int) {
 		return
 	}
 	// A socket, a pipe or a device is the host's own.
-	if info, err := os.Stat(source); err == nil && !info.IsDir() && !info.Mode().IsRegular() || m.Name == "" && !isSecret {
+	if info, err := os.Stat(source); (err == nil && !info.IsDir() && !info.Mode().IsRegular()) || (m.Name == "" && !isSecret) {
 		k.notice(api.CodeLocalMount, "%s is not copied: it must be at that path on every candidate", source)
 		return
 	}

@@ -4,14 +4,9 @@ package config
 
 import (
 	"cmp"
-	"net/netip"
-	"net/url"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
@@ -91,6 +86,47 @@ type Events struct {
 	Retention api.Duration `json:"retention"`
 }
 
+// Health is the two checks that load balancers and instance groups poll.
+type Health struct {
+	// Listen is empty for no checks.
+	Listen api.Listen `json:"listen"`
+}
+
+// GCE is the node's way to Compute Engine, for a volume or a cold standby.
+type GCE struct {
+	Endpoint string `json:"endpoint"`
+	// Credentials is "metadata" or the path of a key. With none, nothing is contacted.
+	Credentials string `json:"credentials"`
+}
+
+// Freeze names the reference clocks that tell a guest that it was paused, besides its peers'.
+type Freeze struct {
+	// RTC is the RTC's folder in sysfs, or empty for no hints.
+	RTC string `json:"rtc"`
+	// HypervisorPort is the vsock port of the hypervisor's clock, or 0 for none.
+	HypervisorPort int `json:"hypervisorPort"`
+	HypervisorCID  int `json:"hypervisorCID"`
+	// ServePort is the vsock port on which this machine's guests read its clock, or 0.
+	ServePort int `json:"servePort"`
+}
+
+// Reset is the hardware watchdog, which resets a host whose copy outlives its kill.
+type Reset struct {
+	// Device is empty for none.
+	Device  string       `json:"device"`
+	Timeout api.Duration `json:"timeout"`
+}
+
+// DefaultRTC is watched where it exists.
+const DefaultRTC = "/sys/class/rtc/rtc0"
+
+// The reset's default timeout outlasts systemd's restart of a hung watchdog
+// process, and the shortest outlasts the stall that the daemon forgives.
+const (
+	defaultResetTimeout  = api.Duration(20 * time.Second)
+	shortestResetTimeout = api.Duration(10 * time.Second)
+)
+
 // Default is the config of a node with no file.
 func Default() Config {
 	return Config{
@@ -143,71 +179,4 @@ func (c Config) Normalized() Config {
 		c.Roles = append(c.Roles, api.RoleRelay)
 	}
 	return c
-}
-
-// Validate checks a normalized config. The error is an api.Invalid.
-func (c Config) Validate() error {
-	var bad api.Invalid
-	api.Within(&bad, "version", c.Version, 1, Version)
-	if c.Name != "" {
-		bad.Check("name", api.CheckNodeName(c.Name))
-	}
-	for _, role := range c.Roles {
-		bad.OneOf("roles", string(role),
-			string(api.RoleRunner), string(api.RoleRelay), string(api.RoleIngress), string(api.RoleController))
-	}
-	for i, s := range c.Advertise {
-		if addr, err := netip.ParseAddr(s); err != nil || addr.IsUnspecified() || addr.IsMulticast() {
-			bad.Add("advertise["+strconv.Itoa(i)+"]",
-				"%q is not an IP address at which others can reach this host; write one like 192.0.2.7, with no port", s)
-		}
-	}
-	bad.OneOf("runtime", c.Runtime, RuntimeContainerd, RuntimeDocker)
-	if !filepath.IsAbs(c.Socket()) {
-		bad.Add("runtimeSocket", "%q is not an absolute path; write it like /run/docker.sock", c.RuntimeSocket)
-	}
-	checkLabel(&bad, "faultDomain", c.FaultDomain)
-	checkLabel(&bad, "zone", c.Zone)
-	c.checkPorts(&bad)
-	c.checkHealth(&bad)
-	c.GCE.check(&bad)
-	c.checkFreeze(&bad)
-	api.Within(&bad, "limits.connections", c.Limits.Connections, 1, 1<<20)
-	api.Within(&bad, "limits.heldConnections", c.Limits.HeldConnections, 1, 1<<20)
-	api.Within(&bad, "limits.holdTimeout", c.Limits.HoldTimeout, api.Duration(time.Millisecond), api.Duration(time.Hour))
-	api.Within(&bad, "limits.drainTimeout", c.Limits.DrainTimeout, api.Duration(time.Millisecond), api.Duration(time.Hour))
-	api.Within(&bad, "limits.handshakes", c.Limits.Handshakes, 1, 1<<16)
-	if c.Events.Webhook != "" {
-		// The URL is not repeated: it often holds a token.
-		if u, err := url.Parse(c.Events.Webhook); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
-			bad.Add("events.webhook", "this is not a web address; write it like https://example.com/hook")
-		}
-	}
-	api.Within(&bad, "events.retention", c.Events.Retention, api.Duration(time.Hour), api.Duration(3650*24*time.Hour))
-	api.Within(&bad, "settleTime", c.SettleTime, api.Duration(100*time.Millisecond), api.Duration(24*time.Hour))
-	return bad.Err()
-}
-
-func checkLabel(bad *api.Invalid, key, label string) {
-	if len(label) > 128 || strings.ContainsFunc(label, unicode.IsControl) {
-		bad.Add(key, "write one line of at most 128 bytes")
-	}
-}
-
-func (c *Config) checkPorts(bad *api.Invalid) {
-	api.Within(bad, "ports.mesh", c.Ports.Mesh, 1, 65535)
-	api.Within(bad, "ports.controller", c.Ports.Controller, 1, 65535)
-	api.Within(bad, "ports.link", c.Ports.Link, 1, 65535)
-	if c.Ports.Link == c.Ports.Controller {
-		bad.Add("ports", "controller and link are both TCP port %d; change one", c.Ports.Link)
-	}
-	switch addr, port := c.API.Listen.AddrPort(); {
-	case c.API.Listen == "":
-	case port == 0:
-		bad.Add("api.listen", "%q is not a TCP port; write it like 7443 or 127.0.0.1:7443", c.API.Listen)
-	case port == c.Ports.Link || port == c.Ports.Controller:
-		bad.Add("api.listen", "members already use port %d; choose another, such as 7443", port)
-	case !c.API.TLS && !addr.IsLoopback():
-		bad.Add("api.tls", "tokens would cross the network in the clear; remove this, or listen on 127.0.0.1:%d", port)
-	}
 }

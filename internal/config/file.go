@@ -1,13 +1,12 @@
 package config
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -101,36 +100,24 @@ func (file File) save(edit func(*Config)) error {
 		}
 		doc = docs[0]
 	}
-	changes, err := differences(old, c)
-	if err != nil {
-		return err
-	}
-	text, err := doc.Update(changes)
+	text, err := doc.Update(differences(old, c))
 	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	// A webhook's address often holds a token.
+	// A webhook's address often holds a secret.
 	return durable.ReplaceFile(path, text, 0o600)
 }
 
-func differences(old, c Config) (map[string]json.RawMessage, error) {
-	var before, after map[string]json.RawMessage
-	for config, keys := range map[*Config]*map[string]json.RawMessage{&old: &before, &c: &after} {
-		data, err := json.Marshal(config)
-		if err != nil {
-			return nil, err
-		}
-		if err := json.Unmarshal(data, keys); err != nil {
-			return nil, err
+// differences returns the top-level keys whose values in c are not those in old.
+func differences(old, c Config) map[string]any {
+	changes, before := map[string]any{}, reflect.ValueOf(old)
+	for field, value := range reflect.ValueOf(c).Fields() {
+		if !reflect.DeepEqual(value.Interface(), before.FieldByIndex(field.Index).Interface()) {
+			changes[field.Tag.Get("json")] = value.Interface()
 		}
 	}
-	for key, value := range after {
-		if bytes.Equal(value, before[key]) {
-			delete(after, key)
-		}
-	}
-	return after, nil
+	return changes
 }

@@ -22,8 +22,8 @@ func FuzzWhatLoadsIsValid(f *testing.F) {
 		if err := c.Validate(); err != nil {
 			t.Fatalf("it loads, and then: %v", err)
 		}
-		if changes, err := differences(c, c.Normalized()); err != nil || len(changes) > 0 {
-			t.Fatalf("saving it would change %s: %v", changes, err)
+		if changes := differences(c, c.Normalized()); len(changes) > 0 {
+			t.Fatalf("saving it would change %v", changes)
 		}
 	})
 }

@@ -150,7 +150,7 @@ func nodeFiles(stateDir string) ([]string, error) {
 			names = append(names, e.Name())
 		}
 	}
-	rank := map[string]int{state.FileName: -1, enroll.IdentityFile: 1}
+	rank := map[string]int{state.GrantsFile: -1, enroll.IdentityFile: 1}
 	slices.SortStableFunc(names, func(a, b string) int { return rank[a] - rank[b] })
 	return names, err
 }

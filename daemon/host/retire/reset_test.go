@@ -54,7 +54,7 @@ func contents(dir string) map[string]string {
 }
 
 func TestResetKeepsEveryFileAndFreesTheHost(t *testing.T) {
-	for _, damaged := range []string{"unknown.json", enroll.IdentityFile, state.FileName, "documents.json", records.FileName} {
+	for _, damaged := range []string{"unknown.json", enroll.IdentityFile, state.GrantsFile, "documents.json", records.FileName} {
 		r := newController(t, api.RoleController)
 		r.write(damaged, `{"vers`)
 		before := contents(r.Host.StateDir)
@@ -95,7 +95,7 @@ func TestResetTakesTheOriginalsNameAndAddressFromAClone(t *testing.T) {
 }
 
 func TestResetLeavesALaterReleasesFiles(t *testing.T) {
-	for _, name := range []string{enroll.IdentityFile, state.FileName, "documents.json"} {
+	for _, name := range []string{enroll.IdentityFile, state.GrantsFile, "documents.json"} {
 		r := newController(t)
 		r.write(name, `{"version":2,"grants":7}`)
 		before := contents(r.Host.StateDir)

@@ -61,7 +61,7 @@ func TestASaveByAnEarlierReleaseLeavesNoOldSpare(t *testing.T) {
 	}
 	w.a.write(t, DocumentsFile, saved)
 	must(OpenDocuments(w.a.dir, w.a.id)).KeepSpare()
-	if snap := must(read(filepath.Join(w.a.dir, spareName), w.a.id)); snap.Digest != w.b.Digest() {
+	if snap := must(readDocuments(filepath.Join(w.a.dir, spareName), w.a.id)); snap.Digest != w.b.Digest() {
 		t.Error("the next start made no spare of what it found")
 	}
 }

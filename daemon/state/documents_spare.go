@@ -51,7 +51,7 @@ func (s *Documents) KeepSpare() {
 // then lacks its secrets, and fetches them. The error is [ErrDocumentsLost] if the spare is too.
 func UseSpare(dir string, id *cluster.Identity) error {
 	path, spare := filepath.Join(dir, DocumentsFile), filepath.Join(dir, spareName)
-	if _, err := read(spare, id); err != nil {
+	if _, err := readDocuments(spare, id); err != nil {
 		return err
 	}
 	if err := errors.Join(durable.Sync(spare), durable.SetAside(path)); err != nil {
@@ -69,9 +69,6 @@ func ReplaceDocuments(dir string, id *cluster.Identity, with cluster.Bundle) err
 	return err
 }
 
-// Verify checks documents against the node's cluster, and saves nothing.
-func Verify(id *cluster.Identity, b cluster.Bundle) (*Snapshot, error) { return load(id, b) }
-
 // SalvageRoster returns the roster at the start of lost documents, or nil. It
 // is the cluster's, but may be old, so it only says where to ask.
 func SalvageRoster(dir string, id *cluster.Identity) *cluster.Roster {
@@ -82,7 +79,7 @@ func SalvageRoster(dir string, id *cluster.Identity) *cluster.Roster {
 		}
 		start := readStart(json.NewDecoder(f))
 		_ = f.Close() // It was only read.
-		if snap, err := load(id, start); err == nil {
+		if snap, err := Verify(id, start); err == nil {
 			return snap.Roster
 		}
 	}

@@ -87,7 +87,7 @@ func (s *Snapshot) wants(theirs cluster.Index) []string {
 	for _, name := range slices.Sorted(maps.Keys(theirs.Manifests)) {
 		stamp, have := theirs.Manifests[name], s.Manifests[name]
 		newer := stamp.After(s.stamp(name)) && stamp.Epoch >= s.Chain.Epoch()
-		if newer || have != nil && !s.complete(have) {
+		if newer || (have != nil && !s.complete(have)) {
 			wanted = append(wanted, name)
 		}
 	}
