@@ -257,7 +257,10 @@ func (n *Node) onRelease(now Now, p *policy, from Holder, m *Message) {
 func (n *Node) saveEndedGrants(now Now, p *policy) {
 	closing := p.config.Mode == ModeClosing
 	for _, v := range p.votes {
-		if closing && !v.grant.Ended && !v.grant.Confirmed && v.grant.Holding.Token != 0 {
+		undecided := v.grant.Holding.Token != 0 && // With no grant, the voter has refused already.
+			!v.grant.Ended && // So has one whose grant is over.
+			!v.grant.Confirmed // A confirmation outlasts the hold, as the copy may.
+		if closing && undecided {
 			if v.held(now) {
 				n.wakeAt(p, now.Boot.Add(v.until.Sub(now.Raw)))
 				continue

@@ -34,13 +34,9 @@ func (h *host) forget(id lease.NodeID) {
 
 // takeRoster puts the roster in force as the host has it.
 func (d *daemon) takeRoster() {
-	roster, members := d.world.roster, d.world.members
-	if gone := d.host.disk.forgotten; len(gone) > 0 {
-		roster = &cluster.Roster{
-			Members: slices.DeleteFunc(slices.Clone(roster.Members), func(m cluster.Member) bool { return slices.Contains(gone, m.ID) }),
-		}
-		members = slices.DeleteFunc(slices.Clone(members), func(m paths.Member) bool { return slices.Contains(gone, m.ID) })
-	}
-	d.agent.SetRoster(roster)
-	d.table.SetMembers(members)
+	w, gone := d.world, d.host.disk.forgotten
+	d.agent.SetRoster(&cluster.Roster{
+		Members: slices.DeleteFunc(slices.Clone(w.roster.Members), func(m cluster.Member) bool { return slices.Contains(gone, m.ID) }),
+	})
+	d.table.SetMembers(slices.DeleteFunc(slices.Clone(w.members), func(m paths.Member) bool { return slices.Contains(gone, m.ID) }))
 }

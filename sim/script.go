@@ -153,19 +153,16 @@ func (s *script) remake(p *policy, voters []lease.NodeID, timing lease.Timing) {
 func (s *script) await(p *policy, sets [][]lease.NodeID, enough func(cluster.PolicyReport) bool, hold time.Duration, edit func(*cluster.Manifest)) {
 	s.busy = true
 	var reported [maxHosts + 1]bool
+	hasReported := func(id lease.NodeID) bool {
+		if h := s.node(id); !reported[id] && h.listens() && h.offline == 0 {
+			reported[id] = enough(h.daemon.agent.Report(h.now())[p.name])
+		}
+		return reported[id]
+	}
 	var poll func()
 	poll = func() {
 		for _, set := range sets {
-			count := 0
-			for _, id := range set {
-				if h := s.node(id); !reported[id] && h.listens() && h.offline == 0 {
-					reported[id] = enough(h.daemon.agent.Report(h.now())[p.name])
-				}
-				if reported[id] {
-					count++
-				}
-			}
-			if count <= len(set)/2 {
+			if !lease.MajorityOf(set, hasReported) {
 				s.after(s.scale(s.layout.latency, s.layout.timings[0].Renew), poll)
 				return
 			}

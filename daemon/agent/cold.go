@@ -72,13 +72,10 @@ func (a *Agent) advanceCold(now lease.Now, p *placement) {
 			off = append(off, member.ID)
 		}
 	}
-	var (
-		due     PowerAction
-		targets []lease.NodeID
-		after   api.Duration
-	)
+	var due PowerAction
+	targets, after := off, settings.StartAfter
 	if len(off) > 0 && a.needsStandby(now, p) {
-		due, targets, after = PowerStart, off, settings.StartAfter
+		due = PowerStart
 	} else if len(on) > 0 && a.canSpare(now, p, on) {
 		due, targets, after = PowerStop, on, settings.StopAfter
 	}

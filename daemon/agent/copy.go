@@ -95,12 +95,13 @@ func (a *Agent) followLease(now lease.Now, p *placement) {
 	}
 	next := c.lease
 	named, assigned := a.assignment(p)
+	needsNoLease := p.manifest.Lease.Mode == lease.ModeLegacy && // While leases close, only a majority's confirmation lifts the deadline.
+		assigned && named.Slot == next.Slot // Any other slot may be given to another node once its hold has run out.
 	switch {
 	case l != nil && l.Ended != 0:
 		a.kill(now, p, endCodes[l.Ended])
 		return
-	case assigned && named.Slot == next.Slot && p.manifest.Lease.Mode == lease.ModeLegacy:
-		// The controller has given the slot to this node alone, so the copy needs no deadline.
+	case needsNoLease:
 		next.Token, next.Deadline = max(next.Token, named.Token), lease.Forever
 	case l != nil:
 		next, c.round = l.Lease, l.Round
@@ -195,5 +196,34 @@ func (a *Agent) Observe(now lease.Now, policy string, id CopyID, seen Observatio
 		a.fail(now, p, api.CodeCrashed, detail)
 	}
 	a.reconcile(now, p)
+	a.settle(now)
+}
+
+// Armed reports that a command's lease is in the map, by a clock read after the write.
+//
+// The fences go by the map. A round that was won in time but written late has
+// left them free to kill all of the copy or a part, or to close its cgroup under a start. So
+// the holding has lapsed, and what becomes of the copy is no fault of its own.
+func (a *Agent) Armed(now lease.Now, cmd Command) {
+	p := a.byName[cmd.Policy]
+	c := p.copyOf(cmd.Copy)
+	if c == nil {
+		return
+	}
+	lapsed := c.written != 0 && // With no deadline in the map, there was none to miss.
+		c.written <= now.Boot // The last deadline passed before this one was in the map.
+	if c.written = cmd.Lease.Deadline; !lapsed || c.phase >= sealing {
+		return
+	}
+	a.catchUp(now)
+	a.kill(now, p, api.CodeLeaseExpired)
+	a.reconcile(now, p)
+	a.settle(now)
+}
+
+// catchUp comes before any news of a copy, since a lease that has run out
+// explains a failure better than the failure does.
+func (a *Agent) catchUp(now lease.Now) {
+	a.node.Tick(now)
 	a.settle(now)
 }

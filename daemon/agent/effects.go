@@ -70,6 +70,9 @@ const (
 	OpPrestart
 )
 
+// Arms reports whether the operation begins by writing the lease to the pinned map.
+func (o Op) Arms() bool { return o == OpArm || o == OpStart || o == OpAttach }
+
 func (o Op) String() string {
 	return [...]string{
 		"", "arm", "prepare", "remove", "start", "watch", "publish", "drain", "terminate", "seal",

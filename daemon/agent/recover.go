@@ -95,5 +95,7 @@ func (a *Agent) betterRestarted(p *placement) bool {
 // hidesSlot reports whether the node has a stray that could be any of several slots'.
 func (p *placement) hidesSlot() bool {
 	c := p.copy
-	return c != nil && c.stray != "" && c.lease.Token == 0 && p.manifest.Lease.Slots > 1
+	return c != nil && c.stray != "" &&
+		c.lease.Token == 0 && // Neither the map nor the manifest has named its slot.
+		p.manifest.Lease.Slots > 1 // Otherwise the report's slot 0 is true.
 }

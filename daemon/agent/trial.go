@@ -46,8 +46,9 @@ func (p *placement) wonTooEarly() bool {
 		c.lease.Token.Generation() < p.manifest.Lease.ClaimsFrom // The version has changed since it won.
 }
 
-// mayBeMigrating reports whether the copy is a new version's, on kept data, and
-// has yet to be ready. To hand it over would cut its migration short.
+// mayBeMigrating reports whether to hand the copy over could cut a migration short.
 func (p *placement) mayBeMigrating() bool {
-	return p.manifest.Data.OnTrial && p.copy.workload == p.manifest.Workload && !p.copy.wasReady
+	return p.manifest.Data.OnTrial && // A new version is being tried on kept data.
+		p.copy.workload == p.manifest.Workload && // The old version's copy migrates nothing.
+		!p.copy.wasReady // Once it has been ready, its migration is over.
 }
