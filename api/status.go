@@ -29,6 +29,18 @@ type PolicyStatus struct {
 	// Settled is true when every member in reach acts on this revision, and
 	// has finished preparing for it or has failed to.
 	Settled bool `json:"settled"`
+	// IfLost has each node that answers, while a slot is held. A list of policies leaves it out.
+	IfLost []Forecast `json:"ifLost,omitempty"`
+}
+
+// Forecast is what the loss of one node would do to a policy now.
+type Forecast struct {
+	NodeID string `json:"nodeId"`
+	// Outage is true if some slot or route would stay unserved.
+	Outage  bool   `json:"outage"`
+	Message string `json:"message"`
+	// Successors would take the slots of the copies that stop.
+	Successors []string `json:"successors,omitempty"`
 }
 
 // DataStatus says where a policy's data is.

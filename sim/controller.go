@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
@@ -149,16 +148,8 @@ func (c *controller) collect(d *daemon) {
 	if d.turn(); !d.alive() {
 		return
 	}
-	now := h.now()
-	r := &cluster.Report{
-		Process: d.process, Leases: !d.noLeases, Features: cluster.Features, Wall: c.clock().Wall, RosterRevision: c.listed.Revision,
-		Fences:   api.Fences{Watchdog: d.agent.Watched(), Gate: true, KernelKill: !h.oldKernel},
-		Policies: d.agent.Report(now), Peers: d.table.Reports(now.Boot),
-	}
-	r.Holder.Node, r.Holder.Boot, r.History = h.id, h.boot, h.disk.history
-	for i := range h.placements {
-		h.placements[i].reportVolume(r.Policies[c.policies[i].name].Placement)
-	}
+	r := d.report()
+	r.RosterRevision = c.listed.Revision
 	delay := c.between(0, c.layout.latency)
 	if c.percent(c.network.delay) {
 		delay = c.scale(c.layout.latency, c.network.longest)

@@ -4,8 +4,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/mesh/paths"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -298,4 +300,19 @@ func (d *daemon) setWindow(next lease.Window) {
 	case next.Until != 0 || (d.windows[i].Slot == next.Slot && d.windows[i].Token == next.Token):
 		d.windows[i] = next
 	}
+}
+
+// report is what the daemon says of itself.
+func (d *daemon) report() *cluster.Report {
+	h, now := d.host, d.host.now()
+	r := &cluster.Report{
+		Process: d.process, Leases: !d.noLeases, Features: cluster.Features, Wall: wallClock(d.world.now),
+		Fences:   api.Fences{Watchdog: d.agent.Watched(), Gate: true, KernelKill: !h.oldKernel},
+		Policies: d.agent.Report(now), Peers: d.table.Reports(now.Boot),
+	}
+	r.Holder.Node, r.Holder.Boot, r.History = h.id, h.boot, h.disk.history
+	for i := range h.placements {
+		h.placements[i].reportVolume(r.Policies[d.world.policies[i].name].Placement)
+	}
+	return r
 }

@@ -45,6 +45,12 @@ func (v *Violation) Error() string { return fmt.Sprintf("%s at %v: %s", v.Checke
 // Run plays one seed: faults for a while, then a healed world that must serve
 // again. If trace is not nil, it gets every event and message.
 func Run(seed uint64, trace io.Writer) Result {
+	w := drawWorld(seed, trace)
+	w.play()
+	return Result{Violation: w.violation, Stats: w.stats}
+}
+
+func drawWorld(seed uint64, trace io.Writer) *world {
 	dice := newDice(seed)
 	l := drawLayout(&dice)
 	switch {
@@ -57,9 +63,7 @@ func Run(seed uint64, trace io.Writer) Result {
 	}
 	l.hinted = seed%hintedEvery == 0
 	l.forgetful = seed%forgetfulEvery == 0 && !l.planned && l.opening == noData && l.driver == ""
-	w := newWorld(dice, l, trace)
-	w.play()
-	return Result{Violation: w.violation, Stats: w.stats}
+	return newWorld(dice, l, trace)
 }
 
 func (w *world) play() {

@@ -110,7 +110,7 @@ func (f *fake) Documents() (*cluster.Roster, []*cluster.Manifest) {
 	return &cluster.Roster{APITokens: tokens, Members: []cluster.Member{
 			{Name: "ctl", ID: 1, Roles: []api.Role{api.RoleController}, Addresses: []string{"192.0.2.1"}}, {Name: "n2", ID: 2}, {Name: "n3", ID: 3},
 		}}, []*cluster.Manifest{{
-			Policy: api.Policy{Name: "web"}, Lease: lease.Config{Mode: lease.ModeLease, Slots: 1, Candidates: all, Voters: all},
+			Policy: api.Policy{Name: "web"}, Lease: lease.Config{Policy: "web", Mode: lease.ModeLease, Slots: 1, Candidates: all, Voters: all},
 		}}
 }
 

@@ -23,7 +23,7 @@ func (s *Snapshot) Nodes() []api.NodeStatus {
 		n := s.node(member)
 		tightest := UsualTiming()
 		for m, held := range holders {
-			if slices.ContainsFunc(held, func(h Holding) bool { return h.Node == member.ID }) {
+			if holds(held, member.ID) {
 				n.Holds = append(n.Holds, m.Policy.Name)
 			} else if (view{s, m}).placement(member.ID).State == api.PlacementStandby {
 				n.Standbys = append(n.Standbys, m.Policy.Name)

@@ -63,21 +63,28 @@ func (s *Snapshot) paths() []api.Path {
 			if a.Name >= b.Name {
 				continue
 			}
-			out, known := s.direct(a.ID, b.ID)
-			if !known {
-				continue
+			if p, known := s.path(a.ID, b.ID); known {
+				all = append(all, p)
 			}
-			back, _ := s.direct(b.ID, a.ID)
-			ab, _ := s.peer(a.ID, b.ID)
-			ba, _ := s.peer(b.ID, a.ID)
-			all = append(all, api.Path{
-				A: a.Name, B: b.Name, AToB: out, BToA: back, Heard: ab.HearsUs || ba.HearsUs,
-				Relays:           list(slices.Compact(slices.Sorted(slices.Values(s.names(slices.Concat(ab.Relays, ba.Relays)))))),
-				RoundTripSeconds: max(ab.RoundTrip, ba.RoundTrip).Seconds(),
-			})
 		}
 	}
 	return all
+}
+
+// path is known if either node keeps in touch with the other.
+func (s *Snapshot) path(a, b lease.NodeID) (_ api.Path, known bool) {
+	out, known := s.direct(a, b)
+	if !known {
+		return api.Path{}, false
+	}
+	back, _ := s.direct(b, a)
+	ab, _ := s.peer(a, b)
+	ba, _ := s.peer(b, a)
+	return api.Path{
+		A: s.name(a), B: s.name(b), AToB: out, BToA: back, Heard: ab.HearsUs || ba.HearsUs,
+		Relays:           list(slices.Compact(slices.Sorted(slices.Values(s.names(slices.Concat(ab.Relays, ba.Relays)))))),
+		RoundTripSeconds: max(ab.RoundTrip, ba.RoundTrip).Seconds(),
+	}, true
 }
 
 // OwnMargin is a policy's voter margin going by one candidate's report alone,

@@ -23,7 +23,7 @@ func (v view) state(held []Holding, ready int) (api.PolicyState, *api.Reason) {
 			"the policy was stopped; `incumbent start %s` starts it", v.m.Policy.Name))
 	case ready >= v.m.Lease.Slots:
 		return api.StateServing, nil
-	case ready > 0 && v.m.Notes.Reason != nil && v.m.Notes.Reason.Code == api.CodeDisabled:
+	case ready > 0 && v.disabled():
 		return api.StateDegraded, nil // It is meant to have one copy, and the noted reason says so.
 	}
 	state, why := v.whyNot(held)
@@ -133,15 +133,8 @@ func (v view) noMajority() (api.PolicyState, api.Reason) {
 		"too few voters can vote, so no copy may run; bring back %s", v.spell(missing))
 }
 
-// able reports whether a candidate could be given a slot now.
-func (v view) able(id lease.NodeID) bool {
-	r := v.Reports[id]
-	if r == nil || slices.Contains(v.m.Lease.Barred, id) || slices.ContainsFunc(r.Problems, func(p api.Reason) bool {
-		return p.Code == api.CodeHostUnfit || p.Code == api.CodeRuntimeMissing
-	}) {
-		return false
-	}
-	return v.m.Lease.Mode == lease.ModeLegacy || v.exclusion(id) == ""
+func (v view) disabled() bool {
+	return v.m.Notes.Reason != nil && v.m.Notes.Reason.Code == api.CodeDisabled
 }
 
 // commonFault is the latest fault, if every one of the candidates has had one.

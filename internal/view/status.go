@@ -1,6 +1,9 @@
-// Package view turns what a node knows, and what its peers have just said,
-// into the public status. It is pure: it fetches nothing and reads no clock,
-// and no decision about who serves ever depends on it.
+// Package view is the one answer to "what serves, who could take over, and what
+// would the loss of each host do?". It works that out from the signed documents
+// and the members' reports. Status, why, doctor, the page and the metrics show
+// it, and the planner takes its holdings from it.
+//
+// It is pure: it fetches nothing and reads no clock. No lease depends on it.
 package view
 
 import (
@@ -43,13 +46,15 @@ func (s *Snapshot) Policies() []api.PolicyStatus {
 	return all
 }
 
-// Policy returns the status of one policy, or an error that suggests the name that was meant.
+// Policy returns the status of one policy with its forecasts, or an error that suggests the name that was meant.
 func (s *Snapshot) Policy(name string) (api.PolicyStatus, error) {
 	var names []string
 	for _, m := range s.Manifests {
 		if v := (view{s, m}); v.exists() {
 			if m.Policy.Name == name {
-				return v.status(), nil
+				st := v.status()
+				st.IfLost = v.forecasts(v.holdings())
+				return st, nil
 			}
 			names = append(names, m.Policy.Name)
 		}
@@ -199,6 +204,11 @@ func (v view) ingresses() []lease.NodeID {
 		}
 	}
 	return ids
+}
+
+func (s *Snapshot) member(id lease.NodeID) cluster.Member {
+	m, _ := s.Roster.ByID(id)
+	return m
 }
 
 // name has a stand-in for a node that a manifest still names after it left the roster.

@@ -38,8 +38,7 @@ func (s *Snapshot) peer(observer, id lease.NodeID) (cluster.PeerReport, bool) {
 // localRelay reports whether a node votes only as the controller's relay. A
 // controller that is also a candidate votes in its own right.
 func (v view) localRelay(id lease.NodeID) bool {
-	m, _ := v.Roster.ByID(id)
-	return m.Has(api.RoleController) && !slices.Contains(v.m.Lease.Candidates, id)
+	return v.member(id).Has(api.RoleController) && !slices.Contains(v.m.Lease.Candidates, id)
 }
 
 // margin is that of the weaker side.
@@ -68,42 +67,6 @@ func (v view) witness() *api.Witness {
 		}
 	}
 	return nil
-}
-
-// exclusion is why a candidate takes no slot, going by its own report.
-func (v view) exclusion(id lease.NodeID) api.Code {
-	switch r := v.Reports[id]; {
-	case r == nil:
-		return api.CodeOffline
-	case !r.Leases:
-		return api.CodeDaemonOutdated
-	case !r.Fences.Watchdog:
-		return api.CodeWatchdogMissing
-	}
-	return ""
-}
-
-// excluded joins the controller's list to what the reports show. While the
-// controller is down its list goes stale, and counts only for nodes that the
-// manifest still bars.
-func (v view) excluded() []api.ExcludedNode {
-	controllerUp := slices.ContainsFunc(v.Roster.Members, func(m cluster.Member) bool {
-		return m.Has(api.RoleController) && v.Reports[m.ID] != nil
-	})
-	all := []api.ExcludedNode{}
-	for _, e := range v.m.Notes.Excluded {
-		m, member := v.Roster.ByName(e.NodeID)
-		if controllerUp || !member || slices.Contains(v.m.Lease.Barred, m.ID) || !slices.Contains(v.m.Lease.Candidates, m.ID) {
-			all = append(all, e)
-		}
-	}
-	for _, id := range v.m.Lease.Candidates {
-		listed := slices.ContainsFunc(all, func(e api.ExcludedNode) bool { return e.NodeID == v.name(id) })
-		if code := v.exclusion(id); code != "" && !listed {
-			all = append(all, api.ExcludedNode{NodeID: v.name(id), Reason: code})
-		}
-	}
-	return all
 }
 
 // rideOut is the least of the holders', or of the candidates' while nobody holds.

@@ -73,8 +73,8 @@ func (v view) marginWarning() []api.Reason {
 func (v view) zoneWarning() []api.Reason {
 	zones := map[string][]lease.NodeID{}
 	for _, id := range v.m.Lease.Voters {
-		m, _ := v.Roster.ByID(id)
-		zones[m.Zone] = append(zones[m.Zone], id)
+		zone := v.member(id).Zone
+		zones[zone] = append(zones[zone], id)
 	}
 	for zone, ids := range zones {
 		if zone != "" && len(ids) >= lease.Majority(len(v.m.Lease.Voters)) {
@@ -194,8 +194,7 @@ func (s *Snapshot) linkWarning(a, b lease.NodeID) []api.Reason {
 	}
 	ab, _ := s.peer(a, b)
 	ba, _ := s.peer(b, a)
-	from, _ := s.Roster.ByID(a)
-	to, _ := s.Roster.ByID(b)
+	from, to := s.member(a), s.member(b)
 	relayed := (ab.Heard && ab.HearsUs) || (ba.Heard && ba.HearsUs)
 
 	var w api.Reason

@@ -1,0 +1,66 @@
+package view
+
+import (
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// able reports whether a candidate could be given a slot now.
+func (v view) able(id lease.NodeID) bool {
+	switch r := v.Reports[id]; {
+	case r == nil, Unfit(r) != "":
+		return false
+	case v.member(id).Drained, slices.Contains(v.m.Lease.Barred, id):
+		return false
+	}
+	return v.m.Lease.Mode == lease.ModeLegacy || v.exclusion(id) == ""
+}
+
+// Unfit is why a node can run no copy in any mode, going by its report.
+func Unfit(r *cluster.Report) api.Code {
+	for _, p := range r.Problems {
+		if p.Code == api.CodeHostUnfit || p.Code == api.CodeRuntimeMissing {
+			return p.Code
+		}
+	}
+	return ""
+}
+
+// exclusion is why a candidate takes no slot, going by its own report.
+func (v view) exclusion(id lease.NodeID) api.Code {
+	switch r := v.Reports[id]; {
+	case r == nil:
+		return api.CodeOffline
+	case !r.Leases:
+		return api.CodeDaemonOutdated
+	case !r.Fences.Watchdog:
+		return api.CodeWatchdogMissing
+	}
+	return ""
+}
+
+// excluded joins the controller's list to what the reports show. While the
+// controller is down its list goes stale, and counts only for nodes that the
+// manifest still bars.
+func (v view) excluded() []api.ExcludedNode {
+	controllerUp := slices.ContainsFunc(v.Roster.Members, func(m cluster.Member) bool {
+		return m.Has(api.RoleController) && v.Reports[m.ID] != nil
+	})
+	all := []api.ExcludedNode{}
+	for _, e := range v.m.Notes.Excluded {
+		m, member := v.Roster.ByName(e.NodeID)
+		if controllerUp || !member || slices.Contains(v.m.Lease.Barred, m.ID) || !slices.Contains(v.m.Lease.Candidates, m.ID) {
+			all = append(all, e)
+		}
+	}
+	for _, id := range v.m.Lease.Candidates {
+		listed := slices.ContainsFunc(all, func(e api.ExcludedNode) bool { return e.NodeID == v.name(id) })
+		if code := v.exclusion(id); code != "" && !listed {
+			all = append(all, api.ExcludedNode{NodeID: v.name(id), Reason: code})
+		}
+	}
+	return all
+}
