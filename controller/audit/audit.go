@@ -194,6 +194,9 @@ func (l *Log) Highest(slot lease.Slot) lease.Ballot {
 	return 0
 }
 
+// Changed reports whether the next step has a record to give out.
+func (l *Log) Changed() bool { return len(l.changed) > 0 }
+
 // Since is the best time known for the start of a holding.
 func (l *Log) Since(slot lease.Slot, token lease.Ballot) (time.Time, bool) {
 	r := l.slots[slot]

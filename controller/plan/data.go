@@ -41,6 +41,7 @@ func setData(f *facts, spec *Spec, newWorkload bool) {
 		d.Homes = before.Homes
 	}
 	if newWorkload && (before.Kept() || d.Kept()) {
+		// The new version may migrate the data, and then the old one must not start on it.
 		d.OnTrial = true
 		outdateManifests(f)
 	}

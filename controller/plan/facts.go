@@ -53,8 +53,7 @@ func (f *facts) placement(n *node) cluster.PlacementReport { return n.placement(
 
 // nextGeneration and nextRevision are the numbers that this pass's manifest will have.
 func (f *facts) nextGeneration() uint64 { return f.counters.Generation + 1 }
-
-func (f *facts) nextRevision() uint64 { return f.counters.Revision + 1 }
+func (f *facts) nextRevision() uint64   { return f.counters.Revision + 1 }
 
 // holdWait is the voters' hold as the controller must count it, on a clock
 // that may be slewed 10% fast.

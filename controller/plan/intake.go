@@ -99,14 +99,14 @@ func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Fi
 	}
 	was := before.Places[i]
 	switch earlier, waits := pending(before, was); {
-	case waits && earlier.Replace:
+	case waits && earlier.Replace: // The true copy is still the earlier intake's source.
 		f.Source, f.Replace = earlier.Source, true
-	case waits:
+	case waits: // Nothing has served from it, so it is brought in as if new.
 	case was.Folder == "":
 		// An unmanaged place is newer than the volume's only if a copy has served from it.
 		f.Source, f.Replace = original(was), was.Local() || !before.OnTrial
 	default:
-		return f, false
+		return f, false // The volume has it already.
 	}
 	return f, true
 }

@@ -10,7 +10,7 @@ import (
 
 // ledger accounts for the copies that may be running with no deadline. Nothing
 // stops such a copy but its node, so its slot stays taken until the node or the
-// operator says that it is gone. It owns the manifest's Assigned.
+// operator says that it is gone. Copies enter and leave the manifest's Assigned only here.
 type ledger struct {
 	*facts
 	*ledgerRecord

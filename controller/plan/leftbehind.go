@@ -91,16 +91,17 @@ func (c *dataChange) checkStillFound(was api.Place) error {
 	case carried && now.Unmanaged && !c.old.Stopped:
 		return leavesVolume(policy, was) // Only while it is stopped can the data have been copied off.
 	case policy.Unmanaged(was):
-		return nil
+		return nil // The user answers for it.
 	case stillMounted && carried && now.Folder == was.Folder:
-		return nil
-	case stillMounted && !carried && (now.Source == was.Source || c.isBroughtIn(was) || len(c.having([]api.Place{now})) > 0):
-		return nil
+		return nil // It stays on the volume.
+	case stillMounted && !carried && (now.Source == was.Source || len(c.having([]api.Place{now})) > 0):
+		return nil // It stays on the host, or the user has moved it there.
 	case !carried && (c.isBroughtIn(was) || c.isEmpty(was)):
-		return nil
+		return nil // It goes onto the volume, or there is nothing to lose.
 	case !stillMounted && instead >= 0 && was.Kind != api.PlaceDisk && len(c.having(mounts[instead:instead+1])) > 0:
 		return nil // The user has copied it to the new place.
 	case stillMounted, instead >= 0:
+		// The service would find an empty folder where its data was.
 	case carried && now.Folder == "" && policy.Reads(was):
 		// A read-only mount with no writer is the host's old original.
 	case policy.HasService(was.Service) && (was.Unnamed || was.Kind == api.PlaceDisk || slices.ContainsFunc(mounts, isNew)):
@@ -129,7 +130,7 @@ func (c *dataChange) isEmpty(was api.Place) bool {
 }
 
 // checkViews refuses a bind that has a carried place beneath it and would show
-// that as it is on the host. A view of the whole host is not one of data.
+// that as it is on the host.
 func (c *dataChange) checkViews() error {
 	policy, places := &c.spec.Policy, c.spec.Data.Places
 	project, _ := policy.Containers()
@@ -139,8 +140,11 @@ func (c *dataChange) checkViews() error {
 			folder, _ := api.FolderOf(places, outer)
 			for _, inner := range c.spec.Data.Places {
 				rest, within := api.Beneath(outer.Source, inner.Source)
-				binds := m.Kind == api.MountBind && inner.Kind == api.MountBind && outer.Source != "/"
-				if binds && within && rest != "." && inner.Folder != "" && inner.Folder != folder+"/"+rest {
+				stale := m.Kind == api.MountBind && inner.Kind == api.MountBind && within && rest != "." &&
+					outer.Source != "/" && // a view of the whole host is not one of data
+					inner.Folder != "" && // the true copy is the volume's
+					inner.Folder != folder+"/"+rest // and the outer mount does not lead to it
+				if stale {
 					return api.Errorf(api.CodeDataLeftBehind, "policy %s: %s has %s in it, and would show the host's old copy of that, not the volume's", policy.Name, outer, inner.Name).
 						WithRemedy("mount %s itself in %s", inner.Name, s.Name)
 				}

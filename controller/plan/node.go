@@ -132,14 +132,11 @@ func (p *Planner) ObserveWindows(now Now, windows []lease.Window) {
 }
 
 func (n *node) has(role api.Role) bool { return n.onRoster && n.member.Has(role) }
-
-func (n *node) removing() bool { return n.Removal.ID != 0 }
-
-func (n *node) staying() bool { return n.onRoster && !n.removing() }
-
-func (n *node) answeredOrDown() bool { return n.report != nil || n.Down }
-func (n *node) isOnline() bool       { return n.online }
-func (n *node) notDown() bool        { return !n.Down }
+func (n *node) removing() bool         { return n.Removal.ID != 0 }
+func (n *node) staying() bool          { return n.onRoster && !n.removing() }
+func (n *node) answeredOrDown() bool   { return n.report != nil || n.Down }
+func (n *node) isOnline() bool         { return n.online }
+func (n *node) notDown() bool          { return !n.Down }
 
 // part is the node's latest report on a policy.
 func (n *node) part(policy string) cluster.PolicyReport {

@@ -105,7 +105,7 @@ func (t *tracker) startLimit() time.Duration {
 
 func (t *tracker) steady(h holding) bool {
 	c := t.placement(t.fleet.node(h.Node)).Copy
-	// An old copy is not on trial.
+	// A copy that is already old has shown that it lasts.
 	return t.timers.lasted("steady", uint64(h.Token), uint64(h.Node)) >= steadyFor || (c != nil && c.Age >= t.startLimit())
 }
 

@@ -121,7 +121,8 @@ func dataLeftBy(m *cluster.Manifest, next *Spec) cluster.Data {
 		return m.Data
 	}
 	old, now := m.Policy.Volume, next.Policy.Volume
-	sameDisk := old != nil && now != nil && old.Device == now.Device && (now.UUID == "" || now.UUID == m.Data.Filesystem)
+	sameDisk := old != nil && now != nil && old.Device == now.Device &&
+		(now.UUID == "" || now.UUID == m.Data.Filesystem) // another UUID is the user's word that the disk is another
 	left := cluster.Data{Places: without(m.Data.Places, func(p api.Place) bool { return !sameDisk || !onVolume(&m.Data, p) })}
 	if sameDisk {
 		left.Filesystem = m.Data.Filesystem

@@ -85,6 +85,8 @@ type Planner struct {
 	journal  *journal
 	recovery *recovery
 	log      *audit.Log
+	// highest is the last answer of HighestTokens, or nil if a step or an import has changed anything since.
+	highest map[string]lease.Ballot
 }
 
 // New resumes from all the records that earlier steps gave out.
@@ -113,7 +115,11 @@ func (p *Planner) Step(now Now) Output {
 	}
 	p.advanceRemovals()
 	p.audit()
-	return p.journal.flush()
+	out := p.journal.flush()
+	if !out.Empty() {
+		p.highest = nil
+	}
+	return out
 }
 
 func (p *Planner) audit() {

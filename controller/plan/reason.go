@@ -1,13 +1,17 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/audit"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// This file says why a policy is not in lease mode.
+// This file says why a policy is not in lease mode, and words the manifest's Notes.
 
 const addWitness = "run `incumbent token` here and `incumbent join TOKEN --roles relay` on another host; " +
 	"a witness runs no containers, so a small one will do"
@@ -112,4 +116,115 @@ func settling(f *facts, e electorate, eager bool) *api.Reason {
 	}
 	return f.fleet.reason(api.CodeParticipantsSettling, nodes, relays,
 		"waiting for %s to be capable of leases for %s with no restart", f.fleet.list(all), api.Duration(wait))
+}
+
+// noteWriter words what the status shows of a policy. It decides nothing.
+type noteWriter struct {
+	*facts
+	ledger *ledger
+	// saved is the record as it was before this pass.
+	saved *policyRecord
+	near  *nearness
+	log   *audit.Log
+}
+
+func (w *noteWriter) notes(reason *api.Reason) cluster.Notes {
+	if w.m.Deleted {
+		return cluster.Notes{}
+	}
+	old := w.m.Notes
+	notes := cluster.Notes{Pinned: pinnedReason(w.facts)}
+	if !w.alone() {
+		notes.Witness = witness(w.facts, w.near)
+	}
+	if reason != nil {
+		r := *reason
+		if w.cfg.Mode == lease.ModeLegacy && !w.disabled && !w.alone() && reason != old.Reason {
+			r.Message += "; " + w.legacyRule()
+		}
+		if r.Since.IsZero() {
+			if r.Since = w.fleet.wall(); old.Reason != nil && old.Reason.Code == r.Code {
+				r.Since = old.Reason.Since
+			}
+		}
+		notes.Reason = &r
+	}
+	for _, n := range w.wanted {
+		// A node that has yet to reconnect to a new controller is not news.
+		awaited := n.report == nil && w.fleet.absentFor(n) < offlineAfter
+		i := slices.IndexFunc(old.Excluded, func(e api.ExcludedNode) bool { return e.NodeID == n.Name })
+		if awaited && i >= 0 {
+			notes.Excluded = append(notes.Excluded, old.Excluded[i])
+		} else if why := w.exclusion(n); why != "" && !awaited {
+			notes.Excluded = append(notes.Excluded, api.ExcludedNode{NodeID: n.Name, Reason: why})
+		}
+	}
+	notes.Retained = w.retainedHolders()
+	for _, h := range w.serving() {
+		if at, ok := w.log.Since(lease.Slot{Policy: w.name(), Index: h.Slot}, h.Token); ok {
+			notes.HolderSince = append(notes.HolderSince, cluster.HolderSince{Slot: h.Slot, Token: h.Token, At: at})
+		}
+	}
+	return notes
+}
+
+// legacyRule says what happens in legacy mode when a host is lost.
+func (w *noteWriter) legacyRule() string {
+	if remedy := w.ledger.unknownRemedy(); remedy != "" {
+		return remedy
+	}
+	if ids := w.ledger.unaccounted(); len(ids) > 0 && w.m.Policy.LegacyFailover != api.LegacyAuto {
+		return fmt.Sprintf("the copy on %s may still be running, and is replaced after `incumbent confirm-down %s`",
+			w.fleet.list(ids), w.fleet.node(ids[0]).Name)
+	}
+	if ids := w.ledger.unheard(); len(ids) > 0 {
+		return fmt.Sprintf("no other host has answered since the controller started, so %s may have a copy; one starts after `incumbent confirm-down %s`",
+			w.fleet.list(ids), w.fleet.node(ids[0]).Name)
+	}
+	if w.m.Policy.LegacyFailover == api.LegacyAuto {
+		return fmt.Sprintf("meanwhile the controller replaces a copy %s after its node goes offline", offlineAfter)
+	}
+	return "meanwhile the controller replaces a copy once it is known to have stopped, or after `incumbent confirm-down`"
+}
+
+// pinnedReason says why the policy runs on fewer nodes than its file allows, if it does.
+func pinnedReason(f *facts) *api.Reason {
+	d, policy := &f.m.Data, &f.m.Policy
+	if in := d.Intake; in != nil && slices.ContainsFunc(in.Fillings, func(f cluster.Filling) bool { return f.Source != nil }) {
+		from := []lease.NodeID{in.From}
+		return f.fleet.reason(api.CodeLocalData, from, nil, "its data is still only on %s. No copy starts until that node has brought it onto the volume", f.fleet.list(from))
+	}
+	if len(d.Homes) == 0 || (len(f.wanted) > 0 && len(f.wanted) == len(f.fleet.wantedBy(policy))) {
+		return nil
+	}
+	var names []string
+	for _, place := range d.Local() {
+		names = append(names, place.Name)
+	}
+	if len(f.wanted) == 0 {
+		return f.fleet.reason(api.CodeLocalData, d.Homes, nil, "its data (%s) is only on %s, which is no longer a candidate. Join that host again under "+
+			"its name and apply the policy or, to start without the data, delete the policy and apply it anew", strings.Join(names, ", "), f.fleet.list(d.Homes))
+	}
+	return f.fleet.reason(api.CodeLocalData, d.Homes, nil, "there is no failover: its data (%s) is only on %s, so it runs nowhere else. To change that, %s",
+		strings.Join(names, ", "), f.fleet.list(d.Homes), policy.WaysOut(d.Local(), f.wanted[0].Name))
+}
+
+// retainedHolders are the copies that a close kept, for as long as they run on.
+func (w *noteWriter) retainedHolders() []api.Retained {
+	var list []api.Retained
+	for _, a := range w.cfg.Assigned {
+		r := api.Retained{Slot: a.Slot, HolderNodeID: w.fleet.node(a.Node).Name, Confirmed: true}
+		switch {
+		case a.Token == lease.FirstBallot(a.Token.Generation()), w.cfg.Mode == lease.ModeBootstrapping:
+			continue
+		case w.saved.Manifest.Lease.Mode == lease.ModeLegacy:
+			r.Confirmed = slices.Contains(w.m.Notes.Retained, r)
+		default:
+			// This pass may just have ended the close, so ask its voters as they were saved.
+			closed := &w.saved.Manifest.Lease
+			r.Confirmed = closed.Mode == lease.ModeClosing && tally{w.fleet, closed, w.saved.Entered}.confirmed(a)
+		}
+		list = append(list, r)
+	}
+	return list
 }

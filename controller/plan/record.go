@@ -20,12 +20,9 @@ const formatVersion = 1
 
 const countersKey = "counters"
 
-func policyKey(name string) string { return "policy/" + name }
-
-func nodeKey(id lease.NodeID) string { return fmt.Sprintf("node/%016x", uint64(id)) }
-
-func operationKey(id uint64) string { return fmt.Sprintf("operation/%020d", id) }
-
+func policyKey(name string) string    { return "policy/" + name }
+func nodeKey(id lease.NodeID) string  { return fmt.Sprintf("node/%016x", uint64(id)) }
+func operationKey(id uint64) string   { return fmt.Sprintf("operation/%020d", id) }
 func auditKey(slot lease.Slot) string { return fmt.Sprintf("audit/%s/%d", slot.Policy, slot.Index) }
 
 // counters hold the last number of each kind that was given out. They are

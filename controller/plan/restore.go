@@ -62,7 +62,7 @@ func (p *Planner) Import(now Now, m cluster.Manifest) {
 	if m.Workload != pol.Manifest.Workload {
 		pol.Proven = false
 	}
-	pol.Manifest, pol.saved.Manifest = m, m
+	pol.Manifest, pol.saved.Manifest, p.highest = m, m, nil
 	pol.Disabled = m.Notes.Reason != nil && m.Notes.Reason.Code == api.CodeDisabled
 	pol.Finalized, pol.Survivor, pol.Fallback = false, 0, nil
 	pol.Entered, pol.Widest = m.Lease.Generation, lease.MaxSlots

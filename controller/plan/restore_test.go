@@ -33,7 +33,7 @@ func (w *world) catchUp(d time.Duration) {
 	}
 }
 
-func TestRestoredControllerAdoptsNewerManifests(t *testing.T) {
+func TestRestoredControllerImportsNewerManifests(t *testing.T) {
 	w := usual(t)
 	w.deploy()
 	w.deploy(named("gone"))

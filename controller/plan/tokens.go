@@ -38,16 +38,19 @@ func mayBeForgotten(f *facts, timers *timers, slot int, token lease.Ballot) bool
 		})
 	}
 	renewed := anyVote(func(v lease.Vote) bool { return v.Holding.Token >= token && v.Renewed && v.Left > 0 })
-	return !renewed && anyVote(func(v lease.Vote) bool { return v.Holding.Token < token && v.Quarantined })
+	return !renewed && // a holder that is being renewed tells the voters its token
+		anyVote(func(v lease.Vote) bool { return v.Holding.Token < token && v.Quarantined }) // its disk may be an old copy
 }
 
 // HighestTokens has, by policy, the highest token that the audit log knows of.
 func (p *Planner) HighestTokens() map[string]lease.Ballot {
-	tokens := map[string]lease.Ballot{}
-	for _, pol := range p.policies {
-		for slot := range pol.Manifest.Lease.Slots {
-			tokens[pol.name()] = max(tokens[pol.name()], p.log.Highest(lease.Slot{Policy: pol.name(), Index: slot}))
+	if p.highest == nil || p.log.Changed() || !p.journal.out.Empty() {
+		p.highest = map[string]lease.Ballot{}
+		for _, pol := range p.policies {
+			for slot := range pol.Manifest.Lease.Slots {
+				p.highest[pol.name()] = max(p.highest[pol.name()], p.log.Highest(lease.Slot{Policy: pol.name(), Index: slot}))
+			}
 		}
 	}
-	return tokens
+	return p.highest
 }

@@ -228,7 +228,9 @@ func (w *world) decided() string {
 // step saves and publishes the planner's output, and reports whether there was any.
 func (w *world) step() bool {
 	w.t.Helper()
+	equal(w.t, "stale tokens before a step", w.p.TokensAreStale(), false)
 	out := w.p.Step(w.now())
+	equal(w.t, "stale tokens after a step", w.p.TokensAreStale(), false)
 	for key, value := range out.Records {
 		if w.records[key] = value; value == nil {
 			delete(w.records, key)
