@@ -196,16 +196,16 @@ func (n *node) answerQuestion(ctx context.Context, kind callKind, q question) (a
 	case callLogs:
 		return n.runner.placements.Logs(ctx, q.Name, q.Lines)
 	case callResolve:
-		return n.runner.placements.Resolve(ctx, q.Name, q.Login)
+		return n.runner.containers.Resolve(ctx, q.Name, q.Login)
 	case callInspect:
-		return n.runner.placements.Inspect(ctx, q.Name)
+		return n.runner.containers.Inspect(ctx, q.Name)
 	case callLook:
-		return n.runner.placements.Look(ctx, q.Kind, q.Name)
+		return n.runner.containers.Look(ctx, q.Kind, q.Name)
 	case callImageVolumes:
-		paths, done, err := n.runner.placements.ImageVolumes(ctx, q.Name, q.Pin, q.Login)
+		paths, done, err := n.runner.containers.ImageVolumes(ctx, q.Name, q.Pin, q.Login)
 		return cluster.ImageVolumes{Paths: paths, Done: done}, err
 	case callKept:
-		return n.runner.placements.Kept().List(ctx, q.Name, q.Sized)
+		return n.runner.containers.Kept().List(ctx, q.Name, q.Sized)
 	case callRemoveVolume:
 		return struct{}{}, n.removeVolume(ctx, q.Name)
 	}

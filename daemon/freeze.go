@@ -16,11 +16,11 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// witnesses says which clocks are answering.
-type witnesses struct{ rtc, hypervisor atomic.Bool }
+// referenceClocks says which clocks outside the kernel are answering.
+type referenceClocks struct{ rtc, hypervisor atomic.Bool }
 
-// watchFreezes starts the witnesses of a node that may hold or vote, and passes
-// on a runner's order for the hardware watchdog.
+// watchFreezes watches the reference clocks of a node that may hold or vote, and
+// passes on a runner's order for the hardware watchdog.
 func (n *node) watchFreezes(ctx context.Context) {
 	if n.runner != nil {
 		order := deadline.Reset{Device: n.config.Reset.Device, Seconds: int(time.Duration(n.config.Reset.Timeout) / time.Second)}
@@ -49,7 +49,7 @@ func (n *node) watchRTC(ctx context.Context) {
 			n.log.Warn("the RTC has jumped ahead, so this host may have been paused", "by", gap.Length)
 		},
 		State: func(err error) {
-			n.witnesses.rtc.Store(err == nil)
+			n.references.rtc.Store(err == nil)
 			switch {
 			case dir == config.DefaultRTC && errors.Is(err, fs.ErrNotExist):
 				stop() // Many machines have none.
@@ -67,10 +67,10 @@ func (n *node) watchHypervisor(ctx context.Context) {
 		Now: deadline.Now,
 		Gap: func(gap host.Gap) {
 			n.loop.ask(func(now lease.Now) { n.loop.agent.Lost(now, gap.Since, gap.Length) })
-			n.log.Warn("this host's clock stood still", "atLeast", gap.Length, "witness", "hypervisor")
+			n.log.Warn("this host's clock stood still", "atLeast", gap.Length, "clock", "hypervisor")
 		},
 		State: func(err error) {
-			n.witnesses.hypervisor.Store(err == nil)
+			n.references.hypervisor.Store(err == nil)
 			n.problems.set(api.CodeClockUnreadable, unreadableClock(port, err))
 		},
 	})
@@ -80,9 +80,9 @@ func unreadableClock(port int, err error) error {
 	return wrap(fmt.Sprintf("the hypervisor's clock does not answer on vsock port %d", port), err)
 }
 
-// reportFreezes adds a runner's witnesses and its hardware watchdog to its fences.
+// reportFreezes adds a runner's reference clocks and its hardware watchdog to its fences.
 func (n *node) reportFreezes(f *api.Fences) {
-	f.RTC, f.Hypervisor = n.witnesses.rtc.Load(), n.witnesses.hypervisor.Load()
+	f.RTC, f.Hypervisor = n.references.rtc.Load(), n.references.hypervisor.Load()
 	reset := n.runner.gate.Watchdog().Reset
 	f.Reset = f.Watchdog && reset.Armed
 	var unarmed error
@@ -92,7 +92,7 @@ func (n *node) reportFreezes(f *api.Fences) {
 	n.problems.set(api.CodeResetUnarmed, unarmed)
 }
 
-// serveClock makes this machine a witness for its guests. It need not be in a cluster.
+// serveClock makes this machine a reference clock for its guests. It need not be in a cluster.
 func (d *daemon) serveClock(port int) {
 	boot, err := readBootID()
 	if err == nil {

@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -26,18 +27,28 @@ func (n *node) hostState() agent.Host {
 	if r == nil {
 		return agent.Host{}
 	}
-	state := agent.Host{Runs: r.answers.Load()}
+	var state agent.Host
+	for kind := range lackCodes {
+		if able, _ := r.able.Load(kind); able == true {
+			state.Runs = true
+		} else {
+			state.Lacks = append(state.Lacks, kind)
+		}
+	}
+	slices.Sort(state.Lacks)
 	if w := r.gate.Watchdog(); w.Healthy {
 		state.Beat = w.At
 	}
 	return state
 }
 
-// watchHost keeps the agent told of the watchdog and the runtime. systemd's own
+// watchHost keeps the agent told of the watchdog and of what can run. systemd's own
 // watchdog is fed from the loop on the way, so a stuck loop gets a restart.
 func (n *node) watchHost(ctx context.Context) {
 	if n.runner != nil {
-		go n.watchRuntime(ctx)
+		for kind := range lackCodes {
+			go n.watchKind(ctx, kind)
+		}
 	}
 	every(ctx, agent.HostInterval, n.tellHost)
 }
@@ -52,16 +63,17 @@ func (n *node) tellHost() {
 	})
 }
 
-func (n *node) watchRuntime(ctx context.Context) {
+// watchKind has a goroutine for each kind, so that a hung runtime holds up no other.
+func (n *node) watchKind(ctx context.Context, kind cluster.WorkloadKind) {
 	for ctx.Err() == nil {
 		check, cancel := context.WithTimeout(ctx, runtimeTimeout)
-		err := n.runner.placements.Check(check)
+		err := n.runner.placements.Check(check, kind)
 		cancel()
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return
 		}
-		n.problems.set(api.CodeRuntimeMissing, err)
-		if n.runner.answers.Swap(err == nil) != (err == nil) {
+		n.problems.set(lackCodes[kind], err)
+		if was, _ := n.runner.able.Swap(kind, err == nil); was != (err == nil) {
 			n.tellHost()
 		}
 		if err == nil {

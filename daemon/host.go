@@ -5,7 +5,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
@@ -21,17 +21,21 @@ type fences interface {
 	Drops() map[string]gate.Drops
 }
 
+// containerHost is what a runner uses of [containers.Host].
+type containerHost interface {
+	Resolve(ctx context.Context, image string, login cluster.Login) (cluster.Pin, error)
+	Inspect(ctx context.Context, name string) (cluster.Inspection, error)
+	Look(ctx context.Context, kind, source string) (cluster.Finding, error)
+	ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login cluster.Login) (paths []string, done bool, err error)
+	ImageContent(ctx context.Context, m *cluster.Manifest, place api.Place, scratch string, use func(path string) error) error
+	Kept() *kept.Store
+}
+
 // placements is what a runner uses of [workload.Manager].
 type placements interface {
-	Check(ctx context.Context) error
+	Check(ctx context.Context, kind cluster.WorkloadKind) error
 	Recover() ([]workload.Found, error)
-	Resolve(ctx context.Context, image string, login container.Login) (cluster.Pin, error)
-	Inspect(ctx context.Context, name string) (container.Inspection, error)
-	Look(ctx context.Context, kind, source string) (cluster.Finding, error)
-	ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error)
-	Kept() *kept.Store
 	Prepare(ctx context.Context, m *cluster.Manifest, secrets map[string]string) error
-	ImageContent(ctx context.Context, m *cluster.Manifest, place api.Place, scratch string, use func(path string) error) error
 	Arm(policy string, l lease.Lease) error
 	Prestart(ctx context.Context, policy string, until lease.Time) error
 	Start(ctx context.Context, policy string) error
@@ -45,21 +49,24 @@ type placements interface {
 	Remove(ctx context.Context, policy string) error
 }
 
-// hostOpener opens the parts of a runner that touch the kernel and the runtime.
-type hostOpener func(*runner) (fences, placements, error)
+// lackCodes has each kind of workload, with the problem of a host that cannot run it.
+var lackCodes = map[cluster.WorkloadKind]api.Code{cluster.Containers: api.CodeRuntimeMissing}
 
-func openHost(r *runner) (fences, placements, error) {
+// hostOpener sets the parts of a runner that touch the kernel and the runtime: all of them, or none.
+type hostOpener func(*runner) error
+
+func openHost(r *runner) error {
 	n, d := r.node, r.node.daemon
-	host, err := gate.Open(d.Paths)
+	fences, err := gate.Open(d.Paths)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	manager, err := workload.New(workload.Options{
-		Node: n.config.Name, Self: n.self, Runtime: n.config.Runtime, Socket: n.config.Socket(),
-		StateDir: d.StateDir, RunDir: d.Paths.Run, Gate: host, Log: n.log, MountPoint: r.disks.MountPoint,
-	})
-	if err == nil {
-		d.tasks.Go(func() { n.followData(d.life, manager) })
+	o := workload.Options{Node: n.config.Name, Self: n.self, StateDir: d.StateDir, RunDir: d.Paths.Run, Gate: fences, Log: n.log}
+	host, err := containers.Open(containers.Options{Options: o, Runtime: n.config.Runtime, Socket: n.config.Socket(), MountPoint: r.disks.MountPoint})
+	if err != nil {
+		return err
 	}
-	return host, manager, err
+	r.gate, r.containers, r.placements = fences, host, workload.New(o, workload.Kinds{cluster.Containers: host})
+	d.tasks.Go(func() { n.followData(d.life, host) })
+	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
@@ -15,7 +15,7 @@ const keepTimeout = 10 * time.Second
 
 // followData notes whose data the node has. It goes by the manifests and not
 // by the placements, since a copy that runs through an upgrade is never prepared.
-func (n *node) followData(ctx context.Context, placements *workload.Manager) {
+func (n *node) followData(ctx context.Context, host *containers.Host) {
 	for failing := false; ; {
 		snapshot := n.docs.Snapshot()
 		var own []*cluster.Manifest
@@ -24,10 +24,10 @@ func (n *node) followData(ctx context.Context, placements *workload.Manager) {
 				own = append(own, m)
 			}
 		}
-		err := placements.Kept().Note(own...)
+		err := host.Kept().Note(own...)
 		holding, cancel := context.WithTimeout(ctx, keepTimeout)
 		for _, m := range own {
-			err = errors.Join(err, placements.HoldAdopted(holding, m))
+			err = errors.Join(err, host.HoldAdopted(holding, m))
 		}
 		cancel()
 		var again <-chan time.Time
@@ -47,7 +47,7 @@ func (n *node) followData(ctx context.Context, placements *workload.Manager) {
 }
 
 func (n *node) removeVolume(ctx context.Context, name string) error {
-	err := n.runner.placements.Kept().Remove(ctx, name, func() []*cluster.Manifest {
+	err := n.runner.containers.Kept().Remove(ctx, name, func() []*cluster.Manifest {
 		_, manifests := n.Documents()
 		return manifests
 	})

@@ -46,7 +46,7 @@ type loop struct {
 	// frozen is the last freeze that was logged.
 	frozen   time.Duration
 	frozenAt lease.Time
-	// doubt is the one that the next daemon would be given.
+	// quarantine is the one that the next daemon would be given.
 	quarantine lease.Quarantine
 }
 

@@ -46,7 +46,7 @@ type node struct {
 	// commands is the runner even where it cannot: every node can end a copy.
 	commands *runner
 
-	witnesses   witnesses
+	references  referenceClocks
 	updates     updates
 	problems    problems
 	control     atomic.Pointer[control]

@@ -1,20 +1,16 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"reflect"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/census"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -36,12 +32,13 @@ const (
 // Its methods are called on the loop, and do what may block in goroutines.
 type runner struct {
 	node   *node
-	census workload.Census
-	// gate and placements are nil on a host that cannot run copies.
+	census census.Census
+	// gate, placements and containers are nil on a host that cannot run copies.
 	gate       fences
 	placements placements
-	// answers is true while the runtime does.
-	answers atomic.Bool
+	containers containerHost
+	// able says, by cluster.WorkloadKind, whether the last check passed.
+	able sync.Map
 
 	// unprepared has, by policy, the logged cause of a prepare that keeps failing.
 	unprepared sync.Map
@@ -58,68 +55,6 @@ type runner struct {
 type task struct {
 	agent.Command
 	cancel context.CancelFunc
-}
-
-// openRunner finds what the last daemon left, whatever the node's roles are now.
-// A host that cannot run copies says why, takes no slot, and still votes.
-func (n *node) openRunner() []agent.Found {
-	r := &runner{node: n, preparing: map[string]task{}, watching: map[string]task{}, census: workload.Census{
-		Self: n.self, StateDir: n.daemon.StateDir, Paths: n.daemon.Paths, Runtime: n.config.Runtime, Socket: n.config.Socket(),
-	}}
-	n.commands = r
-	r.openDisks()
-	manifests := n.docs.Snapshot().Manifests
-	policies, err := r.census.Policies(manifests)
-	if err != nil {
-		policies = slices.AppendSeq(policies, maps.Keys(manifests))
-	}
-	var (
-		found  []agent.Found
-		faults map[string]error
-		unfit  = errors.New("the node is not a runner")
-	)
-	if n.config.Has(api.RoleRunner) || len(policies) > 0 {
-		unfit = r.open()
-		n.problems.set(api.CodeHostUnfit, unfit)
-	}
-	if unfit == nil {
-		n.runner = r
-		found, faults = r.recoverPlacements(policies, manifests)
-	}
-	found = r.recoverDisks(found)
-	for _, f := range found {
-		policies = append(policies, f.Policy)
-	}
-	return r.findStrays(found, slices.Compact(slices.Sorted(slices.Values(policies))), manifests, faults, unfit)
-}
-
-func (r *runner) open() error {
-	fences, placements, err := r.node.daemon.openHost(r)
-	if err == nil {
-		r.gate, r.placements = fences, placements
-	}
-	return err
-}
-
-// recoverPlacements also returns, by policy, what keeps a copy from being taken up.
-func (r *runner) recoverPlacements(policies []string, manifests map[string]*cluster.Manifest) ([]agent.Found, map[string]error) {
-	n, faults := r.node, map[string]error{}
-	for _, policy := range policies {
-		faults[policy] = r.census.Mend(policy, manifests[policy])
-	}
-	left, err := r.placements.Recover()
-	n.problems.set(api.CodeFenceFailed, wrap("some placements cannot be taken up again", err))
-	found := make([]agent.Found, len(left))
-	for i, f := range left {
-		found[i] = agent.Found{Policy: f.Policy, Workload: f.Workload, Running: f.Running, Lease: f.Lease}
-		faults[f.Policy] = cmp.Or(faults[f.Policy], f.Fault)
-		r.place(f.Policy, true)
-		if f.Running && f.Lease.Deadline != 0 {
-			began := time.Now().Add(f.Lease.Began.Sub(readClocks().Boot))
-			n.history.Recall(cluster.Change{Slot: lease.Slot{Policy: f.Policy, Index: f.Lease.Slot}, Token: f.Lease.Token, At: began})
-		}
-	}
-	return found, faults
 }
 
 func (r *runner) arm(cmd agent.Command) error {
@@ -156,7 +91,7 @@ func (r *runner) do(cmd agent.Command) error {
 	case agent.OpPrestart:
 		go func() {
 			if err := m.Prestart(r.node.daemon.life, policy, cmd.Until); err != nil && !errors.Is(err, context.Canceled) {
-				r.node.log.Warn("cannot stage the placement's start", "policy", policy, "error", err)
+				r.node.log.Warn("cannot prestart the placement", "policy", policy, "error", err)
 			}
 		}()
 	case agent.OpWatch:

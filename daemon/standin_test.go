@@ -11,7 +11,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -28,8 +27,9 @@ func TestMain(m *testing.M) {
 		ConfigPath: filepath.Join(dir, "config.yaml"), StateDir: filepath.Join(dir, "state"),
 		Paths: gate.Paths{Run: filepath.Join(dir, "run")}, Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
-	err := run(context.Background(), o, func(*runner) (fences, placements, error) {
-		return noFences{paths: deadline.Paths{Run: o.Paths.Run}}, noContainers{}, nil
+	err := run(context.Background(), o, func(r *runner) error {
+		r.gate, r.placements, r.containers = noFences{paths: deadline.Paths{Run: o.Paths.Run}}, noContainers{}, noContainers{}
+		return nil
 	})
 	fmt.Fprintln(os.Stderr, err)
 	os.Exit(1)
@@ -48,9 +48,12 @@ func (noFences) Watchdog() deadline.Watchdog {
 }
 
 // noContainers has copies that take no time, and prints each start and stop.
-type noContainers struct{ placements }
+type noContainers struct {
+	placements
+	containerHost
+}
 
-func (noContainers) Check(context.Context) error                                         { return nil }
+func (noContainers) Check(context.Context, cluster.WorkloadKind) error                   { return nil }
 func (noContainers) Recover() ([]workload.Found, error)                                  { return nil, nil }
 func (noContainers) Prepare(context.Context, *cluster.Manifest, map[string]string) error { return nil }
 func (noContainers) Arm(string, lease.Lease) error                                       { return nil }
@@ -59,7 +62,7 @@ func (noContainers) Prestart(context.Context, string, lease.Time) error         
 func (noContainers) Terminate(context.Context, string) error                             { return nil }
 func (noContainers) Remove(context.Context, string) error                                { return nil }
 
-func (noContainers) Resolve(_ context.Context, image string, _ container.Login) (cluster.Pin, error) {
+func (noContainers) Resolve(_ context.Context, image string, _ cluster.Login) (cluster.Pin, error) {
 	return cluster.Pin{ID: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(image)))}, nil
 }
 
@@ -67,7 +70,7 @@ func (noContainers) Look(context.Context, string, string) (cluster.Finding, erro
 	return cluster.Finding{}, nil
 }
 
-func (noContainers) ImageVolumes(context.Context, string, cluster.Pin, container.Login) ([]string, bool, error) {
+func (noContainers) ImageVolumes(context.Context, string, cluster.Pin, cluster.Login) ([]string, bool, error) {
 	return nil, true, nil
 }
 

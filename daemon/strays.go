@@ -1,16 +1,13 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/host/retire"
-	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -21,42 +18,6 @@ const (
 	// orphanRetry follows a failure to end the copies of a host that is in no cluster.
 	orphanRetry = 5 * time.Second
 )
-
-// findStrays completes what the records gave by what the cgroups show: a policy
-// is left with no copy only if they were seen empty. Faults has, by policy, what
-// kept a placement from being taken up, and unfit is why none can be.
-func (r *runner) findStrays(found []agent.Found, policies []string, manifests map[string]*cluster.Manifest, faults map[string]error, unfit error) []agent.Found {
-	for _, policy := range policies {
-		i := slices.IndexFunc(found, func(f agent.Found) bool { return f.Policy == policy })
-		f := agent.Found{Policy: policy}
-		if i >= 0 {
-			f = found[i]
-		}
-		seen, err := r.census.Look(policy, manifests[policy])
-		runs, cause := err != nil || !seen.Empty(), cmp.Or(err, unfit, faults[policy])
-		switch {
-		case unfit != nil && f.Disk: // Even this must not reach the placements.
-		case !runs:
-			continue
-		case cause != nil:
-		case f.Running, r.census.WillAdopt(seen, manifests[policy]):
-			continue
-		case f.Workload != "" && seen.Adopted == "" && seen.Unfenced == "":
-			continue // It is a staged start, which waits frozen.
-		default:
-			cause = errors.New("it has no fence")
-		}
-		l, _ := r.census.Paths.Lease(policy) // One that cannot be read gives no right.
-		f.Running, f.Stray, f.Lease = runs, cause.Error(), l
-		r.node.log.Warn("a copy cannot be taken up again", "policy", policy, "error", cause)
-		if i < 0 {
-			found = append(found, f)
-		} else {
-			found[i] = f
-		}
-	}
-	return found
-}
 
 // doStray begins a command for a copy that only the census can reach, and
 // reports whether it was one that concerns the copy itself.

@@ -9,7 +9,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
 	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -57,13 +57,13 @@ func (r *runner) doDisk(cmd agent.Command) error {
 			return err
 		}
 		p, n := &cmd.Manifest.Policy, r.node
-		claim := volume.Attachment{
+		attachment := volume.Attachment{
 			Policy: policy, Volume: *p.Volume, Token: uint64(cmd.Lease.Token),
 			Previous: n.nodeName(cmd.Previous), Instance: p.Instances[n.config.Name], User: p.User,
 			Filesystem: cmd.Manifest.Data.Filesystem,
 		}
 		confirm := func(ctx context.Context) error { return r.confirmLease(ctx, cmd) }
-		r.addDiskTask(r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Attach(ctx, claim, confirm) }))
+		r.addDiskTask(r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Attach(ctx, attachment, confirm) }))
 	case agent.OpMount:
 		r.addDiskTask(r.begin(cmd, diskTimeout, func(ctx context.Context) error { return r.disks.Mount(ctx, policy, cmd.Manifest.Data.Filesystem) }))
 	case agent.OpFill:
@@ -91,7 +91,7 @@ func (r *runner) doDisk(cmd agent.Command) error {
 func (r *runner) fill(ctx context.Context, m *cluster.Manifest) error {
 	n, policy, in := r.node, m.Policy.Name, m.Data.Intake
 	if in == nil {
-		folders, err := workload.Folders(m)
+		folders, err := containers.Folders(m)
 		if err != nil {
 			return err
 		}
@@ -99,9 +99,9 @@ func (r *runner) fill(ctx context.Context, m *cluster.Manifest) error {
 	}
 	return r.disks.Fill(ctx, policy, m.Data.Filesystem, intake.Job{
 		Intake: *in, Node: n.self.Node, Cluster: string(n.docs.Snapshot().Chain.Cluster()),
-		Log: n.log.With("policy", policy), Look: r.placements.Look,
+		Log: n.log.With("policy", policy), Look: r.containers.Look,
 		Image: func(ctx context.Context, place api.Place, scratch string, use func(string) error) error {
-			return r.placements.ImageContent(ctx, m, place, scratch, use)
+			return r.containers.ImageContent(ctx, m, place, scratch, use)
 		},
 	})
 }

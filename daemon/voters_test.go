@@ -133,17 +133,17 @@ func (c *voters) listen(node string, out io.Reader) {
 	}
 }
 
-// census is the copies at one moment.
-type census struct {
+// headcount is the copies at one moment.
+type headcount struct {
 	on     map[string]int
 	events int
 	last   time.Time
 }
 
-func (c *voters) copies() census {
+func (c *voters) copies() headcount {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := census{on: map[string]int{}, events: c.events, last: c.last}
+	now := headcount{on: map[string]int{}, events: c.events, last: c.last}
 	for _, nodes := range c.holders {
 		for _, node := range nodes {
 			now.on[node]++
@@ -153,7 +153,7 @@ func (c *voters) copies() census {
 }
 
 // await waits until each policy has exactly one copy, not counting a dead node's.
-func (c *voters) await(policies int, dead string) census {
+func (c *voters) await(policies int, dead string) headcount {
 	labtest.Await(c.t, "one copy of each policy", func() error {
 		c.mu.Lock()
 		defer c.mu.Unlock()

@@ -26,7 +26,7 @@ func TestDocker(t *testing.T) {
 			"adoption":                         adoption,
 			"an original whose slot passed on": originalWhoseSlotPassedOn,
 			"an original that restarts itself": originalThatRestartsItself,
-			"a damaged claim is made again":    damagedClaimIsMadeAgain,
+			"a damaged marker is made again":   damagedMarkerIsMadeAgain,
 			"an original cannot start again":   originalCannotStartAgain,
 			"an original with no record":       originalWithNoRecord,
 			"what cannot be adopted":           whatCannotBeAdopted,

@@ -68,7 +68,7 @@ func privateRegistry(t *testing.T, n *node) {
 		return digest
 	}
 	digest := push("1")
-	for _, login := range []container.Login{{}, {Username: registry.Username, Password: "wrong"}} {
+	for _, login := range []cluster.Login{{}, {Username: registry.Username, Password: "wrong"}} {
 		if _, err := n.Resolve(n.ctx, policy.Image, login); !errors.Is(err, container.ErrImageNotFound) {
 			t.Errorf("resolving with the login %v gave %v", login, err)
 		}
@@ -82,7 +82,7 @@ func privateRegistry(t *testing.T, n *node) {
 	failsWith(t, n.Prepare(n.ctx, first, map[string]string{"pw": "wrong"}), policy.Image, "registry login")
 	n.serves(first, "1")
 	// As if a user had once pulled the tag.
-	if pinned := r.Address + "/web@" + digest; n.Runtime == container.Docker {
+	if pinned := r.Address + "/web@" + digest; n.options.Runtime == container.Docker {
 		n.run("docker", "tag", pinned, policy.Image)
 	} else {
 		n.run("ctr", "-n", "incumbent", "images", "tag", pinned, policy.Image)
@@ -90,7 +90,7 @@ func privateRegistry(t *testing.T, n *node) {
 	second := n.manifest(policy)
 	n.prepare(second)
 	stop()
-	if pin, err := n.Resolve(n.ctx, policy.Image, container.Login{}); pin != (cluster.Pin{Digest: digest, Stale: true}) {
+	if pin, err := n.Resolve(n.ctx, policy.Image, cluster.Login{}); pin != (cluster.Pin{Digest: digest, Stale: true}) {
 		t.Errorf("with the registry down, the pin is %+v (%v)", pin, err)
 	}
 	n.serves(second, "2")

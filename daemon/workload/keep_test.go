@@ -21,7 +21,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
@@ -271,9 +271,9 @@ func lookingAtPaths(t *testing.T, n *node) {
 			t.Errorf("%s was found as %+v, want %+v", source, got, want)
 		}
 	}
-	options := n.Options
+	options := n.options
 	options.Socket = "/run/nobody.sock"
-	silent, err := workload.New(options)
+	silent, err := containers.Open(options)
 	labtest.Must(t, err)
 	defer silent.Close()
 	if found, err := silent.Look(n.moment(), api.MountVolume, "any"); err == nil {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -34,6 +34,8 @@ import (
 // kernel kill: whatever ends a copy here is the work of this package.
 type node struct {
 	*workload.Manager
+	*containers.Host
+	options containers.Options
 	t       *testing.T
 	ctx     context.Context
 	runtime lab.Runtime
@@ -43,6 +45,8 @@ type node struct {
 	dir     string
 	secrets map[string]string
 	token   lease.Ballot
+	// MountPoint is set by the tests that have a volume.
+	MountPoint func(policy string) (string, error)
 }
 
 func newNode(t *testing.T, runtime lab.Runtime) *node {
@@ -72,14 +76,17 @@ func newNode(t *testing.T, runtime lab.Runtime) *node {
 func (n *node) open() {
 	host, err := gate.Open(gate.Paths{}, gate.WithoutKernelKill())
 	labtest.Must(n.t, err)
-	n.Manager, err = workload.New(workload.Options{
-		Node: "n1", Self: n.self, Runtime: string(n.runtime), StateDir: "/var/lib/incumbent", RunDir: "/run/incumbent", Gate: host,
-	})
+	o := workload.Options{Node: "n1", Self: n.self, StateDir: "/var/lib/incumbent", RunDir: "/run/incumbent", Gate: host}
+	n.options = containers.Options{Options: o, Runtime: string(n.runtime), MountPoint: func(policy string) (string, error) { return n.MountPoint(policy) }}
+	n.Host, err = containers.Open(n.options)
 	labtest.Must(n.t, err)
+	n.Manager = workload.New(o, workload.Kinds{cluster.Containers: n.Host})
 }
 
+func (n *node) Check(ctx context.Context) error { return n.Manager.Check(ctx, cluster.Containers) }
+
 func (n *node) shut() {
-	labtest.Must(n.t, n.Close())
+	labtest.Must(n.t, n.Manager.Close())
 	labtest.Must(n.t, n.Gate.Close())
 }
 
@@ -107,9 +114,9 @@ func (n *node) manifest(p api.Policy) *cluster.Manifest {
 	}
 	m := &cluster.Manifest{Policy: p.WithDefaults(), Pins: map[string]cluster.Pin{}}
 	for _, name := range p.Images() {
-		var login container.Login
+		var login cluster.Login
 		if r := p.RegistryFor(name); r != nil {
-			login = container.Login{Username: r.Username, Password: n.secrets[r.PasswordSecret]}
+			login = cluster.Login{Username: r.Username, Password: n.secrets[r.PasswordSecret]}
 		}
 		pin, err := n.Resolve(n.ctx, name, login)
 		labtest.Must(n.t, err)

@@ -21,6 +21,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
@@ -46,7 +47,7 @@ func (n *node) withVolume(v api.Volume, folderOf func(api.Place) string, mounts 
 	var paths []string
 	labtest.Await(n.t, "the image's volumes", func() (err error) {
 		var done bool
-		if paths, done, err = n.ImageVolumes(n.ctx, spec.Tag, m.Pins[spec.Tag], container.Login{}); !done && err == nil {
+		if paths, done, err = n.ImageVolumes(n.ctx, spec.Tag, m.Pins[spec.Tag], cluster.Login{}); !done && err == nil {
 			return os.ErrDeadlineExceeded
 		}
 		return err
@@ -83,7 +84,7 @@ func (n *node) mountAndFill(m *cluster.Manifest) string {
 	if now := n.containers(); now != made {
 		n.t.Errorf("the containers %s became %s", made, now)
 	}
-	folders, err := workload.Folders(m)
+	folders, err := containers.Folders(m)
 	labtest.Must(n.t, errors.Join(err, intake.Volume(root).Release(n.ctx, folders)))
 	return root
 }
@@ -172,7 +173,7 @@ func slowPullGoesOn(t *testing.T, n *node) {
 	answers := make(chan error)
 	for range 3 {
 		go func() {
-			_, done, err := n.ImageVolumes(n.ctx, image, pin, container.Login{})
+			_, done, err := n.ImageVolumes(n.ctx, image, pin, cluster.Login{})
 			if done {
 				err = errors.New("the pull is done")
 			}
@@ -185,7 +186,7 @@ func slowPullGoesOn(t *testing.T, n *node) {
 	}
 	labtest.Must(t, registry.Close())
 	labtest.Await(t, "the pull's error", func() error {
-		if _, _, err := n.ImageVolumes(n.ctx, image, pin, container.Login{}); !errors.Is(err, container.ErrImageNotFound) {
+		if _, _, err := n.ImageVolumes(n.ctx, image, pin, cluster.Login{}); !errors.Is(err, container.ErrImageNotFound) {
 			return errors.Join(os.ErrDeadlineExceeded, err)
 		}
 		return nil

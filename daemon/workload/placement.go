@@ -1,266 +1,146 @@
-// Package workload carries out the agent's commands on one node. It joins the
-// container runtime to the fence, and watches the copies that run.
-//
-// It decides nothing about leases. Whatever ends a copy, or learns that it has
-// ended, goes through the cgroup and needs no runtime.
 package workload
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"slices"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
-	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/address"
-	"github.com/incumbent-ha/incumbent/gate/cgroup"
-	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// Options describe the node.
-type Options struct {
-	// Node is its name, as copies are told it.
-	Node string
-	Self lease.Holder
-	// Runtime is container.Containerd or container.Docker. Socket may be empty.
-	Runtime, Socket string
-	// StateDir and RunDir are the daemon's: /var/lib/incumbent and /run/incumbent.
-	StateDir, RunDir string
-	Gate             *gate.Host
-	Log              *slog.Logger
-	// MountPoint makes the folder on which a policy's volume will be mounted.
-	MountPoint func(policy string) (string, error)
-}
-
-// Manager has a node's placements. Its methods may be called concurrently, and
-// all but Arm and Addresses may block until their context ends.
-type Manager struct {
-	Options
-	runtime container.Runtime
-	kept    *kept.Store
-	cgroups cgroup.Dir
-	// life ends with Close.
-	life  context.Context
-	close context.CancelFunc
-
-	mu         sync.Mutex
-	placements map[string]*placement
-	// surveys has a *survey for each imageQuestion whose answer nobody has taken.
-	surveys sync.Map
-}
-
-// placement is one policy on this node.
-type placement struct {
-	*Manager
-	policy string
-	// turn is held by Prepare, Prestart, Start and Remove, which all need the runtime. It guards staged.
-	turn       chan struct{}
-	prestarted *prestart
-
+// Placement is one policy on this node. What it exports is all that its [Workload] may use.
+type Placement struct {
+	Files
+	node     *Manager
+	log      *slog.Logger
 	floating *address.Floating
 
-	fence  atomic.Pointer[gate.Fence]
-	record atomic.Pointer[record]
-	run    atomic.Pointer[run]
-	// unfenced is a container that serves as the copy and has yet to be adopted.
+	// turn is held by Prepare, Prestart, Start and Remove, which may wait for the
+	// workload. Arm and Seal never take it, and so the fields below it are atomic.
+	turn chan struct{}
+	// prestarted is nil unless a prestart may be waiting in the cgroup. It needs the turn.
+	prestarted <-chan struct{}
+
+	// chosen is set whenever prepared or unfenced is.
+	chosen atomic.Pointer[choice]
+	// fence is nil only while nothing can start.
+	fence atomic.Pointer[gate.Fence]
+	// prepared is nil unless a copy could start from it.
+	prepared atomic.Pointer[Record]
+	// run is set before the fence opens, and cleared only once the cgroup was seen empty.
+	run atomic.Pointer[run]
+	// unfenced names an original that serves as the copy and has yet to be adopted.
 	unfenced atomic.Pointer[string]
+
 	// publishing keeps an older token from being written over a newer.
 	publishing sync.Mutex
 }
 
-// ErrNotPrepared is a command for a placement that has no containers yet.
+type choice struct {
+	kind     cluster.WorkloadKind
+	workload Workload
+}
+
+// ErrNotPrepared is a command for a placement that has nothing to start yet.
 var ErrNotPrepared = errors.New("the placement is not prepared")
 
-// New succeeds with the runtime down, and touches no placement.
-func New(o Options) (*Manager, error) {
-	cgroups, err := cgroup.Mount()
-	if err != nil {
-		return nil, err
+// choose gives the placement a workload, unless it has one.
+func (p *Placement) choose(kind cluster.WorkloadKind) error {
+	if p.chosen.Load() != nil {
+		return nil
 	}
-	if o.Log == nil {
-		o.Log = slog.Default()
+	k, known := p.node.kinds[kind]
+	if !known {
+		return fmt.Errorf("this release cannot run a workload of the kind %q", kind)
 	}
-	folders := container.In(o.Socket, o.StateDir, o.RunDir)
-	if err := container.MoveData(folders); err != nil {
-		o.Log.Warn("users' data is inside the state folder; do not delete that", "error", err)
-	}
-	runtime, err := container.Open(o.Runtime, folders)
-	if err != nil {
-		return nil, err
-	}
-	m := &Manager{Options: o, runtime: runtime, kept: kept.Open(folders.DataDir, runtime), cgroups: cgroups, placements: map[string]*placement{}}
-	m.life, m.close = context.WithCancel(context.Background())
-	return m, nil
+	p.chosen.Store(&choice{kind, k.New(p)})
+	return nil
 }
 
-// Close ends the watches and leaves every copy running.
-func (m *Manager) Close() error {
-	m.close()
-	return m.runtime.Close()
-}
-
-func (m *Manager) placement(policy string) *placement {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	p := m.placements[policy]
-	if p == nil {
-		p = &placement{Manager: m, policy: policy, turn: make(chan struct{}, 1)}
-		p.floating = address.New(m.life, m.Gate.Paths(), policy, m.Log)
-		m.placements[policy] = p
+// workload returns nil if none is chosen.
+func (p *Placement) workload() Workload {
+	if c := p.chosen.Load(); c != nil {
+		return c.workload
 	}
-	return p
+	return nil
 }
 
-func (p *placement) takeTurn(ctx context.Context) (done func(), err error) {
+// record returns nil if the placement is not prepared.
+func (p *Placement) record() Record {
+	if r := p.prepared.Load(); r != nil {
+		return *r
+	}
+	return nil
+}
+
+// Fence returns the placement's fence.
+func (p *Placement) Fence() *gate.Fence { return p.fence.Load() }
+
+func (p *Placement) ensureFence() (*gate.Fence, error) {
+	f, err := p.node.Gate.Ensure(p.Policy)
+	if err == nil {
+		p.fence.Store(f)
+	}
+	return f, err
+}
+
+func (p *Placement) takeTurn(ctx context.Context) (done func(), err error) {
 	select {
 	case p.turn <- struct{}{}:
 		return func() { <-p.turn }, nil
 	case <-ctx.Done():
-		return nil, fmt.Errorf("an earlier call to %s has not returned: %w", p.Runtime, context.Cause(ctx))
+		return nil, fmt.Errorf("an earlier call to the runtime has not returned: %w", context.Cause(ctx))
 	}
 }
 
 // Arm puts a lease in force. It makes only BPF calls, and waits for no other method.
 func (m *Manager) Arm(policy string, l lease.Lease) error {
-	f := m.placement(policy).fence.Load()
+	f := m.placement(policy).Fence()
 	if f == nil {
 		return ErrNotPrepared
 	}
 	return f.Arm(l)
 }
 
-// Found is a placement that an earlier daemon left.
-type Found struct {
-	Policy string
-	Lease  lease.Lease
-	// Workload is empty unless the containers were made ready since the host booted.
-	Workload string
-	// Running is true if it may have processes.
-	Running bool
-	// Fault is why a copy that runs cannot be looked after, or nil.
-	Fault error
+// leaseFile is /run/incumbent/lease.json as a copy reads it.
+type leaseFile struct {
+	Version int          `json:"version"`
+	Policy  string       `json:"policy"`
+	Slot    int          `json:"slot"`
+	Node    string       `json:"node"`
+	Token   lease.Ballot `json:"token"`
 }
 
-// Recover lists the placements on the host, with no call to the runtime. The
-// error names those that it could not read; the others are still returned.
-func (m *Manager) Recover() ([]Found, error) {
-	fences, err := m.Gate.List()
-	var all []Found
-	for _, f := range fences {
-		found, foundErr := m.placement(f.Policy()).recover(f)
-		all, err = append(all, found), errors.Join(err, foundErr)
+// Publish tells a copy the slot and token of the lease that was last armed.
+func (m *Manager) Publish(policy string) error {
+	p := m.placement(policy)
+	p.publishing.Lock()
+	defer p.publishing.Unlock()
+	f := p.Fence()
+	if f == nil {
+		return ErrNotPrepared
 	}
-	claims, listErr := os.ReadDir(m.claimsDir())
-	if !os.IsNotExist(listErr) {
-		err = errors.Join(err, listErr)
-	}
-	for _, claim := range claims {
-		policy, ok := claimOf(claim.Name())
-		if !ok {
-			continue
-		}
-		i := slices.IndexFunc(all, func(f Found) bool { return f.Policy == policy })
-		if i < 0 {
-			i, all = len(all), append(all, Found{Policy: policy})
-		}
-		stray, claimErr := m.placement(policy).recoverOriginal()
-		all[i].Running, err = all[i].Running || stray, errors.Join(err, claimErr)
-	}
-	return all, err
-}
-
-func (p *placement) recover(f *gate.Fence) (Found, error) {
-	p.fence.Store(f)
-	l, leaseErr := f.Lease()
-	populated, cgroupErr := f.Populated()
-	found := Found{Policy: p.policy, Lease: l, Running: populated || cgroupErr != nil}
-	// With no lease, what waits in the frozen cgroup of a staged start is no copy.
-	if l.Deadline == 0 && leaseErr == nil && f.Prestarted() {
-		found.Running = false
-	}
-	if !found.Running {
-		p.dropFloating()
-	}
-	r, err := p.readRecord()
-	if r != nil {
-		p.record.Store(r)
-		found.Workload = r.Workload
-		if found.Running {
-			err = p.resume(r)
-		}
-	} else if found.Running && l.Live(deadline.Now()) {
-		found.Fault = cmp.Or(err, errors.New("this node has no record of its containers"))
-	}
-	return found, errors.Join(leaseErr, cgroupErr, err)
-}
-
-// Check says why the runtime cannot be used, and what to do. It is cheap.
-func (m *Manager) Check(ctx context.Context) error { return m.runtime.Check(ctx) }
-
-// Resolve pins an image: by its id if it was loaded on this host, else by its registry's digest.
-func (m *Manager) Resolve(ctx context.Context, image string, login container.Login) (cluster.Pin, error) {
-	return m.runtime.Resolve(ctx, image, login)
-}
-
-// Inspect describes a running container, or says why it cannot be adopted. The
-// error is container.ErrNoSuchContainer if it is not on this host.
-func (m *Manager) Inspect(ctx context.Context, name string) (container.Inspection, error) {
-	adopter, ok := m.runtime.(container.Adopter)
-	if !ok {
-		return container.Inspection{}, fmt.Errorf("%w: %s (this node runs %s, and only Docker's are adopted)", container.ErrNoSuchContainer, name, m.Runtime)
-	}
-	return adopter.Inspect(ctx, name)
-}
-
-// HoldAdopted sees to it that the volumes of a container adopted on this node outlive it,
-// and that it cannot be started again once it has been fenced.
-func (m *Manager) HoldAdopted(ctx context.Context, manifest *cluster.Manifest) error {
-	adopter, ok := m.runtime.(container.Adopter)
-	if !ok || manifest.Adopted == nil || manifest.Adopted.Node != m.Self.Node {
-		return nil
-	}
-	policy, id := manifest.Policy.Name, manifest.Adopted.ContainerID
-	if err := adopter.Hold(ctx, policy, id); err != nil {
+	l, err := f.Lease()
+	if err != nil || l.Deadline == 0 {
 		return err
 	}
-	if c, _ := m.placement(policy).readClaim(); c.Adopted != id {
-		return nil
-	}
-	return adopter.Bar(ctx, policy, id)
+	return replaceJSON(filepath.Join(p.LeaseDir(), "lease.json"), leaseFile{leaseVersion, policy, l.Slot, m.Node, l.Token})
 }
 
-// Kept is the data on this node's own disk.
-func (m *Manager) Kept() *kept.Store { return m.kept }
-
-// Logs returns the last lines of each of a placement's containers. Where there
-// are several, each line begins with its service.
+// Logs returns the last lines of a placement's output.
 func (m *Manager) Logs(ctx context.Context, policy string, lines int) ([]byte, error) {
-	r := m.placement(policy).record.Load()
-	if r == nil {
+	p := m.placement(policy)
+	w, r := p.workload(), p.record()
+	// This has no turn, so the placement may change its kind between those two reads.
+	if r == nil || w != p.workload() {
 		return nil, ErrNotPrepared
 	}
-	var out []byte
-	for _, s := range r.Services {
-		text, err := m.runtime.Logs(ctx, s.ID, lines)
-		if err != nil {
-			return nil, fmt.Errorf("read the log of %s: %w", s.Name, err)
-		}
-		if len(r.Services) == 1 {
-			return text, nil
-		}
-		for line := range bytes.Lines(text) {
-			out = fmt.Appendf(out, "%s | %s\n", s.Name, bytes.TrimSuffix(line, []byte("\n")))
-		}
-	}
-	return out, nil
+	return w.Logs(ctx, r, lines)
 }

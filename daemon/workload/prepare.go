@@ -5,8 +5,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
-	"github.com/incumbent-ha/incumbent/gate"
+	"github.com/incumbent-ha/incumbent/gate/address"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
@@ -14,13 +13,13 @@ import (
 // ErrRunning refuses to remake or remove a placement whose copy runs under a live lease.
 var ErrRunning = errors.New("the placement's copy is running")
 
-// Prepare makes a standby: fence closed, images present, containers made and
-// not started. With the same Workload as before it changes nothing, but for
+// Prepare makes a standby: the fence closed, and the workload made and not
+// started. With the same Workload as before it changes nothing, but for
 // clearing up after a stop and making again what has gone missing. Secrets has
 // the values of those that the policy names, by their names.
 //
 // On the node that the manifest names for an adoption, it fences the running
-// container instead, and Start then only begins to look after it.
+// original instead, and Start then only begins to look after it.
 func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secrets map[string]string) error {
 	p := m.placement(manifest.Policy.Name)
 	done, err := p.takeTurn(ctx)
@@ -29,67 +28,84 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 	}
 	defer done()
 	if err := p.checkIdle(); err != nil {
-		if r := p.record.Load(); errors.Is(err, ErrRunning) && r != nil && r.Workload == manifest.Workload {
+		if r := p.record(); errors.Is(err, ErrRunning) && r != nil && r.common().Workload == manifest.Workload {
 			return nil
 		}
 		return err
 	}
-	if err := p.mendClaim(); err != nil {
+	if err := p.become(ctx, m.kindOf(manifest)); err != nil {
+		return err
+	}
+	if _, err := p.mendMarker(); err != nil {
 		return err
 	}
 	if err := p.noteOriginal(manifest); err != nil {
 		return err
 	}
-	if err := checkFloating(manifest.Policy.Address); err != nil {
+	// A missing network is found now, rather than in the middle of a takeover.
+	if err := withFloating(manifest.Policy.Address, address.Check); err != nil {
 		return err
 	}
-	project, err := manifest.Policy.Containers()
+	if err := os.MkdirAll(p.File(), 0o700); err != nil {
+		return err
+	}
+	r, err := p.adopt(ctx, manifest)
+	if r == nil && err == nil {
+		r, err = p.makeStandby(ctx, manifest, secrets)
+	}
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(p.file(), 0o700); err != nil {
-		return err
-	}
-	if adopted, err := p.adopt(ctx, manifest, project); adopted || err != nil {
-		return err
-	}
-	if err := m.kept.CheckRuntime(ctx, m.Runtime, manifest); err != nil {
-		return err
-	}
-	if err := p.closeFence(ctx); err != nil {
-		return err
-	}
-	if err := p.makeLeaseDir(); err != nil {
-		return err
-	}
-	if r := p.record.Load(); r != nil && (r.Workload != manifest.Workload || r.Adopted) {
-		if err := p.setRecord(nil); err != nil {
+	c := r.common()
+	c.Version, c.Kind, c.Workload, c.Floating = recordVersion, m.kindOf(manifest), manifest.Workload, manifest.Policy.Address
+	p.note(noteStarted, false)
+	p.note(noteReady, false)
+	p.prepared.Store(&r)
+	return replaceJSON(p.File(recordFile), r)
+}
+
+// become gives an idle placement a workload of the kind. One of another kind is removed first.
+func (p *Placement) become(ctx context.Context, kind cluster.WorkloadKind) error {
+	if c := p.chosen.Load(); c != nil && c.kind != kind {
+		if err := p.remove(ctx); err != nil {
 			return err
 		}
 	}
-	group, err := p.group(manifest, project, secrets)
-	if err != nil {
-		return err
+	return p.choose(kind)
+}
+
+func (p *Placement) makeStandby(ctx context.Context, m *cluster.Manifest, secrets map[string]string) (Record, error) {
+	if err := p.workload().Admit(ctx, m); err != nil {
+		return nil, err
 	}
-	prepared, err := p.makeContainers(ctx, manifest, group)
-	if err != nil {
-		return container.Discreet(err)
+	if err := p.closeFence(ctx); err != nil {
+		return nil, err
 	}
-	for _, warning := range prepared.Warnings {
-		m.Log.Warn(warning, "policy", p.policy)
+	if err := p.makeLeaseDir(); err != nil {
+		return nil, err
 	}
-	return p.finish(newRecord(manifest, project, prepared), prepared)
+	if r := p.record(); r != nil && (r.common().Workload != m.Workload || r.common().Adopted) {
+		if err := p.dropRecord(); err != nil {
+			return nil, err
+		}
+	}
+	return p.workload().Prepare(ctx, m, secrets)
+}
+
+func (p *Placement) dropRecord() error {
+	p.prepared.Store(nil)
+	return os.RemoveAll(p.File(recordFile))
 }
 
 // makeLeaseDir must come after the fence. Every container mounts the folder, and
 // a reboot takes both away, so until then a start by hand fails for want of it.
-func (p *placement) makeLeaseDir() error {
-	return errors.Join(os.MkdirAll(p.file("lease"), 0o755), os.Chmod(p.file("lease"), 0o755))
+func (p *Placement) makeLeaseDir() error {
+	return errors.Join(os.MkdirAll(p.LeaseDir(), 0o755), os.Chmod(p.LeaseDir(), 0o755))
 }
 
 // checkIdle returns ErrRunning if a copy was started or found, and may still run.
-func (p *placement) checkIdle() error {
-	f := p.fence.Load()
+func (p *Placement) checkIdle() error {
+	f := p.Fence()
 	if f == nil || p.run.Load() == nil {
 		return nil
 	}
@@ -100,51 +116,37 @@ func (p *placement) checkIdle() error {
 	return err
 }
 
-// closeFence leaves a fence on our own cgroup with nothing in it, and no adopted container.
-func (p *placement) closeFence(ctx context.Context) error {
-	f, err := p.Gate.Ensure(p.policy)
+// closeFence leaves a fence on our own cgroup with nothing in it, and no adopted original.
+func (p *Placement) closeFence(ctx context.Context) error {
+	f, err := p.ensureFence()
 	if err != nil {
 		return err
 	}
-	p.fence.Store(f)
 	if err := p.cancelPrestart(ctx); err != nil {
 		return err
 	}
 	// A late start may be caught in it.
 	if populated, err := f.Populated(); err != nil || populated {
-		if err := p.Seal(ctx, p.policy); err != nil {
+		if err := p.node.Seal(ctx, p.Policy); err != nil {
 			return err
 		}
 	}
-	c, err := p.readClaim()
+	marker, err := p.ReadMarker()
 	if err != nil {
 		return err
 	}
-	if c.Adopted != "" {
-		if err := p.retire(ctx, c.Adopted); err != nil {
+	if marker.Adopted != "" {
+		if err := p.retire(ctx, marker.Adopted); err != nil {
 			return err
 		}
-		if _, err := p.Gate.Ensure(p.policy); err != nil {
+		if _, err := p.ensureFence(); err != nil {
 			return err
 		}
 	}
-	return p.setClaim(claim{})
+	return p.setMarker(Marker{})
 }
 
-func (p *placement) finish(r *record, prepared container.Prepared) error {
-	tasks := gate.Containers{Address: prepared.Socket, Namespace: prepared.Namespace}
-	for _, c := range prepared.Containers {
-		tasks.IDs = append(tasks.IDs, c.ID)
-	}
-	if err := p.fence.Load().Describe(tasks); err != nil {
-		return err
-	}
-	p.mark(markStarted, false)
-	p.mark(markReady, false)
-	return p.setRecord(r)
-}
-
-// Remove takes away the containers, and then the fence.
+// Remove takes away the workload, and then the fence.
 func (m *Manager) Remove(ctx context.Context, policy string) error {
 	p := m.placement(policy)
 	done, err := p.takeTurn(ctx)
@@ -155,19 +157,24 @@ func (m *Manager) Remove(ctx context.Context, policy string) error {
 	if err := p.checkIdle(); err != nil {
 		return err
 	}
-	m.AbandonAdoption(policy)
-	if err := p.mendClaim(); err != nil {
+	return p.remove(ctx)
+}
+
+func (p *Placement) remove(ctx context.Context) error {
+	p.unfenced.Store(nil)
+	if _, err := p.mendMarker(); err != nil {
 		return err
 	}
-	if err := errors.Join(p.setRecord(nil), p.closeFence(ctx)); err != nil {
+	if err := errors.Join(p.dropRecord(), p.closeFence(ctx)); err != nil {
 		return err
 	}
-	if err := m.runtime.Remove(ctx, policy); err != nil {
+	if err := p.workload().Remove(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(p.floating.Drop(), p.fence.Load().Remove()); err != nil {
+	if err := errors.Join(p.floating.Drop(), p.Fence().Remove()); err != nil {
 		return err
 	}
 	p.fence.Store(nil)
-	return errors.Join(os.RemoveAll(p.file()), os.RemoveAll(p.claimFile()))
+	p.chosen.Store(nil)
+	return errors.Join(os.RemoveAll(p.File()), os.RemoveAll(p.markerFile()))
 }

@@ -4,14 +4,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/durable"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -19,202 +19,163 @@ import (
 
 const (
 	recordVersion = 1
-	claimVersion  = 1
+	markerVersion = 1
 	leaseVersion  = 1
 
-	// These empty files tell a restarted daemon how far the copy had come.
-	markStarted = "started"
-	markReady   = "ready"
+	recordFile = "record.json"
+	// These empty files tell a restarted daemon the copy's Progress.
+	noteStarted = "started"
+	noteReady   = "ready"
 )
 
-// record is all that it takes to start, watch and stop a prepared placement,
-// whatever its manifest has become since. It is on tmpfs, in a folder that only root can read.
-type record struct {
-	Version  int    `json:"version"`
-	Workload string `json:"workload"`
-	// Adopted is true while the container is the one that was found running.
+// Record is all that it takes to start, watch and stop a prepared placement,
+// whatever its manifest has become since. It is a struct that embeds [Common],
+// kept as JSON on tmpfs, in a folder that only root can read.
+type Record interface {
+	common() *Common
+	// Original is the id of the original that was adopted, or empty.
+	Original() string
+}
+
+// Common is the part of a [Record] that the placement reads. It fills in all but Adopted.
+type Common struct {
+	Version  int                  `json:"version"`
+	Kind     cluster.WorkloadKind `json:"kind,omitempty"`
+	Workload string               `json:"workload"`
+	// Adopted is true while the copy is the original that was found running.
 	Adopted bool `json:"adopted,omitempty"`
 	// Floating is the policy's address, or empty.
 	Floating string `json:"floating,omitempty"`
-	// Restarts is true where a crashed service is started again in place.
-	Restarts     bool          `json:"restarts,omitempty"`
-	StartTimeout time.Duration `json:"startTimeout,omitempty"`
-	Services     []service     `json:"services"`
 }
 
-type service struct {
-	container.Container
-	Name      string           `json:"name"`
-	Network   string           `json:"network"`
-	DependsOn []api.Dependency `json:"dependsOn,omitempty"`
-	StopGrace time.Duration    `json:"stopGrace,omitempty"`
-	Endless   bool             `json:"endless,omitempty"`
-}
+func (c *Common) common() *Common { return c }
 
-func newRecord(m *cluster.Manifest, project api.Project, prepared container.Prepared) *record {
-	r := &record{Version: recordVersion, Workload: m.Workload, Floating: m.Policy.Address, Restarts: m.Policy.Compose != ""}
-	if m.Data.OnTrial {
-		r.StartTimeout = cluster.LongestMigration
-	} else if m.Policy.Ready != nil {
-		r.StartTimeout = time.Duration(m.Policy.Ready.StartTimeout)
-	}
-	for i, s := range project.Services {
-		r.Services = append(r.Services, service{
-			Container: prepared.Containers[i], Name: s.Name, Network: s.Network,
-			DependsOn: s.DependsOn, StopGrace: time.Duration(s.StopGrace), Endless: s.Endless,
-		})
-	}
-	return r
-}
+// Original implements [Record] for a workload that adopts nothing.
+func (*Common) Original() string { return "" }
 
-// awaited reports whether another service waits for this one to be in the given condition.
-func (r *record) awaited(name, when string) bool {
-	return slices.ContainsFunc(r.Services, func(s service) bool {
-		return slices.Contains(s.DependsOn, api.Dependency{Service: name, When: when})
-	})
-}
-
-func (p *placement) file(elements ...string) string {
-	return filepath.Join(p.RunDir, "placements", p.policy, filepath.Join(elements...))
-}
-
-// readRecord returns nil if there is none.
-func (p *placement) readRecord() (*record, error) {
-	var r record
-	if found, err := readJSON(p.file("record.json"), recordVersion, &r); !found {
+// Addresses is [Manager.Addresses] for one copy.
+func (c *Common) Addresses(of Copy, service string, port int) ([]string, error) {
+	ip, err := of.Address(service)
+	if err != nil {
 		return nil, err
 	}
-	return &r, nil
-}
-
-// setRecord with nil makes the placement unprepared.
-func (p *placement) setRecord(r *record) error {
-	p.record.Store(r)
-	if r == nil {
-		return os.RemoveAll(p.file("record.json"))
+	all := []string{net.JoinHostPort(ip.String(), strconv.Itoa(port))}
+	// A copy on the host's network may bind the floating address alone.
+	if floating, err := netip.ParsePrefix(c.Floating); err == nil && ip.IsLoopback() {
+		all = append(all, net.JoinHostPort(floating.Addr().String(), strconv.Itoa(port)))
 	}
-	return replaceJSON(p.file("record.json"), r)
+	return all, nil
 }
 
-func (p *placement) mark(name string, set bool) {
-	var err error
-	if set {
-		err = os.WriteFile(p.file(name), nil, 0o600)
-	} else {
-		err = os.RemoveAll(p.file(name))
-	}
-	if err != nil {
-		p.Log.Warn("cannot note a copy's progress for the next daemon", "policy", p.policy, "error", err)
-	}
-}
-
-func (p *placement) marked(name string) bool {
-	_, err := os.Stat(p.file(name))
-	return err == nil
-}
-
-// claim says on the state disk that the runtime may have containers of a
-// policy, so that they are not forgotten across a reboot.
-type claim struct {
-	Version int `json:"version"`
-	// Adopted is a container that was taken over and has yet to be removed.
+// Marker says on the state disk that the host may have something of a policy's
+// workload, so that it is not forgotten across a reboot.
+type Marker struct {
+	Version int                  `json:"version"`
+	Kind    cluster.WorkloadKind `json:"kind,omitempty"`
+	// Adopted is an original that was taken over and has yet to be removed.
 	Adopted string `json:"adopted,omitempty"`
 	// Unfenced is one that has yet to be taken over, and Holder is who was asked to.
 	Unfenced string       `json:"unfenced,omitempty"`
 	Holder   lease.Holder `json:"holder,omitzero"`
 }
 
-func (m *Manager) claimsDir() string   { return filepath.Join(m.StateDir, "placements") }
-func (p *placement) claimFile() string { return filepath.Join(p.claimsDir(), p.policy+".json") }
+// Files is where a policy's placement keeps what outlives the daemon.
+type Files struct{ StateDir, RunDir, Policy string }
 
-func claimOf(file string) (policy string, ok bool) {
-	policy, ok = strings.CutSuffix(file, ".json")
-	return policy, ok && api.CheckPolicyName(policy) == nil
+// File is a path in the placement's folder, which does not outlive a reboot.
+func (f Files) File(elements ...string) string {
+	return filepath.Join(f.RunDir, "placements", f.Policy, filepath.Join(elements...))
 }
 
-// Claimed lists the policies of which a host's runtime may have containers.
-func Claimed(stateDir string) ([]string, error) {
-	entries, err := os.ReadDir((&Manager{Options: Options{StateDir: stateDir}}).claimsDir())
+// LeaseDir is the folder in which a copy finds its token.
+func (f Files) LeaseDir() string { return f.File("lease") }
+
+func markerDir(stateDir string) string { return filepath.Join(stateDir, "placements") }
+func (f Files) markerFile() string     { return filepath.Join(markerDir(f.StateDir), f.Policy+".json") }
+
+// ReadRecord reports whether there is a record that can be read.
+func (f Files) ReadRecord(into Record) (bool, error) {
+	return readJSON(f.File(recordFile), recordVersion, into)
+}
+
+// ReadMarker returns the zero Marker if there is none.
+func (f Files) ReadMarker() (marker Marker, err error) {
+	_, err = readJSON(f.markerFile(), markerVersion, &marker)
+	return marker, err
+}
+
+// Marked lists the policies that have a [Marker].
+func Marked(stateDir string) ([]string, error) {
+	entries, err := os.ReadDir(markerDir(stateDir))
 	if os.IsNotExist(err) {
 		err = nil
 	}
 	policies := []string{}
 	for _, e := range entries {
-		if policy, ok := claimOf(e.Name()); ok {
+		if policy, ok := strings.CutSuffix(e.Name(), ".json"); ok && api.CheckPolicyName(policy) == nil {
 			policies = append(policies, policy)
 		}
 	}
 	return policies, err
 }
 
-func (p *placement) readClaim() (claim, error) {
-	var c claim
-	_, err := readJSON(p.claimFile(), claimVersion, &c)
-	return c, err
-}
-
-// mendClaim replaces a damaged claim with what the node still knows of an
-// adopted container. Prepare adds what the manifest says: it adopts the original
-// again, or removes it if its slot has passed on.
-func (p *placement) mendClaim() error {
-	_, damage := p.readClaim()
-	if !errors.Is(damage, errDamaged) {
-		return damage
+// mendMarker returns the marker, and gives a placement with no workload the one
+// that it names. A damaged marker is replaced with what the node still knows of an
+// original. Prepare adds what the manifest says: it adopts the original again, or
+// removes it if its slot has passed on.
+func (p *Placement) mendMarker() (Marker, error) {
+	marker, damage := p.ReadMarker()
+	if damage == nil {
+		return marker, p.choose(marker.Kind)
+	} else if !errors.Is(damage, errDamaged) {
+		return marker, damage
 	}
-	var known claim
-	if r := p.record.Load(); r != nil && r.Adopted {
-		known.Adopted = r.Services[0].ID
+	var known Marker
+	if err := p.choose(known.Kind); err != nil {
+		return known, err
+	}
+	if r := p.record(); r != nil && r.common().Adopted {
+		known.Adopted = r.Original()
 	} else if id := p.unfenced.Load(); id != nil {
 		known.Unfenced = *id
 	}
-	p.Log.Warn("a placement's record is made again", "policy", p.policy, "error", damage)
-	return p.writeClaim(known)
+	p.log.Warn("a placement's record is made again", "error", damage)
+	return known, p.setMarker(known)
 }
 
-// setClaim touches the disk only for a change.
-func (p *placement) setClaim(want claim) error {
-	want.Version = claimVersion
-	if have, err := p.readClaim(); err != nil || have == want {
+// setMarker touches the disk only for a change.
+func (p *Placement) setMarker(want Marker) error {
+	want.Version, want.Kind = markerVersion, p.chosen.Load().kind
+	switch have, err := p.ReadMarker(); {
+	case errors.Is(err, errDamaged):
+	case err != nil, have == want:
 		return err
 	}
-	return p.writeClaim(want)
-}
-
-func (p *placement) writeClaim(c claim) error {
-	c.Version = claimVersion
-	text, err := json.Marshal(c)
+	text, err := json.Marshal(want)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(p.claimsDir(), 0o700); err != nil {
+	if err := os.MkdirAll(markerDir(p.StateDir), 0o700); err != nil {
 		return err
 	}
-	return durable.WriteFile(p.claimFile(), text, 0o600)
+	return durable.WriteFile(p.markerFile(), text, 0o600)
 }
 
-// leaseFile is /run/incumbent/lease.json as a copy reads it.
-type leaseFile struct {
-	Version int          `json:"version"`
-	Policy  string       `json:"policy"`
-	Slot    int          `json:"slot"`
-	Node    string       `json:"node"`
-	Token   lease.Ballot `json:"token"`
+func (p *Placement) note(name string, set bool) {
+	var err error
+	if set {
+		err = os.WriteFile(p.File(name), nil, 0o600)
+	} else {
+		err = os.RemoveAll(p.File(name))
+	}
+	if err != nil {
+		p.log.Warn("cannot note a copy's progress for the next daemon", "error", err)
+	}
 }
 
-// Publish tells a copy the slot and token of the lease that was last armed.
-func (m *Manager) Publish(policy string) error {
-	p := m.placement(policy)
-	p.publishing.Lock()
-	defer p.publishing.Unlock()
-	f := p.fence.Load()
-	if f == nil {
-		return ErrNotPrepared
-	}
-	l, err := f.Lease()
-	if err != nil || l.Deadline == 0 {
-		return err
-	}
-	return replaceJSON(p.file("lease", "lease.json"), leaseFile{leaseVersion, policy, l.Slot, m.Node, l.Token})
+func (p *Placement) noted(name string) bool {
+	_, err := os.Stat(p.File(name))
+	return err == nil
 }
 
 var errDamaged = errors.New("a record is lost")

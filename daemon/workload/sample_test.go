@@ -1,4 +1,4 @@
-package workload
+package workload_test
 
 import (
 	"bytes"
@@ -7,13 +7,16 @@ import (
 	"path/filepath"
 	"reflect"
 	"testing"
+
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 )
 
 // A new daemon keeps a running copy by the records of the old, and an old one by those of the new.
 func TestRecordsOfOtherReleasesOpen(t *testing.T) {
 	for pattern, fresh := range map[string]func() any{
-		"run/placements/web/record.json": func() any { return new(record) },
-		"state/placements/web.json":      func() any { return new(claim) },
+		"run/placements/web/record.json": func() any { return new(containers.Record) },
+		"state/placements/web.json":      func() any { return new(workload.Marker) },
 	} {
 		paths, _ := filepath.Glob("../../internal/release/testdata/v*/" + pattern)
 		if len(paths) == 0 {
@@ -29,7 +32,7 @@ func TestRecordsOfOtherReleasesOpen(t *testing.T) {
 				t.Fatal(err)
 			}
 			read := fresh()
-			if found, err := readJSON(later, recordVersion, read); !found {
+			if found, err := workload.ReadJSON(later, workload.RecordVersion, read); !found {
 				t.Fatalf("%s: %v", path, err)
 			}
 			// Decoding is strict here, so that a field which was renamed is noticed.

@@ -58,7 +58,7 @@ func (r Reset) Plan() (api.Reset, error) {
 	}
 	_, err = os.Lstat(filepath.Join(r.Host.StateDir, r.Records))
 	plan.Controller = err == nil
-	plan.Policies, err = workload.Claimed(r.Host.StateDir)
+	plan.Policies, err = workload.Marked(r.Host.StateDir)
 	return plan, err
 }
 

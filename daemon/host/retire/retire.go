@@ -17,9 +17,12 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/census"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -88,7 +91,7 @@ func Orphans(host enroll.Host, paths gate.Paths) ([]string, error) {
 
 // leftovers is what a node has left on its host.
 type leftovers struct {
-	census workload.Census
+	census census.Census
 	disks  *volume.Manager
 	// policies has all that have anything here, and attached those that have a disk.
 	policies, attached []string
@@ -96,7 +99,7 @@ type leftovers struct {
 
 func survey(cfg config.Config, stateDir string, paths gate.Paths) (leftovers, error) {
 	h := leftovers{
-		census: workload.Census{StateDir: stateDir, Paths: paths, Runtime: cfg.Runtime, Socket: cfg.Socket()},
+		census: census.Census{StateDir: stateDir, Paths: paths, Runtime: cfg.Runtime, Socket: cfg.Socket()},
 		disks:  volume.New(volume.Options{Dir: paths.Run + "-volumes", Node: cfg.Name, GCE: cfg.GCE}),
 	}
 	// A disk whose record cannot be read is listed, and unmounted all the same.
@@ -148,10 +151,12 @@ func (h leftovers) removeAll() error {
 		return err
 	}
 	defer fences.Close()
-	placements, err := workload.New(workload.Options{Runtime: c.Runtime, Socket: c.Socket, StateDir: c.StateDir, RunDir: c.Paths.Run, Gate: fences})
+	o := workload.Options{StateDir: c.StateDir, RunDir: c.Paths.Run, Gate: fences}
+	host, err := containers.Open(containers.Options{Options: o, Runtime: c.Runtime, Socket: c.Socket})
 	if err != nil {
 		return err
 	}
+	placements := workload.New(o, workload.Kinds{cluster.Containers: host})
 	defer placements.Close()
 	// What cannot be mended or taken up again says why when it is removed.
 	for _, policy := range h.policies {

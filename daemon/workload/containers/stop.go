@@ -1,4 +1,4 @@
-package workload
+package containers
 
 import (
 	"context"
@@ -8,24 +8,48 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
 )
 
 // handlerPoll is how often a process that had no handler for its stop signal is looked at again.
 const handlerPoll = 10 * time.Millisecond
 
 // Terminate sends each container its stop signal, once all that depend on it
-// have exited, and waits for the last. It needs no runtime, and Seal must follow.
-func (m *Manager) Terminate(ctx context.Context, policy string) error {
-	r := m.placement(policy).run.Load()
-	if r == nil {
-		return nil
+// have exited, and waits for the last. It needs no runtime.
+func (r *run) Terminate(ctx context.Context) error {
+	return r.record.terminate(ctx, r.process)
+}
+
+// Terminate does the same for a copy that no placement has taken up.
+func (r *Record) Terminate(ctx context.Context) error {
+	cgroups, err := cgroup.Mount()
+	if err != nil {
+		return err
 	}
-	r.unwant(errStopping)
-	return r.record.terminate(ctx, func(s service) *process { return r.processes[s.Name].Load() })
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return r.terminate(ctx, func(s service) *process {
+		proc, _ := findProcess(ctx, cgroups, s) // One that is not found is killed with the rest.
+		return proc
+	})
+}
+
+// TerminateAll does what it can with no record: it sends SIGTERM to each container below a cgroup.
+func TerminateAll(ctx context.Context, dir cgroup.Dir) error {
+	pids, err := dir.Processes()
+	if err != nil {
+		return err
+	}
+	for _, pid := range pids {
+		if isFirst(pid) {
+			_ = syscall.Kill(pid, syscall.SIGTERM) // It may have exited.
+		}
+	}
+	return dir.WaitEmpty(ctx)
 }
 
 // terminate stops the services in order. Find returns nil for one that has no process.
-func (r *record) terminate(ctx context.Context, find func(service) *process) error {
+func (r *Record) terminate(ctx context.Context, find func(service) *process) error {
 	stopped := map[string]chan struct{}{}
 	for _, s := range r.Services {
 		stopped[s.Name] = make(chan struct{})
@@ -76,42 +100,4 @@ func terminate(ctx context.Context, s service, proc *process) {
 			}
 		}
 	}
-}
-
-// Seal zeroes the deadline, closes the cgroup to late starts, kills the copy
-// and sees the cgroup empty. It needs no runtime, waits for no other method,
-// and cuts Start and Watch short. After an error the copy may still run.
-// Only a container whose adoption never succeeded is ended through the runtime,
-// though an adopted one is removed through it for as long as the context allows.
-func (m *Manager) Seal(ctx context.Context, policy string) error {
-	p := m.placement(policy)
-	unwant := func() {
-		if r := p.run.Load(); r != nil {
-			r.unwant(errStopping)
-		}
-	}
-	// Once before, so that the kill is not reported as a crash, and once after,
-	// for a Start that came in between.
-	unwant()
-	defer unwant()
-	if err := p.retireUnfenced(ctx); err != nil {
-		return err
-	}
-	f := p.fence.Load()
-	if f == nil {
-		var err error
-		if f, err = m.Gate.Ensure(policy); err != nil {
-			return err
-		}
-		p.fence.Store(f)
-	}
-	defer p.dropFloating()
-	if err := f.Seal(ctx); err != nil {
-		return err
-	}
-	if r := p.run.Swap(nil); r != nil {
-		r.unwant(errStopping)
-	}
-	p.forestallRestart(ctx)
-	return nil
 }

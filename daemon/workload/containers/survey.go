@@ -1,4 +1,4 @@
-package workload
+package containers
 
 import (
 	"context"
@@ -32,16 +32,16 @@ type survey struct {
 // ImageVolumes returns a pinned image's VOLUME paths, clean and sorted. If the
 // image has to be pulled, that goes on after a call has answered that it is not
 // done, and a later call gets the result.
-func (m *Manager) ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login container.Login) (paths []string, done bool, err error) {
+func (h *Host) ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login cluster.Login) (paths []string, done bool, err error) {
 	question := imageQuestion{image, container.Image{Pin: pin, Login: login}}
-	entry, begun := m.surveys.LoadOrStore(question, &survey{done: make(chan struct{})})
+	entry, begun := h.surveys.LoadOrStore(question, &survey{done: make(chan struct{})})
 	s := entry.(*survey)
 	if !begun {
-		go m.survey(question, s)
+		go h.survey(question, s)
 	}
 	select {
 	case <-s.done:
-		m.surveys.CompareAndDelete(question, s)
+		h.surveys.CompareAndDelete(question, s)
 		return s.paths, s.err == nil, s.err
 	case <-time.After(surveyWait):
 		return nil, false, nil
@@ -50,10 +50,10 @@ func (m *Manager) ImageVolumes(ctx context.Context, image string, pin cluster.Pi
 	}
 }
 
-func (m *Manager) survey(question imageQuestion, s *survey) {
-	ctx, cancel := context.WithTimeout(m.life, surveyTimeout)
+func (h *Host) survey(question imageQuestion, s *survey) {
+	ctx, cancel := context.WithTimeout(h.life, surveyTimeout)
 	defer cancel()
-	s.paths, s.err = m.runtime.ImageVolumes(ctx, question.name, question.want)
+	s.paths, s.err = h.runtime.ImageVolumes(ctx, question.name, question.want)
 	close(s.done)
-	time.AfterFunc(surveyKept, func() { m.surveys.CompareAndDelete(question, s) })
+	time.AfterFunc(surveyKept, func() { h.surveys.CompareAndDelete(question, s) })
 }

@@ -1,49 +1,31 @@
-package workload
+package containers
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
 
-// Addresses gives the hosts and ports at which a port of the running copy may
-// listen, in the order to try them. An empty service is the first. It never
-// blocks. Ask each time: a service that is restarted may get another address.
-func (m *Manager) Addresses(policy, service string, port int) ([]string, error) {
-	r := m.placement(policy).run.Load()
-	if r == nil {
-		return nil, fmt.Errorf("no copy of %s runs here", policy)
-	}
-	if service == "" {
-		service = r.record.Services[0].Name
-	}
-	return r.addresses(service, port)
-}
-
-func (r *run) addresses(service string, port int) ([]string, error) {
+func (r *run) Address(service string) (netip.Addr, error) {
+	service = cmp.Or(service, r.record.Services[0].Name)
 	latest := r.processes[service]
 	if latest == nil {
-		return nil, fmt.Errorf("%s has no service %s", r.policy, service)
+		return netip.Addr{}, fmt.Errorf("%s has no service %s", r.Policy, service)
 	}
 	proc := latest.Load()
 	switch {
 	case proc == nil || proc.gone():
-		return nil, fmt.Errorf("%s is not running", service)
+		return netip.Addr{}, fmt.Errorf("%s is not running", service)
 	case !proc.address.IsValid():
-		return nil, fmt.Errorf("%s is on no network", service)
+		return netip.Addr{}, fmt.Errorf("%s is on no network", service)
 	}
-	all := []string{net.JoinHostPort(proc.address.String(), strconv.Itoa(port))}
-	// A copy on the host's network may bind the floating address alone.
-	if floating, err := netip.ParsePrefix(r.record.Floating); err == nil && proc.address.IsLoopback() {
-		all = append(all, net.JoinHostPort(floating.Addr().String(), strconv.Itoa(port)))
-	}
-	return all, nil
+	return proc.address, nil
 }
 
 // bridgeAddress reads a bridged container's address from its network

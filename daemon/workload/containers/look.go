@@ -1,4 +1,4 @@
-package workload
+package containers
 
 import (
 	"context"
@@ -14,17 +14,17 @@ import (
 )
 
 // Look says what this host has at a place's source. Whatever keeps it from knowing is an error.
-func (m *Manager) Look(ctx context.Context, kind, source string) (cluster.Finding, error) {
+func (h *Host) Look(ctx context.Context, kind, source string) (cluster.Finding, error) {
 	switch {
 	case kind == api.MountBind && filepath.IsAbs(source):
 		return patiently(ctx, source, lookAt)
 	case kind != api.MountVolume || source == "":
 		return cluster.Finding{}, fmt.Errorf("the %s %q is neither a host's path nor a volume", kind, source)
 	}
-	v, err := m.runtime.Volume(ctx, source)
+	v, err := h.runtime.Volume(ctx, source)
 	switch {
 	case err != nil:
-		return cluster.Finding{}, fmt.Errorf("ask %s about the volume %s: %w", m.Runtime, source, err)
+		return cluster.Finding{}, fmt.Errorf("ask %s about the volume %s: %w", h.options.Runtime, source, err)
 	case v == nil:
 		return cluster.Finding{}, nil
 	case v.Remote:
@@ -32,7 +32,7 @@ func (m *Manager) Look(ctx context.Context, kind, source string) (cluster.Findin
 	}
 	found, err := patiently(ctx, v.Path, lookAt)
 	if err == nil && !found.Exists {
-		err = fmt.Errorf("%s has the volume %s, but its folder %s is missing", m.Runtime, source, v.Path)
+		err = fmt.Errorf("%s has the volume %s, but its folder %s is missing", h.options.Runtime, source, v.Path)
 	}
 	found.UsedBy = v.UsedBy
 	return found, err

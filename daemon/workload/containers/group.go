@@ -1,4 +1,4 @@
-package workload
+package containers
 
 import (
 	"errors"
@@ -14,8 +14,8 @@ import (
 )
 
 // group adds to the project all that only this node knows.
-func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[string]string) (container.Group, error) {
-	g := container.Group{Policy: p.policy, Workload: m.Workload, Project: project, Cgroup: gate.Parent(p.policy)}
+func (p *project) group(m *cluster.Manifest, project api.Project, secrets map[string]string) (container.Group, error) {
+	g := container.Group{Policy: p.Policy, Workload: m.Workload, Project: project, Cgroup: gate.Parent(p.Policy)}
 	if m.Policy.IsPublic() {
 		return g, errors.New("the manifest has no settings that this node can read")
 	}
@@ -35,11 +35,11 @@ func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[
 		s := &g.Project.Services[i]
 		image := container.Image{Pin: m.Pins[s.Image]}
 		if r := m.Policy.RegistryFor(s.Image); r != nil {
-			image.Login = container.Login{Username: r.Username, Password: secrets[r.PasswordSecret]}
+			image.Login = cluster.Login{Username: r.Username, Password: secrets[r.PasswordSecret]}
 		}
 		g.Images[s.Image] = image
 		*s = s.WithSecrets(env)
-		s.Env["INCUMBENT_NODE"], s.Env["INCUMBENT_POLICY"] = p.Node, p.policy
+		s.Env["INCUMBENT_NODE"], s.Env["INCUMBENT_POLICY"] = p.options.Node, p.Policy
 		var onVolume []api.Mount
 		var err error
 		s.Mounts, onVolume = splitMounts(m, *s)
@@ -47,7 +47,7 @@ func (p *placement) group(m *cluster.Manifest, project api.Project, secrets map[
 			return g, err
 		}
 		for _, mount := range onVolume {
-			dir, err := p.MountPoint(p.policy)
+			dir, err := p.options.MountPoint(p.Policy)
 			if err != nil {
 				return g, err
 			}

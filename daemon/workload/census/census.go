@@ -1,4 +1,6 @@
-package workload
+// Package census sees and ends the copies on a host by their cgroups alone, where
+// no placement can. It starts nothing.
+package census
 
 import (
 	"cmp"
@@ -6,22 +8,21 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/address"
-	"github.com/incumbent-ha/incumbent/gate/cgroup"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// Census sees and ends the copies on a host by their cgroups alone. Unlike a
-// [Manager] it works on any host, whatever has become of its roles, runtime,
-// fences and records. Each manifest that it is given may be nil.
+// Census works on any host, whatever has become of its roles, runtime, fences
+// and records. Each manifest that it is given may be nil.
 type Census struct {
 	Self     lease.Holder
 	StateDir string
@@ -43,13 +44,13 @@ func (s Seen) Empty() bool { return s == Seen{} }
 // Policies lists, in order, every policy of which the host may have anything.
 func (c Census) Policies(manifests map[string]*cluster.Manifest) ([]string, error) {
 	names, fencedErr := c.Paths.Policies()
-	claimed, claimedErr := Claimed(c.StateDir)
+	marked, markedErr := workload.Marked(c.StateDir)
 	for name, m := range manifests {
 		if m.AdoptsOn(c.Self.Node) {
 			names = append(names, name)
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(append(names, claimed...)))), errors.Join(fencedErr, claimedErr)
+	return slices.Compact(slices.Sorted(slices.Values(append(names, marked...)))), errors.Join(fencedErr, markedErr)
 }
 
 // Look sees what runs of a policy. After an error a copy may be running.
@@ -68,11 +69,10 @@ func (c Census) Look(policy string, m *cluster.Manifest) (seen Seen, err error) 
 // originals names the container that a policy has adopted, and one that it may
 // have yet to, by whichever of the records and the manifest can be read.
 func (c Census) originals(policy string, m *cluster.Manifest) (adopted, unfenced string) {
-	p := c.records(policy)
-	claim, _ := p.readClaim()
-	adopted, unfenced = claim.Adopted, claim.Unfenced
-	if r, _ := p.readRecord(); r != nil && r.Adopted {
-		adopted = r.Services[0].ID
+	marker, _ := c.files(policy).ReadMarker()
+	adopted, unfenced = marker.Adopted, marker.Unfenced
+	if r := c.record(policy); r != nil {
+		adopted = cmp.Or(r.Original(), adopted)
 	}
 	switch {
 	case m == nil:
@@ -84,8 +84,8 @@ func (c Census) originals(policy string, m *cluster.Manifest) (adopted, unfenced
 	return adopted, unfenced
 }
 
-// Mend makes a fence that cannot be read fit for [Manager.Recover], so that a
-// copy with the right to run is kept. It refuses a host that cannot be looked at.
+// Mend makes a fence that cannot be read fit for [workload.Manager.Recover], so that a
+// copy with a live lease is kept. It refuses a host that cannot be looked at.
 func (c Census) Mend(policy string, m *cluster.Manifest) error {
 	seen, err := c.Look(policy, m)
 	if err != nil {
@@ -110,7 +110,7 @@ func (c Census) named(m *cluster.Manifest) (lease.Assignment, bool) {
 	return lease.Assignment{}, false
 }
 
-// WillAdopt reports whether all that was seen is a container that [Manager.Prepare] is about to take over.
+// WillAdopt reports whether all that was seen is a container that [workload.Manager.Prepare] is about to take over.
 func (c Census) WillAdopt(seen Seen, m *cluster.Manifest) bool {
 	_, named := c.named(m)
 	return named && seen.Unfenced != "" && seen.Sight.Empty() && c.Runtime == container.Docker
@@ -129,44 +129,29 @@ func (c Census) AwaitEmpty(ctx context.Context, policy string, m *cluster.Manife
 }
 
 // Terminate asks the copy to exit, and waits for that. With a record it does as
-// [Manager.Terminate], and without one it sends SIGTERM. End must follow.
+// [workload.Manager.Terminate], and without one it sends SIGTERM. End must follow.
 func (c Census) Terminate(ctx context.Context, policy string, m *cluster.Manifest) error {
 	seen, err := c.Look(policy, m)
 	if err != nil || seen.Sight.Empty() {
 		return err
 	}
-	if r, _ := c.records(policy).readRecord(); r != nil {
-		return terminateRecorded(ctx, r)
+	if r := c.record(policy); r != nil {
+		return r.Terminate(ctx)
 	}
-	dir := cmp.Or(seen.Own, seen.Adopted)
-	pids, err := dir.Processes()
-	if err != nil {
-		return err
-	}
-	for _, pid := range pids {
-		if isFirst(pid) {
-			_ = syscall.Kill(pid, syscall.SIGTERM) // It may have exited.
-		}
-	}
-	return dir.WaitEmpty(ctx)
+	return containers.TerminateAll(ctx, cmp.Or(seen.Own, seen.Adopted))
 }
 
-func terminateRecorded(ctx context.Context, r *record) error {
-	cgroups, err := cgroup.Mount()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	return r.terminate(ctx, func(s service) *process {
-		proc, _ := findProcess(ctx, cgroups, s) // One that is not found is killed with the rest.
-		return proc
-	})
+func (c Census) files(policy string) workload.Files {
+	return workload.Files{StateDir: c.StateDir, RunDir: c.Paths.Shared().Run, Policy: policy}
 }
 
-// records is a placement that can only read its files.
-func (c Census) records(policy string) *placement {
-	return &placement{Manager: &Manager{Options: Options{StateDir: c.StateDir, RunDir: c.Paths.Shared().Run}}, policy: policy}
+// record returns nil unless the policy has a record of containers that can be read.
+func (c Census) record(policy string) *containers.Record {
+	var r containers.Record
+	if found, _ := c.files(policy).ReadRecord(&r); !found || r.Kind != cluster.Containers {
+		return nil
+	}
+	return &r
 }
 
 // End kills what runs of a policy, sees its cgroups empty, and takes its

@@ -1,4 +1,4 @@
-package workload
+package containers
 
 import (
 	"context"
@@ -11,116 +11,51 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/daemon/workload/probe"
-	"github.com/incumbent-ha/incumbent/gate"
-	"github.com/incumbent-ha/incumbent/gate/address"
 )
 
 // confirmWait is how long a runtime has to confirm an exit that the cgroup shows.
 const confirmWait = 10 * time.Second
 
-var errStopping = errors.New("the copy is being stopped")
-
-// run is one copy, from its Start or its recovery until its Seal.
+// run is a project's [workload.Copy].
 type run struct {
-	*placement
-	record *record
-	// head is the stage that this run finishes, or nil.
+	*project
+	record *Record
+	// head is the prestart that this run finishes, or nil.
 	head *prestart
-	// wanted ends when a stop begins. Nothing is started or reported after that.
-	wanted context.Context
-	unwant context.CancelCauseFunc
 	// processes has each service's latest, or nil.
 	processes map[string]*atomic.Pointer[process]
 	// launched is set once any container may have run.
 	launched atomic.Bool
 }
 
-func (p *placement) newRun(rec *record) *run {
-	r := &run{placement: p, record: rec, processes: map[string]*atomic.Pointer[process]{}}
-	r.wanted, r.unwant = context.WithCancelCause(p.life)
-	for _, s := range rec.Services {
+func (p *project) NewCopy(rec workload.Record) workload.Copy {
+	r := &run{project: p, record: rec.(*Record), processes: map[string]*atomic.Pointer[process]{}}
+	for _, s := range r.record.Services {
 		r.processes[s.Name] = new(atomic.Pointer[process])
-	}
-	if old := p.run.Swap(r); old != nil {
-		old.unwant(errStopping)
 	}
 	return r
 }
 
-// whileWanted returns a context that also ends when a stop begins.
-func (r *run) whileWanted(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(r.wanted, func() { cancel(context.Cause(r.wanted)) })
-	return ctx, func() { stop(); cancel(nil) }
-}
-
-// resume takes up containers that are running already.
-func (p *placement) resume(rec *record) error {
-	r := p.newRun(rec)
-	var errs []error
-	// A copy whose lease is over is about to be sealed.
-	if err := p.holdFloating(rec); !errors.Is(err, address.ErrNoLease) {
-		errs = append(errs, err)
-		p.floating.Keep(r.wanted, p.marked(markReady))
-	}
-	for _, s := range rec.Services {
-		_, err := r.attach(s)
-		errs = append(errs, err)
-	}
-	return errors.Join(errs...)
-}
-
-// Start runs a prepared placement under the lease that was last armed, and
-// returns when every container has started. It asks no registry. Whether it
-// fails or not, the copy may run until Seal has succeeded.
-func (m *Manager) Start(ctx context.Context, policy string) error {
-	p := m.placement(policy)
-	done, err := p.takeTurn(ctx)
-	if err != nil {
-		return err
-	}
-	defer done()
-	rec, f := p.record.Load(), p.fence.Load()
-	if rec == nil || f == nil {
-		return ErrNotPrepared
-	}
-	if rec.Adopted {
-		// It has been serving, and its traffic does not wait for a first check.
-		p.mark(markStarted, true)
-		p.mark(markReady, true)
-		return p.resume(rec)
-	}
-	// Seal closes the lease and then looks for a run, so it either finds this one or fails Open.
-	r := p.newRun(rec)
-	r.head, p.prestarted = p.prestarted, nil
-	ctx, cancel := r.whileWanted(ctx)
-	defer cancel()
-	p.mark(markStarted, false)
-	p.mark(markReady, false)
-	if err = r.start(ctx, f); err != nil && !r.launched.Load() {
-		return fmt.Errorf("%w; %w", err, agent.ErrNothingStarted)
+func (r *run) Resume() (err error) {
+	for _, s := range r.record.Services {
+		_, attachErr := r.attach(s)
+		err = errors.Join(err, attachErr)
 	}
 	return err
 }
 
-func (r *run) start(ctx context.Context, f *gate.Fence) error {
-	if err := f.Open(ctx); err != nil {
-		return err
+func (r *run) Start(ctx context.Context, prestarted bool) error {
+	if prestarted {
+		r.head = r.lastPrestart
 	}
-	if err := r.Publish(r.policy); err != nil {
-		return err
+	err := r.startAll(ctx)
+	if err != nil && !r.launched.Load() {
+		return fmt.Errorf("%w; %w", err, agent.ErrNothingStarted)
 	}
-	if err := r.holdFloating(r.record); err != nil {
-		return err
-	}
-	r.floating.Keep(r.wanted, false)
-	if err := r.startAll(ctx); err != nil {
-		return err
-	}
-	r.mark(markStarted, true)
-	return nil
+	return err
 }
 
 // startAll starts each service as soon as all that it depends on allow.
@@ -190,7 +125,7 @@ func (r *run) launch(ctx context.Context, s service) error {
 	if _, err := r.runtime.Wait(confirm, s.ID); err == nil || ctx.Err() != nil {
 		return err
 	}
-	return errors.Join(fmt.Errorf("%s did not start in its cgroup %s; use runc 1.1 or newer", s.Name, s.Cgroup), r.runtime.Remove(ctx, r.policy))
+	return errors.Join(fmt.Errorf("%s did not start in its cgroup %s; use runc 1.1 or newer", s.Name, s.Cgroup), r.runtime.Remove(ctx, r.Policy))
 }
 
 func (r *run) attach(s service) (*process, error) {
@@ -233,7 +168,7 @@ func (r *run) awaitHealthy(ctx context.Context, s service) error {
 
 func (r *run) target(s service) probe.Target {
 	return probe.Target{
-		Addresses: func(port int) ([]string, error) { return r.addresses(s.Name, port) },
+		Addresses: func(port int) ([]string, error) { return r.record.Addresses(r, s.Name, port) },
 		Exec: func(ctx context.Context, argv []string) (probe.Verdict, error) {
 			err := container.Discreet(r.runtime.Exec(ctx, s.ID, argv))
 			if err == nil {

@@ -1,4 +1,4 @@
-package workload
+package containers
 
 import (
 	"context"
@@ -8,21 +8,10 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/probe"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/loops"
-)
-
-// Condition is how a copy is doing.
-type Condition uint8
-
-// The conditions. A copy begins as Unready, and Exited is the last.
-const (
-	Unready Condition = iota + 1
-	Ready
-	// Unhealthy is not ready either. The copy runs on, and may recover.
-	Unhealthy
-	Exited
 )
 
 const (
@@ -37,24 +26,14 @@ const (
 	restartWait   = 15 * time.Second
 )
 
-// Watch reports each change in the condition of a copy that was started or
-// recovered, one at a time, with a detail for people. It restarts the crashed
-// services of a Compose project. It returns after Exited, at the beginning of
-// a stop, or when the context ends; to change the probes, end it and call it again.
-func (m *Manager) Watch(ctx context.Context, policy *api.Policy, report func(Condition, string)) {
-	r := m.placement(policy.Name).run.Load()
-	if r == nil {
-		report(Exited, "this node has no record of the copy's containers")
-		return
-	}
+// Watch also restarts the crashed services of a Compose project.
+func (r *run) Watch(ctx context.Context, policy *api.Policy, progress workload.Progress, report func(workload.Condition, string)) {
 	// Nobody would finish such a start, and the slot would be held with nothing running.
-	if !r.marked(markStarted) && (len(r.record.Services) > 1 || r.process(r.record.Services[0]).parked()) {
-		report(Exited, "the daemon restarted while the copy was starting")
+	if !progress.Started && (len(r.record.Services) > 1 || r.process(r.record.Services[0]).parked()) {
+		report(workload.Exited, "the daemon restarted while the copy was starting")
 		return
 	}
-	ctx, cancel := r.whileWanted(ctx)
-	defer cancel()
-	w := &watch{run: r, report: report, cancel: cancel, told: Unready}
+	w := &watch{run: r, report: report}
 
 	var lasting []service
 	var checked []probe.Service
@@ -66,7 +45,7 @@ func (m *Manager) Watch(ctx context.Context, policy *api.Policy, report func(Con
 	// A copy that was ready stays so until a check says otherwise, which with
 	// the runtime hung may be never.
 	from := probe.Starting
-	if r.marked(markReady) {
+	if progress.Ready {
 		from = probe.Ready
 	}
 	for _, plan := range probe.Plans(policy, checked) {
@@ -90,15 +69,13 @@ func (m *Manager) Watch(ctx context.Context, policy *api.Policy, report func(Con
 // watch adds up the news of a copy's services.
 type watch struct {
 	*run
-	report func(Condition, string)
-	cancel func()
+	report func(workload.Condition, string)
 
 	mu     sync.Mutex
 	checks []*check
 	// active counts the services that have not finished their work.
 	active int
 	exit   string
-	told   Condition
 }
 
 type check struct {
@@ -107,37 +84,25 @@ type check struct {
 	cause string
 }
 
-// update makes a change, and reports the condition if that has changed with it.
+// update makes a change, and reports the condition.
 func (w *watch) update(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change()
-	now, detail := Ready, ""
+	now, detail := workload.Ready, ""
 	for _, c := range w.checks {
 		if c.state == probe.Unhealthy {
-			now, detail = Unhealthy, c.cause
-		} else if c.state == probe.Starting && now == Ready {
-			now = Unready
+			now, detail = workload.Unhealthy, c.cause
+		} else if c.state == probe.Starting && now == workload.Ready {
+			now = workload.Unready
 		}
 	}
 	if w.exit != "" {
-		now, detail = Exited, w.exit
+		now, detail = workload.Exited, w.exit
 	} else if w.active == 0 {
-		now, detail = Exited, "every service has exited"
-	}
-	if now == w.told || w.told == Exited || w.wanted.Err() != nil {
-		return
-	}
-	w.told = now
-	// The address comes first, so that status is never ahead of what clients find.
-	if now != Exited {
-		w.floating.Keep(w.wanted, now == Ready)
+		now, detail = workload.Exited, "every service has exited"
 	}
 	w.report(now, detail)
-	w.mark(markReady, now == Ready)
-	if now == Exited {
-		w.cancel()
-	}
 }
 
 // process returns a service's latest process. One that could not be found counts as exited.
@@ -220,7 +185,7 @@ func (w *watch) finished(ctx context.Context, s service) bool {
 		if err == nil {
 			return status == 0
 		}
-		if populated, _ := w.fence.Load().Populated(); !populated || !loops.Sleep(ctx, time.Second) {
+		if populated, _ := w.Fence().Populated(); !populated || !loops.Sleep(ctx, time.Second) {
 			return false
 		}
 	}
@@ -236,9 +201,9 @@ func (w *watch) restart(ctx context.Context, s service, pause time.Duration) err
 	if !loops.Sleep(ctx, pause) {
 		return ctx.Err()
 	}
-	if l, err := w.fence.Load().Lease(); err != nil || !l.Live(deadline.Now()) {
-		return errStopping
+	if l, err := w.Fence().Lease(); err != nil || !l.Live(deadline.Now()) {
+		return workload.ErrStopping
 	}
-	w.Log.Warn("restarting a service that exited", "policy", w.policy, "service", s.Name, "status", status)
+	w.options.Log.Warn("restarting a service that exited", "policy", w.Policy, "service", s.Name, "status", status)
 	return w.launch(ctx, s)
 }

@@ -1,4 +1,4 @@
-package workload
+package containers
 
 import (
 	"errors"
@@ -13,8 +13,8 @@ import (
 )
 
 // mounts finds a missing source now, rather than in the middle of a takeover.
-func (p *placement) mounts(manifest *cluster.Manifest, index int, s *api.Service, onVolume []api.Mount, secrets map[string]string) ([]api.Mount, error) {
-	unpacked, err := unpackCarried(p.file("carried"), manifest, secrets)
+func (p *project) mounts(manifest *cluster.Manifest, index int, s *api.Service, onVolume []api.Mount, secrets map[string]string) ([]api.Mount, error) {
+	unpacked, err := unpackCarried(p.File("carried"), manifest, secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -30,9 +30,9 @@ func (p *placement) mounts(manifest *cluster.Manifest, index int, s *api.Service
 		mounts = append(mounts, m)
 	}
 	// The folder is mounted, not the file, so that the file can be replaced.
-	mounts = append(mounts, api.Mount{Kind: api.MountBind, Source: p.file("lease"), Target: api.LeaseDir, ReadOnly: true})
+	mounts = append(mounts, api.Mount{Kind: api.MountBind, Source: p.LeaseDir(), Target: api.LeaseDir, ReadOnly: true})
 	for i, f := range s.Files {
-		path := p.file("file-" + strconv.Itoa(index) + "-" + strconv.Itoa(i))
+		path := p.File("file-" + strconv.Itoa(index) + "-" + strconv.Itoa(i))
 		if err := errors.Join(os.WriteFile(path, f.Content, 0o600), os.Chown(path, f.UID, f.GID), os.Chmod(path, os.FileMode(f.Mode).Perm())); err != nil {
 			return nil, err
 		}

@@ -1,4 +1,4 @@
-package workload
+package containers
 
 import (
 	"context"
@@ -68,7 +68,7 @@ func Folders(m *cluster.Manifest) ([]string, error) {
 // makeContainers has a placeholder for each folder of the volume, since Docker
 // makes no container whose binds lead nowhere. They last only for this call, so
 // that a start without the disk fails. Any that a crash leaves are hidden by the mount.
-func (p *placement) makeContainers(ctx context.Context, m *cluster.Manifest, g container.Group) (container.Prepared, error) {
+func (p *project) makeContainers(ctx context.Context, m *cluster.Manifest, g container.Group) (container.Prepared, error) {
 	folders, err := Folders(m)
 	if err != nil {
 		return container.Prepared{}, err
@@ -96,8 +96,8 @@ var errMounted = errors.New("the volume is mounted")
 
 // bareMountPoint opens the folder that the disk is mounted on. What is done
 // through it never reaches a disk, even one that is mounted meanwhile.
-func (p *placement) bareMountPoint() (*os.Root, error) {
-	dir, err := p.MountPoint(p.policy)
+func (p *project) bareMountPoint() (*os.Root, error) {
+	dir, err := p.options.MountPoint(p.Policy)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func removePlaceholders(bare *os.Root, folders []string) {
 
 // ImageContent calls use with a path that has what the image of a place's service
 // has at its target, unless that is nothing. Scratch is an empty folder to unpack into.
-func (m *Manager) ImageContent(ctx context.Context, manifest *cluster.Manifest, place api.Place, scratch string, use func(path string) error) error {
+func (h *Host) ImageContent(ctx context.Context, manifest *cluster.Manifest, place api.Place, scratch string, use func(path string) error) error {
 	project, err := manifest.Policy.Containers()
 	if err != nil {
 		return err
@@ -141,5 +141,5 @@ func (m *Manager) ImageContent(ctx context.Context, manifest *cluster.Manifest, 
 	// The image is here, since the placement is prepared.
 	image := project.Services[i].Image
 	part := container.ImagePart{Policy: manifest.Policy.Name, Image: image, Pin: manifest.Pins[image], Path: place.Target, Scratch: scratch}
-	return m.runtime.ImageContent(ctx, part, use)
+	return h.runtime.ImageContent(ctx, part, use)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-func damagedClaimIsMadeAgain(t *testing.T, n *node) {
+func damagedMarkerIsMadeAgain(t *testing.T, n *node) {
 	path := "/var/lib/incumbent/placements/" + n.name + ".json"
 	write := func(text string) { labtest.Must(t, os.WriteFile(path, []byte(text), 0o600)) }
 	read := func() string {
@@ -24,7 +24,7 @@ func damagedClaimIsMadeAgain(t *testing.T, n *node) {
 	n.start(m).next(workload.Ready)
 	write(`{"vers`)
 	if found := n.restart(); !found.Running || n.identity("n1:18080") != first || !strings.Contains(read(), m.Adopted.ContainerID) {
-		t.Fatalf("the adopted copy was found as %+v, with the claim %s", found, read())
+		t.Fatalf("the adopted copy was found as %+v, with the marker %s", found, read())
 	}
 	n.seal()
 	labtest.Must(t, n.Remove(n.ctx, n.name))
@@ -41,7 +41,7 @@ func damagedClaimIsMadeAgain(t *testing.T, n *node) {
 	const newer = `{"version":2,"adopted":{}}`
 	write(newer)
 	if err := n.Prepare(n.ctx, m, nil); api.CodeOf(err) != api.CodeNewerVersion || read() != newer {
-		t.Fatalf("a later release's claim gave %v, and is now %s", err, read())
+		t.Fatalf("a later release's marker gave %v, and is now %s", err, read())
 	}
 	write("\x00")
 }

@@ -1,0 +1,105 @@
+package daemon
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/daemon/workload/census"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// openRunner finds what the last daemon left, whatever the node's roles are now.
+// A host that cannot run copies says why, takes no slot, and still votes.
+func (n *node) openRunner() []agent.Found {
+	r := &runner{node: n, preparing: map[string]task{}, watching: map[string]task{}, census: census.Census{
+		Self: n.self, StateDir: n.daemon.StateDir, Paths: n.daemon.Paths, Runtime: n.config.Runtime, Socket: n.config.Socket(),
+	}}
+	n.commands = r
+	r.openDisks()
+	manifests := n.docs.Snapshot().Manifests
+	policies, err := r.census.Policies(manifests)
+	if err != nil {
+		policies = slices.AppendSeq(policies, maps.Keys(manifests))
+	}
+	var (
+		found  []agent.Found
+		faults map[string]error
+		unfit  = errors.New("the node is not a runner")
+	)
+	if n.config.Has(api.RoleRunner) || len(policies) > 0 {
+		unfit = n.daemon.openHost(r)
+		n.problems.set(api.CodeHostUnfit, unfit)
+	}
+	if unfit == nil {
+		n.runner = r
+		found, faults = r.recoverPlacements(policies, manifests)
+	}
+	found = r.recoverDisks(found)
+	for _, f := range found {
+		policies = append(policies, f.Policy)
+	}
+	return r.findStrays(found, slices.Compact(slices.Sorted(slices.Values(policies))), manifests, faults, unfit)
+}
+
+// recoverPlacements also returns, by policy, what keeps a copy from being taken up.
+func (r *runner) recoverPlacements(policies []string, manifests map[string]*cluster.Manifest) ([]agent.Found, map[string]error) {
+	n, faults := r.node, map[string]error{}
+	for _, policy := range policies {
+		faults[policy] = r.census.Mend(policy, manifests[policy])
+	}
+	left, err := r.placements.Recover()
+	n.problems.set(api.CodeFenceFailed, wrap("some placements cannot be taken up again", err))
+	found := make([]agent.Found, len(left))
+	for i, f := range left {
+		found[i] = agent.Found{Policy: f.Policy, Workload: f.Workload, Running: f.Running, Lease: f.Lease}
+		faults[f.Policy] = cmp.Or(faults[f.Policy], f.Fault)
+		r.place(f.Policy, true)
+		if f.Running && f.Lease.Deadline != 0 {
+			began := time.Now().Add(f.Lease.Began.Sub(readClocks().Boot))
+			n.history.Recall(cluster.Change{Slot: lease.Slot{Policy: f.Policy, Index: f.Lease.Slot}, Token: f.Lease.Token, At: began})
+		}
+	}
+	return found, faults
+}
+
+// findStrays completes what the records gave by what the cgroups show: a policy
+// is left with no copy only if they were seen empty. Faults has, by policy, what
+// kept a placement from being taken up, and unfit is why none can be.
+func (r *runner) findStrays(found []agent.Found, policies []string, manifests map[string]*cluster.Manifest, faults map[string]error, unfit error) []agent.Found {
+	for _, policy := range policies {
+		i := slices.IndexFunc(found, func(f agent.Found) bool { return f.Policy == policy })
+		f := agent.Found{Policy: policy}
+		if i >= 0 {
+			f = found[i]
+		}
+		seen, err := r.census.Look(policy, manifests[policy])
+		runs, cause := err != nil || !seen.Empty(), cmp.Or(err, unfit, faults[policy])
+		switch {
+		case unfit != nil && f.Disk: // Even this must not reach the placements.
+		case !runs:
+			continue
+		case cause != nil:
+		case f.Running, r.census.WillAdopt(seen, manifests[policy]):
+			continue
+		case f.Workload != "" && seen.Adopted == "" && seen.Unfenced == "":
+			continue // It is a prestart, which waits in the closed cgroup.
+		default:
+			cause = errors.New("it has no fence")
+		}
+		l, _ := r.census.Paths.Lease(policy) // One that cannot be read counts as no lease.
+		f.Running, f.Stray, f.Lease = runs, cause.Error(), l
+		r.node.log.Warn("a copy cannot be taken up again", "policy", policy, "error", cause)
+		if i < 0 {
+			found = append(found, f)
+		} else {
+			found[i] = f
+		}
+	}
+	return found
+}

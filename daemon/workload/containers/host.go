@@ -1,0 +1,88 @@
+// Package containers is the workload of a policy that names an image or a
+// Compose project: it makes the containers, starts them in order, probes and
+// restarts them, and answers questions about a host's images and volumes.
+//
+// It never arms, opens or seals a fence, and never touches the floating address.
+// It learns of an exit, and stops a container, with no help from the runtime.
+package containers
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
+	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+)
+
+// Options describe the node.
+type Options struct {
+	workload.Options
+	// Runtime is container.Containerd or container.Docker. Socket may be empty.
+	Runtime, Socket string
+	// MountPoint makes the folder on which a policy's volume will be mounted.
+	MountPoint func(policy string) (string, error)
+}
+
+// Host is a node's container runtime, as a [workload.Kind]. Its methods may be called concurrently.
+type Host struct {
+	options Options
+	runtime container.Runtime
+	kept    *kept.Store
+	cgroups cgroup.Dir
+	// life ends with Close.
+	life  context.Context
+	close context.CancelFunc
+	// surveys has a *survey for each imageQuestion whose answer nobody has taken.
+	surveys sync.Map
+}
+
+// Open succeeds with the runtime down.
+func Open(o Options) (*Host, error) {
+	cgroups, err := cgroup.Mount()
+	if err != nil {
+		return nil, err
+	}
+	o.Log = cmp.Or(o.Log, slog.Default())
+	folders := container.In(o.Socket, o.StateDir, o.RunDir)
+	if err := container.MoveData(folders); err != nil {
+		o.Log.Warn("users' data is inside the state folder; do not delete that", "error", err)
+	}
+	runtime, err := container.Open(o.Runtime, folders)
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{options: o, runtime: runtime, kept: kept.Open(folders.DataDir, runtime), cgroups: cgroups}
+	h.life, h.close = context.WithCancel(context.Background())
+	return h, nil
+}
+
+// Close implements [workload.Kind].
+func (h *Host) Close() error {
+	h.close()
+	return h.runtime.Close()
+}
+
+// Check implements [workload.Kind].
+func (h *Host) Check(ctx context.Context) error { return h.runtime.Check(ctx) }
+
+// New implements [workload.Kind].
+func (h *Host) New(p *workload.Placement) workload.Workload {
+	w := &project{Host: h, Placement: p}
+	if prestarter, ok := h.runtime.(container.Prestarter); ok {
+		return prestarting{w, prestarter}
+	}
+	return w
+}
+
+// Kept is the data on this node's own disk.
+func (h *Host) Kept() *kept.Store { return h.kept }
+
+// Resolve pins an image: by its id if it was loaded on this host, else by its registry's digest.
+func (h *Host) Resolve(ctx context.Context, image string, login cluster.Login) (cluster.Pin, error) {
+	return h.runtime.Resolve(ctx, image, login)
+}

@@ -1,0 +1,79 @@
+package containers
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+)
+
+// project is one placement's containers, as a [workload.Workload].
+type project struct {
+	*Host
+	*workload.Placement
+	// lastPrestart is used only by the Start that is told to.
+	lastPrestart *prestart
+}
+
+func (*project) NewRecord() workload.Record { return new(Record) }
+
+func (p *project) Admit(ctx context.Context, m *cluster.Manifest) error {
+	if _, err := m.Policy.Containers(); err != nil {
+		return err
+	}
+	return p.kept.CheckRuntime(ctx, p.options.Runtime, m)
+}
+
+// Prepare leaves the images present and the containers made, so that a start asks no registry.
+func (p *project) Prepare(ctx context.Context, m *cluster.Manifest, secrets map[string]string) (workload.Record, error) {
+	spec, err := m.Policy.Containers()
+	if err != nil {
+		return nil, err
+	}
+	group, err := p.group(m, spec, secrets)
+	if err != nil {
+		return nil, err
+	}
+	prepared, err := p.makeContainers(ctx, m, group)
+	if err != nil {
+		return nil, container.Discreet(err)
+	}
+	for _, warning := range prepared.Warnings {
+		p.options.Log.Warn(warning, "policy", p.Policy)
+	}
+	return newRecord(m, spec, prepared), p.describe(prepared)
+}
+
+// describe tells the watchdog which containers to kill through containerd.
+func (p *project) describe(prepared container.Prepared) error {
+	tasks := deadline.Containers{Address: prepared.Socket, Namespace: prepared.Namespace}
+	for _, c := range prepared.Containers {
+		tasks.IDs = append(tasks.IDs, c.ID)
+	}
+	return p.Fence().Describe(tasks)
+}
+
+func (p *project) Remove(ctx context.Context) error { return p.runtime.Remove(ctx, p.Policy) }
+
+// Logs begins each line with its service, where there are several.
+func (p *project) Logs(ctx context.Context, r workload.Record, lines int) ([]byte, error) {
+	var out []byte
+	services := r.(*Record).Services
+	for _, s := range services {
+		text, err := p.runtime.Logs(ctx, s.ID, lines)
+		if err != nil {
+			return nil, fmt.Errorf("read the log of %s: %w", s.Name, err)
+		}
+		if len(services) == 1 {
+			return text, nil
+		}
+		for line := range bytes.Lines(text) {
+			out = fmt.Appendf(out, "%s | %s\n", s.Name, bytes.TrimSuffix(line, []byte("\n")))
+		}
+	}
+	return out, nil
+}

@@ -1,0 +1,210 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/gate/address"
+)
+
+// ErrStopping is why a copy is no longer started or watched.
+var ErrStopping = errors.New("the copy is being stopped")
+
+// run is one copy, from its Start or its recovery until its Seal.
+type run struct {
+	Copy
+	record *Common
+	// wanted ends when a stop begins. Nothing is started or reported after that.
+	wanted context.Context
+	unwant context.CancelCauseFunc
+}
+
+func (p *Placement) newRun(rec Record) *run {
+	r := &run{Copy: p.workload().NewCopy(rec), record: rec.common()}
+	r.wanted, r.unwant = context.WithCancelCause(p.node.life)
+	p.run.Swap(r).beginStop()
+	return r
+}
+
+// beginStop may be called on nil.
+func (r *run) beginStop() {
+	if r != nil {
+		r.unwant(ErrStopping)
+	}
+}
+
+// whileWanted returns a context that also ends when a stop begins.
+func (r *run) whileWanted(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(r.wanted, func() { cancel(context.Cause(r.wanted)) })
+	return ctx, func() { stop(); cancel(nil) }
+}
+
+// Start runs a prepared placement under the lease that was last armed, and
+// returns when all of it has started. Whether it fails or not, the copy may run
+// until Seal has succeeded.
+func (m *Manager) Start(ctx context.Context, policy string) error {
+	p := m.placement(policy)
+	done, err := p.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	rec := p.record()
+	if rec == nil || p.Fence() == nil {
+		return ErrNotPrepared
+	}
+	if rec.common().Adopted {
+		// It has been serving, and its traffic does not wait for a first check.
+		p.note(noteStarted, true)
+		p.note(noteReady, true)
+		return p.resume(rec)
+	}
+	// Seal closes the lease and then looks for a run, so it either finds this one or fails Open.
+	r, prestarted := p.newRun(rec), p.prestarted != nil
+	p.prestarted = nil
+	ctx, cancel := r.whileWanted(ctx)
+	defer cancel()
+	p.note(noteStarted, false)
+	p.note(noteReady, false)
+	if err := p.open(ctx, r); err != nil {
+		return fmt.Errorf("%w; %w", err, agent.ErrNothingStarted)
+	}
+	if err := r.Start(ctx, prestarted); err != nil {
+		return err
+	}
+	p.note(noteStarted, true)
+	return nil
+}
+
+// open gives a copy all that its lease brings, before its first process runs:
+// that may read its token and bind the floating address at once. The fence comes
+// first, since it refuses a lease that is over.
+func (p *Placement) open(ctx context.Context, r *run) error {
+	if err := p.Fence().Open(ctx); err != nil {
+		return err
+	}
+	if err := p.node.Publish(p.Policy); err != nil {
+		return err
+	}
+	if err := withFloating(r.record.Floating, p.floating.Hold); err != nil {
+		return err
+	}
+	p.floating.Keep(r.wanted, false)
+	return nil
+}
+
+// resume takes up a copy that is running already.
+func (p *Placement) resume(rec Record) error {
+	r := p.newRun(rec)
+	err := withFloating(r.record.Floating, p.floating.Hold)
+	if errors.Is(err, address.ErrNoLease) {
+		return r.Resume() // It is about to be sealed.
+	}
+	p.floating.Keep(r.wanted, p.noted(noteReady))
+	return errors.Join(err, r.Resume())
+}
+
+// withFloating does nothing for a policy that has no floating address.
+func withFloating(text string, do func(netip.Prefix) error) error {
+	if text == "" {
+		return nil
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		return err
+	}
+	return do(prefix)
+}
+
+// dropFloating holds up no release: the closed lease has silenced the address already.
+func (p *Placement) dropFloating() {
+	if err := p.floating.Drop(); err != nil {
+		p.log.Warn("the floating address is silenced, but still on this host", "error", err)
+	}
+}
+
+// Watch reports each change in the condition of a copy that was started or
+// recovered, one at a time, with a detail for people. It returns after Exited, at
+// the beginning of a stop, or when the context ends; to change the probes, end it
+// and call it again.
+func (m *Manager) Watch(ctx context.Context, policy *api.Policy, report func(Condition, string)) {
+	p := m.placement(policy.Name)
+	r := p.run.Load()
+	if r == nil {
+		report(Exited, "this node has no record of the copy's containers")
+		return
+	}
+	ctx, cancel := r.whileWanted(ctx)
+	defer cancel()
+	told := Unready
+	r.Watch(ctx, policy, Progress{p.noted(noteStarted), p.noted(noteReady)}, func(now Condition, detail string) {
+		if now == told || told == Exited || r.wanted.Err() != nil {
+			return
+		}
+		told = now
+		// The address comes first, so that status is never ahead of what clients find.
+		if now != Exited {
+			p.floating.Keep(r.wanted, now == Ready)
+		}
+		report(now, detail)
+		p.note(noteReady, now == Ready)
+		if now == Exited {
+			cancel()
+		}
+	})
+}
+
+// Addresses gives the hosts and ports at which a port of the running copy may
+// listen, in the order to try them. An empty service is the first. It never
+// blocks. Ask each time: a service that is restarted may get another address.
+func (m *Manager) Addresses(policy, service string, port int) ([]string, error) {
+	r := m.placement(policy).run.Load()
+	if r == nil {
+		return nil, fmt.Errorf("no copy of %s runs here", policy)
+	}
+	return r.record.Addresses(r, service, port)
+}
+
+// Terminate asks the copy to exit, and waits for that. Seal must follow.
+func (m *Manager) Terminate(ctx context.Context, policy string) error {
+	r := m.placement(policy).run.Load()
+	if r == nil {
+		return nil
+	}
+	r.beginStop()
+	return r.Terminate(ctx)
+}
+
+// Seal zeroes the deadline, closes the cgroup to late starts, kills the copy
+// and sees the cgroup empty. It needs no help from the workload, waits for no other
+// method, and cuts Start and Watch short. After an error the copy may still run.
+// Only an original whose adoption never succeeded is ended through the workload,
+// though an adopted one is removed through it for as long as the context allows.
+func (m *Manager) Seal(ctx context.Context, policy string) (err error) {
+	p := m.placement(policy)
+	// Once before, so that the kill is not reported as a crash, and once after,
+	// for a Start that came in between.
+	p.run.Load().beginStop()
+	defer func() { p.run.Load().beginStop() }()
+	if err := p.retireUnfenced(ctx); err != nil {
+		return err
+	}
+	f := p.Fence()
+	if f == nil {
+		if f, err = p.ensureFence(); err != nil {
+			return err
+		}
+	}
+	defer p.dropFloating()
+	if err := f.Seal(ctx); err != nil {
+		return err
+	}
+	p.run.Swap(nil).beginStop()
+	p.forestallRestart(ctx)
+	return nil
+}
