@@ -2,9 +2,9 @@
 
 //go:build ignore
 
-/* The tc gate of a floating address. After the deadline the host neither hears
- * nor sends ARP, neighbour discovery or IP for it. Cgroup programs see none of
- * what the kernel answers by itself.
+/* The address filter, on tc. After the deadline the host neither hears
+ * nor sends ARP, neighbour discovery or IP for the floating address. Cgroup
+ * programs see none of what the kernel answers by itself.
  *
  * Before the deadline it also keeps new clients from a copy that is not ready. */
 #include "lease.h"
@@ -47,7 +47,7 @@ struct flow {
 	__u8 protocol, padding[3];
 };
 
-/* The flows, other than TCP, on which the host has sent while the gate was shut. */
+/* The flows, other than TCP, on which the host has sent while the filter was shut. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 4096);

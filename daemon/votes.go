@@ -17,7 +17,7 @@ func (d *daemon) createGrants() error {
 	return state.MarkNew(d.StateDir, d.Paths.Run, boot)
 }
 
-// beginVoting returns what cause the node has to doubt its saved grants.
+// beginVoting returns the quarantine of a node whose saved grants may be old.
 func (n *node) beginVoting() lease.Quarantine {
 	now := readClocks().Raw
 	quarantine, err := n.grants.Begin(n.daemon.Paths.Run, n.self.Boot, now)
@@ -28,7 +28,7 @@ func (n *node) beginVoting() lease.Quarantine {
 	return quarantine
 }
 
-// keepQuarantine leaves the voter's doubt for the next daemon, if it has changed.
+// keepQuarantine leaves the voter's quarantine for the next daemon, if it has changed.
 func (l *loop) keepQuarantine() {
 	if quarantine := l.agent.Quarantine(); quarantine != l.quarantine {
 		l.quarantine = quarantine

@@ -93,6 +93,7 @@ func (f *Fence) unload() {
 	f.counters, f.record = nil, deadline.Record{}
 }
 
+// ensure aims the fence at an adopted container while that runs, and else at [Parent].
 func (f *Fence) ensure() error {
 	if f.record.Adopted {
 		if populated, err := f.record.Cgroup.Populated(); err != nil {
@@ -114,8 +115,10 @@ func (f *Fence) ensure() error {
 		if err != nil {
 			return err
 		}
-		if !populated || f.checkLive() != nil {
-			if err := dir.Freeze(); err != nil {
+		mustClose := !populated || // A new cgroup is open, and nothing may run in it before Open.
+			f.checkLive() != nil // Only a copy under a live lease may run on while its gate is attached again.
+		if mustClose {
+			if err := dir.Close(); err != nil {
 				return err
 			}
 		}
@@ -134,6 +137,7 @@ func (f *Fence) adopt(dir cgroup.Dir) error {
 			return fmt.Errorf("cannot adopt %s: a copy already runs in %s", dir, f.record.Cgroup)
 		}
 	}
+	// A closed gate would cut off the container, which is serving.
 	if err := f.checkLive(); errors.Is(err, ErrNoLease) {
 		if err := f.Arm(lease.Lease{Deadline: lease.Forever}); err != nil {
 			return err

@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/cilium/ebpf"
 
@@ -23,24 +22,29 @@ var ErrRemoved = errors.New("the fence has been removed")
 var ErrNoLease = errors.New("the fence has no live lease")
 
 // Fence confines one placement. A copy's life is Arm, Open, the runtime's
-// start, more Arms, and Seal. Outside that, whatever enters the cgroup is
-// frozen and then killed. Its methods may be called concurrently.
+// start, more Arms, and Seal. Outside that, whatever enters the cgroup runs
+// no instruction and is killed. Its methods may be called concurrently.
 type Fence struct {
 	host   *Host
 	policy string
 
 	// mu orders the calls that touch files. Arm and Lease never take it.
-	mu       sync.Mutex
-	record   deadline.Record
+	mu sync.Mutex
+	// record is what the watchdog was last told. The gate and the kernel kill are
+	// on its cgroup before it names that.
+	record deadline.Record
+	// counters is nil exactly when lease is.
 	counters *ebpf.Map
-	// staged has the cgroups whose waiting processes the next Open keeps.
+	// prestarted has the cgroups whose waiting processes the next Open keeps. It is empty while a copy runs.
 	prestarted []cgroup.Dir
 
-	// armMu is held only over BPF calls that do not sleep. These fields change
+	// armMu is held only over BPF calls that do not sleep. The next two fields change
 	// under both locks.
 	armMu sync.Mutex
+	// lease is nil once the fence is removed.
 	lease *deadline.Map
-	kill  *ebpf.Program
+	// kill sets the kernel kill's timer. It is nil where there is none.
+	kill *ebpf.Program
 	// killSet is true if the last Arm that ran kill succeeded. It needs only armMu.
 	killSet bool
 }
@@ -64,7 +68,9 @@ func (f *Fence) Arm(l lease.Lease) error {
 		return err
 	}
 	// The kernel kill and the watchdog learn of a plain renewal when they wake for the old deadline.
-	renewal := l.Deadline >= before.Deadline && before.Live(deadline.Now())
+	renewal := l.Deadline >= before.Deadline && // They would wake too late for a deadline that came forward.
+		before.Live(deadline.Now()) // One that has passed will not wake them again.
+	// A timer that could not be set the last time would never fire.
 	if f.kill != nil && (!renewal || !f.killSet) {
 		err = runKill(f.kill)
 		f.killSet = err == nil
@@ -95,7 +101,7 @@ func (f *Fence) Record() deadline.Record {
 
 // Describe tells the watchdog which containers to kill through containerd.
 // Call it before they start.
-func (f *Fence) Describe(c Containers) error {
+func (f *Fence) Describe(c deadline.Containers) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.lease == nil {
@@ -112,18 +118,18 @@ func (f *Fence) Describe(c Containers) error {
 
 // Open lets containers start under [Parent]. Call it after Arm and before every
 // start. It checks the gate again, waits out a kill of the last copy, and kills
-// what was caught entering while the cgroup was closed, unless it was staged. A
-// running copy is left alone.
+// what was caught entering while the cgroup was closed, unless it was prestarted.
+// A running copy is left alone.
 func (f *Fence) Open(ctx context.Context) error {
 	if err := f.checkLive(); err != nil {
 		return err
 	}
-	// From here on the watchdog sees the live lease, and neither kills nor freezes.
+	// From here on the watchdog sees the live lease, and neither kills nor closes.
 	if err := deadline.AwaitKills(ctx, f.host.paths, f.policy); err != nil {
 		return err
 	}
 	for {
-		dir, err := f.thawIfEmpty()
+		dir, err := f.openIfEmpty()
 		if err != nil || dir == "" {
 			return err
 		}
@@ -133,8 +139,8 @@ func (f *Fence) Open(ctx context.Context) error {
 	}
 }
 
-// thawIfEmpty opens the cgroup, or kills what is caught in it and returns it.
-func (f *Fence) thawIfEmpty() (cgroup.Dir, error) {
+// openIfEmpty opens the cgroup, or kills what is caught in it and returns it.
+func (f *Fence) openIfEmpty() (cgroup.Dir, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	// Seal closes the lease under mu, so an Open that it overtook stops here.
@@ -148,26 +154,29 @@ func (f *Fence) thawIfEmpty() (cgroup.Dir, error) {
 	if f.record.Adopted {
 		return "", fmt.Errorf("the adopted container in %s still runs", dir)
 	}
-	thawed, err := dir.Thawed()
+	open, err := dir.IsOpen()
 	if err != nil {
 		return "", err
 	}
 	populated, err := dir.Populated()
 	switch {
-	case err != nil, populated && thawed:
+	case err != nil:
 		return "", err
+	case populated && open:
+		return "", nil // The copy runs already.
 	case populated && !f.onlyPrestarted():
+		// A start that landed after its lease must not run under this one.
 		return dir, errors.Join(dir.Kill(), f.endPrestart())
 	}
 	if err := errors.Join(f.endPrestart(), f.countStart()); err != nil {
 		return "", err
 	}
-	if err := dir.Thaw(); err != nil {
+	if err := dir.Open(); err != nil {
 		return "", err
 	}
-	// If the lease ran out meanwhile, the thaw may have undone the watchdog's freeze.
+	// If the lease ran out meanwhile, this may have opened what the watchdog has just closed.
 	if err := f.checkLive(); err != nil {
-		return "", errors.Join(err, dir.Freeze())
+		return "", errors.Join(err, dir.Close())
 	}
 	return "", nil
 }
@@ -180,49 +189,13 @@ func (f *Fence) checkLive() error {
 	return err
 }
 
-// Signal sends a signal to every process of the placement.
-func (f *Fence) Signal(signal syscall.Signal) error {
-	dir, err := f.dir()
-	if err != nil {
-		return err
-	}
-	if signal == syscall.SIGKILL {
-		return dir.Kill()
-	}
-	pids, err := dir.Processes()
-	for _, pid := range pids {
-		if killErr := syscall.Kill(pid, signal); !errors.Is(killErr, syscall.ESRCH) {
-			err = errors.Join(err, killErr)
-		}
-	}
-	return err
-}
-
 // Populated says whether the placement has any live process.
 func (f *Fence) Populated() (bool, error) {
-	dir, err := f.dir()
-	if err != nil {
-		return false, err
+	dir := f.Record().Cgroup
+	if dir == "" {
+		return false, ErrRemoved
 	}
 	return dir.Populated()
-}
-
-// WaitEmpty returns once the placement has no live process.
-func (f *Fence) WaitEmpty(ctx context.Context) error {
-	dir, err := f.dir()
-	if err != nil {
-		return err
-	}
-	return dir.WaitEmpty(ctx)
-}
-
-func (f *Fence) dir() (cgroup.Dir, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.record.Cgroup == "" {
-		return "", ErrRemoved
-	}
-	return f.record.Cgroup, nil
 }
 
 // Seal zeroes the lease, closes the cgroup to late starts, kills what is in it

@@ -72,7 +72,7 @@ func testFollowsLease(t *testing.T) {
 func testOutlivesDaemon(t *testing.T) {
 	first := open(t, WithoutKernelKill())
 	f := opened(t, first, "restart")
-	containers := Containers{Address: "/run/containerd/containerd.sock", Namespace: "moby", IDs: []string{"a"}}
+	containers := deadline.Containers{Address: "/run/containerd/containerd.sock", Namespace: "moby", IDs: []string{"a"}}
 	must(t, f.Describe(containers))
 	held, err := f.Lease()
 	must(t, err)
@@ -153,8 +153,12 @@ func testSeal(t *testing.T) {
 	f := opened(t, open(t, WithoutKernelKill()), "seal")
 	dir := f.Record().Cgroup
 	polite := startIn(t, dir.Join("a"), exec.Command("sleep", "1000"))
-	must(t, f.Signal(syscall.SIGTERM))
-	must(t, f.WaitEmpty(t.Context()))
+	pids, err := f.Record().Cgroup.Processes()
+	must(t, err)
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGTERM) // It may have exited.
+	}
+	must(t, f.Record().Cgroup.WaitEmpty(t.Context()))
 	if err := polite.Wait(); err == nil || !strings.Contains(err.Error(), "terminated") {
 		t.Fatalf("after SIGTERM: %v", err)
 	}
@@ -167,7 +171,7 @@ func testSeal(t *testing.T) {
 	awaitKilled(t, forker)
 
 	late := enterLate(t, dir.Join("late"))
-	labtest.Await(t, "the late start to freeze", func() error {
+	labtest.Await(t, "the late start to be caught", func() error {
 		if events, _ := os.ReadFile(string(dir.Join("late/cgroup.events"))); !strings.Contains(string(events), "frozen 1") {
 			return errors.New(string(events))
 		}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,11 +22,6 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
-)
-
-type (
-	// Containers names a placement's containers as containerd knows them.
-	Containers = deadline.Containers
 )
 
 // Paths says where a host keeps its fences. An empty field means the default.
@@ -85,9 +81,11 @@ type Host struct {
 	bell         *deadline.Bell
 	attending    io.Closer
 	noKernelKill error
-	lethal       bool
+	// lethal is false only in tests, where the kernel kill counts what it would kill.
+	lethal bool
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// fences never loses an entry, so that one lock orders all calls for a policy.
 	fences map[string]*Fence
 
 	typesMu sync.Mutex
@@ -97,13 +95,7 @@ type Host struct {
 // Open checks that this host can fence, and changes no fence that it has. A
 // host that cannot gets a [*LackError].
 func Open(paths Paths, options ...Option) (*Host, error) {
-	h := &Host{paths: deadline.DefaultPaths, mount: cgroup.Dir(paths.Cgroup), lethal: true, fences: map[string]*Fence{}}
-	if paths.Run != "" {
-		h.paths.Run = paths.Run
-	}
-	if paths.Pins != "" {
-		h.paths.Pins = paths.Pins
-	}
+	h := &Host{paths: paths.Shared(), mount: cgroup.Dir(paths.Cgroup), lethal: true, fences: map[string]*Fence{}}
 	for _, option := range options {
 		option(h)
 	}
@@ -272,4 +264,18 @@ func (h *Host) Close() error {
 		f.mu.Unlock()
 	}
 	return errors.Join(h.bell.Close(), h.attending.Close())
+}
+
+// Drops reads the counters of every gate that this daemon has opened, by policy. It makes none.
+func (h *Host) Drops() map[string]Drops {
+	h.mu.Lock()
+	fences := maps.Clone(h.fences)
+	h.mu.Unlock()
+	all := map[string]Drops{}
+	for policy, f := range fences {
+		if drops, err := f.Drops(); err == nil {
+			all[policy] = drops
+		}
+	}
+	return all
 }

@@ -139,8 +139,8 @@ func (p Paths) Lease(policy string) (lease.Lease, error) {
 }
 
 // Mend replaces a fence's record or lease that is lost, damaged or of a later
-// format, by what was just seen. Unleased is the lease of a copy that has the
-// right to run with no deadline, or zero: no other lease can be made again.
+// format, by what was just seen. Unleased is the lease of a copy that may
+// run with no deadline, or zero: no other lease can be made again.
 // Call it while the fence is not open.
 func (p Paths) Mend(policy string, seen Sight, unleased lease.Lease) error {
 	shared := p.Shared()

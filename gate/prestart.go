@@ -9,12 +9,12 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// ErrNotClosed refuses to stage in a cgroup that is not frozen, empty and without a lease.
+// ErrNotClosed refuses a prestart in a cgroup that is not closed, empty and without a lease.
 var ErrNotClosed = errors.New("the fence is not closed and empty")
 
 // Prestart lets a runtime's first process wait in each of the given cgroups below
-// [Parent]. It stays frozen like any other that enters, but the watchdog does
-// not kill it before until, and Open keeps it.
+// [Parent]. Like any other that enters it runs no instruction, but
+// the watchdog does not kill it before until, and Open keeps it.
 func (f *Fence) Prestart(cgroups []cgroup.Dir, until lease.Time) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -25,12 +25,15 @@ func (f *Fence) Prestart(cgroups []cgroup.Dir, until lease.Time) error {
 	if err := f.ensure(); err != nil {
 		return err
 	}
-	thawed, thawedErr := f.record.Cgroup.Thawed()
+	open, openErr := f.record.Cgroup.IsOpen()
 	populated, populatedErr := f.record.Cgroup.Populated()
-	if err := errors.Join(thawedErr, populatedErr); err != nil {
+	if err := errors.Join(openErr, populatedErr); err != nil {
 		return err
 	}
-	if l.Deadline != 0 || thawed || populated {
+	inUse := l.Deadline != 0 || // A copy is starting, or has lapsed and is not sealed yet.
+		open || // What entered would run with no lease.
+		populated // The watchdog would spare what is there, and Open might keep it.
+	if inUse {
 		return ErrNotClosed
 	}
 	r := f.record
@@ -55,14 +58,14 @@ func (f *Fence) onlyPrestarted() bool {
 	return len(all) == 0
 }
 
-// CancelPrestart kills what waits in a frozen cgroup. It leaves the lease and an open cgroup alone.
+// CancelPrestart kills what waits in a closed cgroup. It leaves the lease and an open cgroup alone.
 func (f *Fence) CancelPrestart() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.record.Cgroup == "" {
 		return ErrRemoved
 	}
-	if thawed, err := f.record.Cgroup.Thawed(); err != nil || thawed {
+	if open, err := f.record.Cgroup.IsOpen(); err != nil || open {
 		return errors.Join(err, f.endPrestart())
 	}
 	return errors.Join(f.record.Cgroup.Kill(), f.endPrestart())
@@ -79,5 +82,5 @@ func (f *Fence) endPrestart() error {
 	return f.publish(r)
 }
 
-// Prestarted reports whether the cgroup is frozen and a stage is in force.
+// Prestarted reports whether the cgroup is closed and a prestart is in force.
 func (f *Fence) Prestarted() bool { return f.Record().Prestarted(f.host.clock, deadline.Now()) }

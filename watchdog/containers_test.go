@@ -26,7 +26,7 @@ func ctrRun(parent, id string, args ...string) []string {
 // startContainer runs a container under a parent cgroup and describes it to the watchdog.
 func startContainer(t *testing.T, f *gate.Fence, parent string, args ...string) cgroup.Dir {
 	t.Helper()
-	must(t, f.Describe(gate.Containers{Address: socket, Namespace: "incumbent", IDs: []string{"absent", f.Policy()}}))
+	must(t, f.Describe(deadline.Containers{Address: socket, Namespace: "incumbent", IDs: []string{"absent", f.Policy()}}))
 	run(t, ctrRun(parent, f.Policy(), args...)...)
 	dir := mount.Join(parent).Join(f.Policy())
 	t.Cleanup(func() { _ = dir.Kill() })
@@ -158,7 +158,7 @@ func TestDockerContainersAreKilled(t *testing.T) {
 		t.Run("through containerd with dockerd hung", func(t *testing.T) {
 			id, path := start(t)
 			f := opened(t, h, "moby")
-			must(t, f.Describe(gate.Containers{Address: socket, Namespace: "moby", IDs: []string{id}}))
+			must(t, f.Describe(deadline.Containers{Address: socket, Namespace: "moby", IDs: []string{id}}))
 			labtest.Signal(t, lab.ServiceDockerd, syscall.SIGSTOP)
 			diesOnTime(t, f, mount.Join(path))
 		})
@@ -166,7 +166,7 @@ func TestDockerContainersAreKilled(t *testing.T) {
 			id, path := start(t)
 			f, err := h.Adopt("adopted", path)
 			must(t, err)
-			must(t, f.Describe(gate.Containers{Address: socket, Namespace: "moby", IDs: []string{id}}))
+			must(t, f.Describe(deadline.Containers{Address: socket, Namespace: "moby", IDs: []string{id}}))
 			labtest.Signal(t, lab.ServiceDockerd, syscall.SIGSTOP)
 			labtest.Signal(t, lab.ServiceContainerd, syscall.SIGSTOP)
 			diesOnTime(t, f, mount.Join(path))

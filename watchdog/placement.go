@@ -34,15 +34,17 @@ type placement struct {
 	lease      *deadline.Map
 	leaseFile  fs.FileInfo
 
-	// due is when to look next, unless a scan comes first.
+	// due is when to look next, unless a scan comes first. It is never after a live lease's deadline.
 	due lease.Time
 	// askAt is when to ask containerd next while the lease is closed.
 	askAt  lease.Time
 	asking atomic.Bool
 	// killedAt is the first kill since the cgroup was last seen empty.
 	killedAt lease.Time
-	stuck    bool
+	// stuck is true once it is logged that the copy has outlived that kill.
+	stuck bool
 
+	// troubled is true if the last scan met an error, and problem is set only if the last two did.
 	troubled bool
 	problem  string
 }
@@ -145,11 +147,18 @@ func (p *placement) enforce() error {
 		p.due, p.askAt, p.killedAt, p.stuck = l.Deadline, 0, 0, false
 		return nil
 	}
-	if l.Deadline == 0 && p.killedAt == 0 && p.record.Prestarted(p.clock, now) {
+	spared := l.Deadline == 0 && // A lease that lapsed and was never sealed has a real copy.
+		p.killedAt == 0 && // A copy that outlives its kill must go on counting towards the reset.
+		p.record.Prestarted(p.clock, now) // What waits is expected, and runs no instruction.
+	if spared {
 		return nil
 	}
 	populated, readErr := p.record.Cgroup.Populated()
-	if l.Deadline != 0 || populated || readErr != nil || now >= p.askAt {
+	mayRun := l.Deadline != 0 || // The daemon has not sealed it.
+		populated || // The kill through the cgroup may fail.
+		readErr != nil || // The cgroup cannot say.
+		now >= p.askAt // A runtime may have started a container outside the cgroup.
+	if mayRun {
 		p.askAt = now.Add(idleSweep)
 		p.killThroughContainerd()
 	}
@@ -159,9 +168,10 @@ func (p *placement) enforce() error {
 	if !populated && readErr == nil {
 		p.killedAt, p.stuck = 0, false
 		if p.record.Adopted {
-			return nil
+			return nil // Its cgroup is never closed.
 		}
-		if open, err := p.record.Cgroup.Thawed(); err != nil || !open {
+		// An empty cgroup that is open must still be closed to a late start.
+		if open, err := p.record.Cgroup.IsOpen(); err != nil || !open {
 			return err
 		}
 	}
@@ -196,8 +206,10 @@ func (p *placement) killThroughCgroup(now lease.Time, populated bool) error {
 
 // dropIfDead removes a fence that has no copy and no deadline still to come.
 func (p *placement) dropIfDead(now lease.Time) error {
-	// What a record that cannot be read confines is not known.
-	if p.troubled || p.armed() || p.populated() {
+	needed := p.troubled || // What a record that cannot be read confines is not known.
+		p.armed() || // A start may still land under that lease.
+		p.populated() // Without its gate the copy would be heard again.
+	if needed {
 		return nil
 	}
 	if err := address.Remove(p.Paths, p.policy); err != nil {

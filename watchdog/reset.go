@@ -19,8 +19,9 @@ const dyingTime = time.Second
 // reset is the last fence: a hardware watchdog that is fed only while every
 // killed copy is gone. It fires as well if this process stops and stays stopped.
 type reset struct {
-	open   func(deadline.Reset) (io.WriteCloser, error)
-	order  deadline.Reset
+	open  func(deadline.Reset) (io.WriteCloser, error)
+	order deadline.Reset
+	// device is nil unless it was opened, and so armed, for order.
 	device io.WriteCloser
 	// starving is true while a copy outlives its kill.
 	starving bool
@@ -29,7 +30,9 @@ type reset struct {
 // step is called at each heartbeat.
 func (r *reset) step(order deadline.Reset, outlived bool) deadline.ResetState {
 	r.starving = outlived
-	if order != r.order && (r.device == nil || !outlived) {
+	// A new order must not call off a reset that is counting down.
+	countingDown := r.device != nil && outlived
+	if order != r.order && !countingDown {
 		r.close()
 		r.order = order
 	}
@@ -92,7 +95,7 @@ func (w *watchdog) feedReset(now lease.Time) deadline.ResetState {
 	}
 	outlived := false
 	for _, p := range w.placements {
-		outlived = outlived || p.killedAt != 0 && now.Sub(p.killedAt) > dyingTime
+		outlived = outlived || (p.killedAt != 0 && now.Sub(p.killedAt) > dyingTime)
 	}
 	state := w.reset.step(order, outlived)
 	if err != nil {

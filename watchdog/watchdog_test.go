@@ -26,8 +26,8 @@ func TestWatchdog(t *testing.T) {
 	labtest.InHost(t, "", func(t *testing.T) {
 		t.Run("spares a renewed copy", testSparesRenewed)
 		t.Run("spares the next copy", testSparesNext)
-		t.Run("spares a staged start, while it is frozen", testSparesStaged)
-		t.Run("has no patience once a stage is over", testStageEnds)
+		t.Run("spares a prestart, while its cgroup is closed", testSparesAPrestart)
+		t.Run("has no patience once a prestart is over", testPrestartEnds)
 		t.Run("is rung for a sooner deadline", testBell)
 		t.Run("reports what it cannot enforce", testProblems)
 		t.Run("drops abandoned fences", testAbandoned)
@@ -63,11 +63,11 @@ func testSparesRenewed(t *testing.T) {
 	awaitDead(t, dir)
 }
 
-// untouched checks that the copy has been neither frozen nor killed.
+// untouched checks that the copy has been neither shut in nor killed.
 func untouched(t *testing.T, f *gate.Fence) {
 	t.Helper()
 	dir := f.Record().Cgroup
-	if thawed, err := dir.Thawed(); !thawed || !alive(t, dir) {
+	if open, err := dir.IsOpen(); !open || !alive(t, dir) {
 		t.Fatalf("the copy of %s was stopped: %v", f.Policy(), err)
 	}
 }
@@ -90,10 +90,10 @@ func testSparesNext(t *testing.T) {
 	}
 }
 
-func testSparesStaged(t *testing.T) {
+func testSparesAPrestart(t *testing.T) {
 	h, w := openHost(t), stepped(t)
 	for policy, end := range map[string]func(*gate.Fence) error{
-		"thawed": func(f *gate.Fence) error { return f.Record().Cgroup.Thaw() },
+		"open":   func(f *gate.Fence) error { return f.Record().Cgroup.Open() },
 		"lapsed": func(f *gate.Fence) error { return f.Arm(after(0)) },
 		"overdue": func(f *gate.Fence) error {
 			r := f.Record()
@@ -104,10 +104,10 @@ func testSparesStaged(t *testing.T) {
 		f := opened(t, h, policy)
 		must(t, f.Seal(t.Context()))
 		must(t, f.Prestart(nil, deadline.Now().Add(time.Hour)))
-		dir := enter(t, f.Record().Cgroup.Join("staged"))
+		dir := enter(t, f.Record().Cgroup.Join("prestarted"))
 		w.scan()
 		if w.placements[policy].killedAt != 0 || !alive(t, dir) {
-			t.Fatal("the staged start was killed")
+			t.Fatal("the prestart was killed")
 		}
 		must(t, end(f))
 		w.scan()
@@ -115,11 +115,11 @@ func testSparesStaged(t *testing.T) {
 	}
 }
 
-func testStageEnds(t *testing.T) {
+func testPrestartEnds(t *testing.T) {
 	h := openHost(t)
 	for policy, end := range map[string]func(*gate.Fence, *watchdog){
-		"sealed":   func(f *gate.Fence, _ *watchdog) { must(t, f.Seal(t.Context())) },
-		"unstaged": func(f *gate.Fence, _ *watchdog) { must(t, f.CancelPrestart()) },
+		"sealed":    func(f *gate.Fence, _ *watchdog) { must(t, f.Seal(t.Context())) },
+		"cancelled": func(f *gate.Fence, _ *watchdog) { must(t, f.CancelPrestart()) },
 		"started": func(f *gate.Fence, w *watchdog) {
 			must(t, f.Arm(after(time.Hour)))
 			must(t, f.Open(t.Context()))
@@ -135,7 +135,7 @@ func testStageEnds(t *testing.T) {
 		end(f, w)
 		w.scan()
 		if w.placements[policy].killedAt != 0 || f.Prestarted() {
-			t.Fatalf("%s: a copy that is gone would reset the host, or a stuck one be taken for a stage", policy)
+			t.Fatalf("%s: a copy that is gone would reset the host, or a stuck one be taken for a prestart", policy)
 		}
 		late := enter(t, f.Record().Cgroup.Join("late"))
 		w.scan()

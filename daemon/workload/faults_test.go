@@ -73,7 +73,7 @@ func lateStartNeverRuns(t *testing.T, n *node) {
 	n.servesOnlyOnceLeased(m.Policy)
 }
 
-// awaitCaught waits until something has entered the sealed cgroup and is frozen there.
+// awaitCaught waits until something has entered the sealed cgroup and waits there.
 func (n *node) awaitCaught() {
 	n.t.Helper()
 	labtest.Await(n.t, "the start to be caught", func() error {

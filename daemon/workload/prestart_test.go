@@ -19,24 +19,24 @@ import (
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 )
 
-func TestAStagedStart(t *testing.T) {
+func TestAPrestart(t *testing.T) {
 	labtest.InHost(t, lab.Containerd, func(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *node){
-			"runs nothing until it has a lease": stagedWaitsForALease,
-			"is undone when no lease comes":     stagedIsUndone,
-			"is done again if it was killed":    stagedIsKilled,
-			"lets nothing else through":         stagedBesideAStray,
-			"is no copy to the next daemon":     stagedAcrossARestart,
-			"keeps the order of a project":      stagedProject,
-			"leaves a copy that is running be":  stagedTooLate,
-			"gives way to a change of settings": stagedThenPrepared,
+			"runs nothing until it has a lease": prestartedWaitsForALease,
+			"is undone when no lease comes":     prestartedIsUndone,
+			"is done again if it was killed":    prestartedIsKilled,
+			"lets nothing else through":         prestartedBesideAStray,
+			"is no copy to the next daemon":     prestartedAcrossARestart,
+			"keeps the order of a project":      prestartedProject,
+			"leaves a copy that is running be":  prestartedTooLate,
+			"gives way to a change of settings": prestartedThenPrepared,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, newNode(t, lab.Containerd)) })
 		}
 	})
 }
 
-// stage returns the process that waits in the cgroup.
+// prestart returns the process that waits in the cgroup.
 func (n *node) prestart(m *cluster.Manifest) (pid string) {
 	n.t.Helper()
 	n.prepare(m)
@@ -52,7 +52,7 @@ func (n *node) prestart(m *cluster.Manifest) (pid string) {
 	return pid
 }
 
-// finishPrestart starts the copy with no Prepare, which would undo the stage.
+// finishPrestart starts the copy with no Prepare, which would undo the prestart.
 func (n *node) finishPrestart(m *cluster.Manifest) {
 	n.t.Helper()
 	n.arm()
@@ -60,7 +60,7 @@ func (n *node) finishPrestart(m *cluster.Manifest) {
 	n.watch(m).next(workload.Ready)
 }
 
-func stagedWaitsForALease(t *testing.T, n *node) {
+func prestartedWaitsForALease(t *testing.T, n *node) {
 	m := n.manifest(api.Policy{})
 	labtest.Await(t, "earlier shims to exit", noShim)
 	pid := n.prestart(m)
@@ -79,7 +79,7 @@ func stagedWaitsForALease(t *testing.T, n *node) {
 	}
 }
 
-func stagedIsUndone(t *testing.T, n *node) {
+func prestartedIsUndone(t *testing.T, n *node) {
 	m := n.manifest(api.Policy{})
 	n.prepare(m)
 	for _, allowance := range []time.Duration{0, 500 * time.Millisecond} {
@@ -93,13 +93,13 @@ func stagedIsUndone(t *testing.T, n *node) {
 }
 
 // A watchdog of an earlier release does this.
-func stagedIsKilled(_ *testing.T, n *node) {
+func prestartedIsKilled(_ *testing.T, n *node) {
 	m := n.manifest(api.Policy{})
 	n.run("kill", "-KILL", n.prestart(m))
 	n.finishPrestart(m)
 }
 
-func stagedBesideAStray(t *testing.T, n *node) {
+func prestartedBesideAStray(t *testing.T, n *node) {
 	m := n.manifest(api.Policy{})
 	n.prestart(m)
 	stray, dir := exec.Command("sleep", "1000"), filepath.Join("/sys/fs/cgroup", gate.Parent(n.name), "stray")
@@ -108,11 +108,11 @@ func stagedBesideAStray(t *testing.T, n *node) {
 	labtest.Must(t, os.WriteFile(dir+"/cgroup.procs", fmt.Append(nil, stray.Process.Pid), 0))
 	n.finishPrestart(m)
 	if slices.Contains(n.pids(), fmt.Sprint(stray.Process.Pid)) {
-		t.Fatal("the stray process was thawed")
+		t.Fatal("the stray process was let run")
 	}
 }
 
-func stagedAcrossARestart(t *testing.T, n *node) {
+func prestartedAcrossARestart(t *testing.T, n *node) {
 	m := n.manifest(api.Policy{})
 	n.prestart(m)
 	if found := n.restart(); found.Running {
@@ -123,7 +123,7 @@ func stagedAcrossARestart(t *testing.T, n *node) {
 	n.finishPrestart(m)
 }
 
-func stagedProject(t *testing.T, n *node) {
+func prestartedProject(t *testing.T, n *node) {
 	m := n.project(n.service("back"), n.service("front", api.Dependency{Service: "back", When: api.WhenStarted}))
 	n.prestart(m)
 	time.Sleep(300 * time.Millisecond)
@@ -133,13 +133,13 @@ func stagedProject(t *testing.T, n *node) {
 	n.finishPrestart(m)
 }
 
-func stagedTooLate(t *testing.T, n *node) {
+func prestartedTooLate(t *testing.T, n *node) {
 	n.start(n.manifest(api.Policy{})).next(workload.Ready)
 	labtest.Must(t, n.Prestart(n.ctx, n.name, deadline.Now()))
 	n.outlive(50 * time.Millisecond)
 }
 
-func stagedThenPrepared(_ *testing.T, n *node) {
+func prestartedThenPrepared(_ *testing.T, n *node) {
 	n.prestart(n.manifest(api.Policy{}))
 	n.start(n.manifest(api.Policy{Env: map[string]string{"A": "b"}})).next(workload.Ready)
 }

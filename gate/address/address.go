@@ -1,5 +1,5 @@
 // Package address puts a policy's floating address on the host that holds its
-// slot. It owns that address, the tc gate that silences it at the deadline with
+// slot. It owns that address, the address filter that silences it at the deadline with
 // no process alive and keeps clients from a copy that is not ready, and its
 // announcements.
 //
@@ -61,7 +61,7 @@ func New(life context.Context, paths deadline.Paths, policy string, log *slog.Lo
 	return &Floating{life: life, paths: paths, policy: policy, log: log.With("policy", policy), hush: func() {}}
 }
 
-// Hold adds the address, behind its gate, to the interface that is on its
+// Hold adds the address, behind its filter, to the interface that is on its
 // subnet. Call it before the copy starts, which may bind to it. An address that
 // an earlier daemon added is kept as it is.
 func (f *Floating) Hold(prefix netip.Prefix) error {
@@ -93,7 +93,7 @@ func (f *Floating) hold() (deadline.Address, error) {
 		return deadline.Address{}, err
 	}
 	if old, err := deadline.ReadAddress(f.paths, f.policy); err == nil {
-		// The address is added last, so if it is there, so is its gate.
+		// The address is added last, so if it is there, so is its filter.
 		if old.Prefix.Addr() == f.wanted.Addr() && host.has(old.Link, old.Prefix) {
 			return old, nil
 		}
@@ -114,7 +114,7 @@ func (f *Floating) hold() (deadline.Address, error) {
 		return a, err
 	}
 	if err := f.attach(a, lease); err != nil {
-		return a, fmt.Errorf("attach its gate: %w", err)
+		return a, fmt.Errorf("attach its filter: %w", err)
 	}
 	return a, netlink.AddrAdd(device(a.Link), kernelAddress(a.Prefix))
 }
@@ -132,13 +132,13 @@ func (f *Floating) Keep(ctx context.Context, ready bool) {
 	}
 	f.hush()
 	f.ready = ready
-	_, _ = f.tellGate() // keep tries again, and logs a failure.
+	_, _ = f.tellFilter() // keep tries again, and logs a failure.
 	var held context.Context
 	held, f.hush = context.WithCancel(f.life)
 	go f.keep(held, ctx, f.wanted.Addr(), ready)
 }
 
-// keep outlives wanted, so that the gate stays shut while an unhealthy copy stops.
+// keep outlives wanted, so that the filter stays shut while an unhealthy copy stops.
 func (f *Floating) keep(held, wanted context.Context, ip netip.Addr, ready bool) {
 	failing, begun := false, false
 	for wait := firstRepeat; held.Err() == nil; wait *= 2 {
@@ -165,23 +165,23 @@ func (f *Floating) keep(held, wanted context.Context, ip netip.Addr, ready bool)
 	}
 }
 
-// tend brings the address and its gate up to date, and says whether to announce it.
+// tend brings the address and its filter up to date, and says whether to announce it.
 func (f *Floating) tend(held, wanted context.Context) (a deadline.Address, due bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if held.Err() != nil {
 		return a, false, nil
 	}
-	spoke, gateErr := f.tellGate()
+	spoke, filterErr := f.tellFilter()
 	if wanted.Err() != nil {
-		return a, false, gateErr
+		return a, false, filterErr
 	}
 	a, err = f.hold()
-	return a, err == nil && (f.ready || spoke), errors.Join(gateErr, err)
+	return a, err == nil && (f.ready || spoke), errors.Join(filterErr, err)
 }
 
-// Drop takes away the address, whichever daemon added it, and then its gate.
-// After an error the address is still gated.
+// Drop takes away the address, whichever daemon added it, and then its filter.
+// After an error the address is still filtered.
 func (f *Floating) Drop() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -213,7 +213,7 @@ func remove(paths deadline.Paths, policy string) (netip.Addr, error) {
 		return netip.Addr{}, fmt.Errorf("remove the floating address %s: %w", a.Prefix, err)
 	}
 	if err := detach(paths, policy, a); err != nil {
-		return netip.Addr{}, fmt.Errorf("detach the gate of %s: %w", a.Prefix, err)
+		return netip.Addr{}, fmt.Errorf("detach the filter of %s: %w", a.Prefix, err)
 	}
 	return a.Prefix.Addr(), os.Remove(paths.AddressFile(policy))
 }

@@ -152,7 +152,7 @@ func testLife(t *testing.T, fence *gate.Fence, noTCX bool, prefix netip.Prefix, 
 	cache(t, ip, formerMAC)
 	held, err := deadline.ReadAddress(deadline.DefaultPaths, "web")
 	must(t, err)
-	_ = announce(held) // the gate refuses it
+	_ = announce(held) // the filter refuses it
 	if awaitAnswer(t, own); !strings.Contains(cached(t, ip), formerMAC) {
 		t.Fatal("it is announced after the deadline")
 	}

@@ -18,7 +18,7 @@ import (
 const sendTimeout = time.Second
 
 // announce makes neighbours replace the former holder in their caches. The
-// frames pass the gate, so a late one is dropped.
+// frames pass the filter, so a late one is dropped.
 func announce(a deadline.Address) error {
 	ifi, err := net.InterfaceByIndex(a.Link)
 	if err != nil {

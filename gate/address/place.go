@@ -122,10 +122,12 @@ func (host network) place(floating netip.Prefix) (deadline.Address, error) {
 		a.Prefix = netip.PrefixFrom(ip, 32)
 	}
 	// Linux answers ARP for an address on every interface, so each that may be
-	// on the same wire is gated.
+	// on the same wire gets the filter.
 	for _, n := range host {
-		if n.closeness(floating) >= 0 || n.ethernet && n.bare {
-			a.Gated = append(a.Gated, n.index)
+		mayHear := n.closeness(floating) >= 0 || // It is on the subnet.
+			(n.ethernet && n.bare) // A physical port may be on the same wire, whatever its addresses.
+		if mayHear {
+			a.Filtered = append(a.Filtered, n.index)
 		}
 	}
 	return a, nil

@@ -23,17 +23,17 @@ func TestPlace(t *testing.T) {
 		ethernet(5, false, "192.0.2.1/24"),
 	}
 	for floating, want := range map[string]string{
-		"10.1.0.9/24":    "10.1.0.9/24 on 3, gated on [2 3 4]",
-		"10.1.0.9/16":    "10.1.0.9/32 on 3, gated on [2 3 4]",
-		"10.2.0.9/8":     "10.2.0.9/8 on 2, gated on [2 3 4]",
-		"192.0.2.9/32":   "192.0.2.9/32 on 5, gated on [4 5]",
-		"2001:db8::9/64": "2001:db8::9/64 on 3, gated on [3 4]",
+		"10.1.0.9/24":    "10.1.0.9/24 on 3, filtered on [2 3 4]",
+		"10.1.0.9/16":    "10.1.0.9/32 on 3, filtered on [2 3 4]",
+		"10.2.0.9/8":     "10.2.0.9/8 on 2, filtered on [2 3 4]",
+		"192.0.2.9/32":   "192.0.2.9/32 on 5, filtered on [4 5]",
+		"2001:db8::9/64": "2001:db8::9/64 on 3, filtered on [3 4]",
 		"172.16.0.9/24":  "no Ethernet interface",
 		"fd00::9/64":     "no Ethernet interface",
 		"192.0.2.1/25":   "eth5 has it already",
 	} {
 		a, err := host.place(netip.MustParsePrefix(floating))
-		got := fmt.Sprintf("%s on %d, gated on %v", a.Prefix, a.Link, a.Gated)
+		got := fmt.Sprintf("%s on %d, filtered on %v", a.Prefix, a.Link, a.Filtered)
 		if err != nil {
 			got = err.Error()
 		}

@@ -2,7 +2,6 @@ package address
 
 import (
 	"errors"
-	"io/fs"
 	"path/filepath"
 
 	"github.com/cilium/ebpf"
@@ -19,9 +18,9 @@ const (
 	keySpoke
 )
 
-// shutFor is how long the word that a copy is not ready lasts. It outlasts a
-// restart of the daemon. It must end, or a copy that became ready with no daemon
-// or under an earlier release would hold the slot and never get a client.
+// shutFor is how long a block on new clients lasts unless it is refreshed. It
+// outlasts a restart of the daemon. It must end, or a copy that became ready with
+// no daemon would hold the slot and never get a client.
 const shutFor = 3 * refresh
 
 func (f *Floating) readinessPath() string {
@@ -39,13 +38,10 @@ func writeReadiness(m *ebpf.Map, ready bool) error {
 	return m.Put(keyShutUntil, clock.ToKernel(deadline.Now().Add(shutFor)))
 }
 
-// tellGate says whether the copy is ready, and learns whether the host has sent from the address.
-func (f *Floating) tellGate() (spoke bool, err error) {
+// tellFilter says whether the copy is ready, and learns whether the host has sent from the address.
+func (f *Floating) tellFilter() (spoke bool, err error) {
 	m, err := ebpf.LoadPinnedMap(f.readinessPath(), nil)
-	if errors.Is(err, fs.ErrNotExist) {
-		// An earlier release attached this gate, and announced the address.
-		return true, nil
-	} else if err != nil {
+	if err != nil {
 		return false, err
 	}
 	defer m.Close()

@@ -95,7 +95,7 @@ func testReadiness(t *testing.T, f *Floating, prefix netip.Prefix) {
 	_, err = server.Accept()
 	must(t, err)
 	if answers(ip) || !strings.Contains(cached(t, ip), formerMAC) {
-		spoke, err := f.tellGate()
+		spoke, err := f.tellFilter()
 		t.Fatalf("it is announced before the copy is ready: the neighbour has %q; sent from it: %v, %v", cached(t, ip), spoke, err)
 	}
 
@@ -204,7 +204,7 @@ func testVersion1Readiness(t *testing.T, prefix netip.Prefix) {
 	stop()
 	for range 2 {
 		before := shutUntil()
-		labtest.Await(t, "the gate to be kept shut while the copy stops", func() error {
+		labtest.Await(t, "the filter to be kept shut while the copy stops", func() error {
 			if shutUntil() <= before {
 				return errors.New("it is not renewed")
 			}
@@ -218,16 +218,10 @@ func testVersion1Readiness(t *testing.T, prefix netip.Prefix) {
 	}
 	must(t, m.Put(uint32(0), uint64(deadline.Now())))
 	awaitAnswer(t, ip)
-
-	// The gate of an earlier release has no such pin.
-	must(t, os.Remove(pin))
-	cache(t, ip, formerMAC)
-	holdUnready(t, floating(t.Context(), false), prefix)
-	awaitAnnounced(t, ip)
 }
 
-// The gate's clock ignores time namespaces.
-func TestTheGateIsShutByItsOwnClock(t *testing.T) {
+// The filter's clock ignores time namespaces.
+func TestTheFilterIsShutByItsOwnClock(t *testing.T) {
 	labtest.InHost(t, "", func(t *testing.T) {
 		const variable, ahead = "INCUMBENT_TEST_AHEAD", 24 * time.Hour
 		if os.Getenv(variable) == "" {

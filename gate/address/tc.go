@@ -59,7 +59,7 @@ func (f *Floating) attach(a deadline.Address, lease *deadline.Map) error {
 	if err := errors.Join(writeReadiness(objects.Readiness, f.ready), objects.Readiness.Pin(f.readinessPath())); err != nil {
 		return err
 	}
-	for _, index := range a.Gated {
+	for _, index := range a.Filtered {
 		for h, program := range map[hook]*ebpf.Program{ingress: objects.AddressIngress, egress: objects.AddressEgress} {
 			err := f.attachTCX(index, h, program)
 			// TCX came with Linux 6.6, and takes 63 programs to a hook.
@@ -114,7 +114,7 @@ func (f *Floating) attachClsact(index int, h hook, program *ebpf.Program) error 
 }
 
 func detach(paths deadline.Paths, policy string, a deadline.Address) error {
-	for _, index := range a.Gated {
+	for _, index := range a.Filtered {
 		for _, h := range []hook{ingress, egress} {
 			filters, err := whole(func() ([]netlink.Filter, error) { return netlink.FilterList(device(index), h.clsact) })
 			if err != nil {

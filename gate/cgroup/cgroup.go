@@ -1,4 +1,4 @@
-// Package cgroup reads, freezes and kills one cgroup2 subtree. It knows nothing
+// Package cgroup reads, closes and kills one cgroup2 subtree. It knows nothing
 // of leases or runtimes: its callers decide when.
 package cgroup
 
@@ -75,18 +75,18 @@ func (d Dir) Populated() (bool, error) {
 	return bytes.Contains(events, []byte("populated 1")), unlessGone(err)
 }
 
-// Thawed says whether this cgroup exists and has not been told to freeze.
-func (d Dir) Thawed() (bool, error) {
+// IsOpen says whether this cgroup exists and has not been closed.
+func (d Dir) IsOpen() (bool, error) {
 	state, err := kernel.ReadFile(d.file("cgroup.freeze"))
 	return bytes.HasPrefix(state, []byte("0")), unlessGone(err)
 }
 
-// Freeze stops every process in the subtree, and each that enters it later.
-// They can still be killed.
-func (d Dir) Freeze() error { return d.write("cgroup.freeze", "1") }
+// Close has the kernel's cgroup freezer stop every process in the subtree, and
+// each that enters it later. They can still be killed.
+func (d Dir) Close() error { return d.write("cgroup.freeze", "1") }
 
-// Thaw undoes Freeze.
-func (d Dir) Thaw() error { return d.write("cgroup.freeze", "0") }
+// Open undoes Close.
+func (d Dir) Open() error { return d.write("cgroup.freeze", "0") }
 
 // Kill sends SIGKILL to the whole subtree; no fork escapes it.
 func (d Dir) Kill() error { return d.write("cgroup.kill", "1") }

@@ -15,9 +15,9 @@ type Address struct {
 	Version int `json:"version"`
 	// Prefix is the address as the interface has it.
 	Prefix netip.Prefix `json:"prefix"`
-	// Link is the index of that interface, and Gated of all that have its gate.
-	Link  int   `json:"link"`
-	Gated []int `json:"gated"`
+	// Link is the index of that interface, and Filtered of all that have its address filter.
+	Link     int   `json:"link"`
+	Filtered []int `json:"gated"`
 }
 
 // AddressFile is the file of one placement's Address.

@@ -18,11 +18,11 @@ type Record struct {
 	Cgroup   cgroup.Dir `json:"cgroup"`
 	CgroupID uint64     `json:"cgroupId,string"`
 	// Adopted is set when the cgroup is a container's own. It is then its
-	// runtime's to freeze and to remove.
+	// runtime's to pause and to remove.
 	Adopted    bool       `json:"adopted,omitempty"`
 	Containers Containers `json:"containers,omitzero"`
-	// PrestartUntil is on the kernel's clock. Before it, what waits in the frozen
-	// cgroup of a closed lease is the runtime setting up a start.
+	// PrestartUntil is on the kernel's clock. Before it, what waits in the closed
+	// cgroup of a zeroed lease is the runtime setting up a start.
 	PrestartUntil uint64 `json:"stagedUntil,omitempty,string"`
 }
 
@@ -74,24 +74,24 @@ func parseRecord(text []byte) (r Record, err error) {
 	return r, r.check()
 }
 
-// Prestarted reports whether a start is being set up, and the cgroup is frozen as it must be for that.
+// Prestarted reports whether a start is being set up, and the cgroup is closed as it must be for that.
 func (r Record) Prestarted(clock Clock, now lease.Time) bool {
 	if now >= clock.FromKernel(r.PrestartUntil) {
 		return false
 	}
-	thawed, err := r.Cgroup.Thawed()
-	return err == nil && !thawed
+	open, err := r.Cgroup.IsOpen()
+	return err == nil && !open
 }
 
-// Shut kills the placement's processes and leaves its cgroup frozen, so that a
+// Shut kills the placement's processes and leaves its cgroup closed, so that a
 // late start runs no instruction. Limiting the cgroup's descendants would not
 // do: on a hybrid host, runc starts a container outside a cgroup2 directory
 // that it fails to make.
 func (r Record) Shut() error {
 	if r.Adopted {
-		// A runtime takes a frozen container for paused, and will not clean up after it.
+		// A runtime takes a container in a closed cgroup for paused, and will not clean up after it.
 		return r.Cgroup.Kill()
 	}
-	// The first kill keeps a crash here from leaving a copy frozen but alive.
-	return errors.Join(r.Cgroup.Kill(), r.Cgroup.Freeze(), r.Cgroup.Kill())
+	// The first kill keeps a crash here from leaving a copy stopped but alive.
+	return errors.Join(r.Cgroup.Kill(), r.Cgroup.Close(), r.Cgroup.Kill())
 }

@@ -19,7 +19,7 @@ func TestVersion1Lease(t *testing.T) {
 func TestVersion1Address(t *testing.T) {
 	var got Address
 	err := decode([]byte(`{"version":1,"prefix":"192.0.2.10/24","link":2,"gated":[3],"fromALaterRelease":[1]}`), addressVersion, &got)
-	if err != nil || got.Prefix.String() != "192.0.2.10/24" || got.Link != 2 || len(got.Gated) != 1 || got.Gated[0] != 3 {
+	if err != nil || got.Prefix.String() != "192.0.2.10/24" || got.Link != 2 || len(got.Filtered) != 1 || got.Filtered[0] != 3 {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

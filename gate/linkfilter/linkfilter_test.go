@@ -14,30 +14,30 @@ import (
 
 func TestTheKernelKeepsTheWindow(t *testing.T) {
 	labtest.Require(t)
-	gate, err := linkfilter.Load(4)
+	filter, err := linkfilter.Load(4)
 	labtest.Must(t, err)
-	defer gate.Close()
+	defer filter.Close()
 	clock, err := deadline.NewClock()
 	labtest.Must(t, err)
 
-	gated, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	filtered, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	labtest.Must(t, err)
-	defer gated.Close()
-	sender, err := net.Dial("udp", gated.LocalAddr().String())
+	defer filtered.Close()
+	sender, err := net.Dial("udp", filtered.LocalAddr().String())
 	labtest.Must(t, err)
 	defer sender.Close()
 
 	// passes sends a datagram, which must be either delivered or counted as dropped.
 	passes := func() (passed bool) {
-		before, err := gate.Drops()
+		before, err := filter.Drops()
 		labtest.Must(t, err)
 		_, err = sender.Write([]byte("x"))
 		labtest.Must(t, err)
 		labtest.Await(t, "the datagram's fate", func() error {
-			_ = gated.SetReadDeadline(time.Now().Add(5 * time.Millisecond))
-			_, err := gated.Read(make([]byte, 1))
+			_ = filtered.SetReadDeadline(time.Now().Add(5 * time.Millisecond))
+			_, err := filtered.Read(make([]byte, 1))
 			passed = err == nil
-			if after, _ := gate.Drops(); errors.Is(err, os.ErrDeadlineExceeded) && after > before {
+			if after, _ := filter.Drops(); errors.Is(err, os.ErrDeadlineExceeded) && after > before {
 				return nil
 			}
 			return err
@@ -52,17 +52,17 @@ func TestTheKernelKeepsTheWindow(t *testing.T) {
 	}
 	inAnHour := clock.ToKernel(deadline.Now().Add(time.Hour))
 
-	detach, err := gate.Attach(gated, 1)
+	detach, err := filter.Attach(filtered, 1)
 	labtest.Must(t, err)
 	expect(false, "a link that the kernel has not heard of")
-	labtest.Must(t, gate.Set(1, 0))
-	labtest.Must(t, gate.Set(2, inAnHour))
+	labtest.Must(t, filter.Set(1, 0))
+	labtest.Must(t, filter.Set(2, inAnHour))
 	expect(false, "a standby, while another link is open")
-	labtest.Must(t, gate.Set(1, inAnHour))
+	labtest.Must(t, filter.Set(1, inAnHour))
 	expect(true, "an open window")
 
 	until := deadline.Now().Add(100 * time.Millisecond)
-	labtest.Must(t, gate.Set(1, clock.ToKernel(until)))
+	labtest.Must(t, filter.Set(1, clock.ToKernel(until)))
 	for late := false; passes(); late = deadline.Now() >= until {
 		if late {
 			t.Fatal("a datagram that was sent after the window's end passed")

@@ -2,7 +2,7 @@
 // and making, starting and removing containers.
 //
 // It never stops a container that serves, nor says whether one runs: both must
-// work with the runtime hung, so package placement does them through cgroups.
+// work with the runtime hung, so its callers do them through cgroups.
 // It knows nothing of leases.
 package container
 
@@ -55,7 +55,7 @@ type Runtime interface {
 
 // Prestarter is a runtime that can set a container up and leave its program unstarted.
 type Prestarter interface {
-	// Prestart needs the container's cgroup to be thawed before it can return.
+	// Prestart needs the container's cgroup to be open before it can return.
 	Prestart(ctx context.Context, id string) (Starter, error)
 }
 

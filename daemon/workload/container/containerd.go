@@ -319,7 +319,7 @@ func runProcess(ctx context.Context, process containerd.Process) (uint32, error)
 // expired also covers a server that noticed the deadline before the context did.
 func expired(ctx context.Context) bool {
 	deadline, bounded := ctx.Deadline()
-	return ctx.Err() != nil || bounded && !time.Now().Before(deadline)
+	return ctx.Err() != nil || (bounded && !time.Now().Before(deadline))
 }
 
 func (r *containerdRuntime) Logs(_ context.Context, id string, lines int) ([]byte, error) {

@@ -158,7 +158,7 @@ func (r *containerdRuntime) obtain(ctx context.Context, name, pinned string, wan
 	for _, image := range all {
 		// An image for another platform, or half fetched, has no configuration here.
 		id, err := image.Config(ctx)
-		if err != nil || id.Digest.String() != want.Pin.ID && image.Target().Digest.String() != want.Pin.Digest {
+		if err != nil || (id.Digest.String() != want.Pin.ID && image.Target().Digest.String() != want.Pin.Digest) {
 			continue
 		}
 		_, err = r.client.ImageService().Create(ctx, images.Image{Name: pinned, Target: image.Target()})

@@ -95,7 +95,7 @@ func ownCgroup(c docker.InspectResponse) (string, error) {
 
 func (r *dockerRuntime) Adopt(ctx context.Context, id string, s api.Service) (Prepared, bool, error) {
 	c, err := r.client.ContainerInspect(ctx, id)
-	if errdefs.IsNotFound(err) || err == nil && !c.State.Running {
+	if errdefs.IsNotFound(err) || (err == nil && !c.State.Running) {
 		return Prepared{}, false, nil
 	} else if err != nil {
 		return Prepared{}, false, err

@@ -64,7 +64,7 @@ func measure(ctx context.Context, all []api.KeptData) []api.KeptData {
 // diskUsage counts as `du -x` does.
 func diskUsage(ctx context.Context, path string) (int64, error) {
 	info, err := os.Stat(path)
-	if os.IsNotExist(err) || err == nil && !info.IsDir() && !info.Mode().IsRegular() {
+	if os.IsNotExist(err) || (err == nil && !info.IsDir() && !info.Mode().IsRegular()) {
 		return 0, errNoData
 	} else if err != nil {
 		return 0, err
