@@ -8,7 +8,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/host"
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/kernel"
@@ -80,7 +80,7 @@ func checkClock(ctx context.Context, dial host.Dialer) (err error) {
 }
 
 func (d *daemon) checkRuntime(ctx context.Context, cfg config.Config) error {
-	runtime, err := container.Open(cfg.Runtime, container.In(cfg.Socket(), d.StateDir, d.Paths.Run))
+	runtime, err := runtimes.Open(cfg.Runtime, runtimes.In(cfg.Socket(), d.StateDir, d.Paths.Run))
 	if err != nil {
 		return err
 	}

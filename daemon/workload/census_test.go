@@ -8,7 +8,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/census"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 )
@@ -37,7 +37,7 @@ func originalCannotStartAgain(t *testing.T, n *node) {
 
 func originalWithNoRecord(t *testing.T, n *node) {
 	// The node's runtime has been changed, too.
-	census := census.Census{Self: n.self, StateDir: t.TempDir(), Runtime: container.Containerd}
+	census := census.Census{Self: n.self, StateDir: t.TempDir(), Runtime: runtimes.Containerd}
 	m := n.original()
 	n.run("docker", "update", "--restart=always", "old")
 	labtest.Must(t, census.End(n.ctx, n.name, &cluster.Manifest{Deleted: true, Adopted: m.Adopted}))

@@ -11,7 +11,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -126,7 +126,7 @@ func originalThatRestartsItself(t *testing.T, n *node) {
 }
 
 func whatCannotBeAdopted(t *testing.T, n *node) {
-	if _, err := n.Inspect(n.ctx, "nothing"); !errors.Is(err, container.ErrNoSuchContainer) {
+	if _, err := n.Inspect(n.ctx, "nothing"); !errors.Is(err, runtimes.ErrNoSuchContainer) {
 		t.Errorf("a missing container gave %v", err)
 	}
 	for cause, command := range map[string]string{

@@ -11,7 +11,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/registry"
@@ -69,7 +69,7 @@ func privateRegistry(t *testing.T, n *node) {
 	}
 	digest := push("1")
 	for _, login := range []cluster.Login{{}, {Username: registry.Username, Password: "wrong"}} {
-		if _, err := n.Resolve(n.ctx, policy.Image, login); !errors.Is(err, container.ErrImageNotFound) {
+		if _, err := n.Resolve(n.ctx, policy.Image, login); !errors.Is(err, runtimes.ErrImageNotFound) {
 			t.Errorf("resolving with the login %v gave %v", login, err)
 		}
 	}
@@ -82,7 +82,7 @@ func privateRegistry(t *testing.T, n *node) {
 	failsWith(t, n.Prepare(n.ctx, first, map[string]string{"pw": "wrong"}), policy.Image, "registry login")
 	n.serves(first, "1")
 	// As if a user had once pulled the tag.
-	if pinned := r.Address + "/web@" + digest; n.options.Runtime == container.Docker {
+	if pinned := r.Address + "/web@" + digest; n.options.Runtime == runtimes.Docker {
 		n.run("docker", "tag", pinned, policy.Image)
 	} else {
 		n.run("ctr", "-n", "incumbent", "images", "tag", pinned, policy.Image)

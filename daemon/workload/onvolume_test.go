@@ -20,8 +20,8 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/volume"
 	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
@@ -186,7 +186,7 @@ func slowPullGoesOn(t *testing.T, n *node) {
 	}
 	labtest.Must(t, registry.Close())
 	labtest.Await(t, "the pull's error", func() error {
-		if _, _, err := n.ImageVolumes(n.ctx, image, pin, cluster.Login{}); !errors.Is(err, container.ErrImageNotFound) {
+		if _, _, err := n.ImageVolumes(n.ctx, image, pin, cluster.Login{}); !errors.Is(err, runtimes.ErrImageNotFound) {
 			return errors.Join(os.ErrDeadlineExceeded, err)
 		}
 		return nil

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/address"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
@@ -113,7 +113,7 @@ func (c Census) named(m *cluster.Manifest) (lease.Assignment, bool) {
 // WillAdopt reports whether all that was seen is a container that [workload.Manager.Prepare] is about to take over.
 func (c Census) WillAdopt(seen Seen, m *cluster.Manifest) bool {
 	_, named := c.named(m)
-	return named && seen.Unfenced != "" && seen.Sight.Empty() && c.Runtime == container.Docker
+	return named && seen.Unfenced != "" && seen.Sight.Empty() && c.Runtime == runtimes.Docker
 }
 
 // AwaitEmpty returns nil once nothing of the policy runs.
@@ -184,15 +184,15 @@ func (c Census) End(ctx context.Context, policy string, m *cluster.Manifest) err
 // that has not been adopted may have a restart policy, which undoes a kill.
 func (c Census) retire(ctx context.Context, policy, id string) error {
 	socket := ""
-	if c.Runtime == container.Docker {
+	if c.Runtime == runtimes.Docker {
 		socket = c.Socket
 	}
-	docker, err := container.Open(container.Docker, container.In(socket, c.StateDir, c.Paths.Shared().Run))
+	docker, err := runtimes.Open(runtimes.Docker, runtimes.In(socket, c.StateDir, c.Paths.Shared().Run))
 	if err != nil {
 		return err
 	}
 	defer docker.Close()
-	adopter := docker.(container.Adopter)
+	adopter := docker.(runtimes.Adopter)
 	if err := adopter.Hold(ctx, policy, id); err != nil {
 		return err
 	}

@@ -8,14 +8,14 @@ import (
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // group adds to the project all that only this node knows.
-func (p *project) group(m *cluster.Manifest, project api.Project, secrets map[string]string) (container.Group, error) {
-	g := container.Group{Policy: p.Policy, Workload: m.Workload, Project: project, Cgroup: gate.Parent(p.Policy)}
+func (p *project) group(m *cluster.Manifest, project api.Project, secrets map[string]string) (runtimes.Group, error) {
+	g := runtimes.Group{Policy: p.Policy, Workload: m.Workload, Project: project, Cgroup: gate.Parent(p.Policy)}
 	if m.Policy.IsPublic() {
 		return g, errors.New("the manifest has no settings that this node can read")
 	}
@@ -29,11 +29,11 @@ func (p *project) group(m *cluster.Manifest, project api.Project, secrets map[st
 		}
 		env[variable] = value
 	}
-	g.Images = map[string]container.Image{}
+	g.Images = map[string]runtimes.Image{}
 	g.Project.Services = slices.Clone(project.Services)
 	for i := range g.Project.Services {
 		s := &g.Project.Services[i]
-		image := container.Image{Pin: m.Pins[s.Image]}
+		image := runtimes.Image{Pin: m.Pins[s.Image]}
 		if r := m.Policy.RegistryFor(s.Image); r != nil {
 			image.Login = cluster.Login{Username: r.Username, Password: secrets[r.PasswordSecret]}
 		}

@@ -13,8 +13,8 @@ import (
 	"sync"
 
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
@@ -22,7 +22,7 @@ import (
 // Options describe the node.
 type Options struct {
 	workload.Options
-	// Runtime is container.Containerd or container.Docker. Socket may be empty.
+	// Runtime is runtimes.Containerd or runtimes.Docker. Socket may be empty.
 	Runtime, Socket string
 	// MountPoint makes the folder on which a policy's volume will be mounted.
 	MountPoint func(policy string) (string, error)
@@ -31,7 +31,7 @@ type Options struct {
 // Host is a node's container runtime, as a [workload.Kind]. Its methods may be called concurrently.
 type Host struct {
 	options Options
-	runtime container.Runtime
+	runtime runtimes.Runtime
 	kept    *kept.Store
 	cgroups cgroup.Dir
 	// life ends with Close.
@@ -48,11 +48,11 @@ func Open(o Options) (*Host, error) {
 		return nil, err
 	}
 	o.Log = cmp.Or(o.Log, slog.Default())
-	folders := container.In(o.Socket, o.StateDir, o.RunDir)
-	if err := container.MoveData(folders); err != nil {
+	folders := runtimes.In(o.Socket, o.StateDir, o.RunDir)
+	if err := runtimes.MoveData(folders); err != nil {
 		o.Log.Warn("users' data is inside the state folder; do not delete that", "error", err)
 	}
-	runtime, err := container.Open(o.Runtime, folders)
+	runtime, err := runtimes.Open(o.Runtime, folders)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (h *Host) Check(ctx context.Context) error { return h.runtime.Check(ctx) }
 // New implements [workload.Kind].
 func (h *Host) New(p *workload.Placement) workload.Workload {
 	w := &project{Host: h, Placement: p}
-	if prestarter, ok := h.runtime.(container.Prestarter); ok {
+	if prestarter, ok := h.runtime.(runtimes.Prestarter); ok {
 		return prestarting{w, prestarter}
 	}
 	return w

@@ -9,7 +9,7 @@ import (
 	"syscall"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
@@ -52,7 +52,7 @@ func lookAt(path string) (cluster.Finding, error) {
 	found := cluster.Finding{Exists: true, Path: path}
 	switch {
 	case info.IsDir():
-		found.HasData, err = container.HasEntries(path)
+		found.HasData, err = runtimes.HasEntries(path)
 	case info.Mode().IsRegular():
 		found.HasData = true
 	default:

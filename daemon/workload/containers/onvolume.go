@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
@@ -68,10 +68,10 @@ func Folders(m *cluster.Manifest) ([]string, error) {
 // makeContainers has a placeholder for each folder of the volume, since Docker
 // makes no container whose binds lead nowhere. They last only for this call, so
 // that a start without the disk fails. Any that a crash leaves are hidden by the mount.
-func (p *project) makeContainers(ctx context.Context, m *cluster.Manifest, g container.Group) (container.Prepared, error) {
+func (p *project) makeContainers(ctx context.Context, m *cluster.Manifest, g runtimes.Group) (runtimes.Prepared, error) {
 	folders, err := Folders(m)
 	if err != nil {
-		return container.Prepared{}, err
+		return runtimes.Prepared{}, err
 	}
 	if folders = slices.DeleteFunc(folders, func(folder string) bool { return folder == "." }); len(folders) == 0 {
 		return p.runtime.Prepare(ctx, g)
@@ -80,13 +80,13 @@ func (p *project) makeContainers(ctx context.Context, m *cluster.Manifest, g con
 	if errors.Is(err, errMounted) {
 		return p.runtime.Prepare(ctx, g)
 	} else if err != nil {
-		return container.Prepared{}, err
+		return runtimes.Prepared{}, err
 	}
 	defer bare.Close()
 	defer removePlaceholders(bare, folders)
 	for _, folder := range folders {
 		if err := bare.MkdirAll(folder, 0); err != nil {
-			return container.Prepared{}, err
+			return runtimes.Prepared{}, err
 		}
 	}
 	return p.runtime.Prepare(ctx, g)
@@ -140,6 +140,6 @@ func (h *Host) ImageContent(ctx context.Context, manifest *cluster.Manifest, pla
 	}
 	// The image is here, since the placement is prepared.
 	image := project.Services[i].Image
-	part := container.ImagePart{Policy: manifest.Policy.Name, Image: image, Pin: manifest.Pins[image], Path: place.Target, Scratch: scratch}
+	part := runtimes.ImagePart{Policy: manifest.Policy.Name, Image: image, Pin: manifest.Pins[image], Path: place.Target, Scratch: scratch}
 	return h.runtime.ImageContent(ctx, part, use)
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -18,7 +18,7 @@ const prestartTimeout = time.Minute
 // containers up, and waits at the closed cgroup.
 type prestart struct {
 	// calls has, by container, a wait for the runtime's answer.
-	calls map[string]func() (container.Starter, error)
+	calls map[string]func() (runtimes.Starter, error)
 	// answered is closed once all are in.
 	answered chan struct{}
 }
@@ -26,18 +26,18 @@ type prestart struct {
 // prestarting is a project whose runtime lets it be a [workload.Prestarter].
 type prestarting struct {
 	*project
-	prestarter container.Prestarter
+	prestarter runtimes.Prestarter
 }
 
 func (p prestarting) Prestart(r workload.Record, until lease.Time) (<-chan struct{}, error) {
-	s := &prestart{calls: map[string]func() (container.Starter, error){}, answered: make(chan struct{})}
+	s := &prestart{calls: map[string]func() (runtimes.Starter, error){}, answered: make(chan struct{})}
 	var cgroups []cgroup.Dir
 	for _, service := range r.(*Record).Services {
 		if len(service.DependsOn) > 0 {
 			continue
 		}
 		cgroups = append(cgroups, p.cgroups.Join(service.Cgroup))
-		s.calls[service.ID] = sync.OnceValues(func() (container.Starter, error) {
+		s.calls[service.ID] = sync.OnceValues(func() (runtimes.Starter, error) {
 			ctx, cancel := context.WithTimeout(p.life, prestartTimeout)
 			defer cancel()
 			return p.prestarter.Prestart(ctx, service.ID)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
@@ -40,7 +40,7 @@ func (p *project) Prepare(ctx context.Context, m *cluster.Manifest, secrets map[
 	}
 	prepared, err := p.makeContainers(ctx, m, group)
 	if err != nil {
-		return nil, container.Discreet(err)
+		return nil, runtimes.Discreet(err)
 	}
 	for _, warning := range prepared.Warnings {
 		p.options.Log.Warn(warning, "policy", p.Policy)
@@ -49,7 +49,7 @@ func (p *project) Prepare(ctx context.Context, m *cluster.Manifest, secrets map[
 }
 
 // describe tells the watchdog which containers to kill through containerd.
-func (p *project) describe(prepared container.Prepared) error {
+func (p *project) describe(prepared runtimes.Prepared) error {
 	tasks := deadline.Containers{Address: prepared.Socket, Namespace: prepared.Namespace}
 	for _, c := range prepared.Containers {
 		tasks.IDs = append(tasks.IDs, c.ID)

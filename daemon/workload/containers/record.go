@@ -6,7 +6,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
@@ -28,7 +28,7 @@ func (r *Record) Original() string {
 }
 
 type service struct {
-	container.Container
+	runtimes.Container
 	Name      string           `json:"name"`
 	Network   string           `json:"network"`
 	DependsOn []api.Dependency `json:"dependsOn,omitempty"`
@@ -36,7 +36,7 @@ type service struct {
 	Endless   bool             `json:"endless,omitempty"`
 }
 
-func newRecord(m *cluster.Manifest, project api.Project, prepared container.Prepared) *Record {
+func newRecord(m *cluster.Manifest, project api.Project, prepared runtimes.Prepared) *Record {
 	r := &Record{Restarts: m.Policy.Compose != ""}
 	if m.Data.OnTrial {
 		r.StartTimeout = cluster.LongestMigration

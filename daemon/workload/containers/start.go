@@ -12,8 +12,8 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
 	"github.com/incumbent-ha/incumbent/daemon/workload/probe"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 )
 
 // confirmWait is how long a runtime has to confirm an exit that the cgroup shows.
@@ -111,7 +111,7 @@ func (r *run) launch(ctx context.Context, s service) error {
 			if ctx.Err() != nil || r.runtime.Check(ctx) != nil {
 				r.launched.Store(true)
 			}
-			return fmt.Errorf("start %s: %w", s.Name, container.Discreet(err))
+			return fmt.Errorf("start %s: %w", s.Name, runtimes.Discreet(err))
 		}
 	}
 	r.launched.Store(true)
@@ -170,10 +170,10 @@ func (r *run) target(s service) probe.Target {
 	return probe.Target{
 		Addresses: func(port int) ([]string, error) { return r.record.Addresses(r, s.Name, port) },
 		Exec: func(ctx context.Context, argv []string) (probe.Verdict, error) {
-			err := container.Discreet(r.runtime.Exec(ctx, s.ID, argv))
+			err := runtimes.Discreet(r.runtime.Exec(ctx, s.ID, argv))
 			if err == nil {
 				return probe.Pass, nil
-			} else if _, atFault := errors.AsType[*container.CommandError](err); atFault {
+			} else if _, atFault := errors.AsType[*runtimes.CommandError](err); atFault {
 				return probe.Fail, err
 			}
 			return probe.Unknown, err

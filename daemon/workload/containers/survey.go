@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
@@ -19,7 +19,7 @@ const (
 
 type imageQuestion struct {
 	name string
-	want container.Image
+	want runtimes.Image
 }
 
 // survey is one look at an image. Its other fields are set before done is closed.
@@ -33,7 +33,7 @@ type survey struct {
 // image has to be pulled, that goes on after a call has answered that it is not
 // done, and a later call gets the result.
 func (h *Host) ImageVolumes(ctx context.Context, image string, pin cluster.Pin, login cluster.Login) (paths []string, done bool, err error) {
-	question := imageQuestion{image, container.Image{Pin: pin, Login: login}}
+	question := imageQuestion{image, runtimes.Image{Pin: pin, Login: login}}
 	entry, begun := h.surveys.LoadOrStore(question, &survey{done: make(chan struct{})})
 	s := entry.(*survey)
 	if !begun {

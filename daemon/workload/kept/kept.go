@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload/container"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
@@ -24,13 +24,13 @@ const releaseWait = 5 * time.Second
 // Store is one node's kept data. Its methods may be called concurrently.
 type Store struct {
 	dir     string
-	runtime container.Volumes
+	runtime runtimes.Volumes
 	// mu guards the file of owners.
 	mu sync.Mutex
 }
 
-// Open touches nothing. Dir is the node's [container.DataDir].
-func Open(dir string, runtime container.Volumes) *Store { return &Store{dir: dir, runtime: runtime} }
+// Open touches nothing. Dir is the node's [runtimes.DataDir].
+func Open(dir string, runtime runtimes.Volumes) *Store { return &Store{dir: dir, runtime: runtime} }
 
 // Note remembers the policies' volumes and paths. Only a candidate may call it:
 // what has the same name on another node is not theirs.
@@ -107,7 +107,7 @@ func (s *Store) List(ctx context.Context, policy string, sized bool) ([]api.Kept
 }
 
 // attribute leaves out the volumes that have never been a policy's.
-func attribute(volumes []container.Volume, owners []owner) []api.KeptData {
+func attribute(volumes []runtimes.Volume, owners []owner) []api.KeptData {
 	var kept []api.KeptData
 	for _, v := range volumes {
 		k := api.KeptData{Name: v.Name, Kind: api.MountVolume, Source: v.Name, Path: v.Path, External: v.Remote, Containers: v.UsedBy}
@@ -134,7 +134,7 @@ func attribute(volumes []container.Volume, owners []owner) []api.KeptData {
 func (s *Store) Remove(ctx context.Context, name string, manifests func() []*cluster.Manifest) error {
 	for began := time.Now(); ; {
 		err := s.removeOnce(ctx, name, manifests())
-		if _, refused := errors.AsType[*api.Error](err); !refused && !errors.Is(err, container.ErrVolumeInUse) {
+		if _, refused := errors.AsType[*api.Error](err); !refused && !errors.Is(err, runtimes.ErrVolumeInUse) {
 			return err
 		}
 		if time.Since(began) > releaseWait || !loops.Sleep(ctx, 100*time.Millisecond) {
@@ -162,7 +162,7 @@ func (s *Store) removeOnce(ctx context.Context, name string, manifests []*cluste
 	if left, err := s.runtime.Volume(ctx, name); err != nil {
 		return err
 	} else if left != nil {
-		return fmt.Errorf("%w, in %s", container.ErrVolumeInUse, left.Path)
+		return fmt.Errorf("%w, in %s", runtimes.ErrVolumeInUse, left.Path)
 	}
 	// A later volume of that name may be anyone's.
 	return s.editOwners(func(owners []owner) []owner {

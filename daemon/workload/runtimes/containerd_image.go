@@ -1,4 +1,4 @@
-package container
+package runtimes
 
 import (
 	"context"
@@ -29,7 +29,7 @@ import (
 const registryHosts = "/etc/containerd/certs.d"
 
 // resolver gives the login to the image's own registry, and to no mirror of it.
-func resolver(ctx context.Context, hostsDir, image string, login Login) remotes.Resolver {
+func resolver(ctx context.Context, hostsDir, image string, login cluster.Login) remotes.Resolver {
 	own := api.RegistryOf(image)
 	if own == dockerHub {
 		own = dockerHubServer
@@ -45,7 +45,7 @@ func resolver(ctx context.Context, hostsDir, image string, login Login) remotes.
 	})})
 }
 
-func (r *containerdRuntime) Resolve(ctx context.Context, image string, login Login) (cluster.Pin, error) {
+func (r *containerdRuntime) Resolve(ctx context.Context, image string, login cluster.Login) (cluster.Pin, error) {
 	if pin, ok := selfPin(image); ok {
 		return pin, nil
 	}

@@ -1,10 +1,10 @@
-// Package container puts containerd and Docker behind one interface: images,
+// Package runtimes puts containerd and Docker behind one interface: images,
 // and making, starting and removing containers.
 //
 // It never stops a container that serves, nor says whether one runs: both must
 // work with the runtime hung, so its callers do them through cgroups.
 // It knows nothing of leases.
-package container
+package runtimes
 
 import (
 	"context"
@@ -29,7 +29,7 @@ type Runtime interface {
 	Check(ctx context.Context) error
 	// Resolve pins an image: by id if it was loaded on this host, else by the
 	// digest that its registry has now, else by a stale one.
-	Resolve(ctx context.Context, image string, login Login) (cluster.Pin, error)
+	Resolve(ctx context.Context, image string, login cluster.Login) (cluster.Pin, error)
 	// ImageVolumes returns a pinned image's VOLUME paths, clean and sorted. It
 	// fetches the image if the host lacks it.
 	ImageVolumes(ctx context.Context, name string, want Image) ([]string, error)
@@ -65,7 +65,7 @@ type Starter func(context.Context) error
 // Adopter is a runtime whose containers, made by others, can be taken over.
 type Adopter interface {
 	// Inspect describes a running container, or says why it cannot be adopted.
-	Inspect(ctx context.Context, name string) (Inspection, error)
+	Inspect(ctx context.Context, name string) (cluster.Inspection, error)
 	// Adopt describes an inspected container as Prepare would, unless it
 	// is stopped or gone.
 	Adopt(ctx context.Context, id string, s api.Service) (p Prepared, running bool, err error)
@@ -77,16 +77,10 @@ type Adopter interface {
 	Retire(ctx context.Context, id string) error
 }
 
-// Inspection is a container that can be adopted.
-type Inspection = cluster.Inspection
-
-// Login is for a private registry.
-type Login = cluster.Login
-
 // Image says which image a name stands for, and how to fetch it.
 type Image struct {
 	Pin   cluster.Pin
-	Login Login
+	Login cluster.Login
 }
 
 // Group is the containers of one placement.

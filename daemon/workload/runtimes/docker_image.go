@@ -1,4 +1,4 @@
-package container
+package runtimes
 
 import (
 	"context"
@@ -19,7 +19,7 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
-func encodeLogin(l Login) (string, error) {
+func encodeLogin(l cluster.Login) (string, error) {
 	return registry.EncodeAuthConfig(registry.AuthConfig{Username: l.Username, Password: l.Password})
 }
 
@@ -38,8 +38,8 @@ func unmirrored(name string) string {
 }
 
 // askFor is the name under which to ask for an image. dockerd would hand the login to its mirrors.
-func (r *dockerRuntime) askFor(ctx context.Context, name string, login Login) string {
-	if login == (Login{}) || unmirrored(name) == name {
+func (r *dockerRuntime) askFor(ctx context.Context, name string, login cluster.Login) string {
+	if login == (cluster.Login{}) || unmirrored(name) == name {
 		return name
 	}
 	if info, err := r.client.Info(ctx); err == nil && info.RegistryConfig != nil && len(info.RegistryConfig.Mirrors) == 0 {
@@ -48,7 +48,7 @@ func (r *dockerRuntime) askFor(ctx context.Context, name string, login Login) st
 	return unmirrored(name)
 }
 
-func (r *dockerRuntime) Resolve(ctx context.Context, name string, login Login) (cluster.Pin, error) {
+func (r *dockerRuntime) Resolve(ctx context.Context, name string, login cluster.Login) (cluster.Pin, error) {
 	if pin, ok := selfPin(name); ok {
 		return pin, nil
 	}
@@ -151,7 +151,7 @@ func (r *dockerRuntime) fetch(ctx context.Context, name string, want Image) (ima
 	return r.client.ImageInspect(ctx, pinned)
 }
 
-func (r *dockerRuntime) pull(ctx context.Context, name string, login Login) error {
+func (r *dockerRuntime) pull(ctx context.Context, name string, login cluster.Login) error {
 	auth, err := encodeLogin(login)
 	if err != nil {
 		return err

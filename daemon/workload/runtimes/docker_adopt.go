@@ -1,4 +1,4 @@
-package container
+package runtimes
 
 import (
 	"cmp"
@@ -19,30 +19,31 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 // ErrNoSuchContainer is a container to adopt that is not on this host.
 var ErrNoSuchContainer = errors.New("no such container")
 
-func (r *dockerRuntime) Inspect(ctx context.Context, name string) (Inspection, error) {
+func (r *dockerRuntime) Inspect(ctx context.Context, name string) (cluster.Inspection, error) {
 	c, err := r.client.ContainerInspect(ctx, name)
 	if errdefs.IsNotFound(err) {
-		return Inspection{}, fmt.Errorf("%w: %s", ErrNoSuchContainer, name)
+		return cluster.Inspection{}, fmt.Errorf("%w: %s", ErrNoSuchContainer, name)
 	} else if err != nil {
-		return Inspection{}, err
+		return cluster.Inspection{}, err
 	}
 	if err := adoptable(name, c); err != nil {
-		return Inspection{}, err
+		return cluster.Inspection{}, err
 	}
 	if _, err := ownCgroup(c); err != nil {
-		return Inspection{}, err
+		return cluster.Inspection{}, err
 	}
 	project := projectOf(c)
 	if err := r.markExternal(ctx, project.Services[0].Mounts); err != nil {
-		return Inspection{}, err
+		return cluster.Inspection{}, err
 	}
 	project.Services[0].Image, err = r.imageOf(ctx, c)
-	return Inspection{ID: c.ID, Project: project, Obstacle: restartsItself(c)}, err
+	return cluster.Inspection{ID: c.ID, Project: project, Obstacle: restartsItself(c)}, err
 }
 
 // markExternal finds the volumes that were made with options, such as an NFS share's.
