@@ -2,24 +2,11 @@ package daemon
 
 import (
 	"context"
-	"net"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
-	"github.com/incumbent-ha/incumbent/daemon/server"
 	"github.com/incumbent-ha/incumbent/lease"
 )
-
-// serveChecks gives up alone: a port in use is no cause to stop voting.
-func (d *daemon) serveChecks(s *server.Server, listen api.Listen) {
-	listener, err := new(net.ListenConfig).Listen(d.life, "tcp", listen.Address())
-	if err == nil {
-		err = s.ServeChecks(d.life, listener, checks{d, make(chan struct{}, 1)})
-	}
-	if err != nil {
-		d.Log.Error("the health checks are not served", "error", err)
-	}
-}
 
 // checks answers a load balancer from the lease loop, so that no answer outlives a lease.
 type checks struct {

@@ -21,7 +21,6 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
-	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 // Options say where a daemon keeps things, and what it is given from outside.
@@ -120,12 +119,10 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 	if port := cfg.Freeze.ServePort; port != 0 {
 		d.tasks.Go(func() { d.serveClock(port) })
 	}
-	if cfg.API.Listen != "" {
-		d.tasks.Go(func() { d.serveTCP(s, cfg.API) })
-	}
-	if cfg.Health.Listen != "" {
-		d.tasks.Go(func() { d.serveChecks(s, cfg.Health.Listen) })
-	}
+	d.serveTCP(cfg.API.Listen, "the API is not served over TCP", func(l net.Listener) error { return s.ServeTCP(life, l, cfg.API.TLS) })
+	d.serveTCP(cfg.Health.Listen, "the health checks are not served", func(l net.Listener) error {
+		return s.ServeChecks(life, l, checks{d, make(chan struct{}, 1)})
+	})
 	return s.ServeSocket(life, socket)
 }
 
@@ -144,14 +141,19 @@ func (d *daemon) load(ctx context.Context) (*enroll.Node, error) {
 }
 
 // serveTCP gives up alone: a port in use is no cause to stop voting.
-func (d *daemon) serveTCP(s *server.Server, cfg config.API) {
-	listener, err := new(net.ListenConfig).Listen(d.life, "tcp", cfg.Listen.Address())
-	if err == nil {
-		err = s.ServeTCP(d.life, listener, cfg.TLS)
+func (d *daemon) serveTCP(listen api.Listen, failure string, serve func(net.Listener) error) {
+	if listen == "" {
+		return
 	}
-	if err != nil {
-		d.Log.Error("the API is not served over TCP", "error", err)
-	}
+	d.tasks.Go(func() {
+		listener, err := new(net.ListenConfig).Listen(d.life, "tcp", listen.Address())
+		if err == nil {
+			err = serve(listener)
+		}
+		if err != nil {
+			d.Log.Error(failure, "error", err)
+		}
+	})
 }
 
 func (d *daemon) start(enrolled *enroll.Node) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
@@ -39,7 +40,7 @@ type placements interface {
 	Arm(policy string, l lease.Lease) error
 	Prestart(ctx context.Context, policy string, until lease.Time) error
 	Start(ctx context.Context, policy string) error
-	Watch(ctx context.Context, policy *api.Policy, report func(workload.Condition, string))
+	Watch(ctx context.Context, policy *api.Policy, report func(agent.Observation, string))
 	Publish(policy string) error
 	Addresses(policy, service string, port int) ([]string, error)
 	Logs(ctx context.Context, policy string, lines int) ([]byte, error)

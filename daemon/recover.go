@@ -57,7 +57,7 @@ func (r *runner) recoverPlacements(policies []string, manifests map[string]*clus
 	n.problems.set(api.CodeFenceFailed, wrap("some placements cannot be taken up again", err))
 	found := make([]agent.Found, len(left))
 	for i, f := range left {
-		found[i] = agent.Found{Policy: f.Policy, Workload: f.Workload, Running: f.Running, Lease: f.Lease}
+		found[i] = f.Found
 		faults[f.Policy] = cmp.Or(faults[f.Policy], f.Fault)
 		r.place(f.Policy, true)
 		if f.Running && f.Lease.Deadline != 0 {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/census"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -199,10 +198,6 @@ func (r *runner) prepare(ctx context.Context, m *cluster.Manifest) error {
 	}
 }
 
-var observations = map[workload.Condition]agent.Observation{
-	workload.Ready: agent.Ready, workload.Unready: agent.Unready, workload.Unhealthy: agent.Unhealthy, workload.Exited: agent.Exited,
-}
-
 // watch lets traffic reach a running copy, and reports its condition.
 func (r *runner) watch(cmd agent.Command) {
 	n, policy := r.node, cmd.Policy
@@ -212,11 +207,11 @@ func (r *runner) watch(cmd agent.Command) {
 	ctx, cancel := context.WithCancel(n.daemon.life)
 	cmd.Op = agent.OpWatch
 	r.watching[policy] = task{cmd, cancel}
-	go r.placements.Watch(ctx, &cmd.Manifest.Policy, func(c workload.Condition, detail string) {
-		if c == workload.Unhealthy || c == workload.Exited {
+	go r.placements.Watch(ctx, &cmd.Manifest.Policy, func(c agent.Observation, detail string) {
+		if c == agent.Unhealthy || c == agent.Exited {
 			n.log.Warn("the copy has failed", "policy", policy, "detail", detail)
 		}
-		n.loop.post(func(now lease.Now) { n.loop.agent.Observe(now, policy, cmd.Copy, observations[c], detail) })
+		n.loop.post(func(now lease.Now) { n.loop.agent.Observe(now, policy, cmd.Copy, c, detail) })
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
@@ -84,6 +85,6 @@ func (noContainers) Seal(_ context.Context, policy string) error {
 	return err
 }
 
-func (noContainers) Watch(_ context.Context, _ *api.Policy, report func(workload.Condition, string)) {
-	report(workload.Ready, "")
+func (noContainers) Watch(_ context.Context, _ *api.Policy, report func(agent.Observation, string)) {
+	report(agent.Ready, "")
 }

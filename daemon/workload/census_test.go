@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload/census"
 	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -16,7 +16,7 @@ import (
 func originalCannotStartAgain(t *testing.T, n *node) {
 	m := n.original()
 	id := m.Adopted.ContainerID
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	// An earlier release adopted it and did no more.
 	mounts := n.run("docker", "inspect", "-f", "{{.HostnamePath}}", id)
 	mounts = strings.TrimSuffix(mounts, "hostname") + "mounts"
@@ -51,7 +51,7 @@ func originalWithNoRecord(t *testing.T, n *node) {
 	}
 
 	m = n.original()
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	labtest.Must(t, os.WriteFile(census.Paths.Shared().RecordFile(n.name), []byte(`{"version":2}`), 0o600))
 	labtest.Must(t, census.Mend(n.name, nil))
 	if found := n.restart(); !found.Running || found.Fault != nil {

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/lab"
@@ -76,7 +77,7 @@ func standbyRunsOnlyUnderALease(t *testing.T, n *node) {
 	}
 	for range 3 {
 		w := n.start(m)
-		w.next(workload.Ready)
+		w.next(agent.Ready)
 		id := n.identity(n.address(""))
 		if want := (testapp.Identity{Policy: n.name, Slot: 2, Node: "n1", Token: uint64(n.token), Instance: id.Instance}); id != want {
 			t.Fatalf("the copy is %+v, want %+v", id, want)
@@ -111,7 +112,7 @@ func settingsReachTheCopy(t *testing.T, n *node) {
 		Command: []string{"/workload", "--port", "8080"}, Env: map[string]string{"MODE": "a b=c"}, Secrets: map[string]string{"DB": "db-url"},
 		Mounts: []string{conf + ":/conf:ro"}, User: "1234:5678", WorkingDir: "/conf", Memory: 256 << 20, CPUs: 1, Ready: httpProbe,
 	}
-	n.start(n.manifest(policy)).next(workload.Ready)
+	n.start(n.manifest(policy)).next(agent.Ready)
 	for variable, want := range map[string]string{"MODE": "a b=c", "DB": n.secrets["db-url"], "INCUMBENT_NODE": "n1", "INCUMBENT_POLICY": n.name} {
 		if got := n.get(n.address(""), "/env/"+variable); got != want {
 			t.Errorf("%s is %q, want %q", variable, got, want)
@@ -135,7 +136,7 @@ func settingsReachTheCopy(t *testing.T, n *node) {
 	}
 	n.seal()
 	policy.Capabilities = []string{"NET_RAW"}
-	n.start(n.manifest(policy)).next(workload.Ready)
+	n.start(n.manifest(policy)).next(agent.Ready)
 	if !n.capable(unix.CAP_NET_RAW) {
 		t.Error("the copy lacks the capability that it asked for")
 	}
@@ -160,7 +161,7 @@ func preparingAgainChangesNothing(t *testing.T, n *node) {
 	if found := n.restart(); found.Workload != m.Workload || found.Running {
 		t.Fatalf("the standby was found as %+v", found)
 	}
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	first := n.identity(n.address(""))
 	n.prepare(m)
 	changed := n.manifest(api.Policy{Ready: httpProbe, Env: map[string]string{"NEW": "yes"}})
@@ -177,7 +178,7 @@ func preparingAgainChangesNothing(t *testing.T, n *node) {
 	if now := n.containers(); now != made {
 		t.Fatalf("the containers %s became %s", made, now)
 	}
-	n.start(changed).next(workload.Ready)
+	n.start(changed).next(agent.Ready)
 	if now := n.containers(); now == made || strings.Contains(now, "\n") || n.get(n.address(""), "/env/NEW") != "yes" {
 		t.Fatalf("a new workload left the containers %s", now)
 	}
@@ -186,7 +187,7 @@ func preparingAgainChangesNothing(t *testing.T, n *node) {
 func bridgeAndPublishedPorts(t *testing.T, n *node) {
 	m := n.manifest(api.Policy{Network: api.NetworkBridge, Ports: []string{"18080:8080"}, Ready: httpProbe})
 	for range 2 {
-		n.start(m).next(workload.Ready)
+		n.start(m).next(agent.Ready)
 		if strings.HasPrefix(n.address(""), "127.") {
 			t.Fatalf("a bridged copy is at %s", n.address(""))
 		}
@@ -212,13 +213,13 @@ func bridgeAndPublishedPorts(t *testing.T, n *node) {
 func crashIsReported(t *testing.T, n *node) {
 	m := n.manifest(api.Policy{Ready: httpProbe})
 	w := n.start(m)
-	w.next(workload.Ready)
+	w.next(agent.Ready)
 	labtest.Must(t, testapp.Crash.Give(n.dir, "n1"))
-	contains(t, w.next(workload.Exited), "exited")
+	contains(t, w.next(agent.Exited), "exited")
 	n.seal()
 
 	labtest.Must(t, testapp.CrashAtStart.Give(n.dir, "n1"))
-	n.start(m).next(workload.Exited)
+	n.start(m).next(agent.Exited)
 	n.seal()
 
 	n.prepare(n.manifest(api.Policy{Command: []string{"/missing"}}))
@@ -233,12 +234,12 @@ func imageSignalAndHealth(t *testing.T, n *node) {
 	})
 	n.load(spec)
 	w := n.start(n.manifest(api.Policy{Image: spec.Tag}))
-	w.next(workload.Ready)
+	w.next(agent.Ready)
 	contains(t, n.run("cat", "/proc/"+n.firstPID()+"/mounts"), " /data ")
 	labtest.Must(t, testapp.Unhealthy.Give(n.dir, "n1"))
-	contains(t, w.next(workload.Unhealthy), "2 times in a row", "exit status 1")
+	contains(t, w.next(agent.Unhealthy), "2 times in a row", "exit status 1")
 	labtest.Must(t, testapp.Unhealthy.Withdraw(n.dir, "n1"))
-	w.next(workload.Ready)
+	w.next(agent.Ready)
 	labtest.Must(t, n.Terminate(n.ctx, n.name))
 	labtest.Await(t, "Go's report of the signal", func() error {
 		if text, err := n.Logs(n.ctx, n.name, 0); !strings.Contains(string(text), "SIGQUIT") {
@@ -253,7 +254,7 @@ func neverReadyIsUnhealthy(t *testing.T, n *node) {
 	labtest.Must(t, testapp.IgnoreSIGTERM.Give(n.dir, "n1"))
 	ready := quickProbe(api.Probe{Exec: execCheck, Timeout: api.Duration(time.Second), StartTimeout: api.Duration(time.Second)})
 	w := n.start(n.manifest(api.Policy{Ready: ready}))
-	contains(t, w.next(workload.Unhealthy), "did not pass within 1s")
+	contains(t, w.next(agent.Unhealthy), "did not pass within 1s")
 
 	impatient, cancel := context.WithTimeout(n.ctx, 200*time.Millisecond)
 	defer cancel()

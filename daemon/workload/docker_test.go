@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
@@ -56,7 +56,7 @@ func adoption(t *testing.T, n *node) {
 	m := n.original()
 	const volume = `{{range .Mounts}}{{if eq .Destination "/data"}}{{.Name}}{{end}}{{end}}`
 	first, data := n.identity("n1:18080"), n.run("docker", "inspect", "-f", volume, "old")
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	if found := n.restart(); !found.Running || found.Workload != m.Workload {
 		t.Fatalf("the adopted copy was found as %+v", found)
 	}
@@ -80,7 +80,7 @@ func adoption(t *testing.T, n *node) {
 		t.Fatalf("the original can still be started: %s", out)
 	}
 
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	if now := n.identity("n1:18080"); now.Token != uint64(n.token) || n.get("n1:18080", "/env/MODE") != "a=b" || len(n.pids()) != 1 {
 		t.Fatalf("the remade copy is %+v, with the processes %v under our parent", now, n.pids())
 	}
@@ -145,7 +145,7 @@ func prunedStandbyIsMadeAgain(_ *testing.T, n *node) {
 	for _, damage := range []string{"docker container prune -f", "docker network prune -f", "docker update --restart=always $(docker ps -aq)"} {
 		n.prepare(m)
 		n.run("sh", "-c", damage)
-		n.start(m).next(workload.Ready)
+		n.start(m).next(agent.Ready)
 		contains(n.t, n.run("docker", "inspect", "-f", "[{{.HostConfig.RestartPolicy.Name}}]", n.containers()), "[no]")
 		n.seal()
 	}
@@ -173,7 +173,7 @@ func networksKeepServicesApart(t *testing.T, n *node) {
 	app.Health = healthy("/workload", "get", "http://db:8080/")
 	m := n.project(front, app, db)
 	m.Policy.Project.Networks = append(m.Policy.Project.Networks, api.Network{Name: "back", Internal: true})
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	n.run("docker", "exec", "incumbent_web-app_front", "/workload", "get", "http://app:8080/")
 	if exec.Command("timeout", "1", "docker", "exec", "incumbent_web-app_front", "/workload", "get", "http://"+n.address("db")).Run() == nil {
 		t.Error("the front reaches the database")

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/lab"
@@ -24,7 +25,7 @@ func hungRuntimeChangesNothing(t *testing.T, n *node) {
 	ready := quickProbe(api.Probe{Exec: execCheck, Timeout: api.Duration(time.Second), FailureThreshold: 1})
 	m := n.manifest(api.Policy{Network: api.NetworkBridge, Ready: ready})
 	w := n.start(m)
-	w.next(workload.Ready)
+	w.next(agent.Ready)
 	first := n.identity(n.address(""))
 	for _, engine := range n.engines() {
 		labtest.Signal(t, engine, syscall.SIGSTOP)
@@ -45,7 +46,7 @@ func hungRuntimeChangesNothing(t *testing.T, n *node) {
 		t.Fatalf("the copy was found as %+v", found)
 	}
 	w = n.watch(m)
-	w.next(workload.Ready)
+	w.next(agent.Ready)
 	if now := n.identity(n.address("")); now != first {
 		t.Fatalf("the copy became %+v", now)
 	}
@@ -92,7 +93,7 @@ func (n *node) servesOnlyOnceLeased(p api.Policy) {
 	if runs := n.trace(); len(runs) > 0 {
 		n.t.Fatalf("it ran with no lease:\n%s", runs)
 	}
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	if runs := n.trace(); len(runs) != 1 {
 		n.t.Fatalf("the copies were:\n%s", runs)
 	}
@@ -116,11 +117,11 @@ func standbyStartedByHand(t *testing.T, n *node) {
 
 func afterARebootNothingStarts(t *testing.T, n *node) {
 	m := n.manifest(api.Policy{Network: api.NetworkBridge, Ready: httpProbe})
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	made := n.containers()
 	n.seal()
 	n.run("sh", "-c", "rm -r /run/incumbent/* /sys/fs/bpf/incumbent; ip -all netns delete; ip link delete incumbent0; true")
-	if found := n.restart(); found != (workload.Found{Policy: n.name}) {
+	if found := n.restart(); found != (workload.Found{Found: agent.Found{Policy: n.name}}) {
 		t.Fatalf("the placement was found as %+v", found)
 	}
 	if err := n.Start(n.ctx, n.name); !errors.Is(err, workload.ErrNotPrepared) {
@@ -130,7 +131,7 @@ func afterARebootNothingStarts(t *testing.T, n *node) {
 	if now := n.containers(); now != made || len(n.pids()) > 0 {
 		t.Fatalf("the containers %s became %s, with the processes %v", made, now, n.pids())
 	}
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 }
 
 func runtimeComesBack(t *testing.T, n *node) {
@@ -158,5 +159,5 @@ func runtimeComesBack(t *testing.T, n *node) {
 		return nil
 	})
 	labtest.Await(t, "the runtime", func() error { return n.Check(n.ctx) })
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 }

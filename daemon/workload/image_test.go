@@ -10,7 +10,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
@@ -23,7 +23,7 @@ func version(v string) v1.Config {
 
 func (n *node) serves(m *cluster.Manifest, version string) {
 	n.t.Helper()
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	if got := n.get(n.address(""), "/env/VERSION"); got != version {
 		n.t.Errorf("the copy is of version %q, want %q", got, version)
 	}

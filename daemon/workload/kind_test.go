@@ -66,9 +66,9 @@ func (b *bare) Start(context.Context, bool) error {
 	return b.process.Start()
 }
 
-func (*bare) Watch(_ context.Context, _ *api.Policy, from workload.Progress, report func(workload.Condition, string)) {
-	report(workload.Ready, fmt.Sprint(from))
-	report(workload.Ready, "again")
+func (*bare) Watch(_ context.Context, _ *api.Policy, from workload.Progress, report func(agent.Observation, string)) {
+	report(agent.Ready, fmt.Sprint(from))
+	report(agent.Ready, "again")
 }
 
 func bindFloating() error {
@@ -103,8 +103,8 @@ func TestPlacementNeedsNoRuntime(t *testing.T) {
 		expectReady := func(from workload.Progress) {
 			t.Helper()
 			var events []event
-			m.Watch(ctx, &manifest.Policy, func(c workload.Condition, detail string) { events = append(events, event{c, detail}) })
-			if !slices.Equal(events, []event{{workload.Ready, fmt.Sprint(from)}}) {
+			m.Watch(ctx, &manifest.Policy, func(c agent.Observation, detail string) { events = append(events, event{c, detail}) })
+			if !slices.Equal(events, []event{{agent.Ready, fmt.Sprint(from)}}) {
 				t.Fatalf("the copy's conditions were %v", events)
 			}
 			must(bindFloating())

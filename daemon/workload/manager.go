@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/address"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
@@ -79,14 +80,10 @@ func (m *Manager) placement(policy string) *Placement {
 	return p
 }
 
-// Found is a placement that an earlier daemon left.
+// Found is a placement that an earlier daemon left. Workload is empty unless it was
+// prepared since the host booted, and Running is true if it may have processes.
 type Found struct {
-	Policy string
-	Lease  lease.Lease
-	// Workload is empty unless the placement was prepared since the host booted.
-	Workload string
-	// Running is true if it may have processes.
-	Running bool
+	agent.Found
 	// Fault is why a copy that runs cannot be looked after, or nil.
 	Fault error
 }
@@ -104,7 +101,7 @@ func (m *Manager) Recover() ([]Found, error) {
 	for _, policy := range marked {
 		i := slices.IndexFunc(all, func(f Found) bool { return f.Policy == policy })
 		if i < 0 {
-			i, all = len(all), append(all, Found{Policy: policy})
+			i, all = len(all), append(all, Found{Found: agent.Found{Policy: policy}})
 		}
 		stray, markerErr := m.placement(policy).recoverMarker()
 		all[i].Running, err = all[i].Running || stray, errors.Join(err, markerErr)
@@ -116,7 +113,7 @@ func (p *Placement) recover(f *gate.Fence) (Found, error) {
 	p.fence.Store(f)
 	l, leaseErr := f.Lease()
 	populated, cgroupErr := f.Populated()
-	found := Found{Policy: p.Policy, Lease: l, Running: populated || cgroupErr != nil}
+	found := Found{Found: agent.Found{Policy: p.Policy, Lease: l, Running: populated || cgroupErr != nil}}
 	// With no lease, what a prestart has left waiting in the closed cgroup is no copy.
 	if l.Deadline == 0 && leaseErr == nil && f.Prestarted() {
 		found.Running = false

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -21,7 +21,7 @@ func damagedMarkerIsMadeAgain(t *testing.T, n *node) {
 	}
 	m := n.original()
 	first := n.identity("n1:18080")
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	write(`{"vers`)
 	if found := n.restart(); !found.Running || n.identity("n1:18080") != first || !strings.Contains(read(), m.Adopted.ContainerID) {
 		t.Fatalf("the adopted copy was found as %+v, with the marker %s", found, read())

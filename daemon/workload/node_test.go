@@ -17,6 +17,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/gate"
@@ -157,7 +158,7 @@ func (n *node) seal() {
 }
 
 type event struct {
-	condition workload.Condition
+	condition agent.Observation
 	detail    string
 }
 
@@ -172,13 +173,13 @@ func (n *node) watch(m *cluster.Manifest) *news {
 	manager := n.Manager
 	go func() {
 		defer close(w.over)
-		manager.Watch(n.ctx, &m.Policy, func(c workload.Condition, detail string) { w.events <- event{c, detail} })
+		manager.Watch(n.ctx, &m.Policy, func(c agent.Observation, detail string) { w.events <- event{c, detail} })
 	}()
 	return w
 }
 
 // next requires that the very next report is the given one.
-func (w *news) next(want workload.Condition) string {
+func (w *news) next(want agent.Observation) string {
 	w.t.Helper()
 	select {
 	case e := <-w.events:

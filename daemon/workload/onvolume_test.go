@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
 	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -110,7 +110,7 @@ func volumeCarriesEveryPlace(t *testing.T, n *node) {
 	made := n.containers()
 	root := n.mountAndFill(m)
 	m.Data.Filesystem = "11111111-1111-1111-1111-111111111111"
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	inside := "/proc/" + n.firstPID() + "/root"
 	for name, want := range map[string]string{
 		"/data/db": "70:70 1777", "/data/db/seed": "71:71 755", "/cache": "72:72 1777", "/etc/app.conf": "73:73 755",
@@ -148,7 +148,7 @@ func imageVolumeDoesNotHideTheDisk(t *testing.T, n *node) {
 	}
 
 	root := n.mountAndFill(m)
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	labtest.Must(t, os.WriteFile("/proc/"+n.firstPID()+"/root/data/db/row", []byte(", and a row"), 0o600))
 	contains(t, n.run("cat", root+"/db/seed", root+"/db/row"), "from the image, and a row")
 }

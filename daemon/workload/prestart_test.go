@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -57,7 +57,7 @@ func (n *node) finishPrestart(m *cluster.Manifest) {
 	n.t.Helper()
 	n.arm()
 	labtest.Must(n.t, n.Start(n.ctx, n.name))
-	n.watch(m).next(workload.Ready)
+	n.watch(m).next(agent.Ready)
 }
 
 func prestartedWaitsForALease(t *testing.T, n *node) {
@@ -134,12 +134,12 @@ func prestartedProject(t *testing.T, n *node) {
 }
 
 func prestartedTooLate(t *testing.T, n *node) {
-	n.start(n.manifest(api.Policy{})).next(workload.Ready)
+	n.start(n.manifest(api.Policy{})).next(agent.Ready)
 	labtest.Must(t, n.Prestart(n.ctx, n.name, deadline.Now()))
 	n.outlive(50 * time.Millisecond)
 }
 
 func prestartedThenPrepared(_ *testing.T, n *node) {
 	n.prestart(n.manifest(api.Policy{}))
-	n.start(n.manifest(api.Policy{Env: map[string]string{"A": "b"}})).next(workload.Ready)
+	n.start(n.manifest(api.Policy{Env: map[string]string{"A": "b"}})).next(agent.Ready)
 }

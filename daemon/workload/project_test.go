@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/testapp"
@@ -77,7 +77,7 @@ func projectStartsAndStopsInOrder(t *testing.T, n *node) {
 	labtest.Must(t, <-started)
 	n.restart()
 	w := n.watch(m)
-	w.next(workload.Ready)
+	w.next(agent.Ready)
 	if first := n.traceOf("front")[0].First; first.Before(healthyAt) {
 		t.Errorf("the front started %v before the database was healthy", healthyAt.Sub(first))
 	}
@@ -102,7 +102,7 @@ func projectStartsAndStopsInOrder(t *testing.T, n *node) {
 
 func crashedServiceIsRestarted(t *testing.T, n *node) {
 	w := n.start(n.project(n.service("worker"), n.service("front")))
-	w.next(workload.Ready)
+	w.next(agent.Ready)
 	first := n.identity(n.address("front"))
 
 	labtest.Must(t, testapp.Crash.Give(n.dir+"/worker", "n1"))
@@ -118,15 +118,15 @@ func crashedServiceIsRestarted(t *testing.T, n *node) {
 	}
 
 	_, _ = fetch(http.MethodPost, n.address("front"), "/crash")
-	w.next(workload.Unready)
-	w.next(workload.Ready)
+	w.next(agent.Unready)
+	w.next(agent.Ready)
 	if now := n.identity(n.address("front")); now.Token != first.Token || now.Instance == first.Instance {
 		t.Fatalf("the front %+v became %+v", first, now)
 	}
 
 	labtest.Must(t, testapp.CrashAtStart.Give(n.dir+"/worker", "n1"))
 	labtest.Must(t, testapp.Crash.Give(n.dir+"/worker", "n1"))
-	contains(t, w.next(workload.Exited), "worker exited", "after 3 restarts")
+	contains(t, w.next(agent.Exited), "worker exited", "after 3 restarts")
 }
 
 func failedDependencyFailsTheStart(t *testing.T, n *node) {

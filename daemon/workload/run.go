@@ -129,31 +129,31 @@ func (p *Placement) dropFloating() {
 }
 
 // Watch reports each change in the condition of a copy that was started or
-// recovered, one at a time, with a detail for people. It returns after Exited, at
-// the beginning of a stop, or when the context ends; to change the probes, end it
-// and call it again.
-func (m *Manager) Watch(ctx context.Context, policy *api.Policy, report func(Condition, string)) {
+// recovered, one at a time, with a detail for people. A copy begins as Unready. It
+// returns after Exited, at the beginning of a stop, or when the context ends; to
+// change the probes, end it and call it again.
+func (m *Manager) Watch(ctx context.Context, policy *api.Policy, report func(agent.Observation, string)) {
 	p := m.placement(policy.Name)
 	r := p.run.Load()
 	if r == nil {
-		report(Exited, "this node has no record of the copy's containers")
+		report(agent.Exited, "this node has no record of the copy's containers")
 		return
 	}
 	ctx, cancel := r.whileWanted(ctx)
 	defer cancel()
-	told := Unready
-	r.Watch(ctx, policy, Progress{p.noted(noteStarted), p.noted(noteReady)}, func(now Condition, detail string) {
-		if now == told || told == Exited || r.wanted.Err() != nil {
+	told := agent.Unready
+	r.Watch(ctx, policy, Progress{p.noted(noteStarted), p.noted(noteReady)}, func(now agent.Observation, detail string) {
+		if now == told || told == agent.Exited || r.wanted.Err() != nil {
 			return
 		}
 		told = now
 		// The address comes first, so that status is never ahead of what clients find.
-		if now != Exited {
-			p.floating.Keep(r.wanted, now == Ready)
+		if now != agent.Exited {
+			p.floating.Keep(r.wanted, now == agent.Ready)
 		}
 		report(now, detail)
-		p.note(noteReady, now == Ready)
-		if now == Exited {
+		p.note(noteReady, now == agent.Ready)
+		if now == agent.Exited {
 			cancel()
 		}
 	})

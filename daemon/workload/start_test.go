@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lab"
@@ -50,7 +51,7 @@ func TestAClearUpThatARestartCutShortIsFinished(t *testing.T) {
 	labtest.InHost(t, lab.Containerd, func(t *testing.T) {
 		n := newNode(t, lab.Containerd)
 		m := n.manifest(api.Policy{})
-		n.start(m).next(workload.Ready)
+		n.start(m).next(agent.Ready)
 		n.seal()
 		prepared, letGo := n.heldAt("delete", func(manager *workload.Manager) error { return manager.Prepare(n.ctx, m, nil) })
 		n.restart()
@@ -64,7 +65,7 @@ func TestAClearUpThatARestartCutShortIsFinished(t *testing.T) {
 		})
 		n.prepare(m)
 		labtest.Await(t, "the shim to exit", noShim)
-		n.start(m).next(workload.Ready)
+		n.start(m).next(agent.Ready)
 	})
 }
 
@@ -95,13 +96,13 @@ func startCutShortIsNoCopy(t *testing.T, n *node) {
 	<-started
 	func() {
 		defer letGo()
-		contains(t, n.watch(m).next(workload.Exited), "was starting")
+		contains(t, n.watch(m).next(agent.Exited), "was starting")
 		n.seal()
 	}()
 
 	// A start that had run its program, and only its note was missing, is kept.
 	labtest.Await(t, "a standby again", func() error { return n.Prepare(n.ctx, m, nil) })
-	n.start(m).next(workload.Ready)
+	n.start(m).next(agent.Ready)
 	n.outlive(0)
 	notes, _ := filepath.Glob("/run/incumbent/*/" + n.name + "/started")
 	if len(notes) != 1 {
@@ -109,5 +110,5 @@ func startCutShortIsNoCopy(t *testing.T, n *node) {
 	}
 	labtest.Must(t, os.Remove(notes[0]))
 	n.restart()
-	n.watch(m).next(workload.Ready)
+	n.watch(m).next(agent.Ready)
 }

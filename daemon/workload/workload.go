@@ -12,6 +12,7 @@ import (
 	"net/netip"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -54,8 +55,8 @@ type Copy interface {
 	Start(ctx context.Context, prestarted bool) error
 	// Resume takes up what is running already.
 	Resume() error
-	// Watch reports the copy's condition, one call at a time, until ctx ends. It may repeat itself.
-	Watch(ctx context.Context, policy *api.Policy, from Progress, report func(Condition, string))
+	// Watch reports how the copy is doing, one call at a time, until ctx ends. It may repeat itself.
+	Watch(ctx context.Context, policy *api.Policy, from Progress, report func(agent.Observation, string))
 	// Address is where a service listens. An empty name is the first. It never blocks.
 	Address(service string) (netip.Addr, error)
 	// Terminate asks the copy to exit, and waits for that.
@@ -82,15 +83,3 @@ type Adopter interface {
 
 // Progress is how far a copy had come, perhaps under an earlier daemon.
 type Progress struct{ Started, Ready bool }
-
-// Condition is how a copy is doing.
-type Condition uint8
-
-// The conditions. A copy begins as Unready, and Exited is the last.
-const (
-	Unready Condition = iota + 1
-	Ready
-	// Unhealthy is not ready either. The copy runs on, and may recover.
-	Unhealthy
-	Exited
-)

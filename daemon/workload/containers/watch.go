@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/probe"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
@@ -27,10 +28,10 @@ const (
 )
 
 // Watch also restarts the crashed services of a Compose project.
-func (r *run) Watch(ctx context.Context, policy *api.Policy, progress workload.Progress, report func(workload.Condition, string)) {
+func (r *run) Watch(ctx context.Context, policy *api.Policy, progress workload.Progress, report func(agent.Observation, string)) {
 	// Nobody would finish such a start, and the slot would be held with nothing running.
 	if !progress.Started && (len(r.record.Services) > 1 || r.process(r.record.Services[0]).parked()) {
-		report(workload.Exited, "the daemon restarted while the copy was starting")
+		report(agent.Exited, "the daemon restarted while the copy was starting")
 		return
 	}
 	w := &watch{run: r, report: report}
@@ -69,7 +70,7 @@ func (r *run) Watch(ctx context.Context, policy *api.Policy, progress workload.P
 // watch adds up the news of a copy's services.
 type watch struct {
 	*run
-	report func(workload.Condition, string)
+	report func(agent.Observation, string)
 
 	mu     sync.Mutex
 	checks []*check
@@ -89,18 +90,18 @@ func (w *watch) update(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change()
-	now, detail := workload.Ready, ""
+	now, detail := agent.Ready, ""
 	for _, c := range w.checks {
 		if c.state == probe.Unhealthy {
-			now, detail = workload.Unhealthy, c.cause
-		} else if c.state == probe.Starting && now == workload.Ready {
-			now = workload.Unready
+			now, detail = agent.Unhealthy, c.cause
+		} else if c.state == probe.Starting && now == agent.Ready {
+			now = agent.Unready
 		}
 	}
 	if w.exit != "" {
-		now, detail = workload.Exited, w.exit
+		now, detail = agent.Exited, w.exit
 	} else if w.active == 0 {
-		now, detail = workload.Exited, "every service has exited"
+		now, detail = agent.Exited, "every service has exited"
 	}
 	w.report(now, detail)
 }

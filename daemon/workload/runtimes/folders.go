@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/durable"
 )
 
@@ -32,31 +31,6 @@ func In(socket, stateDir, runDir string) Options {
 // DataDir is where a node keeps users' data and logs. It is outside the folder
 // of the node's keys, so that wiping that one loses no data.
 func DataDir(stateDir string) string { return filepath.Clean(stateDir) + "-data" }
-
-// DataInState lists the folders inside a node's state folder that still have
-// users' data. They are there until [MoveData] has run, and after it if they
-// are on another file system than [DataDir].
-func DataInState(stateDir string) ([]string, error) {
-	state, err := filepath.EvalSymlinks(stateDir)
-	if os.IsNotExist(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	var inside []string
-	for _, name := range []string{volumesFolder, tiedFolder} {
-		dir := realPath(filepath.Join(In("", state, "").StateDir, name))
-		if _, within := api.Beneath(state, dir); !within {
-			continue
-		}
-		if has, err := HasEntries(dir); err != nil {
-			return nil, err
-		} else if has {
-			inside = append(inside, dir)
-		}
-	}
-	return inside, nil
-}
 
 // MoveData moves users' data and logs from StateDir to DataDir, and leaves a link
 // to each folder for the containers and the releases that know the old place.

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/incumbent-ha/incumbent/api"
 )
 
 // shell runs with $old and $new as the two places of the volumes.
@@ -44,7 +46,7 @@ func TestDataLeavesTheStateFolderFromWhereverACrashLeftIt(t *testing.T) {
 			if got := shell(t, o, `cat $old/db/f`); got != "rows" {
 				t.Errorf("an earlier release finds %q", got)
 			}
-			if inside, err := DataInState(state); inside != nil || err != nil {
+			if inside, err := dataInState(state); inside != nil || err != nil {
 				t.Errorf("the state folder has %q (%v)", inside, err)
 			}
 			if got := shell(t, o, `rm -rf `+state+`; cat $new/*/f | sort`); got != c.want {
@@ -66,7 +68,7 @@ func TestDataOnAnotherFileSystemStaysInUse(t *testing.T) {
 	if err := MoveData(r.Options); err == nil || !strings.Contains(err.Error(), "stays where it is") {
 		t.Fatalf("the move gave %v", err)
 	}
-	if inside, err := DataInState(state); len(inside) != 1 || err != nil {
+	if inside, err := dataInState(state); len(inside) != 1 || err != nil {
 		t.Errorf("the state folder has %q (%v)", inside, err)
 	}
 	// The empty folders have moved, so this one cannot be renamed in among the others.
@@ -110,4 +112,29 @@ func TestAPurgeSparesData(t *testing.T) {
 			}
 		}
 	}
+}
+
+// dataInState lists the folders inside a node's state folder that still have
+// users' data. They are there until MoveData has run, and after it if they
+// are on another file system than [DataDir].
+func dataInState(stateDir string) ([]string, error) {
+	state, err := filepath.EvalSymlinks(stateDir)
+	if os.IsNotExist(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var inside []string
+	for _, name := range []string{volumesFolder, tiedFolder} {
+		dir := realPath(filepath.Join(In("", state, "").StateDir, name))
+		if _, within := api.Beneath(state, dir); !within {
+			continue
+		}
+		if has, err := HasEntries(dir); err != nil {
+			return nil, err
+		} else if has {
+			inside = append(inside, dir)
+		}
+	}
+	return inside, nil
 }
