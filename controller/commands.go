@@ -2,11 +2,9 @@ package controller
 
 import (
 	"context"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/plan"
-	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 // operations gives the planner the commands that start an operation, and lists those.
@@ -34,13 +32,7 @@ func command[T any](ctx context.Context, o *operations, give func(*plan.Planner,
 func (o *operations) awaitHolder(ctx context.Context, policy string) {
 	ctx, cancel := context.WithTimeout(ctx, chaseTimeout)
 	defer cancel()
-	for vacant := true; vacant; {
-		err := o.store.withPlanner(func(p *plan.Planner) error {
-			vacant = p.Vacant(o.store.now(), policy)
-			return nil
-		})
-		vacant = err == nil && vacant && loops.Sleep(ctx, 10*time.Millisecond)
-	}
+	o.store.poll(ctx, func(p *plan.Planner) bool { return p.Vacant(o.store.now(), policy) })
 }
 
 // Delete stops a policy's copies and removes its placements.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
-	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -106,12 +105,8 @@ func (c *contacts) expectsReport(roster *cluster.Roster) bool {
 // awaitReports gives a node that has just joined, or all nodes after a start,
 // a moment to report. A command given sooner would take them for offline.
 func awaitReports(ctx context.Context, s *store, c *contacts) {
-	for waiting := true; waiting; {
-		err := s.hold(func(p *plan.Planner) error {
-			recovering := p != nil && p.Recovering() && s.now().Mono < recoveryWait
-			waiting = recovering || c.expectsReport(s.current().roster)
-			return nil
-		})
-		waiting = err == nil && waiting && loops.Sleep(ctx, 10*time.Millisecond)
-	}
+	s.poll(ctx, func(p *plan.Planner) bool {
+		recovering := p.Recovering() && s.now().Mono < recoveryWait
+		return recovering || c.expectsReport(s.current().roster)
+	})
 }

@@ -1,7 +1,8 @@
 // Package controller runs the cluster's one controller inside a daemon. It owns
 // membership, the signing key, secrets and the audit log. It feeds reports,
 // commands and time to package plan, and saves what that decides before any
-// node sees it. Nothing on the failover path imports it or waits for it.
+// node sees it. It imports nothing of the daemon, and nothing on the failover
+// path imports it or waits for it.
 package controller
 
 import (
@@ -62,7 +63,7 @@ type Options struct {
 	Docs   func() cluster.Documents
 	Config config.Config
 	Mesh   Mesh
-	// API answers the calls that members pass on, and checks their tokens.
+	// API answers the calls that members pass on, and checks their API tokens.
 	API http.Handler
 	Log *slog.Logger
 }

@@ -91,7 +91,7 @@ func (t *txn) newJoinToken(ttl time.Duration, roles []api.Role) (api.JoinToken, 
 			WithRemedy("revoke some with `incumbent token rm`, or wait for them to expire")
 	}
 	token := cluster.JoinToken{Key: cluster.FingerprintOf(t.next.signer.Chain.Current()), Controllers: t.next.roster.Controllers}
-	_, _ = rand.Read(token.Secret[:]) // It never fails.
+	rand.Read(token.Secret[:])
 	key, record, allows := cluster.HashOf(token.Secret[:]), joinRecord{ExpiresAt: t.now.Wall.Add(ttl), Roles: roles}, "any role"
 	if len(roles) > 0 {
 		key, allows = key+limitedMark, api.JoinRoles(roles)

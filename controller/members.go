@@ -71,7 +71,7 @@ func (ms *membership) join(call cluster.JoinCall) (first cluster.Bundle, err err
 		case m.Has(api.RoleController) || m.ID == ms.self:
 			return errSecondController
 		case again:
-			// It stays what it joined as: a spent token grants nothing more.
+			// It stays what it joined as: a spent join token grants nothing more.
 			first = t.next.firstDocuments()
 			return nil
 		case slices.ContainsFunc(m.Roles, forbidden):

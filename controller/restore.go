@@ -94,7 +94,7 @@ func (t *txn) takeOver(newest *cluster.Roster, self cluster.Member, gone []strin
 	t.planner = planner
 	planner.SetRoster(t.now, *t.next.roster)
 	planner.Restored(t.now)
-	return t.store(planner.Step(t.now))
+	return t.savePlan(planner.Step(t.now))
 }
 
 // catchUp takes in what the controller's own node has from its peers and the

@@ -122,7 +122,7 @@ func (p *controlPort) handleReport(ctx context.Context, member cluster.Member, c
 	return cluster.Ack{Version: cluster.WireVersion, Lacks: lacks, Update: p.upgrades.order(call.Report)}, err
 }
 
-// handlePassed is for members only, so that a token alone does not open a controller with no `api.listen`.
+// handlePassed is for members only, so that an API token alone does not open a controller with no `api.listen`.
 func (p *controlPort) handlePassed(w http.ResponseWriter, r *http.Request) {
 	if _, err := p.caller(r); err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)

@@ -100,6 +100,17 @@ func (s *store) withPlanner(use func(*plan.Planner) error) error {
 	})
 }
 
+// poll returns once waiting is false, ctx has ended or there is no planner.
+func (s *store) poll(ctx context.Context, waiting func(*plan.Planner) bool) {
+	for wait := true; wait; {
+		err := s.withPlanner(func(p *plan.Planner) error {
+			wait = waiting(p)
+			return nil
+		})
+		wait = err == nil && wait && loops.Sleep(ctx, 10*time.Millisecond)
+	}
+}
+
 // change lets no node see a decision that a crash could take back. So it runs
 // edit, steps the planner, commits both in one transaction, and only then
 // publishes. An edit that refuses, with an *api.Error, must not have changed the planner.
@@ -162,7 +173,7 @@ func (s *store) changeFor(ctx context.Context, edit func(*txn) error) error {
 func (s *store) step(t *txn) error {
 	t.reviewExposure()
 	out := s.planner.Step(t.now)
-	if err := t.store(out); err != nil {
+	if err := t.savePlan(out); err != nil {
 		return err
 	}
 	for _, e := range out.Events {

@@ -27,8 +27,8 @@ type txn struct {
 	caller, remover string
 }
 
-// store saves what the planner decided, apart from changes of members.
-func (t *txn) store(out plan.Output) error {
+// savePlan saves what the planner decided, apart from changes of members.
+func (t *txn) savePlan(out plan.Output) error {
 	for key, value := range out.Records {
 		if value == nil {
 			t.Delete(tablePlan, key)

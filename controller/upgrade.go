@@ -24,8 +24,6 @@ import (
 
 const rollEvery = 100 * time.Millisecond
 
-var errNoRoll = api.Errorf(api.CodeNotFound, "this cluster has had no upgrade").WithRemedy("start one with `incumbent upgrade RELEASE`")
-
 // upgrades keeps the releases' archives, and saves what package roll decides.
 // It does without the planner, so that a controller that cannot plan can be upgraded.
 type upgrades struct {
@@ -90,7 +88,7 @@ func (u *upgrades) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
 func (u *upgrades) Upgrade(context.Context) (api.Upgrade, error) {
 	r := u.roll.Load()
 	if r == nil {
-		return api.Upgrade{}, errNoRoll
+		return api.Upgrade{}, api.Errorf(api.CodeNotFound, "this cluster has had no upgrade").WithRemedy("start one with `incumbent upgrade RELEASE`")
 	}
 	return r.Status(), nil
 }

@@ -69,7 +69,7 @@ func main() {
 	case *rollback:
 		exitOn(rollBack(o.StateDir))
 	default:
-		exitOn(runRelease(o))
+		exitOn(run(o))
 	}
 }
 
@@ -83,7 +83,12 @@ func exitOn(err error) {
 	}
 }
 
+// run runs the daemon of the host's current release, which may be this one.
 func run(o daemon.Options) error {
+	store := release.In(o.StateDir)
+	if err := store.LaunchDaemon(release.StartLimit); err != nil {
+		fmt.Fprintln(os.Stderr, "incumbentd: running the packaged release:", err)
+	}
 	// A log that has gone away must not end the process.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, leave := watchSignals()
@@ -103,7 +108,10 @@ func run(o daemon.Options) error {
 			})
 		},
 	}
-	return daemon.Run(ctx, o)
+	if err := daemon.Run(ctx, o); err != nil {
+		return err
+	}
+	return store.Stopped()
 }
 
 // watchSignals takes SIGUSR1 and SIGTERM from one channel, since a host that
@@ -125,18 +133,6 @@ func watchSignals() (exit context.Context, leave <-chan struct{}) {
 		}
 	}()
 	return exit, leaving.Done()
-}
-
-// runRelease runs the daemon of the host's current release, which may be this one.
-func runRelease(o daemon.Options) error {
-	store := release.In(o.StateDir)
-	if err := store.LaunchDaemon(release.StartLimit); err != nil {
-		fmt.Fprintln(os.Stderr, "incumbentd: running the packaged release:", err)
-	}
-	if err := run(o); err != nil {
-		return err
-	}
-	return store.Stopped()
 }
 
 func rollBack(stateDir string) error {

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -54,10 +55,8 @@ func (b *Backup) Encode() ([]byte, error) {
 	}
 	var body bytes.Buffer
 	zip := gzip.NewWriter(&body)
-	if _, err := zip.Write(plain); err != nil {
-		return nil, err
-	}
-	if err := zip.Close(); err != nil {
+	_, err = zip.Write(plain)
+	if err := errors.Join(err, zip.Close()); err != nil {
 		return nil, err
 	}
 	file := append(fmt.Appendf(nil, "%s %d %x\n", backupMagic, backupVersion, sha256.Sum256(body.Bytes())), body.Bytes()...)

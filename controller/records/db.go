@@ -151,7 +151,7 @@ func (db *DB) run(writable bool, use func(*Tx) error) (err error) {
 		return err
 	}
 	defer btx.Rollback() //nolint:errcheck // It fails only after a commit.
-	tx := &Tx{bolt: btx}
+	tx := &Tx{bolt: btx, changed: map[Table]bool{}}
 	// A record that could not be read is the real cause of whatever followed.
 	if err := use(tx); tx.err != nil {
 		return tx.err

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"slices"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -14,7 +13,7 @@ import (
 // Tx is a transaction. Its first failure is kept, and fails the whole of it.
 type Tx struct {
 	bolt    *bolt.Tx
-	changed []Table
+	changed map[Table]bool
 	deleted bool
 	err     error
 }
@@ -23,13 +22,7 @@ type Tx struct {
 func (tx *Tx) Written() bool { return len(tx.changed) > 0 }
 
 // Changed reports whether the transaction has written to a table.
-func (tx *Tx) Changed(table Table) bool { return slices.Contains(tx.changed, table) }
-
-func (tx *Tx) note(table Table) {
-	if !tx.Changed(table) {
-		tx.changed = append(tx.changed, table)
-	}
-}
+func (tx *Tx) Changed(table Table) bool { return tx.changed[table] }
 
 func (tx *Tx) ok(table Table, key string, err error) bool {
 	if err != nil && tx.err == nil {
@@ -50,7 +43,7 @@ func (tx *Tx) Get(table Table, key string, v any) bool {
 
 // Put makes or replaces a record.
 func (tx *Tx) Put(table Table, key string, v any) {
-	tx.note(table)
+	tx.changed[table] = true
 	data, err := json.Marshal(v)
 	if !tx.ok(table, key, err) {
 		return
@@ -63,8 +56,7 @@ func (tx *Tx) Put(table Table, key string, v any) {
 // Delete removes a record, if it is there.
 func (tx *Tx) Delete(table Table, key string) {
 	if b := tx.bolt.Bucket([]byte(table)); b != nil && b.Get([]byte(key)) != nil {
-		tx.note(table)
-		tx.deleted = true
+		tx.changed[table], tx.deleted = true, true
 		tx.ok(table, key, b.Delete([]byte(key)))
 	}
 }
@@ -72,8 +64,7 @@ func (tx *Tx) Delete(table Table, key string) {
 // Clear removes all of a table's records.
 func (tx *Tx) Clear(table Table) {
 	if tx.bolt.Bucket([]byte(table)) != nil {
-		tx.note(table)
-		tx.deleted = true
+		tx.changed[table], tx.deleted = true, true
 		tx.ok(table, "", tx.bolt.DeleteBucket([]byte(table)))
 	}
 }

@@ -68,9 +68,7 @@ func New(opts Options) *Uplink {
 }
 
 // Poke has a report sent at once. It never blocks.
-func (u *Uplink) Poke() {
-	loops.Poke(u.poked)
-}
+func (u *Uplink) Poke() { loops.Poke(u.poked) }
 
 // Err says why the controller is out of reach, and is nil while it is not.
 func (u *Uplink) Err() error {

@@ -11,7 +11,7 @@ import (
 // fixedSigner has the same key in each of the fuzzer's processes.
 func fixedSigner() *Signer {
 	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
-	return &Signer{Chain: Chain{{Key: publicKey(key)}}, Key: key}
+	return &Signer{Chain: Chain{{Key: key.Public().(ed25519.PublicKey)}}, Key: key}
 }
 
 func FuzzOnlyWhatWasSignedOpens(f *testing.F) {

@@ -64,7 +64,7 @@ func ParseIdentity(data []byte) (*Identity, error) {
 func (id *Identity) ID() lease.NodeID { return NodeID(id.BoxPublic, id.TLSPublic()) }
 
 // TLSPublic is the key of the node's TLS certificate.
-func (id *Identity) TLSPublic() ed25519.PublicKey { return publicKey(id.TLSPrivate) }
+func (id *Identity) TLSPublic() ed25519.PublicKey { return id.TLSPrivate.Public().(ed25519.PublicKey) }
 
 // Member returns a roster entry with only the id and the keys filled in.
 func (id *Identity) Member() Member {
@@ -78,10 +78,6 @@ func (id *Identity) LogValue() slog.Value { return slog.Uint64Value(uint64(id.ID
 func NodeID(boxKey [32]byte, tlsKey ed25519.PublicKey) lease.NodeID {
 	sum := sha256.Sum256(append(boxKey[:], tlsKey...))
 	return lease.NodeID(max(1, binary.BigEndian.Uint64(sum[:])))
-}
-
-func publicKey(key ed25519.PrivateKey) ed25519.PublicKey {
-	return ed25519.PublicKey(key[ed25519.SeedSize:])
 }
 
 // Decode reads a JSON object with a "version" field into v. It looks at the

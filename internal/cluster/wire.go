@@ -60,7 +60,7 @@ type JoinCall struct {
 	Version int    `json:"version"`
 	Secret  []byte `json:"secret"`
 	Member  Member `json:"member"`
-	// TokenRoles asks for the roles that the token names, if it names any, in place of Member's.
+	// TokenRoles asks for the roles that the join token names, if it names any, in place of Member's.
 	TokenRoles bool `json:"tokenRoles,omitempty"`
 }
 
