@@ -43,44 +43,95 @@ linters:
         - name: unreachable-code
     depguard:
       rules:
-        lease-and-api-stand-alone:
-          files: ["**/lease/*.go", "**/api/*.go", "!$test"]
-          deny:
-            - pkg: github.com/incumbent-ha/incumbent
-              desc: lease and api import nothing of ours
-        api-subpackages:
-          files: ["**/api/*/**"]
+        lease:
+          files: ["${config-path}/lease/**", "${config-path}/bpf/**", "${config-path}/units/**", "${config-path}/api/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/incumbent-ha/incumbent/api]
-          deny:
-            - pkg: github.com/incumbent-ha/incumbent
-              desc: api imports nothing of ours
+          deny: &ours [{pkg: github.com/incumbent-ha/incumbent, desc: "docs/architecture.md has the directions of imports"}]
+        policy-file:
+          files: ["${config-path}/api/*/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/incumbent-ha/incumbent/api
+            - github.com/incumbent-ha/incumbent/internal/yamlfile
+          deny: *ours
+        internal:
+          files: ["${config-path}/internal/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/incumbent-ha/incumbent/api
+            - github.com/incumbent-ha/incumbent/lease
+            - github.com/incumbent-ha/incumbent/internal
+          deny: *ours
+        gate:
+          files: ["${config-path}/gate/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/incumbent-ha/incumbent/api
+            - github.com/incumbent-ha/incumbent/lease
+            - github.com/incumbent-ha/incumbent/internal
+            - github.com/incumbent-ha/incumbent/bpf
+            - github.com/incumbent-ha/incumbent/gate
+          deny: *ours
+        watchdog:
+          files: ["${config-path}/watchdog/**", "${config-path}/cmd/incumbent-watchdog/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/incumbent-ha/incumbent/lease
+            - github.com/incumbent-ha/incumbent/internal
+            - github.com/incumbent-ha/incumbent/gate
+            - github.com/incumbent-ha/incumbent/watchdog
+          deny: *ours
+        traffic:
+          files: ["${config-path}/traffic/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/incumbent-ha/incumbent/api
+            - github.com/incumbent-ha/incumbent/lease
+            - github.com/incumbent-ha/incumbent/internal
+            - github.com/incumbent-ha/incumbent/gate
+            - github.com/incumbent-ha/incumbent/traffic
+          deny: *ours
+        daemon:
+          files: ["${config-path}/daemon/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/incumbent-ha/incumbent/api
+            - github.com/incumbent-ha/incumbent/lease
+            - github.com/incumbent-ha/incumbent/internal
+            - github.com/incumbent-ha/incumbent/gate
+            - github.com/incumbent-ha/incumbent/traffic
+            - github.com/incumbent-ha/incumbent/units
+            - github.com/incumbent-ha/incumbent/daemon
+          deny: *ours
+        controller:
+          files: ["${config-path}/controller/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/incumbent-ha/incumbent/api
+            - github.com/incumbent-ha/incumbent/lease
+            - github.com/incumbent-ha/incumbent/internal
+            - github.com/incumbent-ha/incumbent/controller
+          deny: *ours
+        cli:
+          files: ["${config-path}/cli/**", "${config-path}/cmd/incumbent/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/incumbent-ha/incumbent/api
+            - github.com/incumbent-ha/incumbent/internal
+            - github.com/incumbent-ha/incumbent/cli
+          deny: *ours
         decisions-are-pure:
-          files: ["**/lease/*.go", "**/daemon/agent/*.go", "!$test"]
+          files: ["${config-path}/lease/*.go", "${config-path}/daemon/agent/*.go", "${config-path}/daemon/mesh/paths/*.go", "${config-path}/controller/{plan,roll,audit}/*.go", "${config-path}/internal/view/*.go", "!$test"]
           deny:
             - {pkg: os, desc: decisions do no I/O}
             - {pkg: net$, desc: decisions do no I/O}
             - {pkg: crypto/rand, desc: randomness is passed in}
-        watchdog-stands-apart:
-          files: ["**/watchdog/**", "**/cmd/incumbent-watchdog/**"]
-          deny:
-            - pkg: github.com/incumbent-ha/incumbent/daemon
-              desc: the watchdog must work when the daemon does not
-        failover-needs-no-controller:
-          files: ["**/daemon/**", "**/gate/**", "**/watchdog/**", "**/cluster/**", "!$test"]
-          deny:
-            - pkg: github.com/incumbent-ha/incumbent/controller
-              desc: the failover path imports no controller package
-        cli-uses-the-api:
-          files: ["**/cli/**", "**/cmd/incumbent/**", "!$test"]
-          deny:
-            - {pkg: github.com/incumbent-ha/incumbent/daemon, desc: cli talks to nodes through api}
-            - {pkg: github.com/incumbent-ha/incumbent/controller, desc: cli talks to nodes through api}
-        product-needs-no-lab:
-          files: ["$all", "!$test", "!**/lab/**", "!**/cmd/incumbent-lab/**", "!**/vmtests/**"]
+        the-daemon-needs-no-lab:
+          files: ["${config-path}/cmd/incumbentd/**", "!$test"]
           deny:
             - {pkg: github.com/incumbent-ha/incumbent/lab, desc: only tests use the lab}
             - {pkg: github.com/incumbent-ha/incumbent/vmtests, desc: only tests use VMs}
+            - {pkg: github.com/incumbent-ha/incumbent/sim, desc: only tests use the simulator}
   exclusions:
     presets: [std-error-handling, common-false-positives]
 
