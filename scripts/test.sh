@@ -12,7 +12,7 @@ export CGO_ENABLED=0
 
 # These packages' unit tests run without the race detector. The code that they
 # test starts no goroutine, and they compute for so long that it would cost minutes.
-no_race='/(sim|lease|lease/model|daemon/agent|controller/plan)$'
+no_race='/(sim|controller/plan)$'
 
 uses_lab='[[ ][^ ]*/lab/labtest[] ]'
 test_imports='{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.TestImports}} {{.XTestImports}}{{end}}'
