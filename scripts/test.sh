@@ -75,13 +75,15 @@ build_released() {
 # chaos RACE FLAGS... keeps its programs apart, so that no other test gets a race
 # build. The test workload stays static, since its image has no C library.
 chaos() {
-	local programs=$PWD/.tools/lab-chaos
+	local programs=$PWD/.tools/lab-chaos pace=()
 	rm -rf "$programs"
 	cp -r "$INCUMBENT_BIN" "$programs"
 	if [[ $1 != false ]]; then
 		CGO_ENABLED=1 go build -race -tags grpcnotrace -buildvcs=false -o "$programs/" ./cmd/incumbentd ./cmd/incumbent-watchdog
+		# Each request costs a TLS handshake, which is so slow in a race build that the usual load swamps two cores.
+		pace=(-pace 200ms)
 	fi
-	INCUMBENT_BIN=$programs exec go test "${as_root[@]}" -tags chaos -run '^TestChaos$' -v -count=1 -timeout 0 ./lab/e2e "${@:2}"
+	INCUMBENT_BIN=$programs exec go test "${as_root[@]}" -tags chaos -run '^TestChaos$' -v -count=1 -timeout 0 ./lab/e2e "${pace[@]}" "${@:2}"
 }
 
 case ${1:-} in

@@ -21,6 +21,7 @@ var (
 	chaosSeed = flag.Uint64("seed", 1, "the first lab's seed; each later lab has the next")
 	chaosFor  = flag.Duration("for", 10*time.Minute, "how long to inject faults, in all")
 	chaosLab  = flag.Duration("lab", 10*time.Minute, "how long one lab lasts")
+	chaosPace = flag.Duration("pace", 20*time.Millisecond, "the time between two requests to a policy")
 )
 
 // steadyNode never loses power or a process, so a leak has time to show on it.
@@ -85,7 +86,7 @@ func (s *storm) rage(length time.Duration) {
 	for i, p := range chaosPolicies {
 		s.apply(s.policyFile(i, "stopTimeout: 1s"))
 		s.awaitSettled(p.name)
-		loads = append(loads, s.load(p.url))
+		loads = append(loads, s.loadEvery(*chaosPace, p.url))
 	}
 	var usages []usage
 	for end := time.Now().Add(length); time.Now().Before(end) && !s.t.Failed(); {

@@ -251,8 +251,13 @@ func (c *cluster) who(url string) (node string) {
 // load sends 50 requests a second from the client host, once the URL answers.
 func (c *cluster) load(url string) *client.Load {
 	c.t.Helper()
+	return c.loadEvery(20*time.Millisecond, url)
+}
+
+func (c *cluster) loadEvery(interval time.Duration, url string) *client.Load {
+	c.t.Helper()
 	c.who(url)
-	load := client.Start(c.t.Context(), c.host("client").HTTPClient(15*time.Second), url, 20*time.Millisecond)
+	load := client.Start(c.t.Context(), c.host("client").HTTPClient(15*time.Second), url, interval)
 	c.t.Cleanup(func() { load.Stop() })
 	return load
 }
