@@ -112,8 +112,12 @@ func TestAChallengeEndsAStreamWhosePeerSpeaksButCannotHear(t *testing.T) {
 		{Code: unix.BPF_RET},
 	}
 	must(t, raw.Control(func(fd uintptr) {
-		must(t, unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(deaf)), Filter: &deaf[0]}))
+		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(deaf)), Filter: &deaf[0]})
 	}))
+	if errors.Is(err, unix.EPERM) {
+		t.Skip("this kernel lets only root filter a TCP socket")
+	}
+	must(t, err)
 	go func() {
 		for holder.Send(BufferOf([]byte("x"))) == nil {
 			time.Sleep(answerWithin / 20)
