@@ -125,7 +125,7 @@ func Open(opts Options) (*Controller, error) {
 		reports: &reports{store: s, contacts: heard, self: self, fetch: opts.Mesh.Report},
 		feed:    &feed{store: s, contacts: heard},
 	}
-	if err := errors.Join(s.load(), c.webhook.aim(), c.upgrades.load()); err != nil {
+	if err := errors.Join(s.load(), c.webhook.aim(), c.loadRoll()); err != nil {
 		return nil, errors.Join(unreadable(err), db.Close())
 	}
 	s.eraseReplaced()

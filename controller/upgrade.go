@@ -93,7 +93,7 @@ func (u *upgrades) Upgrade(context.Context) (api.Upgrade, error) {
 	return r.Status(), nil
 }
 
-func (u *upgrades) load() error {
+func (u *upgrades) loadRoll() error {
 	var latest *roll.Roll
 	_, err := u.store.get(tableMeta, keyRoll, &latest)
 	u.roll.Store(latest)
