@@ -49,6 +49,9 @@ func (n *Node) turn(now Now, p *policy, free []int) (slot int, wait time.Duratio
 	}
 
 	steps := max(0, place-len(free)+1)
+	if steps > 0 && p.search.eligibility == EligibleLast {
+		steps++ // The others do not know that it stands back, and still leave it its turn.
+	}
 	v := &slots[slot]
 	if steps > 0 && v.highest < FirstBallot(p.config.Since) {
 		steps *= firstSteps

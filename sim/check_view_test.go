@@ -153,7 +153,6 @@ func (w *world) checkForecast(p *policy, st api.PolicyStatus, f api.Forecast, be
 	switch {
 	case len(f.Successors) == 0:
 	case !w.candidatesHearEachOther(p): // Those that do not all claim at once.
-	case slices.ContainsFunc(st.Placements, func(p api.Placement) bool { return p.BackOff > 0 }): // Only a node itself knows that it stands back.
 	case slices.ContainsFunc(f.Successors, func(name string) bool { return !slices.Contains(serving, name) }):
 		tally[overtaken]++
 	default:

@@ -269,3 +269,17 @@ func TestUnkillableCopyIsNotReleased(t *testing.T) {
 		s.require(s.stats[Releases] == 0 && first.process == first.run && !first.gateOpen(), "the slot did not pass on by expiry, behind a closed gate")
 	})
 }
+
+// Only the node knows that it is backing off, so the next one still leaves it its turn.
+func TestANodeThatIsBackingOffGoesLast(t *testing.T) {
+	l := hosts(3, ordinary)
+	l.config().Candidates = ids{1, 2, 3}
+	play(t, 20, l, func(s rig) {
+		s.settled()
+		s.node(1).placements[0].exit()
+		s.serving(s.hold(), 2)
+		s.wait(time.Second)
+		s.node(2).powerOff()
+		s.serving(2*s.hold(), 3)
+	})
+}
