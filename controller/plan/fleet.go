@@ -57,8 +57,8 @@ func (fl *fleet) findMember(name string) (*node, *api.Error) {
 // evidence is what the controller has heard of the members lately.
 func (fl *fleet) evidence() view.Evidence {
 	e := view.Evidence{
-		Members: idsOf(fl.members, nil),
-		Down:    idsOf(slices.Concat(fl.members, fl.former), func(n *node) bool { return n.Down }),
+		Members: make([]lease.NodeID, len(fl.members)),
+		Down:    func(id lease.NodeID) bool { return fl.node(id).Down },
 		Report: func(id lease.NodeID) *cluster.Report {
 			if n := fl.nodes[id]; n != nil && n.online {
 				return n.report
@@ -66,8 +66,9 @@ func (fl *fleet) evidence() view.Evidence {
 			return nil
 		},
 	}
-	for _, n := range fl.members {
-		if fl.since(n.windowsAt) < windowLife {
+	for i, n := range fl.members {
+		e.Members[i] = n.ID
+		if !n.online && fl.since(n.windowsAt) < windowLife {
 			e.Windows = append(e.Windows, n.windows...)
 		}
 	}

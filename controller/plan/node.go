@@ -7,6 +7,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/view"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -160,26 +161,15 @@ func (n *node) hasStray(policy string) bool {
 	return placement.State == api.PlacementUnknown && placement.Copy != nil && placement.Copy.Token == 0 && !n.Down
 }
 
-func (n *node) problem(codes ...api.Code) api.Code {
-	if n.report != nil {
-		for _, r := range n.report.Problems {
-			if slices.Contains(codes, r.Code) {
-				return r.Code
-			}
-		}
-	}
-	return ""
-}
-
 // unfit is why the node can run no copy in any mode.
 func (n *node) unfit() api.Code {
-	return n.problem(api.CodeHostUnfit, api.CodeRuntimeMissing, api.CodeNodeCloned)
+	return view.Unfit(n.report)
 }
 
 func (n *node) lacksWatchdog() bool { return n.report != nil && !n.report.Fences.Watchdog }
 
 func (n *node) busy() bool {
-	return (n.report != nil && n.report.Lag >= busyLag) || n.problem(api.CodeDaemonBusy) != ""
+	return n.report.Problem(api.CodeDaemonBusy) != "" || (n.report != nil && n.report.Lag >= busyLag)
 }
 
 // unmetBy is a need that the node's release is known not to meet.

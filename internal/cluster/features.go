@@ -70,7 +70,5 @@ func (r *Report) Blind(policy string) bool {
 	if r == nil || slices.Contains(r.Features, FeatureCensus) || r.HasCopy(policy) {
 		return false
 	}
-	return r.Runtime == "" || slices.ContainsFunc(r.Problems, func(p api.Reason) bool {
-		return p.Code == api.CodeHostUnfit || p.Code == api.CodeFenceFailed
-	})
+	return r.Runtime == "" || r.Problem(api.CodeHostUnfit, api.CodeFenceFailed) != ""
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"slices"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -42,6 +43,18 @@ type Report struct {
 // HasCopy reports whether the node says that a copy of the policy may run on it. A nil report does not.
 func (r *Report) HasCopy(policy string) bool {
 	return r != nil && r.Policies[policy].Placement != nil && r.Policies[policy].Placement.Copy != nil
+}
+
+// Problem is the first of the node's problems that has one of the codes. A nil report has none.
+func (r *Report) Problem(codes ...api.Code) api.Code {
+	if r != nil {
+		for _, p := range r.Problems {
+			if slices.Contains(codes, p.Code) {
+				return p.Code
+			}
+		}
+	}
+	return ""
 }
 
 // PeerReport is the node's view of its paths to one peer.

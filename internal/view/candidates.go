@@ -20,14 +20,7 @@ func (v view) able(id lease.NodeID) bool {
 }
 
 // Unfit is why a node can run no copy in any mode, going by its report.
-func Unfit(r *cluster.Report) api.Code {
-	for _, p := range r.Problems {
-		if p.Code == api.CodeHostUnfit || p.Code == api.CodeRuntimeMissing {
-			return p.Code
-		}
-	}
-	return ""
-}
+func Unfit(r *cluster.Report) api.Code { return r.Problem(api.CodeHostUnfit, api.CodeRuntimeMissing) }
 
 // exclusion is why a candidate takes no slot, going by its own report.
 func (v view) exclusion(id lease.NodeID) api.Code {

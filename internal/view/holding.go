@@ -17,8 +17,8 @@ type Evidence struct {
 	// Report returns nil for a node that does not answer.
 	Report func(lease.NodeID) *cluster.Report
 	// Down is the operator's word that a node is off, and Windows are those that
-	// a relay has open. Only the controller has them.
-	Down    []lease.NodeID
+	// a relay has open for nodes that do not answer. Only the controller has them.
+	Down    func(lease.NodeID) bool
 	Windows []lease.Window
 }
 
@@ -89,7 +89,7 @@ func (e Evidence) all(m *cluster.Manifest) []Holding {
 		}
 	}
 	for _, w := range e.Windows {
-		if w.Slot.Policy == m.Lease.Policy && m.Lease.Mode != lease.ModeLegacy && e.Report(w.Node) == nil {
+		if w.Slot.Policy == m.Lease.Policy && m.Lease.Mode != lease.ModeLegacy {
 			all = append(all, Holding{Assignment: lease.Assignment{Slot: w.Slot.Index, Holder: lease.Holder{Node: w.Node}, Token: w.Token}})
 		}
 	}
@@ -148,7 +148,7 @@ func (e Evidence) votedFor(m *cluster.Manifest, voter *cluster.Report) (all []Ho
 		confirmed := v.Confirmed && m.Lease.Mode == lease.ModeClosing && slices.Contains(m.Lease.Assigned, a)
 		switch own := e.Report(a.Node); {
 		case !renewed && !confirmed:
-		case slices.Contains(e.Down, a.Node):
+		case e.Down != nil && e.Down(a.Node):
 		case own == nil:
 			all = append(all, Holding{Assignment: a, Age: v.Age})
 		case own.Blind(m.Lease.Policy): // Any other node that answers knows better than its voters.

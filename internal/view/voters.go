@@ -12,8 +12,7 @@ import (
 // voting reports whether a node answered, and would be counted if it granted.
 func (s *Snapshot) voting(id lease.NodeID) bool {
 	r := s.Reports[id]
-	return r != nil && r.Leases && !s.cloned(id) &&
-		!slices.ContainsFunc(r.Problems, func(p api.Reason) bool { return p.Code == api.CodeSaveFailed })
+	return r != nil && r.Leases && !s.cloned(id) && r.Problem(api.CodeSaveFailed) == ""
 }
 
 func (s *Snapshot) cloned(id lease.NodeID) bool {
