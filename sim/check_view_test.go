@@ -117,6 +117,10 @@ func (w *world) checkForecasts(tally map[string]int) {
 			checks = append(checks, func() { w.checkForecast(p, st, st.IfLost[i], before, tally) })
 		}
 	}
+	// A forecast does not count on the controller, which in time replaces a lost voter.
+	for _, h := range w.hosts {
+		h.offline++
+	}
 	lost.powerOff()
 	w.reassess()
 	w.comeToRest()
@@ -153,6 +157,8 @@ func (w *world) checkForecast(p *policy, st api.PolicyStatus, f api.Forecast, be
 	switch {
 	case len(f.Successors) == 0:
 	case !w.candidatesHearEachOther(p): // Those that do not all claim at once.
+	case slices.ContainsFunc(st.Placements, func(p api.Placement) bool { return p.BackOff > 0 && slices.Contains(f.Successors, p.NodeID) }):
+		// Each that is backing off takes itself to be the last.
 	case slices.ContainsFunc(f.Successors, func(name string) bool { return !slices.Contains(serving, name) }):
 		tally[overtaken]++
 	default:
