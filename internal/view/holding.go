@@ -157,3 +157,32 @@ func (e Evidence) votedFor(m *cluster.Manifest, voter *cluster.Report) (all []Ho
 	}
 	return all
 }
+
+func (v view) holdings() []Holding {
+	e := Evidence{Report: func(id lease.NodeID) *cluster.Report { return v.Reports[id] }}
+	for _, m := range v.Roster.Members {
+		e.Members = append(e.Members, m.ID)
+	}
+	return e.holders(v.m)
+}
+
+// retained takes the confirmation from the voters too, so that it shows with the controller down.
+func (v view) retained() []api.Retained {
+	all := list(v.m.Notes.Retained)
+	if v.m.Lease.Mode != lease.ModeClosing {
+		return all
+	}
+	for _, a := range v.m.Lease.Assigned {
+		confirmed := lease.MajorityOf(v.m.Lease.Voters, func(voter lease.NodeID) bool {
+			return slices.ContainsFunc(v.part(voter).Votes, func(vote lease.Vote) bool {
+				return vote.Slot == a.Slot && vote.Confirmed && vote.Holding.Holder == a.Holder && vote.Holding.Token == a.Token
+			})
+		})
+		i := slices.IndexFunc(all, func(r api.Retained) bool { return r.Slot == a.Slot })
+		if i < 0 {
+			i, all = len(all), append(all, api.Retained{Slot: a.Slot, HolderNodeID: v.name(a.Node)})
+		}
+		all[i].Confirmed = all[i].Confirmed || confirmed
+	}
+	return all
+}

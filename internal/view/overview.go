@@ -56,37 +56,6 @@ func (v view) holdLeft(h Holding) (left time.Duration) {
 	return left
 }
 
-func (s *Snapshot) paths() []api.Path {
-	all := []api.Path{}
-	for _, a := range s.Roster.Members {
-		for _, b := range s.Roster.Members {
-			if a.Name >= b.Name {
-				continue
-			}
-			if p, known := s.path(a.ID, b.ID); known {
-				all = append(all, p)
-			}
-		}
-	}
-	return all
-}
-
-// path is known if either node keeps in touch with the other.
-func (s *Snapshot) path(a, b lease.NodeID) (_ api.Path, known bool) {
-	out, known := s.direct(a, b)
-	if !known {
-		return api.Path{}, false
-	}
-	back, _ := s.direct(b, a)
-	ab, _ := s.peer(a, b)
-	ba, _ := s.peer(b, a)
-	return api.Path{
-		A: s.name(a), B: s.name(b), AToB: out, BToA: back, Heard: ab.HearsUs || ba.HearsUs,
-		Relays:           list(slices.Compact(slices.Sorted(slices.Values(s.names(slices.Concat(ab.Relays, ba.Relays)))))),
-		RoundTripSeconds: max(ab.RoundTrip, ba.RoundTrip).Seconds(),
-	}, true
-}
-
 // OwnMargin is a policy's voter margin going by one candidate's report alone,
 // which takes every voter that it is in touch with for one that would vote.
 func OwnMargin(roster *cluster.Roster, m *cluster.Manifest, own *cluster.Report) api.VoterMargin {

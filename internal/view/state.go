@@ -79,14 +79,17 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 		return api.StateDown, v.reason(api.CodeNoCandidate, free,
 			"no candidate is free and fit to run a copy; bring one back, or add one to the policy")
 	case len(preparing) > 0:
-		return api.StateStarting, v.reason(api.CodePreparing, preparing,
-			"the image is being pulled and the containers made on %s", v.spell(preparing))
+		return api.StateStarting, v.preparing(preparing)
 	case v.m.Lease.Mode == lease.ModeLegacy || v.m.Lease.Mode == lease.ModeClosing:
 		return api.StateDown, v.reason(api.CodeAwaitingController, nil,
 			"in %s mode only the controller starts a copy; check that it is running", v.m.Lease.Mode)
 	}
 	return api.StateStarting, v.reason(api.CodeTakeoverPending, able,
 		"a candidate takes the slot as soon as the voters are free to grant it, within %v", api.Duration(v.m.Lease.Hold()))
+}
+
+func (v view) preparing(on []lease.NodeID) api.Reason {
+	return v.reason(api.CodePreparing, on, "the image is being pulled and the containers made on %s", v.spell(on))
 }
 
 func (v view) ifGone(id lease.NodeID) string {
@@ -107,8 +110,7 @@ func (v view) unready(h Holding) (api.PolicyState, api.Reason) {
 	about, p := []lease.NodeID{h.Node}, v.placement(h.Node)
 	switch p.State {
 	case api.PlacementPreparing:
-		return api.StateStarting, v.reason(api.CodePreparing, about,
-			"the image is being pulled and the containers made on %s", v.spell(about))
+		return api.StateStarting, v.preparing(about)
 	case api.PlacementWaitingForDisk:
 		return api.StateStarting, v.reason(api.CodeWaitingForDisk, about, "%s has the slot, and %s", v.spell(about), v.diskWork(p.Copy))
 	case api.PlacementStopping:

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -22,16 +21,6 @@ func (s *Snapshot) cloned(id lease.NodeID) bool {
 		}
 	}
 	return false
-}
-
-// peer is what one node says of its paths to another.
-func (s *Snapshot) peer(observer, id lease.NodeID) (cluster.PeerReport, bool) {
-	if r := s.Reports[observer]; r != nil {
-		if i := slices.IndexFunc(r.Peers, func(p cluster.PeerReport) bool { return p.Node == id }); i >= 0 {
-			return r.Peers[i], true
-		}
-	}
-	return cluster.PeerReport{}, false
 }
 
 // localRelay reports whether a node votes only as the controller's relay. A
