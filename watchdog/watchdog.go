@@ -29,7 +29,7 @@ const abandonAfter = 10 * time.Minute
 // Options configures a watchdog.
 type Options struct {
 	Paths deadline.Paths
-	// Log must not block: see [NewLog].
+	// Log must not block: see [logs.New].
 	Log *slog.Logger
 	// Beat, if set, is called after each heartbeat with what cannot be enforced.
 	Beat func(problems []string)

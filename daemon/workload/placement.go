@@ -137,10 +137,10 @@ func (m *Manager) Publish(policy string) error {
 // Logs returns the last lines of a placement's output.
 func (m *Manager) Logs(ctx context.Context, policy string, lines int) ([]byte, error) {
 	p := m.placement(policy)
-	w, r := p.workload(), p.record()
+	c, r := p.chosen.Load(), p.record()
 	// This has no turn, so the placement may change its kind between those two reads.
-	if r == nil || w != p.workload() {
+	if r == nil || c == nil || c != p.chosen.Load() {
 		return nil, ErrNotPrepared
 	}
-	return w.Logs(ctx, r, lines)
+	return c.workload.Logs(ctx, r, lines)
 }
