@@ -9,6 +9,7 @@ package linkfilter
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,12 @@ import (
 type Link uint64
 
 // Filter is the loaded filter and its maps.
-type Filter struct{ objects bpf.LinkObjects }
+type Filter struct {
+	// mu is held shared by every use of objects, and alone by Close. Connections
+	// outlive Close, and must not use a descriptor whose number has been given out again.
+	mu      sync.RWMutex
+	objects bpf.LinkObjects
+}
 
 // Load loads a filter with room for so many sockets at once.
 func Load(sockets int) (*Filter, error) {
@@ -38,11 +44,17 @@ func Load(sockets int) (*Filter, error) {
 
 // Set ends a link's window at until, in nanoseconds of the kernel's CLOCK_BOOTTIME.
 func (f *Filter) Set(link Link, until uint64) error {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
 	return f.objects.LinkWindows.Put(uint64(link), until)
 }
 
 // Remove forgets a link, which closes it.
-func (f *Filter) Remove(link Link) error { return f.objects.LinkWindows.Delete(uint64(link)) }
+func (f *Filter) Remove(link Link) error {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.objects.LinkWindows.Delete(uint64(link))
+}
 
 // Attach puts a socket behind a link's window until detach is called, which
 // must happen before the socket is closed: a graceful close needs its ACKs.
@@ -59,11 +71,15 @@ func (f *Filter) Attach(conn syscall.Conn, link Link) (detach func(), err error)
 	}
 	return func() {
 		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_BPF, 0) })
+		f.mu.RLock()
+		defer f.mu.RUnlock()
 		_ = f.objects.LinkSockets.Delete(cookie)
 	}, nil
 }
 
 func (f *Filter) attach(fd int, link Link) (uint64, error) {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
 	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
 	if err != nil {
 		return 0, err
@@ -79,10 +95,16 @@ func (f *Filter) attach(fd int, link Link) (uint64, error) {
 
 // Drops counts the packets that the filter has dropped.
 func (f *Filter) Drops() (uint64, error) {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
 	var n uint64
 	err := f.objects.LinkDrops.Lookup(uint32(0), &n)
 	return n, err
 }
 
 // Close releases the filter. Sockets that are attached keep their filter.
-func (f *Filter) Close() error { return f.objects.Close() }
+func (f *Filter) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.objects.Close()
+}
