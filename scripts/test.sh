@@ -13,6 +13,8 @@ export CGO_ENABLED=0
 # These packages' unit tests run without the race detector. The code that they
 # test starts no goroutine, and they compute for so long that it would cost minutes.
 no_race='/(sim|controller/plan)$'
+# Of the lab's packages only this one runs with it: it is quick, and has the most goroutines.
+lab_race=$(go list ./traffic)
 
 uses_lab='[[ ][^ ]*/lab/labtest[] ]'
 test_imports='{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.TestImports}} {{.XTestImports}}{{end}}'
@@ -26,7 +28,7 @@ mapfile -t unit_race < <(printf '%s\n' "${unit[@]}" | grep -vE "$no_race")
 # Unit tests leave vet to `make lint`.
 case ${1:-} in
 unit) exec go test -vet=off "${unit[@]}" ;;
-compile-race) CGO_ENABLED=1 exec go list -race -test -export "${unit_race[@]}" >/dev/null ;;
+compile-race) CGO_ENABLED=1 exec go list -race -test -export "${unit_race[@]}" "$lab_race" >/dev/null ;;
 esac
 
 # Built here, so that root never needs the go command or its caches.
@@ -112,9 +114,11 @@ condense() {
 
 status=0
 for package in "${lab[@]}"; do
+	[[ $package != "$lab_race" ]] || continue
 	go test -v -count=1 -timeout 60m "${as_root[@]}" "$package" 2>&1 | condense yes || status=1
 done
 # These come last, so that CI can compile them while the lab waits on its timers.
+CGO_ENABLED=1 go test -v -vet=off -race -count=1 "${as_root[@]}" "$lab_race" 2>&1 | condense yes || status=1
 go test -v -vet=off "${unit_plain[@]}" 2>&1 | condense no || status=1
 CGO_ENABLED=1 go test -v -vet=off -race "${unit_race[@]}" 2>&1 | condense no || status=1
 
