@@ -120,6 +120,11 @@ linters:
             - github.com/incumbent-ha/incumbent/internal
             - github.com/incumbent-ha/incumbent/cli
           deny: *ours
+        a-placement-knows-no-runtime:
+          files: ["${config-path}/daemon/workload/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/incumbent-ha/incumbent/daemon/workload/containers, desc: what runs is behind Workload}
+            - {pkg: github.com/incumbent-ha/incumbent/daemon/workload/runtimes, desc: what runs is behind Workload}
         decisions-are-pure:
           files: ["${config-path}/lease/*.go", "${config-path}/daemon/agent/*.go", "${config-path}/daemon/mesh/paths/*.go", "${config-path}/controller/{plan,roll,audit}/*.go", "${config-path}/internal/view/*.go", "!$test"]
           deny:
