@@ -36,12 +36,10 @@ func (t *txn) exposure(m *cluster.Manifest) (cluster.Exposure, *api.Reason) {
 }
 
 // decideEncrypting comes before anything is signed. A later upgrade does not undo it.
-func (t *txn) decideEncrypting() {
+func (t *txn) decideEncrypting(latest *roll.Roll) {
 	if t.Get(tableMeta, keyEncrypting, new(bool)) {
 		return
 	}
-	var latest *roll.Roll
-	t.Get(tableMeta, keyRoll, &latest)
 	if t.changingReleases = latest.Running(); !t.changingReleases {
 		t.Put(tableMeta, keyEncrypting, true)
 	}

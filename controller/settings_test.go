@@ -6,6 +6,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/plan"
+	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
@@ -74,5 +75,20 @@ func TestARestoredControllerReadsLaterSettingsWithNoCandidateUp(t *testing.T) {
 	w.takeOver(n[1], backup)
 	if got := w.apply(withPassword("hunter2", "n1")); got.Outcome != api.OutcomeUnchanged {
 		t.Errorf("applied again: %+v", got)
+	}
+}
+
+// A save can fail after its commit. Nothing then advances that roll, and it cannot be cancelled.
+func TestARollbackThatFailedToStartExposesNoSettings(t *testing.T) {
+	w, n := newWorld(t, "n1", "n2")
+	must(0, w.ctl.admin.store.commit(func(tx *records.Tx) error {
+		tx.Put(tableMeta, keyRoll, &roll.Roll{ID: 1})
+		tx.Delete(tableMeta, keyEncrypting)
+		return nil
+	}))
+	w.apply(withPassword("hunter2", "n1"))
+	w.await("n2 has the manifest", func() bool { return n[1].manifest("web") != nil })
+	if got := n[1].manifest("web").Policy.Env["PASSWORD"]; got != "" {
+		t.Errorf("a node that is no candidate reads %q", got)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
+	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -41,6 +42,8 @@ type store struct {
 	planner *plan.Planner
 	// saved is all on disk. It is replaced only under mu, and may be read without.
 	saved atomic.Pointer[published]
+	// roll is the latest upgrade. It is replaced only under mu, and after a save that succeeded.
+	roll atomic.Pointer[roll.Roll]
 }
 
 func (s *store) now() plan.Now {
@@ -120,7 +123,7 @@ func (s *store) change(edit func(*txn) error) error {
 		refused := false
 		err := s.commit(func(tx *records.Tx) error {
 			t.Tx = tx
-			t.decideEncrypting()
+			t.decideEncrypting(s.roll.Load())
 			if err := edit(t); err != nil {
 				refused = api.CodeOf(err) != ""
 				return err

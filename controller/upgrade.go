@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -31,8 +30,6 @@ type upgrades struct {
 	contacts *contacts
 	archives string
 	log      *slog.Logger
-	// roll is the latest upgrade. It is replaced only while the store is held, and after it is on disk.
-	roll atomic.Pointer[roll.Roll]
 }
 
 func (u *upgrades) archive(sum string) string { return filepath.Join(u.archives, sum) }
@@ -86,7 +83,7 @@ func (u *upgrades) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
 
 // Upgrade implements api.Upgrader.
 func (u *upgrades) Upgrade(context.Context) (api.Upgrade, error) {
-	r := u.roll.Load()
+	r := u.store.roll.Load()
 	if r == nil {
 		return api.Upgrade{}, api.Errorf(api.CodeNotFound, "this cluster has had no upgrade").WithRemedy("start one with `incumbent upgrade RELEASE`")
 	}
@@ -96,13 +93,13 @@ func (u *upgrades) Upgrade(context.Context) (api.Upgrade, error) {
 func (u *upgrades) loadRoll() error {
 	var latest *roll.Roll
 	_, err := u.store.get(tableMeta, keyRoll, &latest)
-	u.roll.Store(latest)
+	u.store.roll.Store(latest)
 	return err
 }
 
 func (u *upgrades) changeRoll(ctx context.Context, edit func(last *roll.Roll, v roll.View) (*roll.Roll, error)) (status api.Upgrade, err error) {
 	err = u.store.hold(func(p *plan.Planner) error {
-		next, err := edit(u.roll.Load(), u.view(p))
+		next, err := edit(u.store.roll.Load(), u.view(p))
 		if err != nil {
 			return err
 		}
@@ -114,13 +111,13 @@ func (u *upgrades) changeRoll(ctx context.Context, edit func(last *roll.Roll, v 
 
 // saveRoll lets nodes hear of a roll only once it is on disk, with its event.
 func (u *upgrades) saveRoll(next *roll.Roll, caller string) error {
-	event, ended := api.Event{}, u.roll.Load().Running() && !next.Running()
+	event, ended := api.Event{}, u.store.roll.Load().Running() && !next.Running()
 	what := "the rollback"
 	if next.Release.Version != "" {
 		what = "the upgrade to " + next.Release.Version
 	}
 	switch {
-	case next.Running() && !u.roll.Load().Running():
+	case next.Running() && !u.store.roll.Load().Running():
 		event = api.Event{Type: api.EventUpgradeStarted, Message: what + " has begun"}
 	case ended && next.Error == nil:
 		event = api.Event{Type: api.EventUpgradeDone, Message: what + " is done"}
@@ -140,7 +137,7 @@ func (u *upgrades) saveRoll(next *roll.Roll, caller string) error {
 	if err != nil {
 		return err
 	}
-	u.roll.Store(next)
+	u.store.roll.Store(next)
 	if event.Type != "" {
 		u.log.Info(event.Message, "event", event.Type)
 	}
@@ -177,7 +174,7 @@ func (u *upgrades) rollLoop(ctx context.Context) {
 	for last, failing := time.Now(), false; loops.Sleep(ctx, rollEvery); {
 		passed := time.Since(last)
 		last = last.Add(passed)
-		if !u.roll.Load().Active() {
+		if !u.store.roll.Load().Active() {
 			continue
 		}
 		err := u.advanceRoll(passed)
@@ -190,15 +187,15 @@ func (u *upgrades) rollLoop(ctx context.Context) {
 
 func (u *upgrades) advanceRoll(passed time.Duration) error {
 	return u.store.hold(func(p *plan.Planner) error {
-		next, save := u.roll.Load().Advance(u.view(p), passed)
+		next, save := u.store.roll.Load().Advance(u.view(p), passed)
 		if save {
 			return u.saveRoll(next, "")
 		}
-		u.roll.Store(next)
+		u.store.roll.Store(next)
 		return nil
 	})
 }
 
 func (u *upgrades) order(report *cluster.Report) cluster.UpdateOrder {
-	return u.roll.Load().Order(report.Holder.Node, report.Update.Arch)
+	return u.store.roll.Load().Order(report.Holder.Node, report.Update.Arch)
 }
