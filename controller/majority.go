@@ -186,15 +186,12 @@ func (g *gathering) warnings(r cluster.Revival) (warnings []api.Reason) {
 
 // rescue gives a bundle to a member's control port and returns the member's documents.
 func rescue(ctx context.Context, signer *cluster.Signer, m cluster.Member, give cluster.Bundle) (got cluster.Bundle, err error) {
-	caller, err := cluster.NewCaller(signer.Key, "", func(key ed25519.PublicKey) error {
+	caller := cluster.NewCaller(signer.Key, "", func(key ed25519.PublicKey) error {
 		if !key.Equal(m.TLSKey) {
 			return errors.New("another host has its address")
 		}
 		return nil
 	})
-	if err != nil {
-		return got, err
-	}
 	defer caller.Close()
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -314,10 +311,7 @@ func (g *gathering) askOverMesh(ctx context.Context, r cluster.Revival) error {
 
 // takeCalls reads the rosters of the nodes that dial in, and gives them nothing.
 func (g *gathering) takeCalls(ctx context.Context, listener net.Listener) error {
-	config, err := cluster.KeyTLS(g.signer.Key, anyKey)
-	if err != nil {
-		return errors.Join(err, listener.Close())
-	}
+	config := cluster.KeyTLS(g.signer.Key, anyKey)
 	mux := http.NewServeMux()
 	mux.Handle("POST "+cluster.PathReport, cluster.Handle(func(r *http.Request) (any, error) {
 		var call cluster.ReportCall

@@ -21,10 +21,7 @@ const maxMembers = 256
 
 // Bootstrap makes a new cluster's records in dir, with self as its one member.
 func Bootstrap(dir string, self cluster.Member) (first cluster.Bundle, token api.JoinToken, err error) {
-	signer, err := cluster.NewSigner()
-	if err != nil {
-		return first, token, err
-	}
+	signer := cluster.NewSigner()
 	ca, err := newAuthority(signer.Chain.Cluster())
 	if err != nil {
 		return first, token, err

@@ -71,7 +71,7 @@ func TestLostDocumentsComeOnlyFromAControllerThatIsNotBehind(t *testing.T) {
 	refused("no controller has answered")
 
 	// A member has signed documents too, which may be old ones.
-	tlsConfig := must(cluster.KeyTLS(hosts[1].node.Identity.TLSPrivate, func(ed25519.PublicKey) error { return nil }))
+	tlsConfig := cluster.KeyTLS(hosts[1].node.Identity.TLSPrivate, func(ed25519.PublicKey) error { return nil })
 	documents := hosts[1].node.Docs.Snapshot().Export()
 	documents.Manifests = nil
 	answer := cluster.Handle(func(*http.Request) (any, error) { return documents, nil })

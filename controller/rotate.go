@@ -32,10 +32,7 @@ func (k *signingKey) RotateSigningKey(ctx context.Context) (rotation api.KeyRota
 			return api.Errorf(api.CodeRecovering, "the controller is still reading the nodes' manifests after a restore").
 				WithRemedy("try again when a majority of each policy's voters is up")
 		}
-		signer, err := t.next.signer.Rotate()
-		if err != nil {
-			return err
-		}
+		signer := t.next.signer.Rotate()
 		t.next.signer = signer
 		k.since.Store(int64(t.now.Mono))
 		t.Put(tableMeta, keySigner, signer)

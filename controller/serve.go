@@ -5,7 +5,6 @@ import (
 	"crypto/ed25519"
 	"crypto/tls"
 	"encoding/hex"
-	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -42,15 +41,12 @@ type controlPort struct {
 // call then checks the key against the roster, so a removal takes effect on
 // open connections too.
 func (p *controlPort) serve(ctx context.Context, listener net.Listener) error {
-	config, err := cluster.KeyTLS(p.key, anyKey)
-	if err != nil {
-		return errors.Join(err, listener.Close())
-	}
+	config := cluster.KeyTLS(p.key, anyKey)
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if hello.ServerName != cluster.SigningName {
 			return config, nil
 		}
-		return cluster.KeyTLS(p.store.current().signer.Key, anyKey)
+		return cluster.KeyTLS(p.store.current().signer.Key, anyKey), nil
 	}
 	mux := http.NewServeMux()
 	mux.Handle("POST "+cluster.PathJoin, cluster.Handle(p.handleJoin))

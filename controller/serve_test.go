@@ -19,7 +19,7 @@ func TestOnlyAMemberPassesACallOnToTheAPI(t *testing.T) {
 		t.Errorf("the API was asked %q", got)
 	}
 
-	stranger := must(cluster.NewCaller(must(cluster.NewIdentity()).TLSPrivate, "", anyKey))
+	stranger := cluster.NewCaller(cluster.NewIdentity().TLSPrivate, "", anyKey)
 	refusal, err := stranger.Pass(w.ctl.port.Addr().String(), request)
 	must(0, err)
 	defer refusal.Body.Close()

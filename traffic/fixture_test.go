@@ -118,8 +118,7 @@ func newWorld(t *testing.T, route api.Route, members []spec) *world {
 
 func (w *world) add(s spec) {
 	words := strings.Fields(s.words)
-	identity, err := cluster.NewIdentity()
-	must(w.t, err)
+	identity := cluster.NewIdentity()
 	listen := loopback(freePort(w.t))
 	n := &node{id: identity.ID(), tap: newTap(w.t, listen), options: traffic.Options{
 		Identity: identity, Listen: listen, Limits: withDefaults(s.limits), Log: slog.New(slog.DiscardHandler),

@@ -124,10 +124,8 @@ func TestAStrangerGetsNothing(t *testing.T) {
 	w := newWorld(t, api.Route{}, specs("edge ingress", "n1 runner relay"))
 	w.hold("n1", 1, echo(t, "n1"))
 	w.greeted()
-	stranger, err := cluster.NewIdentity()
-	must(t, err)
-	config, err := cluster.KeyTLS(stranger.TLSPrivate, func(ed25519.PublicKey) error { return nil })
-	must(t, err)
+	stranger := cluster.NewIdentity()
+	config := cluster.KeyTLS(stranger.TLSPrivate, func(ed25519.PublicKey) error { return nil })
 	for _, try := range []struct {
 		hello, answer string
 		tls           bool

@@ -107,10 +107,7 @@ func (s *Server) toMember(ctx context.Context, check guard) (func(net.Conn), err
 	if err != nil {
 		return nil, err
 	}
-	config, err := cluster.KeyTLS(own, func(ed25519.PublicKey) error { return nil })
-	if err != nil {
-		return nil, err
-	}
+	config := cluster.KeyTLS(own, func(ed25519.PublicKey) error { return nil })
 	h := s.handler(check)
 	return func(conn net.Conn) {
 		s.serveTunnel(ctx, conn, config, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

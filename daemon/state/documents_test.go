@@ -38,10 +38,10 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t: t, signer: must(cluster.NewSigner())}
+	w := &world{t: t, signer: cluster.NewSigner()}
 	nodes := []*node{&w.a, &w.b, &w.witness}
 	for _, n := range nodes {
-		n.id, n.dir = must(cluster.NewIdentity()), t.TempDir()
+		n.id, n.dir = cluster.NewIdentity(), t.TempDir()
 		n.id.Cluster = w.signer.Chain.Cluster()
 		w.roster.Members = append(w.roster.Members, n.id.Member())
 	}
@@ -140,7 +140,7 @@ func TestWhatCannotBeSavedIsNotHandedOut(t *testing.T) {
 func TestAForgedManifestKeepsNoOtherOut(t *testing.T) {
 	w := newWorld(t)
 	bundle := w.manifest("web", 1)
-	forged := must(must(cluster.NewSigner()).SignManifest(&cluster.Manifest{Revision: 9, Policy: api.Policy{Name: "web"}}))
+	forged := must(cluster.NewSigner().SignManifest(&cluster.Manifest{Revision: 9, Policy: api.Policy{Name: "web"}}))
 	bundle.Manifests = append(bundle.Manifests, forged)
 	if err := w.a.Import(bundle); err == nil || w.a.revision("web") != 1 {
 		t.Errorf("got %v and revision %d", err, w.a.revision("web"))
@@ -151,7 +151,7 @@ func TestANodeThatWasAwayFollowsRotationsAndThenRefusesTheOldKey(t *testing.T) {
 	w := newWorld(t)
 	w.give(w.b, w.manifest("web", 1))
 	stolen := w.manifest("web", 100)
-	w.signer = must(must(w.signer.Rotate()).Rotate())
+	w.signer = w.signer.Rotate().Rotate()
 	w.give(w.a, w.nextRoster())
 	w.give(w.a, w.manifest("web", 1))
 	w.pull(w.b, w.a)

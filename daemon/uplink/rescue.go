@@ -18,15 +18,12 @@ import (
 func (u *Uplink) ServeRescue(ctx context.Context, listener net.Listener) error {
 	docs := u.opts.Docs
 	// A retired key gets past the handshake, so that it can be told that it is retired.
-	config, err := cluster.KeyTLS(u.opts.Identity.TLSPrivate, func(key ed25519.PublicKey) error {
+	config := cluster.KeyTLS(u.opts.Identity.TLSPrivate, func(key ed25519.PublicKey) error {
 		if !slices.ContainsFunc(docs.Snapshot().Chain, func(l cluster.ChainLink) bool { return l.Key.Equal(key) }) {
 			return errors.New("the caller has no signing key of this cluster")
 		}
 		return nil
 	})
-	if err != nil {
-		return errors.Join(err, listener.Close())
-	}
 	mux := http.NewServeMux()
 	mux.Handle("POST "+cluster.PathRescue, cluster.Handle(func(r *http.Request) (any, error) {
 		if !docs.Snapshot().Chain.Current().Equal(cluster.PeerKey(*r.TLS)) {

@@ -129,16 +129,13 @@ func (u *Uplink) acceptController(key ed25519.PublicKey) error {
 	return errNotController
 }
 
-func (u *Uplink) newCaller(serverName string) (*cluster.Caller, error) {
+func (u *Uplink) newCaller(serverName string) *cluster.Caller {
 	return cluster.NewCaller(u.opts.Identity.TLSPrivate, serverName, u.acceptController)
 }
 
 // session talks to one address until something fails.
 func (u *Uplink) session(ctx context.Context, address, serverName string) error {
-	caller, err := u.newCaller(serverName)
-	if err != nil {
-		return err
-	}
+	caller := u.newCaller(serverName)
 	defer caller.Close()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return u.sendReports(ctx, caller, address) })
@@ -228,24 +225,17 @@ func (u *Uplink) watchAddress(ctx context.Context, address string) error {
 // RoundTrip passes a call of the public API on to the controller, and to no
 // host that lacks its key. It never sends a call twice.
 func (u *Uplink) RoundTrip(r *http.Request) (*http.Response, error) {
-	caller, err := u.newCaller("")
-	if err != nil {
-		return nil, err
-	}
 	u.mu.Lock()
 	address := u.address
 	u.mu.Unlock()
-	return caller.Pass(address, r)
+	return u.newCaller("").Pass(address, r)
 }
 
 // Release gives use a release's archive from the controller, on a connection of its own.
 func (u *Uplink) Release(ctx context.Context, sha256 string, use func(io.Reader) error) error {
-	caller, err := u.newCaller("")
-	if err != nil {
-		return err
-	}
+	caller := u.newCaller("")
 	defer caller.Close()
-	err = errNotController
+	err := errNotController
 	for _, address := range u.addresses() {
 		var archive io.ReadCloser
 		if archive, err = caller.Release(ctx, address, sha256); err == nil {

@@ -86,20 +86,14 @@ type Signer struct {
 }
 
 // NewSigner makes a new cluster's first key.
-func NewSigner() (*Signer, error) {
-	public, private, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return nil, err
-	}
-	return &Signer{Chain: Chain{{Key: public}}, Key: private}, nil
+func NewSigner() *Signer {
+	public, private, _ := ed25519.GenerateKey(nil) // The system's randomness never fails.
+	return &Signer{Chain: Chain{{Key: public}}, Key: private}
 }
 
 // Rotate returns a signer with a fresh key, and leaves s as it is.
-func (s *Signer) Rotate() (*Signer, error) {
-	public, private, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return nil, err
-	}
+func (s *Signer) Rotate() *Signer {
+	public, private, _ := ed25519.GenerateKey(nil) // The system's randomness never fails.
 	link := ChainLink{Key: public, Signature: ed25519.Sign(s.Key, linkMessage(len(s.Chain), public))}
-	return &Signer{Chain: append(slices.Clone(s.Chain), link), Key: private}, nil
+	return &Signer{Chain: append(slices.Clone(s.Chain), link), Key: private}
 }

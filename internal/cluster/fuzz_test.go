@@ -71,7 +71,7 @@ func FuzzNoOutsiderExtendsAChain(f *testing.F) {
 }
 
 func FuzzParseIdentity(f *testing.F) {
-	f.Add(must(json.Marshal(must(NewIdentity()))))
+	f.Add(must(json.Marshal(NewIdentity())))
 	f.Add([]byte(`{"version":1,"tlsPrivate":"AA=="}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		id, err := ParseIdentity(data)

@@ -36,16 +36,11 @@ type Machine struct {
 }
 
 // NewIdentity makes fresh keys.
-func NewIdentity() (*Identity, error) {
-	public, private, err := box.GenerateKey(rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	_, tlsKey, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return nil, err
-	}
-	return &Identity{Version: identityVersion, BoxPublic: *public, BoxPrivate: *private, TLSPrivate: tlsKey}, nil
+func NewIdentity() *Identity {
+	// The system's randomness never fails.
+	public, private, _ := box.GenerateKey(rand.Reader)
+	_, tlsKey, _ := ed25519.GenerateKey(nil)
+	return &Identity{Version: identityVersion, BoxPublic: *public, BoxPrivate: *private, TLSPrivate: tlsKey}
 }
 
 // ParseIdentity reads an identity that was saved as JSON.

@@ -31,10 +31,7 @@ func TestEachNodeReadsOnlyWhatItNeeds(t *testing.T) {
 	signer, roster := &Signer{Key: ed25519.NewKeyFromSeed(make([]byte, 32))}, &Roster{}
 	var nodes []*Identity
 	for range 3 {
-		id, err := NewIdentity()
-		if err != nil {
-			t.Fatal(err)
-		}
+		id := NewIdentity()
 		nodes, roster.Members = append(nodes, id), append(roster.Members, id.Member())
 	}
 	candidate, voter, relay := nodes[0], nodes[1], nodes[2]

@@ -21,8 +21,8 @@ func must[T any](v T, err error) T {
 }
 
 func TestAChangedDocumentDoesNotOpen(t *testing.T) {
-	first := must(NewSigner())
-	signer := must(first.Rotate())
+	first := NewSigner()
+	signer := first.Rotate()
 	good := must(signer.SignManifest(&Manifest{Revision: 7}))
 	if m, err := signer.Chain.OpenManifest(good); err != nil || m.Revision != 7 {
 		t.Fatalf("got %v, %v", m, err)
@@ -35,7 +35,7 @@ func TestAChangedDocumentDoesNotOpen(t *testing.T) {
 		"no signature":  func(d *Signed) { d.Signature = nil },
 		"a roster":      func(d *Signed) { *d = roster },
 		"relabelled":    func(d *Signed) { *d = roster; d.Kind = KindManifest },
-		"other cluster": func(d *Signed) { *d = must(must(NewSigner()).SignManifest(&Manifest{})) },
+		"other cluster": func(d *Signed) { *d = must(NewSigner().SignManifest(&Manifest{})) },
 	} {
 		doc := good
 		change(&doc)
@@ -50,9 +50,9 @@ func TestAChangedDocumentDoesNotOpen(t *testing.T) {
 }
 
 func TestAChainIsFollowedOnlyForward(t *testing.T) {
-	zero := must(NewSigner())
-	one := must(zero.Rotate())
-	two := must(one.Rotate())
+	zero := NewSigner()
+	one := zero.Rotate()
+	two := one.Rotate()
 	if got, err := zero.Chain.Follow(two.Chain); err != nil || got.Epoch() != 2 {
 		t.Errorf("two missed rotations: %v", err)
 	}
@@ -60,9 +60,9 @@ func TestAChainIsFollowedOnlyForward(t *testing.T) {
 		t.Errorf("an older chain must change nothing: %v", err)
 	}
 	for name, offered := range map[string]Chain{
-		"a longer fork by a retired key": must(must(zero.Rotate()).Rotate()).Chain,
-		"another cluster":                must(must(must(NewSigner()).Rotate()).Rotate()).Chain,
-		"an unsigned key":                append(slices.Clone(one.Chain), ChainLink{Key: must(NewSigner()).Chain.Current()}),
+		"a longer fork by a retired key": zero.Rotate().Rotate().Chain,
+		"another cluster":                NewSigner().Rotate().Rotate().Chain,
+		"an unsigned key":                append(slices.Clone(one.Chain), ChainLink{Key: NewSigner().Chain.Current()}),
 		"a key of the wrong length":      {zero.Chain[0], {Key: ed25519.PublicKey{1}}, {}},
 	} {
 		if _, err := one.Chain.Follow(offered); err == nil {
@@ -72,7 +72,7 @@ func TestAChainIsFollowedOnlyForward(t *testing.T) {
 }
 
 func TestAnIdentityKeepsItsIDAndRefusesDamage(t *testing.T) {
-	id := must(NewIdentity())
+	id := NewIdentity()
 	data := must(json.Marshal(id))
 	if got := must(ParseIdentity(data)); got.ID() != id.ID() || got.BoxPrivate != id.BoxPrivate {
 		t.Error("the keys changed on their way through the file")
@@ -89,16 +89,16 @@ func TestAnIdentityKeepsItsIDAndRefusesDamage(t *testing.T) {
 }
 
 func TestTLSJoinsOnlyTheMembersMeant(t *testing.T) {
-	a, b, c, outsider := must(NewIdentity()), must(NewIdentity()), must(NewIdentity()), must(NewIdentity())
+	a, b, c, outsider := NewIdentity(), NewIdentity(), NewIdentity(), NewIdentity()
 	roster := &Roster{Members: []Member{a.Member(), b.Member(), c.Member()}}
 	current := func() *Roster { return roster }
 	connect := func(client, server, meant *Identity) bool {
-		listener := must(tls.Listen("tcp", "127.0.0.1:0", must(server.ServerTLS(current))))
+		listener := must(tls.Listen("tcp", "127.0.0.1:0", server.ServerTLS(current)))
 		defer listener.Close()
 		raw := must(net.Dial("tcp", listener.Addr().String()))
 		defer raw.Close()
 		dialled := make(chan error)
-		go func() { dialled <- tls.Client(raw, must(client.ClientTLS(current, meant.ID()))).Handshake() }()
+		go func() { dialled <- tls.Client(raw, client.ClientTLS(current, meant.ID())).Handshake() }()
 		conn, _ := must(listener.Accept()).(*tls.Conn)
 		defer conn.Close()
 		if accepted := conn.Handshake(); <-dialled != nil || accepted != nil {

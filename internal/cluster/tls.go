@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/lease"
@@ -20,7 +21,7 @@ var ErrNotMember = errors.New("the peer's key is not on the roster")
 
 // ServerTLS accepts any member. It calls roster at each handshake, so a removed
 // node is refused from then on; closing its open connections is the caller's job.
-func (id *Identity) ServerTLS(roster func() *Roster) (*tls.Config, error) {
+func (id *Identity) ServerTLS(roster func() *Roster) *tls.Config {
 	return KeyTLS(id.TLSPrivate, func(key ed25519.PublicKey) error {
 		if _, ok := roster().ByTLSKey(key); !ok {
 			return ErrNotMember
@@ -30,7 +31,7 @@ func (id *Identity) ServerTLS(roster func() *Roster) (*tls.Config, error) {
 }
 
 // ClientTLS accepts only the member peer, and only while it is on the roster.
-func (id *Identity) ClientTLS(roster func() *Roster, peer lease.NodeID) (*tls.Config, error) {
+func (id *Identity) ClientTLS(roster func() *Roster, peer lease.NodeID) *tls.Config {
 	return KeyTLS(id.TLSPrivate, func(key ed25519.PublicKey) error {
 		m, ok := roster().ByTLSKey(key)
 		if !ok {
@@ -65,15 +66,16 @@ func PeerKey(state tls.ConnectionState) ed25519.PublicKey {
 // KeyTLS is mutual TLS 1.3, for either end, in which a peer is judged by its key
 // alone. Names and dates in certificates count for nothing, so a wrong wall
 // clock never cuts a node off.
-func KeyTLS(own ed25519.PrivateKey, accept func(ed25519.PublicKey) error) (*tls.Config, error) {
-	template := &x509.Certificate{NotBefore: time.Unix(0, 0), NotAfter: NoExpiry}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, own.Public(), own)
-	if err != nil {
-		return nil, fmt.Errorf("make a TLS certificate: %w", err)
-	}
+func KeyTLS(own ed25519.PrivateKey, accept func(ed25519.PublicKey) error) *tls.Config {
+	certificate := sync.OnceValues(func() (*tls.Certificate, error) {
+		template := &x509.Certificate{NotBefore: time.Unix(0, 0), NotAfter: NoExpiry}
+		der, err := x509.CreateCertificate(rand.Reader, template, template, own.Public(), own)
+		return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: own}, err
+	})
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: own}},
+		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() },
+		GetClientCertificate:   func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate() },
 		ClientAuth:             tls.RequireAnyClientCert,
 		InsecureSkipVerify:     true, //nolint:gosec // VerifyConnection checks the key.
 		SessionTicketsDisabled: true,
@@ -84,7 +86,7 @@ func KeyTLS(own ed25519.PrivateKey, accept func(ed25519.PublicKey) error) (*tls.
 			}
 			return accept(key)
 		},
-	}, nil
+	}
 }
 
 // NoExpiry is the date that X.509 sets aside for a certificate that never expires.

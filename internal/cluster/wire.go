@@ -89,17 +89,14 @@ type Caller struct{ transport *http.Transport }
 
 // NewCaller returns a caller that shows the key own, trusts the keys that accept
 // does, and never goes through a proxy. serverName is empty or [SigningName].
-func NewCaller(own ed25519.PrivateKey, serverName string, accept func(ed25519.PublicKey) error) (*Caller, error) {
-	config, err := KeyTLS(own, accept)
-	if err != nil {
-		return nil, err
-	}
+func NewCaller(own ed25519.PrivateKey, serverName string, accept func(ed25519.PublicKey) error) *Caller {
+	config := KeyTLS(own, accept)
 	config.ServerName = serverName
 	return &Caller{transport: &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		TLSClientConfig:     config,
 		TLSHandshakeTimeout: 5 * time.Second,
-	}}, nil
+	}}
 }
 
 func (c *Caller) send(ctx context.Context, method, url string, body []byte) (*http.Response, error) {

@@ -43,7 +43,7 @@ type member struct {
 	// ctx ends, and with it every connection, when the member is removed.
 	ctx    context.Context
 	remove context.CancelFunc
-	client func() (*tls.Config, error)
+	client *tls.Config
 	// address counts failed dials, and so picks the next address to try.
 	address atomic.Uint64
 }
@@ -71,9 +71,7 @@ func NewHost(identity *cluster.Identity, listen string, limits config.Limits, lo
 	}
 	h.Connections = NewBudget(h.Limits.Connections)
 	h.roster.Store(&cluster.Roster{})
-	if h.server, err = identity.ServerTLS(h.Roster); err != nil {
-		return nil, err
-	}
+	h.server = identity.ServerTLS(h.Roster)
 	h.server.DynamicRecordSizingDisabled = true
 	return h, nil
 }
@@ -103,13 +101,8 @@ func (h *Host) member(id lease.NodeID) (*member, error) {
 	if _, ok := h.Roster().ByID(id); !ok {
 		return nil, cluster.ErrNotMember
 	}
-	m := &member{client: sync.OnceValues(func() (*tls.Config, error) {
-		client, err := h.identity.ClientTLS(h.Roster, id)
-		if err == nil {
-			client.DynamicRecordSizingDisabled = true
-		}
-		return client, err
-	})}
+	m := &member{client: h.identity.ClientTLS(h.Roster, id)}
+	m.client.DynamicRecordSizingDisabled = true
 	m.ctx, m.remove = context.WithCancel(context.Background())
 	h.members[id] = m
 	return m, nil
@@ -177,12 +170,8 @@ func (h *Host) greet(ctx context.Context, id lease.NodeID, tcp *net.TCPConn, ove
 	if err != nil {
 		return nil, err
 	}
-	client, err := m.client()
-	if err != nil {
-		return nil, err
-	}
 	under := &gatherer{Conn: over}
-	w = &wire{Conn: tls.Client(under, client), under: under, tcp: tcp}
+	w = &wire{Conn: tls.Client(under, m.client), under: under, tcp: tcp}
 	w.leg, _ = over.(*callerLeg)
 	err = w.HandshakeContext(ctx)
 	if bad, ok := errors.AsType[tls.RecordHeaderError](err); ok && string(bad.RecordHeader[:len(magic)]) == magic {

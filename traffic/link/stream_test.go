@@ -25,8 +25,7 @@ func must(t *testing.T, err error) {
 
 // streamPair returns the two ends of a stream from a node to itself.
 func streamPair(t *testing.T) (ingress, holder *Stream) {
-	identity, err := cluster.NewIdentity()
-	must(t, err)
+	identity := cluster.NewIdentity()
 	l, err := Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
 	defer l.Close()

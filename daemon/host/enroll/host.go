@@ -155,10 +155,7 @@ func (h Host) newIdentity() (*cluster.Identity, error) {
 	if err := os.MkdirAll(h.StateDir, 0o700); err != nil {
 		return nil, err
 	}
-	id, err := cluster.NewIdentity()
-	if err != nil {
-		return nil, err
-	}
+	id := cluster.NewIdentity()
 	id.Machine = h.Machine
 	return id, nil
 }

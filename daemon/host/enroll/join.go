@@ -98,7 +98,7 @@ func (j *joining) call(ctx context.Context, address string) (config.Config, clus
 		cfg.Advertise = []string{own}
 	}
 	var reached atomic.Bool
-	caller, err := cluster.NewCaller(j.id.TLSPrivate, cluster.SigningName, func(key ed25519.PublicKey) error {
+	caller := cluster.NewCaller(j.id.TLSPrivate, cluster.SigningName, func(key ed25519.PublicKey) error {
 		if cluster.FingerprintOf(key) != j.token.Key {
 			return api.Errorf(api.CodeWrongCluster,
 				"the host at %s is not the token's controller: the token is for another cluster, or older than its signing key", address).
@@ -107,9 +107,6 @@ func (j *joining) call(ctx context.Context, address string) (config.Config, clus
 		reached.Store(true)
 		return nil
 	})
-	if err != nil {
-		return cfg, first, err
-	}
 	defer caller.Close()
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()

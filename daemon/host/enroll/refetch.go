@@ -164,7 +164,7 @@ func hearSenders(ctx context.Context, port int) <-chan netip.Addr {
 func fetchAll(ctx context.Context, id *cluster.Identity, address string) (all cluster.Bundle, err error) {
 	// The key can be judged only once the chain has come. Until then nothing secret is sent, and nothing is kept.
 	keys := make(chan ed25519.PublicKey, 1)
-	caller, err := cluster.NewCaller(id.TLSPrivate, cluster.SigningName, func(key ed25519.PublicKey) error {
+	caller := cluster.NewCaller(id.TLSPrivate, cluster.SigningName, func(key ed25519.PublicKey) error {
 		select {
 		case keys <- key:
 			return nil
@@ -172,9 +172,6 @@ func fetchAll(ctx context.Context, id *cluster.Identity, address string) (all cl
 			return errors.New("the connection was lost")
 		}
 	})
-	if err != nil {
-		return all, err
-	}
 	defer caller.Close()
 	// With no roster in the index, the controller answers at once even if it has no manifest to add.
 	have := cluster.Index{Version: cluster.WireVersion}
