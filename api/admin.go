@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"io"
 	"time"
 )
 
@@ -54,6 +55,14 @@ type Admin interface {
 	// Backup returns the controller's records, with its signing key and the secrets.
 	Backup(ctx context.Context) ([]byte, error)
 	RotateSigningKey(ctx context.Context) (KeyRotation, error)
+
+	// PutRelease stores a release's archive, if it has that SHA-256.
+	PutRelease(ctx context.Context, sha256 string, archive io.Reader) error
+	// These return at once. Upgrade follows the latest roll.
+	StartUpgrade(ctx context.Context, req UpgradeRequest) (Upgrade, error)
+	RollBackUpgrade(ctx context.Context) (Upgrade, error)
+	CancelUpgrade(ctx context.Context) (Upgrade, error)
+	Upgrade(ctx context.Context) (Upgrade, error)
 }
 
 // ApplyRequest has policies with their files already read in.

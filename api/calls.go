@@ -2,12 +2,11 @@ package api
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/url"
 	"strconv"
 )
-
-var _ Admin = (*Client)(nil)
 
 // SecretValue is the body that sets a secret.
 type SecretValue struct {
@@ -65,155 +64,150 @@ func (c *Client) Restore(ctx context.Context, req RestoreRequest) (RestoreRespon
 	return call[RestoreResponse](ctx, c, http.MethodPost, "/v1/restore", req)
 }
 
-// Apply implements Admin.
+// The rest of the calls are described at [Admin].
+var _ Admin = (*Client)(nil)
+
 func (c *Client) Apply(ctx context.Context, req ApplyRequest) (ApplyResponse, error) {
 	return call[ApplyResponse](ctx, c, http.MethodPost, "/v1/policies", req)
 }
 
-// Amend implements Admin.
 func (c *Client) Amend(ctx context.Context, policy string, req Amendment) (ApplyResult, error) {
 	return call[ApplyResult](ctx, c, http.MethodPatch, policyPath(policy), req)
 }
 
-// Delete implements Admin.
 func (c *Client) Delete(ctx context.Context, policy string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodDelete, policyPath(policy), nil)
 }
 
-// Move implements Admin.
 func (c *Client) Move(ctx context.Context, req MoveRequest) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, policyPath(req.Policy)+"/move", req)
 }
 
-// Stop implements Admin.
 func (c *Client) Stop(ctx context.Context, policy string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, policyPath(policy)+"/stop", nil)
 }
 
-// Start implements Admin.
 func (c *Client) Start(ctx context.Context, policy string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, policyPath(policy)+"/start", nil)
 }
 
-// Restart implements Admin.
 func (c *Client) Restart(ctx context.Context, policy string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, policyPath(policy)+"/restart", nil)
 }
 
-// Disable implements Admin.
 func (c *Client) Disable(ctx context.Context, policy string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, policyPath(policy)+"/disable", nil)
 }
 
-// Drain implements Admin.
 func (c *Client) Drain(ctx context.Context, node string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, nodePath(node)+"/drain", nil)
 }
 
-// Undrain implements Admin.
 func (c *Client) Undrain(ctx context.Context, node string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, nodePath(node)+"/undrain", nil)
 }
 
-// ConfirmDown implements Admin.
 func (c *Client) ConfirmDown(ctx context.Context, node string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, nodePath(node)+"/confirm-down", nil)
 }
 
-// RemoveNode implements Admin.
 func (c *Client) RemoveNode(ctx context.Context, node string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodDelete, nodePath(node), nil)
 }
 
-// Operations implements Admin.
 func (c *Client) Operations(ctx context.Context, q OperationQuery) ([]Operation, error) {
 	query := url.Values{"policy": {q.Policy}, "active": {strconv.FormatBool(q.Active)}}
 	return call[[]Operation](ctx, c, http.MethodGet, "/v1/operations?"+query.Encode(), nil)
 }
 
-// Operation implements Admin.
 func (c *Client) Operation(ctx context.Context, id uint64) (Operation, error) {
 	return call[Operation](ctx, c, http.MethodGet, "/v1/operations/"+strconv.FormatUint(id, 10), nil)
 }
 
-// Events implements Admin.
 func (c *Client) Events(ctx context.Context, q EventQuery) ([]Event, error) {
 	query := url.Values{"policy": {q.Policy}, "after": {strconv.FormatUint(q.After, 10)}, "limit": {strconv.Itoa(q.Limit)}}
 	return call[[]Event](ctx, c, http.MethodGet, "/v1/events?"+query.Encode(), nil)
 }
 
-// Volumes implements Admin.
 func (c *Client) Volumes(ctx context.Context, policy string) ([]KeptData, error) {
 	return call[[]KeptData](ctx, c, http.MethodGet, "/v1/volumes?"+url.Values{"policy": {policy}}.Encode(), nil)
 }
 
-// RemoveVolume implements Admin.
 func (c *Client) RemoveVolume(ctx context.Context, node, source string) error {
 	_, err := call[struct{}](ctx, c, http.MethodDelete, "/v1/volumes/"+url.PathEscape(node)+"/"+url.PathEscape(source), nil)
 	return err
 }
 
-// CreateJoinToken implements Admin.
 func (c *Client) CreateJoinToken(ctx context.Context, req JoinTokenRequest) (JoinToken, error) {
 	return call[JoinToken](ctx, c, http.MethodPost, "/v1/join-tokens", req)
 }
 
-// JoinTokens implements Admin.
 func (c *Client) JoinTokens(ctx context.Context) ([]JoinToken, error) {
 	return call[[]JoinToken](ctx, c, http.MethodGet, "/v1/join-tokens", nil)
 }
 
-// RemoveJoinToken implements Admin.
 func (c *Client) RemoveJoinToken(ctx context.Context, id string) error {
 	_, err := call[struct{}](ctx, c, http.MethodDelete, "/v1/join-tokens/"+url.PathEscape(id), nil)
 	return err
 }
 
-// SetNode implements Admin.
 func (c *Client) SetNode(ctx context.Context, node string, req NodeSettings) (Enrolment, error) {
 	return call[Enrolment](ctx, c, http.MethodPatch, nodePath(node), req)
 }
 
-// SetSecret implements Admin.
 func (c *Client) SetSecret(ctx context.Context, name string, value []byte) (Secret, error) {
 	return call[Secret](ctx, c, http.MethodPut, "/v1/secrets/"+url.PathEscape(name), SecretValue{value})
 }
 
-// Secrets implements Admin.
 func (c *Client) Secrets(ctx context.Context) ([]Secret, error) {
 	return call[[]Secret](ctx, c, http.MethodGet, "/v1/secrets", nil)
 }
 
-// RemoveSecret implements Admin.
 func (c *Client) RemoveSecret(ctx context.Context, name string) error {
 	_, err := call[struct{}](ctx, c, http.MethodDelete, "/v1/secrets/"+url.PathEscape(name), nil)
 	return err
 }
 
-// CreateAPIToken implements Admin.
 func (c *Client) CreateAPIToken(ctx context.Context, req APITokenRequest) (APIToken, error) {
 	return call[APIToken](ctx, c, http.MethodPost, "/v1/api-tokens", req)
 }
 
-// APITokens implements Admin.
 func (c *Client) APITokens(ctx context.Context) ([]APIToken, error) {
 	return call[[]APIToken](ctx, c, http.MethodGet, "/v1/api-tokens", nil)
 }
 
-// RemoveAPIToken implements Admin.
 func (c *Client) RemoveAPIToken(ctx context.Context, name string) error {
 	_, err := call[struct{}](ctx, c, http.MethodDelete, "/v1/api-tokens/"+url.PathEscape(name), nil)
 	return err
 }
 
-// Backup implements Admin.
 func (c *Client) Backup(ctx context.Context) ([]byte, error) {
 	return call[[]byte](ctx, c, http.MethodPost, "/v1/backup", nil)
 }
 
-// RotateSigningKey implements Admin.
 func (c *Client) RotateSigningKey(ctx context.Context) (KeyRotation, error) {
 	return call[KeyRotation](ctx, c, http.MethodPost, "/v1/signing-key/rotate", nil)
+}
+
+func (c *Client) PutRelease(ctx context.Context, sha256 string, archive io.Reader) error {
+	_, err := send[struct{}](ctx, c, http.MethodPut, "/v1/releases/"+url.PathEscape(sha256), "application/gzip", archive)
+	return err
+}
+
+func (c *Client) StartUpgrade(ctx context.Context, req UpgradeRequest) (Upgrade, error) {
+	return call[Upgrade](ctx, c, http.MethodPost, "/v1/upgrade", req)
+}
+
+func (c *Client) RollBackUpgrade(ctx context.Context) (Upgrade, error) {
+	return call[Upgrade](ctx, c, http.MethodPost, "/v1/upgrade/rollback", nil)
+}
+
+func (c *Client) CancelUpgrade(ctx context.Context) (Upgrade, error) {
+	return call[Upgrade](ctx, c, http.MethodPost, "/v1/upgrade/cancel", nil)
+}
+
+func (c *Client) Upgrade(ctx context.Context) (Upgrade, error) {
+	return call[Upgrade](ctx, c, http.MethodGet, "/v1/upgrade", nil)
 }
 
 func policyPath(name string) string { return "/v1/policies/" + url.PathEscape(name) }

@@ -25,7 +25,7 @@ const DefaultSocket = "/run/incumbent/api.sock"
 // maxResponse leaves room for the largest backup in base64.
 const maxResponse = 2 * MaxBackupSize
 
-// Client calls one daemon. A refusal, and a failure to reach it, is an *Error.
+// Client calls one daemon, and is an [Admin]. A refusal, and a failure to reach it, is an *Error.
 type Client struct {
 	http *http.Client
 	base string
@@ -129,11 +129,9 @@ type ErrorResponse struct {
 	Error *Error `json:"error"`
 }
 
-func call[T any](ctx context.Context, c *Client, method, path string, in any) (T, error) {
-	var out T
+func call[T any](ctx context.Context, c *Client, method, path string, in any) (out T, err error) {
 	var body []byte
 	if in != nil {
-		var err error
 		if body, err = json.Marshal(in); err != nil {
 			return out, err
 		}

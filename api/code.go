@@ -69,6 +69,8 @@ const (
 	CodeConfiguredWitnessUnavailable Code = "configured_witness_unavailable"
 	CodeAvailableMode                Code = "available_mode"
 	CodeTooFewCandidates             Code = "too_few_candidates"
+	CodeLegacyAuto                   Code = "legacy_failover_auto"
+	CodeSecretWithheld               Code = "secret_withheld"
 )
 
 // Why an operation is refused, waits or fails.
@@ -105,10 +107,8 @@ const (
 	CodeLagging         Code = "node_lagging"
 	CodeProvisional     Code = "provisional_holder"
 	CodeNoIngress       Code = "no_ingress"
+	CodeSettingsExposed Code = "settings_exposed"
 )
-
-// CodeDaemonUnreachable is the client's error when no daemon answers.
-const CodeDaemonUnreachable Code = "daemon_unreachable"
 
 // Why a policy's data keeps it where it is.
 const (
@@ -130,7 +130,7 @@ const (
 	CodeWatchdogOutdated Code = "watchdog_outdated"
 )
 
-// Why a call was refused.
+// Why a call was refused, or got no answer.
 const (
 	CodeInvalid               Code = "invalid"
 	CodeNotFound              Code = "not_found"
@@ -138,12 +138,14 @@ const (
 	CodeBusy                  Code = "policy_busy"
 	CodeUnauthorized          Code = "unauthorized"
 	CodeForbidden             Code = "forbidden"
+	CodeRateLimited           Code = "rate_limited"
 	CodeInternal              Code = "internal"
 	CodeNewerVersion          Code = "newer_version"
 	CodeStateDamaged          Code = "state_damaged"
 	CodeNotJoined             Code = "not_joined"
 	CodeAlreadyJoined         Code = "already_joined"
 	CodeNotController         Code = "not_controller"
+	CodeDaemonUnreachable     Code = "daemon_unreachable"
 	CodeControllerUnreachable Code = "controller_unreachable"
 	CodeRecovering            Code = "controller_recovering"
 	CodeTokenInvalid          Code = "token_invalid"
@@ -164,4 +166,15 @@ const (
 const (
 	CodeClockUnreadable Code = "freeze_clock_unreadable"
 	CodeResetUnarmed    Code = "reset_unarmed"
+	CodeConfigIgnored   Code = "config_ignored"
+)
+
+// What happens to a volume or a cold standby.
+const (
+	CodeWaitingForDisk Code = "waiting_for_disk"
+	CodeDiskFailed     Code = "disk_failed"
+	CodeDiskLost       Code = "disk_lost"
+	CodeDiskFull       Code = "disk_full"
+	CodeDiskUnfenced   Code = "disk_unfenced"
+	CodePowerFailed    Code = "power_failed"
 )

@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 )
@@ -34,23 +33,6 @@ func (c ColdStandby) withDefaults() ColdStandby {
 	c.StartAfter = cmp.Or(c.StartAfter, 5*second)
 	c.StopAfter = cmp.Or(c.StopAfter, 5*minute)
 	return c
-}
-
-// withDiskDefaults is the part of WithDefaults for the volume and the hosts' power.
-func (p Policy) withDiskDefaults() Policy {
-	if p.Volume != nil {
-		p.Volume = new(p.Volume.withDefaults())
-	}
-	if p.ColdStandby != nil {
-		p.ColdStandby = new(p.ColdStandby.withDefaults())
-	}
-	if given := p.Instances; given != nil {
-		p.Instances = map[string]string{}
-		for _, node := range slices.Sorted(maps.Keys(given)) {
-			p.Instances[strings.ToLower(node)] = given[node]
-		}
-	}
-	return p
 }
 
 func (p *Policy) checkColdStandby(bad *Invalid) {

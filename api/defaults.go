@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -38,10 +39,21 @@ func (p Policy) WithDefaults() Policy {
 
 	p.Routes = mapped(p.Routes, Route.withDefaults)
 	if p.Ready != nil {
-		ready := p.Ready.withDefaults(p.Routes)
-		p.Ready = &ready
+		p.Ready = new(p.Ready.withDefaults(p.Routes))
 	}
-	return p.withDiskDefaults()
+	if p.Volume != nil {
+		p.Volume = new(p.Volume.withDefaults())
+	}
+	if p.ColdStandby != nil {
+		p.ColdStandby = new(p.ColdStandby.withDefaults())
+	}
+	if given := p.Instances; given != nil {
+		p.Instances = map[string]string{}
+		for _, node := range slices.Sorted(maps.Keys(given)) {
+			p.Instances[strings.ToLower(node)] = given[node]
+		}
+	}
+	return p
 }
 
 func (r Route) withDefaults() Route {
@@ -76,8 +88,7 @@ func (p *Policy) Slots() int { return max(1, p.Replicas) }
 
 func lowerOr(value, fallback string) string { return cmp.Or(strings.ToLower(value), fallback) }
 
-func mapped[T any](in []T, f func(T) T) []T {
-	var out []T
+func mapped[T, U any](in []T, f func(T) U) (out []U) {
 	for _, v := range in {
 		out = append(out, f(v))
 	}

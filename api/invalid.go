@@ -40,10 +40,7 @@ type Invalid []Problem
 const maxProblemsShown = 20
 
 func (bad Invalid) Error() string {
-	var lines []string
-	for _, p := range bad[:min(len(bad), maxProblemsShown)] {
-		lines = append(lines, p.String())
-	}
+	lines := mapped(bad[:min(len(bad), maxProblemsShown)], Problem.String)
 	if more := len(bad) - len(lines); more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", more))
 	}

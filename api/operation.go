@@ -122,6 +122,9 @@ const (
 	EventAPITokenRemoved  EventType = "api_token_removed"
 	EventKeyRotated       EventType = "signing_key_rotated"
 	EventRestored         EventType = "controller_restored"
+	EventUpgradeStarted   EventType = "upgrade_started"
+	EventUpgradeDone      EventType = "upgrade_done"
+	EventUpgradeFailed    EventType = "upgrade_failed"
 )
 
 // Whose clock dated a takeover.

@@ -67,6 +67,3 @@ type Amendment struct {
 	Witness       string `json:"witness,omitempty"`
 	PartitionMode string `json:"partitionMode,omitempty"`
 }
-
-// CodeRateLimited refuses an API token that makes too many calls.
-const CodeRateLimited Code = "rate_limited"

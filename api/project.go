@@ -228,10 +228,7 @@ func (p *Policy) Images() []string {
 		}
 		return []string{p.Image}
 	}
-	var images []string
-	for _, s := range p.Project.Services {
-		images = append(images, s.Image)
-	}
+	images := mapped(p.Project.Services, func(s Service) string { return s.Image })
 	slices.Sort(images)
 	return slices.Compact(images)
 }

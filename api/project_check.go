@@ -6,8 +6,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"github.com/distribution/reference"
 )
 
 // The limits of one project. Every node is sent all of it.
@@ -80,9 +78,7 @@ func checkPlainNames(bad *Invalid, path string, names ...string) {
 
 func (s *Service) check(bad *Invalid, at string) {
 	checkPlainNames(bad, at, s.Name)
-	if _, err := reference.ParseAnyReference(s.Image); err != nil {
-		bad.Add(at+".image", "%q is not an image's name (%v); write it like example.com/web:1.4", s.Image, err)
-	}
+	checkImage(bad, at+".image", s.Image)
 	for _, name := range slices.Concat(s.CapAdd, s.CapDrop) {
 		if name = strings.TrimPrefix(strings.ToUpper(name), "CAP_"); name != "ALL" && !slices.Contains(capabilities, name) {
 			bad.Add(at, "%q is not a capability; see capabilities(7)", name)

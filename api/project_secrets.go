@@ -87,9 +87,6 @@ func (p *Policy) AimsSecrets() bool {
 	return false
 }
 
-// CodeSecretWithheld is a service that had a secret, and gets it no longer.
-const CodeSecretWithheld Code = "secret_withheld"
-
 // SecretsLostSince warns of each service that has a secret in the earlier policy, and would not in this one.
 func (p *Policy) SecretsLostSince(earlier *Policy) (warnings []string) {
 	if p.Project == nil || earlier.Project == nil {

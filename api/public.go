@@ -40,11 +40,9 @@ func (p *Project) public() *Project {
 	if p == nil {
 		return nil
 	}
-	public := &Project{}
-	for _, s := range p.Services {
-		public.Services = append(public.Services, Service{Name: s.Name, Image: s.Image, Mounts: s.Mounts, Network: s.Network})
-	}
-	return public
+	return &Project{Services: mapped(p.Services, func(s Service) Service {
+		return Service{Name: s.Name, Image: s.Image, Mounts: s.Mounts, Network: s.Network}
+	})}
 }
 
 func (r *Probe) public() *Probe {
@@ -82,6 +80,3 @@ func (c *ColdStandby) public() *ColdStandby {
 		ResetFailed: c.ResetFailed, StartAfter: c.StartAfter, StopAfter: c.StopAfter,
 	}
 }
-
-// CodeSettingsExposed says that every node can still read some of a policy's settings.
-const CodeSettingsExposed Code = "settings_exposed"

@@ -5,8 +5,16 @@ import (
 	"strings"
 )
 
-// CodeConfigIgnored is a node whose config asks for what only `incumbent node set` grants.
-const CodeConfigIgnored Code = "config_ignored"
+// Role is a job that a node does. A node may have any mix.
+type Role string
+
+// The roles.
+const (
+	RoleRunner     Role = "runner"
+	RoleRelay      Role = "relay"
+	RoleIngress    Role = "ingress"
+	RoleController Role = "controller"
+)
 
 // NodeSettings replace a node's roles or addresses. What is left empty stays as it is.
 type NodeSettings struct {
@@ -21,9 +29,5 @@ func SameRoles(a, b []Role) bool {
 
 // JoinRoles writes roles as --roles takes them.
 func JoinRoles(roles []Role) string {
-	words := make([]string, len(roles))
-	for i, role := range roles {
-		words[i] = string(role)
-	}
-	return strings.Join(words, ",")
+	return strings.Join(mapped(roles, func(r Role) string { return string(r) }), ",")
 }

@@ -124,10 +124,6 @@ type VoterMargin struct {
 	Margin    int `json:"margin"`
 }
 
-// PlacementUnknown is the state of a placement whose node did not answer, or cannot tell
-// what has become of its copy. That copy may be running.
-const PlacementUnknown PlacementState = "unknown"
-
 // Placement is a policy's containers on one node.
 type Placement struct {
 	PlacementID string         `json:"placementId"`
@@ -224,17 +220,6 @@ type Log struct {
 	Error *Error `json:"error,omitempty"`
 }
 
-// Role is a job that a node does. A node may have any mix.
-type Role string
-
-// The roles.
-const (
-	RoleRunner     Role = "runner"
-	RoleRelay      Role = "relay"
-	RoleIngress    Role = "ingress"
-	RoleController Role = "controller"
-)
-
 // Reason is a stable code with a text for people.
 type Reason struct {
 	Code     Code      `json:"code"`
@@ -288,4 +273,9 @@ const (
 	PlacementStarting  PlacementState = "starting"
 	PlacementRunning   PlacementState = "running"
 	PlacementStopping  PlacementState = "stopping"
+	// PlacementWaitingForDisk has the slot, and is fencing, attaching or mounting the volume.
+	PlacementWaitingForDisk PlacementState = "waiting_for_disk"
+	// PlacementUnknown is on a node that did not answer, or that cannot tell what
+	// has become of its copy. That copy may be running.
+	PlacementUnknown PlacementState = "unknown"
 )

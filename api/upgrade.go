@@ -1,23 +1,6 @@
 package api
 
-import (
-	"context"
-	"io"
-	"net/http"
-	"net/url"
-	"time"
-)
-
-// Upgrader is the part of the controller that rolls releases across the cluster.
-type Upgrader interface {
-	// PutRelease stores a release's archive, if it has that SHA-256.
-	PutRelease(ctx context.Context, sha256 string, archive io.Reader) error
-	// These return at once. Upgrade follows the latest roll.
-	StartUpgrade(ctx context.Context, req UpgradeRequest) (Upgrade, error)
-	RollBackUpgrade(ctx context.Context) (Upgrade, error)
-	CancelUpgrade(ctx context.Context) (Upgrade, error)
-	Upgrade(ctx context.Context) (Upgrade, error)
-}
+import "time"
 
 // MaxReleaseSize bounds a release's archive, and each program in it, in bytes.
 const MaxReleaseSize = 256 << 20
@@ -65,38 +48,3 @@ const (
 	UpdateDone       UpdatePhase = "done"
 	UpdateFailed     UpdatePhase = "failed"
 )
-
-// The events of a roll.
-const (
-	EventUpgradeStarted EventType = "upgrade_started"
-	EventUpgradeDone    EventType = "upgrade_done"
-	EventUpgradeFailed  EventType = "upgrade_failed"
-)
-
-var _ Upgrader = (*Client)(nil)
-
-// PutRelease implements Upgrader.
-func (c *Client) PutRelease(ctx context.Context, sha256 string, archive io.Reader) error {
-	_, err := send[struct{}](ctx, c, http.MethodPut, "/v1/releases/"+url.PathEscape(sha256), "application/gzip", archive)
-	return err
-}
-
-// StartUpgrade implements Upgrader.
-func (c *Client) StartUpgrade(ctx context.Context, req UpgradeRequest) (Upgrade, error) {
-	return call[Upgrade](ctx, c, http.MethodPost, "/v1/upgrade", req)
-}
-
-// RollBackUpgrade implements Upgrader.
-func (c *Client) RollBackUpgrade(ctx context.Context) (Upgrade, error) {
-	return call[Upgrade](ctx, c, http.MethodPost, "/v1/upgrade/rollback", nil)
-}
-
-// CancelUpgrade implements Upgrader.
-func (c *Client) CancelUpgrade(ctx context.Context) (Upgrade, error) {
-	return call[Upgrade](ctx, c, http.MethodPost, "/v1/upgrade/cancel", nil)
-}
-
-// Upgrade implements Upgrader.
-func (c *Client) Upgrade(ctx context.Context) (Upgrade, error) {
-	return call[Upgrade](ctx, c, http.MethodGet, "/v1/upgrade", nil)
-}

@@ -198,9 +198,6 @@ func count(conditions ...bool) int {
 	return n
 }
 
-// CodeLegacyAuto is a strict policy that gives up its promise outside lease mode.
-const CodeLegacyAuto Code = "legacy_failover_auto"
-
 // Risks are what a valid policy allows and its other settings seem to rule out.
 func (p *Policy) Risks() []Reason {
 	if p.PartitionMode != PartitionStrict || p.LegacyFailover != LegacyAuto {

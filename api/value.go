@@ -35,7 +35,6 @@ func (d Duration) String() string {
 	return s
 }
 
-// MarshalText implements encoding.TextMarshaler.
 func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
 
 // UnmarshalText refuses a bare number: nothing says which unit was meant.
@@ -67,10 +66,8 @@ func (b Bytes) String() string {
 	return strconv.FormatInt(n, 10) + unit
 }
 
-// MarshalText implements encoding.TextMarshaler.
 func (b Bytes) MarshalText() ([]byte, error) { return []byte(b.String()), nil }
 
-// UnmarshalText implements encoding.TextUnmarshaler.
 func (b *Bytes) UnmarshalText(text []byte) error {
 	s := strings.ToLower(string(text))
 	if strings.HasSuffix(s, "i") { // Kubernetes writes 512Mi

@@ -72,9 +72,6 @@ const (
 	NodeRunning        NodeState = "running"
 )
 
-// PlacementWaitingForDisk has the slot, and is fencing, attaching or mounting the volume.
-const PlacementWaitingForDisk PlacementState = "waiting_for_disk"
-
 // Recovery is what a policy's intervals and thresholds add up to: the time from
 // a fault until another copy is found ready, less that copy's own start.
 type Recovery struct {
@@ -84,16 +81,6 @@ type Recovery struct {
 	// Attach is what the holder took to get the disk. The others include it.
 	Attach Duration `json:"attach"`
 }
-
-// What happens to a volume or a cold standby.
-const (
-	CodeWaitingForDisk Code = "waiting_for_disk"
-	CodeDiskFailed     Code = "disk_failed"
-	CodeDiskLost       Code = "disk_lost"
-	CodeDiskFull       Code = "disk_full"
-	CodeDiskUnfenced   Code = "disk_unfenced"
-	CodePowerFailed    Code = "power_failed"
-)
 
 // UnfencedWarning goes with CodeDiskUnfenced.
 const UnfencedWarning = "`driver: shared` has no fence at the storage, so a holder that was paused or cannot unmount " +

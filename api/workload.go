@@ -64,11 +64,15 @@ func checkVariable(bad *Invalid, key, name string) {
 	}
 }
 
+func checkImage(bad *Invalid, key, image string) {
+	if _, err := reference.ParseAnyReference(image); err != nil {
+		bad.Add(key, "%q is not an image's name (%v); write it like example.com/web:1.4", image, err)
+	}
+}
+
 func (p *Policy) checkSource(bad *Invalid) {
 	if p.Image != "" {
-		if _, err := reference.ParseAnyReference(p.Image); err != nil {
-			bad.Add("image", "%q is not an image's name (%v); write it like example.com/web:1.4", p.Image, err)
-		}
+		checkImage(bad, "image", p.Image)
 		if p.Project != nil {
 			bad.Add("project", "a project comes from `compose` or `adopt`, not with `image`; remove it")
 		}

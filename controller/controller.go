@@ -68,7 +68,7 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// Controller implements api.Admin and api.Upgrader by joining its jobs. Those
+// Controller implements api.Admin by joining its jobs. Those
 // share nothing but the store, which has what is saved, and the contacts.
 type Controller struct {
 	*applier
@@ -89,7 +89,7 @@ type Controller struct {
 	opts    Options
 }
 
-var _ api.Upgrader = (*Controller)(nil)
+var _ api.Admin = (*Controller)(nil)
 
 // Open reads the controller's records. Only Run closes them.
 func Open(opts Options) (*Controller, error) {

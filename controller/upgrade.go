@@ -34,7 +34,7 @@ type upgrades struct {
 
 func (u *upgrades) archive(sum string) string { return filepath.Join(u.archives, sum) }
 
-// PutRelease implements api.Upgrader.
+// PutRelease implements api.Admin.
 func (u *upgrades) PutRelease(_ context.Context, sum string, archive io.Reader) error {
 	if err := release.CheckSum(sum); err != nil {
 		return err
@@ -48,7 +48,7 @@ func (u *upgrades) PutRelease(_ context.Context, sum string, archive io.Reader) 
 	return durable.Sync(u.archives)
 }
 
-// StartUpgrade implements api.Upgrader.
+// StartUpgrade implements api.Admin.
 func (u *upgrades) StartUpgrade(ctx context.Context, req api.UpgradeRequest) (api.Upgrade, error) {
 	if err := release.CheckVersion(req.Version); err != nil {
 		return api.Upgrade{}, err
@@ -64,12 +64,12 @@ func (u *upgrades) StartUpgrade(ctx context.Context, req api.UpgradeRequest) (ap
 	return u.changeRoll(ctx, func(last *roll.Roll, v roll.View) (*roll.Roll, error) { return roll.Start(last, req, v) })
 }
 
-// RollBackUpgrade implements api.Upgrader.
+// RollBackUpgrade implements api.Admin.
 func (u *upgrades) RollBackUpgrade(ctx context.Context) (api.Upgrade, error) {
 	return u.changeRoll(ctx, roll.RollBack)
 }
 
-// CancelUpgrade implements api.Upgrader.
+// CancelUpgrade implements api.Admin.
 func (u *upgrades) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
 	return u.changeRoll(ctx, func(last *roll.Roll, v roll.View) (*roll.Roll, error) {
 		if !last.Running() {
@@ -81,7 +81,7 @@ func (u *upgrades) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
 	})
 }
 
-// Upgrade implements api.Upgrader.
+// Upgrade implements api.Admin.
 func (u *upgrades) Upgrade(context.Context) (api.Upgrade, error) {
 	r := u.store.roll.Load()
 	if r == nil {

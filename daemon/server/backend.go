@@ -48,7 +48,6 @@ type Node interface {
 // Controller is the part of the API that only the controller's host has.
 type Controller interface {
 	api.Admin
-	api.Upgrader
 	Authenticate(token string) (api.Scope, error)
 	SignAPIKey(m cluster.Member, publicKey []byte) ([]byte, error)
 	APICertificate() (*tls.Certificate, error)

@@ -18,24 +18,50 @@ import (
 const (
 	// askEvery bounds the load that open pages put on the members, however many pages there are.
 	askEvery = 200 * time.Millisecond
+	// askControllerEvery is longer, since each call costs the controller a TLS handshake.
+	askControllerEvery = 500 * time.Millisecond
 	// lateAfter is how long an overview waits for a member whose last answer will do.
 	lateAfter = 100 * time.Millisecond
 )
 
-// feed keeps each member's latest report, so that the page goes on moving
-// while a host that has just died is waited for.
+// feed keeps each member's latest report and the controller's unfinished operations,
+// so that the page goes on moving while a host that has just died is waited for.
 type feed struct {
-	mu      sync.Mutex
-	members map[lease.NodeID]*source
+	mu         sync.Mutex
+	members    map[lease.NodeID]*source[*cluster.Report]
+	operations source[[]api.Operation]
 }
 
-type source struct {
-	// report is the latest that came, at the time of got. Lost is when the first call began that has failed since.
-	report           *cluster.Report
+// source is something that the feed asks for again and again, one call at a time.
+type source[T any] struct {
+	// latest came at the time of got. Lost is when the first call began that has failed since.
+	latest           T
 	got, asked, lost time.Time
 	// ended is when the last call ended, either way. Pending is closed when the one under way does.
 	ended   time.Time
 	pending chan struct{}
+}
+
+// ask starts a call if one is due. The caller holds mu. The call outlasts ctx, since other pages share it.
+func (src *source[T]) ask(ctx context.Context, mu *sync.Mutex, every time.Duration, call func(context.Context) (T, error)) {
+	if src.pending != nil || time.Since(src.asked) < every {
+		return
+	}
+	src.asked, src.pending = time.Now(), make(chan struct{})
+	go func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportTimeout)
+		defer cancel()
+		answer, err := call(ctx)
+		mu.Lock()
+		defer mu.Unlock()
+		if src.ended = time.Now(); err == nil {
+			src.latest, src.got, src.lost = answer, src.ended, time.Time{}
+		} else if src.lost.IsZero() {
+			src.lost = src.asked
+		}
+		close(src.pending)
+		src.pending = nil
+	}()
 }
 
 // ask starts the calls that are due. It returns those under way, and apart
@@ -43,17 +69,14 @@ type source struct {
 func (f *feed) ask(ctx context.Context, n Node, roster *cluster.Roster) (optional, needed []chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.members, func(id lease.NodeID, _ *source) bool { _, member := roster.ByID(id); return !member })
+	maps.DeleteFunc(f.members, func(id lease.NodeID, _ *source[*cluster.Report]) bool { _, member := roster.ByID(id); return !member })
 	for _, m := range roster.Members {
 		src := f.members[m.ID]
 		if src == nil {
-			src = &source{}
+			src = &source[*cluster.Report]{}
 			f.members[m.ID] = src
 		}
-		if src.pending == nil && time.Since(src.asked) >= askEvery {
-			src.asked, src.pending = time.Now(), make(chan struct{})
-			go f.fetch(ctx, n, m.ID, src)
-		}
+		src.ask(ctx, &f.mu, askEvery, func(ctx context.Context) (*cluster.Report, error) { return n.Report(ctx, m.ID) })
 		switch {
 		case src.pending == nil:
 		case src.asked.Sub(src.ended) > reportTimeout:
@@ -65,26 +88,13 @@ func (f *feed) ask(ctx context.Context, n Node, roster *cluster.Roster) (optiona
 	return optional, needed
 }
 
-func (f *feed) fetch(ctx context.Context, n Node, from lease.NodeID, src *source) {
-	r, err := fetchReport(ctx, n, from, reportTimeout)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if src.ended = time.Now(); err == nil {
-		src.report, src.got, src.lost = r, src.ended, time.Time{}
-	} else if src.lost.IsZero() {
-		src.lost = src.asked
-	}
-	close(src.pending)
-	src.pending = nil
-}
-
 func (f *feed) snapshot(ctx context.Context, n Node) *view.Snapshot {
 	snap := &view.Snapshot{
 		Self: n.ID(), Ages: map[lease.NodeID]time.Duration{}, SilentSince: map[lease.NodeID]time.Time{},
 		Reports: map[lease.NodeID]*cluster.Report{}, Remembered: map[lease.NodeID]*cluster.Report{},
 	}
 	snap.Roster, snap.Manifests = n.Documents()
-	optional, needed := f.ask(context.WithoutCancel(ctx), n, snap.Roster)
+	optional, needed := f.ask(ctx, n, snap.Roster)
 	soon, cancel := context.WithTimeout(ctx, lateAfter)
 	defer cancel()
 	for until, calls := range map[context.Context][]chan struct{}{soon: optional, ctx: needed} {
@@ -100,18 +110,18 @@ func (f *feed) snapshot(ctx context.Context, n Node) *view.Snapshot {
 	defer f.mu.Unlock()
 	snap.Now = time.Now()
 	var peers []cluster.PeerReport
-	if own := f.members[n.ID()]; own != nil && own.report != nil {
-		peers = own.report.Peers
+	if own := f.members[n.ID()]; own != nil && own.latest != nil {
+		peers = own.latest.Peers
 	}
 	for id, src := range f.members {
 		unheard := slices.ContainsFunc(peers, func(p cluster.PeerReport) bool { return p.Node == id && !p.Heard })
 		switch {
-		case src.report == nil:
+		case src.latest == nil:
 			continue
 		case !src.lost.IsZero() || (unheard && src.pending != nil && snap.Now.Sub(src.asked) > unheardTimeout):
-			snap.Remembered[id], snap.SilentSince[id] = src.report, cmp.Or(src.lost, src.asked)
+			snap.Remembered[id], snap.SilentSince[id] = src.latest, cmp.Or(src.lost, src.asked)
 		default:
-			snap.Reports[id] = src.report
+			snap.Reports[id] = src.latest
 		}
 		snap.Ages[id] = snap.Now.Sub(src.got)
 	}
@@ -128,7 +138,7 @@ func (s *Server) overview(r *http.Request) (any, error) {
 	var fetched []api.Operation
 	var fetching sync.WaitGroup
 	if api.CodeOf(err) == api.CodeNotController {
-		fetching.Go(func() { fetched = s.work.active(r.Context(), n) })
+		fetching.Go(func() { fetched = s.feed.activeElsewhere(r.Context(), n) })
 	}
 	o := s.feed.snapshot(r.Context(), n).Overview()
 	fetching.Wait()
@@ -167,53 +177,33 @@ func (s *Server) activeOperations(ctx context.Context, c Controller) ([]api.Oper
 	}
 }
 
-// askControllerEvery is longer than askEvery, since each call costs the controller a TLS handshake.
-const askControllerEvery = 500 * time.Millisecond
-
-// work keeps the controller's latest list of unfinished operations on another
-// node, so that the page there never waits long for a controller that has died.
-type work struct {
-	mu         sync.Mutex
-	operations []api.Operation
-	// asked is when the last call began. Pending is closed when the one under way ends.
-	asked   time.Time
-	pending chan struct{}
-}
-
-// active is empty while the controller does not answer.
-func (w *work) active(ctx context.Context, n Node) []api.Operation {
-	w.mu.Lock()
-	if since := time.Since(w.asked); w.pending == nil && since >= askControllerEvery {
-		if since > reportTimeout {
-			w.operations = nil // No page has been open, and these may be long finished.
-		}
-		w.asked, w.pending = time.Now(), make(chan struct{})
-		go w.fetch(context.WithoutCancel(ctx), n)
+// activeElsewhere is the controller's list on another node, whose page must not
+// wait long for a controller that has died. It is empty while that does not answer.
+func (f *feed) activeElsewhere(ctx context.Context, n Node) []api.Operation {
+	f.mu.Lock()
+	src := &f.operations
+	if src.pending == nil && time.Since(src.asked) > reportTimeout {
+		src.latest = nil // No page has been open, and these may be long finished.
 	}
-	pending, late := w.pending, w.asked.Add(lateAfter)
-	w.mu.Unlock()
+	src.ask(ctx, &f.mu, askControllerEvery, func(ctx context.Context) ([]api.Operation, error) {
+		transport, err := n.Uplink()
+		if err != nil {
+			return nil, err
+		}
+		return api.NewClientOver(transport).Operations(ctx, api.OperationQuery{Active: true})
+	})
+	pending, late := src.pending, src.asked.Add(lateAfter)
+	f.mu.Unlock()
 	if pending != nil {
 		select {
 		case <-pending:
 		case <-time.After(time.Until(late)):
 		}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.operations
-}
-
-func (w *work) fetch(ctx context.Context, n Node) {
-	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
-	defer cancel()
-	var operations []api.Operation
-	if transport, err := n.Uplink(); err == nil {
-		// The page has its own word for a controller that is out of reach.
-		operations, _ = api.NewClientOver(transport).Operations(ctx, api.OperationQuery{Active: true})
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !src.lost.IsZero() {
+		return nil // The page has its own word for a controller that is out of reach.
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.operations = operations
-	close(w.pending)
-	w.pending = nil
+	return src.latest
 }

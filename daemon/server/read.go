@@ -74,29 +74,20 @@ func fetchReport(ctx context.Context, n Node, from lease.NodeID, timeout time.Du
 	return n.Report(ctx, from)
 }
 
-func (s *Server) policies(r *http.Request) (any, error) {
-	snap, _, err := s.snapshot(r.Context())
-	if err != nil {
-		return nil, err
+// viewing answers from a fresh snapshot, for the name in the call's path if it has one.
+func (s *Server) viewing(answer func(snap *view.Snapshot, name string) (any, error)) handler {
+	return func(r *http.Request) (any, error) {
+		snap, _, err := s.snapshot(r.Context())
+		if err != nil {
+			return nil, err
+		}
+		return answer(snap, r.PathValue("name"))
 	}
-	return snap.Policies(), nil
 }
 
-func (s *Server) policy(r *http.Request) (any, error) {
-	snap, _, err := s.snapshot(r.Context())
-	if err != nil {
-		return nil, err
-	}
-	return snap.Policy(r.PathValue("name"))
-}
-
-func (s *Server) nodes(r *http.Request) (any, error) {
-	snap, _, err := s.snapshot(r.Context())
-	if err != nil {
-		return nil, err
-	}
-	return snap.Nodes(), nil
-}
+func policies(snap *view.Snapshot, _ string) (any, error)  { return snap.Policies(), nil }
+func policy(snap *view.Snapshot, name string) (any, error) { return snap.Policy(name) }
+func nodes(snap *view.Snapshot, _ string) (any, error)     { return snap.Nodes(), nil }
 
 func (s *Server) host(r *http.Request) (any, error) { return s.backend.Examine(r.Context()) }
 

@@ -30,9 +30,9 @@ type route struct {
 func (s *Server) routes() []route {
 	return []route{
 		{"GET /v1/version", anyToken, s.info},
-		{"GET /v1/policies", anyToken, s.policies},
-		{"GET /v1/policies/{name}", anyToken, s.policy},
-		{"GET /v1/nodes", anyToken, s.nodes},
+		{"GET /v1/policies", anyToken, s.viewing(policies)},
+		{"GET /v1/policies/{name}", anyToken, s.viewing(policy)},
+		{"GET /v1/nodes", anyToken, s.viewing(nodes)},
 		{"GET /v1/overview", anyToken, s.overview},
 		{"GET /v1/openapi.json", anyToken, description},
 		{"GET /metrics", anyToken, s.metrics},

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/server/page"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -38,7 +40,6 @@ type Server struct {
 	tcp     atomic.Pointer[endpoint]
 	limits  limits
 	feed    feed
-	work    work
 	shared  singleflight.Group
 }
 
@@ -51,7 +52,7 @@ type endpoint struct {
 func New(backend Backend, log *slog.Logger) *Server {
 	return &Server{
 		backend: backend, log: log,
-		limits: limits{buckets: map[string]*rate.Limiter{}}, feed: feed{members: map[lease.NodeID]*source{}},
+		limits: limits{buckets: map[string]*rate.Limiter{}}, feed: feed{members: map[lease.NodeID]*source[*cluster.Report]{}},
 	}
 }
 
@@ -187,11 +188,7 @@ func (s *Server) reply(w http.ResponseWriter, r *http.Request, out any, err erro
 		if refusal.Code == api.CodeInternal && r.Context().Err() == nil {
 			s.log.Error("an API call failed", "route", r.Pattern, "error", err)
 		}
-		status, ok := statuses[refusal.Code]
-		if !ok {
-			status = http.StatusConflict
-		}
-		w.WriteHeader(status)
+		w.WriteHeader(cmp.Or(statuses[refusal.Code], http.StatusConflict))
 		body, _ = json.Marshal(api.ErrorResponse{Error: refusal}) // only strings
 	}
 	if _, err := w.Write(append(body, '\n')); err != nil {
