@@ -171,10 +171,8 @@ func (a *app) finish(cmd *cobra.Command) {
 	}
 }
 
-// online is a command's work with a daemon.
-type online func(ctx context.Context, c *api.Client, args []string) error
-
-func (a *app) connected(run online) func(*cobra.Command, []string) error {
+// connected gives a command's work a client of the daemon that was asked for.
+func (a *app) connected(run func(ctx context.Context, c *api.Client, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := a.client()
 		if err != nil {
@@ -225,10 +223,18 @@ func (a *app) show(result any, text func()) error {
 	return nil
 }
 
-// showing is the whole work of a command that makes one call and prints its answer.
-func showing[T any](a *app, call func(*api.Client, context.Context) (T, error), text func(*screen, T)) func(*cobra.Command, []string) error {
-	return a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-		result, err := call(c, ctx)
+// A query gets a command's result from a daemon.
+type query[T any] func(ctx context.Context, c *api.Client, args []string) (T, error)
+
+// calling is the query of a command that makes one call, with no arguments.
+func calling[T any](call func(*api.Client, context.Context) (T, error)) query[T] {
+	return func(ctx context.Context, c *api.Client, _ []string) (T, error) { return call(c, ctx) }
+}
+
+// showing is the whole work of a command that gets one result and prints it.
+func showing[T any](a *app, get query[T], text func(*screen, T)) func(*cobra.Command, []string) error {
+	return a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+		result, err := get(ctx, c, args)
 		if err != nil {
 			return err
 		}
@@ -237,7 +243,7 @@ func showing[T any](a *app, call func(*api.Client, context.Context) (T, error), 
 }
 
 func listing[T any](a *app, short string, list func(*api.Client, context.Context) (T, error), text func(*screen, T)) *cobra.Command {
-	return &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: short, RunE: showing(a, list, text)}
+	return &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: short, RunE: showing(a, calling(list), text)}
 }
 
 func (a *app) removing(short string, remove func(*api.Client, context.Context, string) error) *cobra.Command {

@@ -44,18 +44,12 @@ func (a *app) initCommand() *cobra.Command {
 		Long:  "Start a cluster, with this host as its controller, and print the line that joins\nthe next host to it.",
 	}
 	options := nodeFlags(cmd, "controller,relay,runner")
-	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-		r, err := busy(a, "starting the cluster", func() (api.InitResponse, error) {
-			return c.Init(ctx, api.InitRequest{NodeOptions: *options})
-		})
-		if err != nil {
-			return err
-		}
-		return a.show(r, func() {
-			a.out.printf("Started a cluster on %s.\n\nTo add a host, run this there:\n\n", describe(r.Enrolment))
-			a.out.printf("incumbent join %s\n\n", r.Join.Token)
-			a.out.printf("It works once, %s. `incumbent token` prints another.\n", lasts(r.Join))
-		})
+	cmd.RunE = showing(a, func(ctx context.Context, c *api.Client, _ []string) (api.InitResponse, error) {
+		return busy(a, "starting the cluster", func() (api.InitResponse, error) { return c.Init(ctx, api.InitRequest{NodeOptions: *options}) })
+	}, func(s *screen, r api.InitResponse) {
+		s.printf("Started a cluster on %s.\n\nTo add a host, run this there:\n\n", describe(r.Enrolment))
+		s.printf("incumbent join %s\n\n", r.Join.Token)
+		s.printf("It works once, %s. `incumbent token` prints another.\n", lasts(r.Join))
 	})
 	return cmd
 }
@@ -84,21 +78,16 @@ func (a *app) joinCommand() *cobra.Command {
 		Example: "  incumbent join TOKEN\n  incumbent join TOKEN --roles relay,ingress --name edge",
 	}
 	options := nodeFlags(cmd, "those in the join token, or runner")
-	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+	cmd.RunE = showing(a, func(ctx context.Context, c *api.Client, args []string) (r api.JoinResponse, err error) {
 		token := []byte(args[0])
 		if args[0] == stdin {
-			var err error
 			if token, err = readInput(stdin, 16<<10); err != nil {
-				return err
+				return r, err
 			}
 		}
 		req := api.JoinRequest{NodeOptions: *options, Token: strings.TrimPrefix(strings.TrimSpace(string(token)), "incumbent join ")}
-		r, err := busy(a, "joining", func() (api.JoinResponse, error) { return c.Join(ctx, req) })
-		if err != nil {
-			return err
-		}
-		return a.show(r, func() { a.out.printf("Joined as %s.\n", describe(r.Enrolment)) })
-	})
+		return busy(a, "joining", func() (api.JoinResponse, error) { return c.Join(ctx, req) })
+	}, func(s *screen, r api.JoinResponse) { s.printf("Joined as %s.\n", describe(r.Enrolment)) })
 	return cmd
 }
 

@@ -47,27 +47,20 @@ func (a *app) restoreCommand() *cobra.Command {
 	}
 	options := nodeFlags(cmd, "those it has, and controller,relay")
 	gone := cmd.Flags().StringSlice("gone", nil, "remove these `NODES`, which will never come back,\nand do without their answers")
-	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+	cmd.RunE = showing(a, func(ctx context.Context, c *api.Client, args []string) (api.RestoreResponse, error) {
 		for i, name := range *gone {
 			(*gone)[i] = strings.ToLower(strings.TrimSpace(name))
 		}
 		data, err := readInput(args[0], api.MaxBackupSize)
 		if err != nil {
-			return err
+			return api.RestoreResponse{}, err
 		}
-		r, err := busy(a, "restoring, and catching up with the nodes", func() (api.RestoreResponse, error) {
-			return c.Restore(ctx, api.RestoreRequest{NodeOptions: *options, Backup: data, Gone: *gone})
-		})
-		if err != nil {
-			return err
-		}
-		return a.show(r, func() {
-			a.out.printf("Restored %s from the backup of %s.\nThe controller is now %s.\n",
-				plural(r.Policies, "policy", "policies"), stamp(r.TakenAt), describe(r.Enrolment))
-			for _, w := range r.Warnings {
-				a.err.warning("", w)
-			}
-		})
+		req := api.RestoreRequest{NodeOptions: *options, Backup: data, Gone: *gone}
+		return busy(a, "restoring, and catching up with the nodes", func() (api.RestoreResponse, error) { return c.Restore(ctx, req) })
+	}, func(s *screen, r api.RestoreResponse) {
+		s.printf("Restored %s from the backup of %s.\nThe controller is now %s.\n",
+			plural(r.Policies, "policy", "policies"), stamp(r.TakenAt), describe(r.Enrolment))
+		a.err.warning("", r.Warnings...)
 	})
 	return cmd
 }
@@ -77,7 +70,7 @@ func (a *app) signingKeyCommand() *cobra.Command {
 	cmd.AddCommand(&cobra.Command{
 		Use:   "rotate",
 		Short: "Make a new signing key, and retire the old one",
-		RunE: showing(a, (*api.Client).RotateSigningKey, func(s *screen, r api.KeyRotation) {
+		RunE: showing(a, calling((*api.Client).RotateSigningKey), func(s *screen, r api.KeyRotation) {
 			s.printf("Signing key %d is %s.\nEarlier backups hold the retired key: take a new one.\n", r.Epoch, r.Fingerprint)
 		}),
 	})

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -111,13 +112,9 @@ func examine(nodes []api.NodeStatus) []check {
 	for _, n := range nodes {
 		said := map[api.Code]bool{}
 		for _, w := range n.Warnings {
-			name, known := checkOf[w.Code]
-			if !known {
-				name = checkDaemons
-			}
 			said[w.Code] = true
 			// A lost link stops nothing while a relay carries its frames.
-			find(name, len(w.RelayIDs) == 0 && w.Code != api.CodeLagging, "%s%s", w.Message, ownRemedies[w.Code])
+			find(cmp.Or(checkOf[w.Code], checkDaemons), len(w.RelayIDs) == 0 && w.Code != api.CodeLagging, "%s%s", w.Message, ownRemedies[w.Code])
 		}
 		if !n.Online {
 			continue

@@ -49,17 +49,13 @@ func (a *app) tokenCommand() *cobra.Command {
 	}
 	cmd.Flags().Var(durationFlag{&ttl}, "ttl", "how long the join token lasts")
 	roles := rolesFlag(cmd, "the `LIST` of roles that the host may join with\n(default: any of runner, relay, ingress)")
-	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-		t, err := c.CreateJoinToken(ctx, api.JoinTokenRequest{TTL: ttl, Roles: *roles})
-		if err != nil {
-			return err
+	cmd.RunE = showing(a, func(ctx context.Context, c *api.Client, _ []string) (api.JoinToken, error) {
+		return c.CreateJoinToken(ctx, api.JoinTokenRequest{TTL: ttl, Roles: *roles})
+	}, func(s *screen, t api.JoinToken) {
+		s.printf("incumbent join %s\n", t.Token)
+		if s.terminal {
+			a.err.printf("\nRun that on the new host. It works once, %s.\n`incumbent token rm %s` revokes it.\n", lasts(t), t.ID)
 		}
-		return a.show(t, func() {
-			a.out.printf("incumbent join %s\n", t.Token)
-			if a.out.terminal {
-				a.err.printf("\nRun that on the new host. It works once, %s.\n`incumbent token rm %s` revokes it.\n", lasts(t), t.ID)
-			}
-		})
 	})
 	remove := a.removing("Revoke a join token", (*api.Client).RemoveJoinToken)
 	remove.Use = "rm ID"

@@ -24,36 +24,34 @@ func (a *app) nginxCommand() *cobra.Command {
 		Long: "Print an nginx upstream block for each TCP route of a policy. The first is named\n" +
 			"after the policy. They point at the ingresses, so a failover needs no reload.",
 		Example: "  incumbent nginx web > /etc/nginx/conf.d/web-upstream.conf",
-		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+		RunE: showing(a, func(ctx context.Context, c *api.Client, args []string) ([]upstream, error) {
 			st, err := c.Policy(ctx, args[0])
 			if err != nil {
-				return err
+				return nil, err
 			}
 			nodes, err := c.Nodes(ctx)
 			if err != nil {
-				return err
+				return nil, err
 			}
-			all, err := upstreams(st, nodes)
-			if err != nil {
-				return err
+			return upstreams(st, nodes)
+		}, (*screen).upstreams),
+	}
+}
+
+func (s *screen) upstreams(all []upstream) {
+	s.printf("# Use it as: proxy_pass http://%s;\n", all[0].Name)
+	for _, u := range all {
+		s.printf("upstream %s {\n", u.Name)
+		for _, server := range u.Servers {
+			s.printf("    server %s;\n", server)
+		}
+		if len(u.Servers) > 1 {
+			s.printf("    # A takeover resets connections on every ingress. These keep nginx from giving up on all.\n")
+			for _, server := range u.Servers {
+				s.printf("    server %s backup max_fails=0;\n", server)
 			}
-			return a.show(all, func() {
-				a.out.printf("# Use it as: proxy_pass http://%s;\n", all[0].Name)
-				for _, u := range all {
-					a.out.printf("upstream %s {\n", u.Name)
-					for _, server := range u.Servers {
-						a.out.printf("    server %s;\n", server)
-					}
-					if len(u.Servers) > 1 {
-						a.out.printf("    # A takeover resets connections on every ingress. These keep nginx from giving up on all.\n")
-						for _, server := range u.Servers {
-							a.out.printf("    server %s backup max_fails=0;\n", server)
-						}
-					}
-					a.out.printf("}\n")
-				}
-			})
-		}),
+		}
+		s.printf("}\n")
 	}
 }
 
@@ -87,7 +85,7 @@ func servers(r api.Route, nodes []api.NodeStatus) []string {
 	}
 	var all []string
 	for _, n := range nodes {
-		if !slices.Contains(n.Roles, api.RoleIngress) || (len(r.Ingresses) > 0 && !slices.Contains(r.Ingresses, n.Name)) {
+		if !slices.Contains(n.Roles, api.RoleIngress) || !r.On(n.Name) {
 			continue
 		}
 		for _, text := range n.Addresses {

@@ -63,9 +63,7 @@ func (a *app) readPolicyFile(ctx context.Context, path string) ([]api.Policy, er
 		}
 		// For standard input, the folder is the current one.
 		notices, err := compose.Fill(ctx, p, filepath.Dir(path))
-		for _, notice := range notices {
-			a.err.warning(p.Name, notice)
-		}
+		a.err.warning(p.Name, notices...)
 		return err
 	})
 }
@@ -84,10 +82,8 @@ func (a *app) validateCommand() *cobra.Command {
 			if err := a.checkPlaces(policies); err != nil {
 				return err
 			}
-			for i := range policies {
-				for _, risk := range policies[i].Risks() {
-					a.err.warning(policies[i].Name, risk)
-				}
+			for _, p := range policies {
+				a.err.warning(p.Name, p.Risks()...)
 			}
 			if a.json {
 				return a.out.json(policies, "  ")
@@ -158,9 +154,7 @@ func (a *app) printApplied(results []api.ApplyResult, dryRun bool) {
 		for _, note := range r.Notes {
 			a.out.paragraph(plain("  "), note)
 		}
-		for _, w := range r.Warnings {
-			a.err.warning("", w)
-		}
+		a.err.warning("", r.Warnings...)
 	}
 }
 

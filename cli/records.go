@@ -155,17 +155,14 @@ func (a *app) opsCommand() *cobra.Command {
 		Use:        "ops [POLICY]",
 		Short:      "List planned work: moves, rollouts and repairs",
 		SuggestFor: []string{"operations"},
-		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+		RunE: showing(a, func(ctx context.Context, c *api.Client, args []string) ([]api.Operation, error) {
 			q.Policy = optional(args)
 			ops, err := c.Operations(ctx, q)
 			if err == nil && len(ops) == 0 {
 				err = checkOnRecord(ctx, c, q.Policy)
 			}
-			if err != nil {
-				return err
-			}
-			return a.show(ops, func() { a.out.operations(ops) })
-		}),
+			return ops, err
+		}, (*screen).operations),
 	}
 	cmd.Flags().BoolVar(&q.Active, "active", false, "leave out what is finished")
 	return cmd

@@ -64,19 +64,21 @@ func (s *screen) paint(t styled) string {
 	return "\x1b[" + string(t.style) + "m" + inert(t.text) + "\x1b[0m"
 }
 
-func acts(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
-
-// inert spells out every character that a terminal would act on.
-func inert(text string) string {
+// spellOut replaces every character that a terminal would act on, but for one.
+func spellOut(text string, keep rune, spell func(rune) string) string {
 	var b strings.Builder
 	for _, r := range text {
-		if acts(r) && r != '\t' {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		if (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) && r != keep {
+			b.WriteString(spell(r))
 		} else {
 			b.WriteRune(r)
 		}
 	}
 	return b.String()
+}
+
+func inert(text string) string {
+	return spellOut(text, '\t', func(r rune) string { return strings.Trim(strconv.QuoteRuneToASCII(r), "'") })
 }
 
 // Write passes on text that is already safe, and remembers a failure.
@@ -147,15 +149,7 @@ func (s *screen) json(v any, indent string) error {
 		return err
 	}
 	// JSON escapes only the controls of ASCII; a terminal acts on others too.
-	var b strings.Builder
-	for _, r := range data.String() {
-		if acts(r) && r != '\n' {
-			fmt.Fprintf(&b, `\u%04x`, r)
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	s.write(b.String())
+	s.write(spellOut(data.String(), '\n', func(r rune) string { return fmt.Sprintf(`\u%04x`, r) }))
 	return nil
 }
 
@@ -182,8 +176,10 @@ func (s *screen) clearProgress() {
 	}
 }
 
-func (s *screen) warning(about string, r api.Reason) {
-	s.reason(styled{"warning: ", yellow}, about, r)
+func (s *screen) warning(about string, reasons ...api.Reason) {
+	for _, r := range reasons {
+		s.reason(styled{"warning: ", yellow}, about, r)
+	}
 }
 
 func (s *screen) reason(label styled, about string, r api.Reason) {

@@ -37,13 +37,13 @@ func (a *app) secretSetCommand() *cobra.Command {
 			}
 			return argumentsOf(cmd.Use)(cmd, args)
 		},
-		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+		RunE: showing(a, func(ctx context.Context, c *api.Client, args []string) (api.Secret, error) {
 			if err := api.CheckSecretName(args[0]); err != nil {
-				return badCall{err}
+				return api.Secret{}, badCall{err}
 			}
 			value, err := a.readSecret(ctx, path)
 			if err != nil {
-				return err
+				return api.Secret{}, err
 			}
 			if line, ok := bytes.CutSuffix(value, []byte("\n")); ok && !raw {
 				value = bytes.TrimSuffix(line, []byte("\r"))
@@ -52,18 +52,14 @@ func (a *app) secretSetCommand() *cobra.Command {
 				value = bytes.TrimPrefix(value, []byte("\ufeff"))
 			}
 			if len(value) == 0 {
-				return errors.New("the value is empty; give it on standard input, or with -f FILE")
+				return api.Secret{}, errors.New("the value is empty; give it on standard input, or with -f FILE")
 			}
-			s, err := c.SetSecret(ctx, args[0], value)
-			if err != nil {
-				return err
+			return c.SetSecret(ctx, args[0], value)
+		}, func(s *screen, set api.Secret) {
+			s.printf("%s: set, version %d\n", set.Name, set.Version)
+			if len(set.Policies) > 0 {
+				s.printf("It is used by %s; `incumbent ops` follows the rollout.\n", commas(set.Policies))
 			}
-			return a.show(s, func() {
-				a.out.printf("%s: set, version %d\n", s.Name, s.Version)
-				if len(s.Policies) > 0 {
-					a.out.printf("It is used by %s; `incumbent ops` follows the rollout.\n", commas(s.Policies))
-				}
-			})
 		}),
 	}
 	cmd.Flags().StringVarP(&path, "file", "f", stdin, "the `FILE` that holds the value")

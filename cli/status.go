@@ -240,7 +240,7 @@ func (a *app) nodesCommand() *cobra.Command {
 		Use:        "nodes",
 		Short:      "List the nodes, with their roles and fences",
 		SuggestFor: []string{"hosts", "members"},
-		RunE:       showing(a, (*api.Client).Nodes, (*screen).nodes),
+		RunE:       showing(a, calling((*api.Client).Nodes), (*screen).nodes),
 	}
 }
 

@@ -54,9 +54,7 @@ func (a *app) upgradeCommand() *cobra.Command {
 			}
 		}
 		if err == nil && u.State == api.OperationRunning {
-			for _, w := range u.Warnings {
-				a.err.warning("", w)
-			}
+			a.err.warning("", u.Warnings...)
 			if !noWait {
 				u, err = a.followUpgrade(ctx, c, u)
 			}

@@ -55,10 +55,8 @@ func unknownCommand(cmd *cobra.Command, args []string) error {
 	}
 	near, ok := api.Nearest(args[0], names)
 	for _, sub := range cmd.Commands() {
-		for _, word := range sub.SuggestFor {
-			if word == args[0] {
-				near, ok = sub.Name(), true
-			}
+		if slices.Contains(sub.SuggestFor, args[0]) {
+			near, ok = sub.Name(), true
 		}
 	}
 	if ok {

@@ -21,13 +21,9 @@ func (a *app) volumeCommand() *cobra.Command {
 		Aliases:           []string{"list"},
 		Short:             "List the data on each node's own disk, and its size",
 		ValidArgsFunction: a.completeVolume,
-		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
-			kept, err := c.Volumes(ctx, strings.Join(args, ""))
-			if err != nil {
-				return err
-			}
-			return a.show(kept, func() { a.out.kept(kept) })
-		}),
+		RunE: showing(a, func(ctx context.Context, c *api.Client, args []string) ([]api.KeptData, error) {
+			return c.Volumes(ctx, strings.Join(args, ""))
+		}, (*screen).kept),
 	}, a.volumeRemoveCommand())
 	return cmd
 }

@@ -1,6 +1,7 @@
 package compose
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -25,14 +26,13 @@ func (c *converter) only(path string, value any, known string) {
 	if !v.IsValid() {
 		return
 	}
-	for i := range v.NumField() {
-		field := v.Type().Field(i)
+	for field, set := range v.Fields() {
 		key, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		switch {
 		case !field.IsExported() || key == "-" || field.Name == "Extensions":
 		case options == "inline":
-			c.only(path, v.Field(i).Interface(), known)
-		case isSet(v.Field(i)) && !slices.Contains(strings.Fields(known), key):
+			c.only(path, set.Interface(), known)
+		case isSet(set) && !slices.Contains(strings.Fields(known), key):
 			c.refuse(strings.TrimPrefix(path+"."+key, "."), remedies[key])
 		}
 	}
@@ -55,8 +55,5 @@ func isSet(v reflect.Value) bool {
 }
 
 func (c *converter) refuse(path, remedy string) {
-	if remedy == "" {
-		remedy = "remove it"
-	}
-	c.bad.Add(path, "Incumbent cannot honour this; %s", remedy)
+	c.bad.Add(path, "Incumbent cannot honour this; %s", cmp.Or(remedy, "remove it"))
 }

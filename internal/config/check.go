@@ -36,7 +36,6 @@ func (c Config) Validate() error {
 	checkLabel(&bad, "faultDomain", c.FaultDomain)
 	checkLabel(&bad, "zone", c.Zone)
 	c.checkPorts(&bad)
-	c.checkHealth(&bad)
 	c.GCE.check(&bad)
 	c.checkFreeze(&bad)
 	api.Within(&bad, "limits.connections", c.Limits.Connections, 1, 1<<20)
@@ -66,7 +65,8 @@ func (c *Config) checkPorts(bad *api.Invalid) {
 	if c.Ports.Link == c.Ports.Controller {
 		bad.Add("ports", "controller and link are both TCP port %d; change one", c.Ports.Link)
 	}
-	switch addr, port := c.API.Listen.AddrPort(); {
+	addr, port := c.API.Listen.AddrPort()
+	switch {
 	case c.API.Listen == "":
 	case port == 0:
 		bad.Add("api.listen", "%q is not a TCP port; write it like 7443 or 127.0.0.1:7443", c.API.Listen)
@@ -75,16 +75,12 @@ func (c *Config) checkPorts(bad *api.Invalid) {
 	case !c.API.TLS && !addr.IsLoopback():
 		bad.Add("api.tls", "tokens would cross the network in the clear; remove this, or listen on 127.0.0.1:%d", port)
 	}
-}
-
-func (c *Config) checkHealth(bad *api.Invalid) {
-	_, apiPort := c.API.Listen.AddrPort()
-	switch _, port := c.Health.Listen.AddrPort(); {
+	switch _, health := c.Health.Listen.AddrPort(); {
 	case c.Health.Listen == "":
-	case port == 0:
+	case health == 0:
 		bad.Add("health.listen", "%q is not a TCP port; write it like 7444 or 192.0.2.7:7444", c.Health.Listen)
-	case port == c.Ports.Link || port == c.Ports.Controller || port == apiPort:
-		bad.Add("health.listen", "this node already uses port %d; choose another", port)
+	case health == c.Ports.Link || health == c.Ports.Controller || health == port:
+		bad.Add("health.listen", "this node already uses port %d; choose another", health)
 	}
 }
 
