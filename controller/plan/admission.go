@@ -28,7 +28,7 @@ func (a *admission) preview(spec Spec) *facts {
 	}
 	draft.Manifest.Lease.Policy = spec.Policy.Name
 	f := factsOf(draft, a.fleet, &a.recovery.journal.counters)
-	draft.setSpec(f, spec)
+	setSpec(f, spec)
 	return f
 }
 

@@ -126,7 +126,7 @@ func (p *Planner) accept(spec Spec, outcome api.Outcome) uint64 {
 	if op.Reorder = reorders(s.facts, spec); op.Reorder {
 		op.Kind = api.OperationReorder
 	}
-	s.setSpec(spec)
+	setSpec(s.facts, spec)
 	s.tracker.run(op)
 	return op.ID
 }

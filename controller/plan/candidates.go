@@ -39,7 +39,7 @@ func wantedBars(f *facts) []lease.NodeID {
 // wantedStandbys includes the holders, so that one that loses its slot while
 // the controller is down still keeps its placement.
 func wantedStandbys(f *facts, successor lease.NodeID) []lease.NodeID {
-	if f.m.Deleted || (f.disabled && f.cfg.Mode == lease.ModeLegacy) {
+	if f.m.Deleted || (f.mode.Disabled && f.cfg.Mode == lease.ModeLegacy) {
 		return nil
 	}
 	room := spares + f.cfg.Slots - len(f.serving())

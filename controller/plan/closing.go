@@ -33,11 +33,11 @@ func (md *modes) beginClosing() {
 		why = md.reason.Code
 	}
 	md.setMode(lease.ModeClosing, why)
-	md.closer().nameHolders()
+	closer{md.facts, md.ledger, md.timers}.nameHolders()
 }
 
 func (md *modes) inClosing() {
-	l, c := md.ledger, md.closer()
+	l, c := md.ledger, closer{md.facts, md.ledger, md.timers}
 	if l.Finalized {
 		return
 	}
@@ -65,19 +65,14 @@ func (md *modes) inClosing() {
 // closer has the steps of one close.
 type closer struct {
 	*facts
-	votes  tally
 	ledger *ledger
 	timers *timers
-}
-
-func (md *modes) closer() closer {
-	return closer{md.facts, tally{md.fleet, md.cfg, md.Entered}, md.ledger, md.timers}
 }
 
 // nameHolders lets the voters confirm whoever holds. Anyone who has ever been
 // named may have been confirmed, so the ledger keeps each.
 func (c closer) nameHolders() {
-	saved := c.majorities(c.votes.hasEntered)
+	saved := c.majorities(c.hasEntered)
 	for slot, h := range c.holdings {
 		named, ok := c.cfg.Assignment(slot)
 		unwanted := c.m.Deleted || slot >= c.cfg.Slots
@@ -99,8 +94,8 @@ func (c closer) nameHolders() {
 func (c closer) retained(a lease.Assignment) bool {
 	n := c.fleet.node(a.Node)
 	seen := c.placement(n).Copy
-	return c.votes.confirmed(a) &&
-		c.votes.hasEntered(n) && // its report is from after the close
+	return c.confirmed(a) &&
+		c.hasEntered(n) && // its report is from after the close
 		seen != nil && seen.Slot == a.Slot && seen.Token == a.Token && // it runs this very copy
 		!seen.Armed // it has heard the majority, and dropped its deadline
 }
@@ -115,16 +110,16 @@ func (c closer) slotSettled(slot int) bool {
 		return true // A majority's last grant was to this copy.
 	}
 	final := func(n *node) bool {
-		_, yes := c.votes.answer(n, slot)
+		_, yes := c.answer(n, slot)
 		return yes
 	}
 	if c.fleet.majorityOf(c.cfg.Voters, final) {
 		// Nobody can renew, but a holder that is cut off runs until its deadline.
-		return c.knownEmpty(slot) || c.timers.lasted("slot settled", c.votes.entered, uint64(slot)) >= c.holdWait()
+		return c.knownEmpty(slot) || c.timers.lasted("slot settled", c.mode.Entered, uint64(slot)) >= c.holdWait()
 	}
 	// A voter that is down or does not vote renews nobody either, although it
 	// cannot say whom it confirmed.
-	mute := func(n *node) bool { return n.online && !n.report.Leases && c.votes.hasEntered(n) }
+	mute := func(n *node) bool { return n.online && !n.report.Leases && c.hasEntered(n) }
 	if !c.fleet.majorityOf(c.cfg.Voters, func(n *node) bool { return final(n) || n.Down || mute(n) }) {
 		return false
 	}
@@ -146,7 +141,7 @@ func (c closer) slotSettled(slot int) bool {
 // since it may have been one a moment ago.
 func (c closer) knownEmpty(slot int) bool {
 	return c.fleet.all(idsOf(with(c.fleet.members, c.fleet.former...), nil), func(n *node) bool {
-		return c.votes.hasEntered(n) && // before the close it could still win the slot
+		return c.hasEntered(n) && // before the close it could still win the slot
 			!c.ledger.mayRun(lease.Assignment{Slot: slot, Holder: lease.Holder{Node: n.ID}}) &&
 			!c.fleet.cloned(n.ID) // or the report may be the other host's
 	})
@@ -155,11 +150,11 @@ func (c closer) knownEmpty(slot int) bool {
 // dropRefused forgets the copies that have stopped at their deadlines. Every slot must have settled.
 func (c closer) dropRefused() {
 	for _, u := range c.ledger.Unfenced {
-		if c.votes.refused(u) {
+		if c.refused(u) {
 			c.ledger.release(u.Assignment)
 		}
 	}
-	c.ledger.drop(c.votes.refused)
+	c.ledger.drop(c.refused)
 }
 
 // keepSafeCopies chooses what the first legacy manifest names. That would start
@@ -167,7 +162,7 @@ func (c closer) dropRefused() {
 func (c closer) keepSafeCopies() {
 	for _, a := range c.cfg.Assigned {
 		rival := c.ledger.has(func(u unfenced) bool { return u.Slot == a.Slot && u.Holder != a.Holder })
-		stopped := c.votes.hasEntered(c.fleet.node(a.Node)) && !c.ledger.mayRun(a)
+		stopped := c.hasEntered(c.fleet.node(a.Node)) && !c.ledger.mayRun(a)
 		if !c.retained(a) && (rival || stopped) {
 			c.ledger.unassign(a)
 		}
@@ -183,50 +178,37 @@ func (c closer) renewUnseenTokens() {
 	c.cfg.Assigned = slices.Clone(c.cfg.Assigned)
 	for i, a := range c.cfg.Assigned {
 		n := c.fleet.node(a.Node)
-		if seen := c.placement(n).Copy; !c.votes.hasEntered(n) || seen == nil || seen.Token != a.Token {
+		if seen := c.placement(n).Copy; !c.hasEntered(n) || seen == nil || seen.Token != a.Token {
 			c.cfg.Assigned[i].Token = lease.FirstBallot(c.nextGeneration())
 		}
 	}
 }
 
-// tally reads the voters' answers to the close that began in generation entered.
-type tally struct {
-	fleet   *fleet
-	cfg     *lease.Config
-	entered uint64
-}
-
-func (t tally) hasEntered(n *node) bool { return n.part(t.cfg.Policy).Generation >= t.entered }
-
 // answer is a voter's final word on a slot: whom it confirmed, if anyone.
-func (t tally) answer(voter *node, slot int) (confirmed lease.Holding, final bool) {
-	if !t.hasEntered(voter) || !voter.report.Leases {
+func (c closer) answer(voter *node, slot int) (confirmed lease.Holding, final bool) {
+	if !c.hasEntered(voter) || !voter.report.Leases {
 		return lease.Holding{}, false
 	}
-	for _, v := range voter.part(t.cfg.Policy).Votes {
-		if v.Slot == slot && v.Confirmed {
-			return v.Holding, true
-		} else if v.Slot == slot {
-			return lease.Holding{}, v.Refused
-		}
+	v, granted := find(voter.part(c.name()).Votes, func(v lease.Vote) bool { return v.Slot == slot })
+	if v.Confirmed {
+		return v.Holding, true
 	}
-	// It has no grant, and a closing voter makes none.
-	return lease.Holding{}, true
+	return lease.Holding{}, v.Refused || !granted // A closing voter makes no new grant.
 }
 
 // confirmed reports whether a majority has let the holding run on.
-func (t tally) confirmed(a lease.Assignment) bool {
-	return t.fleet.majorityOf(t.cfg.Voters, func(n *node) bool {
-		h, final := t.answer(n, a.Slot)
+func (c closer) confirmed(a lease.Assignment) bool {
+	return c.fleet.majorityOf(c.cfg.Voters, func(n *node) bool {
+		h, final := c.answer(n, a.Slot)
 		return final && h.Holder == a.Holder && h.Token == a.Token
 	})
 }
 
 // refused reports whether the copy can never have a majority's confirmation,
 // and so stops at its deadline. A legacy copy has none.
-func (t tally) refused(u unfenced) bool {
-	return !u.Legacy && t.fleet.majorityOf(t.cfg.Voters, func(n *node) bool {
-		h, final := t.answer(n, u.Slot)
+func (c closer) refused(u unfenced) bool {
+	return !u.Legacy && c.fleet.majorityOf(c.cfg.Voters, func(n *node) bool {
+		h, final := c.answer(n, u.Slot)
 		return final && h.Holder != u.Holder
 	})
 }

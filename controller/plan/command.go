@@ -193,10 +193,7 @@ func (p *Planner) Move(now Now, req api.MoveRequest) ([]api.Operation, error) {
 	if s.holds(to.ID) && (req.From == "" || req.From == req.To) {
 		return nil, nil
 	}
-	if err := checkTarget(s.facts, to); err != nil {
-		return nil, err
-	}
-	if err := s.checkReachable(h); err != nil {
+	if err := cmp.Or(checkTarget(s.facts, to), s.checkReachable(h)); err != nil {
 		return nil, err
 	}
 	return p.launch(s, api.OperationMove, func(op *operation) {
@@ -206,7 +203,7 @@ func (p *Planner) Move(now Now, req api.MoveRequest) ([]api.Operation, error) {
 
 func checkTarget(f *facts, to *node) error {
 	switch why := f.exclusion(to); {
-	case f.disabled:
+	case f.mode.Disabled:
 		return api.Errorf(api.CodeConflict, "%s is disabled", f.name()).WithRemedy("`incumbent start %s` takes it back", f.name())
 	case !slices.Contains(f.wanted, to):
 		return api.Errorf(api.CodeInvalid, "%s is not a candidate of %s", to.Name, f.name()).WithRemedy("choose one of %s", f.fleet.list(idsOf(f.wanted, nil)))

@@ -14,15 +14,15 @@ import (
 // holding is the controller's belief about a slot.
 type holding = view.Holding
 
-// facts answer questions about one policy in one step, and change nothing. Of
-// its record they reach only the manifest, which is the draft of the next one.
+// facts answer questions about one policy in one step, and change nothing. Of its
+// record they reach only the mode's part and the manifest, which is the draft of the next one.
 type facts struct {
 	fleet    *fleet
 	counters *counters
+	mode     *modeRecord
 	m        *cluster.Manifest
 	cfg      *lease.Config // m's
 
-	disabled bool
 	// wanted are the members that the policy names as candidates, in order, less
 	// those that lack its local data.
 	wanted []*node
@@ -31,20 +31,20 @@ type facts struct {
 }
 
 func factsOf(pol *policy, fl *fleet, c *counters) *facts {
-	f := &facts{fleet: fl, counters: c, m: &pol.Manifest, cfg: &pol.Manifest.Lease}
-	f.look(pol.modeRecord)
+	f := &facts{fleet: fl, counters: c, mode: &pol.modeRecord, m: &pol.Manifest, cfg: &pol.Manifest.Lease}
+	f.look()
 	return f
 }
 
 // look must follow a change of the spec or of the data's homes, and
 // lookAtSlots one of the mode or of the assigned copies.
-func (f *facts) look(mode modeRecord) {
-	f.disabled, f.wanted = mode.Disabled, f.fleet.candidatesOf(&f.m.Policy, &f.m.Data)
-	f.lookAtSlots(mode.Widest)
+func (f *facts) look() {
+	f.wanted = f.fleet.candidatesOf(&f.m.Policy, &f.m.Data)
+	f.lookAtSlots()
 }
 
-func (f *facts) lookAtSlots(widest int) {
-	f.holdings = f.fleet.evidence().Occupants(f.m, max(widest, f.cfg.Slots))
+func (f *facts) lookAtSlots() {
+	f.holdings = f.fleet.evidence().Occupants(f.m, max(f.mode.Widest, f.cfg.Slots))
 }
 
 func (f *facts) name() string { return f.cfg.Policy }
@@ -73,16 +73,16 @@ func (f *facts) majorities(match func(*node) bool) bool {
 
 func (f *facts) hasSeen(n *node, revision uint64) bool { return n.part(f.name()).Revision >= revision }
 
+// hasEntered reports whether the node has saved the present mode or joint configuration.
+func (f *facts) hasEntered(n *node) bool { return n.part(f.name()).Generation >= f.mode.Entered }
+
 // serving are the holdings of the slots that the policy has now.
 func (f *facts) serving() []holding {
 	return without(f.holdings[:min(f.cfg.Slots, len(f.holdings))], holding.Vacant)
 }
 
 func (f *facts) heldBy(id lease.NodeID) (holding, bool) {
-	if i := slices.IndexFunc(f.holdings, func(h holding) bool { return h.Node == id }); i >= 0 {
-		return f.holdings[i], true
-	}
-	return holding{}, false
+	return find(f.holdings, func(h holding) bool { return h.Node == id })
 }
 
 func (f *facts) holds(id lease.NodeID) bool {
@@ -94,19 +94,15 @@ func (f *facts) anyHeld() bool {
 	return slices.ContainsFunc(f.holdings, func(h holding) bool { return !h.Vacant() })
 }
 
-// anyOutdated reports whether a copy of another workload than the manifest's is seen.
-func (f *facts) anyOutdated() bool {
-	return slices.ContainsFunc(f.serving(), func(h holding) bool { return h.Workload != "" && h.Workload != f.m.Workload })
-}
+// outdated reports whether the copy is seen to be of another workload than the manifest's.
+func (f *facts) outdated(h holding) bool { return h.Workload != "" && h.Workload != f.m.Workload }
+
+func (f *facts) anyOutdated() bool { return slices.ContainsFunc(f.serving(), f.outdated) }
 
 // readyCopies counts those that are ready with the manifest's workload, and
 // those that there is room for.
 func (f *facts) readyCopies() (ready, want int) {
-	for _, h := range f.serving() {
-		if h.Ready && h.Workload == f.m.Workload {
-			ready++
-		}
-	}
+	ready = len(only(f.serving(), func(h holding) bool { return h.Ready && h.Workload == f.m.Workload }))
 	room := len(idsOf(f.wanted, func(n *node) bool { return f.usable(n) || f.holds(n.ID) }))
 	return ready, max(1, min(f.cfg.Slots, room))
 }
@@ -131,9 +127,9 @@ func (f *facts) exclusion(n *node) api.Code {
 	case !n.online:
 		return api.CodeOffline
 	case f.cfg.Mode != lease.ModeLegacy && n.lacksWatchdog():
-		return cmp.Or(why, n.unfit(), api.CodeWatchdogMissing)
+		return cmp.Or(why, view.Unfit(n.report), api.CodeWatchdogMissing)
 	}
-	return cmp.Or(why, n.unfit())
+	return cmp.Or(why, view.Unfit(n.report))
 }
 
 // usable reports whether the controller may plan a copy on the node.
@@ -143,17 +139,13 @@ func (f *facts) usable(n *node) bool {
 
 // free are the usable candidates that hold no slot, best first.
 func (f *facts) free() []*node {
-	return without(f.wanted, func(n *node) bool { return !f.usable(n) || f.holds(n.ID) })
+	return only(f.wanted, func(n *node) bool { return f.usable(n) && !f.holds(n.ID) })
 }
 
 // bestSuccessor is the first free candidate that is not known to fail.
 func (f *facts) bestSuccessor() *node {
-	for _, n := range f.free() {
-		if !f.failing(n) {
-			return n
-		}
-	}
-	return nil
+	n, _ := find(f.free(), func(n *node) bool { return !f.failing(n) })
+	return n
 }
 
 func (f *facts) prepared(n *node) bool {

@@ -124,32 +124,23 @@ func (fl *fleet) lapsed(n *node) bool {
 // lost reports whether nobody has heard the node for so long that it should
 // not be counted on to vote. Being out of the controller's sight is not enough.
 func (fl *fleet) lost(n *node) bool {
-	if fl.absentFor(n) < fl.settings.Settle {
-		return false
-	}
-	_, heard := fl.heardBy(n.ID)
-	return !heard
+	return fl.absentFor(n) >= fl.settings.Settle && fl.heardBy(n.ID) == nil
 }
 
-// heardBy names an online member that hears the node.
-func (fl *fleet) heardBy(id lease.NodeID) (*node, bool) {
-	return fl.anyPeerReport(id, func(r cluster.PeerReport) bool { return r.Heard })
+// heardBy is an online member that hears the node, or nil.
+func (fl *fleet) heardBy(id lease.NodeID) *node {
+	return fl.reporting(func(r cluster.PeerReport) bool { return r.Node == id && r.Heard })
 }
 
 // cloned reports whether two hosts use the node's key, so that its report may
 // be about the wrong one.
 func (fl *fleet) cloned(id lease.NodeID) bool {
-	_, yes := fl.anyPeerReport(id, func(r cluster.PeerReport) bool { return r.Cloned })
-	return yes
+	return fl.reporting(func(r cluster.PeerReport) bool { return r.Node == id && r.Cloned }) != nil
 }
 
-func (fl *fleet) anyPeerReport(id lease.NodeID, match func(cluster.PeerReport) bool) (*node, bool) {
-	for _, n := range fl.members {
-		if n.online && slices.ContainsFunc(n.report.Peers, func(r cluster.PeerReport) bool { return r.Node == id && match(r) }) {
-			return n, true
-		}
-	}
-	return nil, false
+func (fl *fleet) reporting(match func(cluster.PeerReport) bool) *node {
+	n, _ := find(fl.members, func(n *node) bool { return n.online && slices.ContainsFunc(n.report.Peers, match) })
+	return n
 }
 
 func (fl *fleet) all(ids []lease.NodeID, match func(*node) bool) bool {

@@ -20,15 +20,10 @@ type move struct {
 func (m move) active() bool { return m.From.Node != 0 }
 
 // mover takes the running operation through its handoffs.
-type mover struct {
-	*facts
-	op      *operation
-	tracker *tracker
-	ledger  *ledger
-}
+type mover struct{ *tracker }
 
 // advanceMoves runs the operations that are nothing but handoffs, one after another.
-func (mv *mover) advanceMoves() {
+func (mv mover) advanceMoves() {
 	op := mv.op
 	for !mv.changingMode() {
 		if !op.Move.active() {
@@ -38,7 +33,7 @@ func (mv *mover) advanceMoves() {
 			op.Total = max(op.Total, op.Done+1)
 		}
 		if done, err := mv.advanceMove(); err != nil {
-			mv.tracker.fail(err)
+			mv.fail(err)
 			return
 		} else if !done {
 			return
@@ -46,21 +41,18 @@ func (mv *mover) advanceMoves() {
 	}
 	switch n := mv.fleet.member(op.NodeID); {
 	case op.Move.active():
-		mv.tracker.fail(api.Errorf(api.CodeCancelled, "%s is changing its mode", mv.name()))
+		mv.fail(api.Errorf(api.CodeCancelled, "%s is changing its mode", mv.name()))
 	case op.is(api.OperationDrain) && n != nil && n.member.Drained && mv.holds(n.ID):
 		// Whoever is told that a node is drained goes on to switch it off.
-		mv.tracker.fail(nowhereToRun(mv.facts, "drain", n))
-	case !op.is(api.OperationReconfigure, api.OperationReorder) || !reconfiguring(mv.facts):
-		mv.tracker.succeed()
-	case mv.tracker.overdue("reconfigure", 2*mv.holdWait()+mv.tracker.stopLimit()):
-		mv.tracker.fail(api.Errorf(api.CodeTimedOut, "the new voters or timing of %s take force once a majority has them", mv.name()).
-			WithRemedy("%s", mv.ledger.accountingRemedy()))
+		mv.fail(nowhereToRun(mv.facts, "drain", n))
 	default:
-		mv.tracker.say("changing the voters or the timing")
+		done := !op.is(api.OperationReconfigure, api.OperationReorder) || !reconfiguring(mv.facts)
+		mv.await(done, mv.overdue("reconfigure", 2*mv.holdWait()+mv.stopLimit()),
+			"changing the voters or the timing", "the new voters or timing of "+mv.name()+" take force once a majority has them")
 	}
 }
 
-func (mv *mover) nextMove() move {
+func (mv mover) nextMove() move {
 	op := mv.op
 	switch {
 	case mv.m.Stopped:
@@ -82,9 +74,9 @@ func (mv *mover) nextMove() move {
 
 // promotion takes a copy to a better-ranked candidate, and if it can, to one
 // that is not known to fail.
-func (mv *mover) promotion() move {
+func (mv mover) promotion() move {
 	h, held := mv.worstHolder()
-	better := without(mv.free(), func(n *node) bool { return !held || mv.rank(n.ID) >= mv.rank(h.Node) })
+	better := only(mv.free(), func(n *node) bool { return held && mv.rank(n.ID) < mv.rank(h.Node) })
 	if len(better) == 0 {
 		return move{}
 	}
@@ -96,7 +88,7 @@ func (mv *mover) promotion() move {
 }
 
 // canPassOver reports whether the operation, asked again, would choose another successor.
-func (mv *mover) canPassOver(to *node) bool {
+func (mv mover) canPassOver(to *node) bool {
 	op := mv.op
 	if op.is(api.OperationMove, api.OperationFailback) || mv.bestSuccessor() == nil {
 		return false
@@ -126,7 +118,7 @@ func evacuation(f *facts) move {
 func failedMeanwhile(f *facts, op *operation) bool { return f.failures(0) > op.Faults }
 
 // advanceMove reports whether the move is complete.
-func (mv *mover) advanceMove() (bool, *api.Error) {
+func (mv mover) advanceMove() (bool, *api.Error) {
 	op := mv.op
 	m := &op.Move
 	var h holding
@@ -139,25 +131,25 @@ func (mv *mover) advanceMove() (bool, *api.Error) {
 	stopping := h.Node == m.From.Node && h.Token == m.From.Token
 	switch {
 	case stopping:
-		mv.tracker.say("stopping the copy on %s", mv.fleet.node(h.Node).Name)
+		mv.say("stopping the copy on %s", mv.fleet.node(h.Node).Name)
 	case h.Vacant() && m.To == 0:
 		return mv.moved(), nil
 	case h.Ready && m.To != 0 && h.Node != m.To && !op.rollsOut():
 		to := mv.fleet.node(m.To)
 		return false, api.Errorf(api.CodeHandoffMissed, "%s did not keep the slot%s, and %s serves it", to.Name, faultOn(mv.facts, to), mv.fleet.node(h.Node).Name).
 			WithRemedy("see `incumbent status %s`", mv.name())
-	case h.Ready && (!op.rollsOut() || mv.tracker.steady(h)):
+	case h.Ready && (!op.rollsOut() || mv.steady(h)):
 		return mv.moved(), nil
 	default:
-		mv.tracker.say("waiting for the new copy to be ready")
+		mv.say("waiting for the new copy to be ready")
 	}
-	if !mv.tracker.copying() && mv.tracker.overdue("handoff", mv.tracker.startLimit()) {
+	if !mv.copying() && mv.overdue("handoff", mv.startLimit()) {
 		return false, api.Errorf(api.CodeTimedOut, "gave up %s", op.Message).WithRemedy("see `incumbent logs %s`", mv.name())
 	}
 	return false, nil
 }
 
-func (mv *mover) moved() bool {
+func (mv mover) moved() bool {
 	mv.op.Move, mv.m.Handoffs = move{}, nil
 	mv.op.Done++
 	return true
@@ -165,7 +157,7 @@ func (mv *mover) moved() bool {
 
 // prepareMove asks the holder to stop only once the successor has nothing left
 // to do but start.
-func (mv *mover) prepareMove(h holding) (bool, *api.Error) {
+func (mv mover) prepareMove(h holding) (bool, *api.Error) {
 	op := mv.op
 	m, to := &op.Move, mv.fleet.node(op.Move.To)
 	other := m.To != 0 && m.To != m.From.Node
@@ -187,22 +179,22 @@ func (mv *mover) prepareMove(h holding) (bool, *api.Error) {
 	}
 	if other && (!mv.prepared(to) || mv.pausing(to)) {
 		mv.m.Standbys = wantedStandbys(mv.facts, mv.op.Move.To)
-		mv.tracker.say("preparing a standby on %s", to.Name)
-		if mv.tracker.cannotPrepare(to) && mv.canPassOver(to) {
+		mv.say("preparing a standby on %s", to.Name)
+		if mv.cannotPrepare(to) && mv.canPassOver(to) {
 			op.Move = move{}
 			return true, nil
 		}
-		if mv.tracker.cannotPrepare(to) || mv.tracker.overdue("prepare", prepareLimit) {
+		if mv.cannotPrepare(to) || mv.overdue("prepare", prepareLimit) {
 			return false, api.Errorf(api.CodePrepareFailed, "%s did not prepare a standby%s", to.Name, faultOn(mv.facts, to))
 		}
 		return false, nil
 	}
 	if m.To != 0 && votersWait(mv.facts) {
-		mv.tracker.say("waiting for voters that have just booted, been paused or been upgraded")
+		mv.say("waiting for voters that have just booted, been paused or been upgraded")
 		return false, nil
 	}
 	m.Signed = true
-	mv.tracker.say("stopping the copy on %s", mv.fleet.node(m.From.Node).Name)
+	mv.say("stopping the copy on %s", mv.fleet.node(m.From.Node).Name)
 	if mv.cfg.Mode != lease.ModeLegacy {
 		mv.m.Handoffs = []cluster.Handoff{{Token: m.From.Token, Slot: m.From.Slot, To: m.To}}
 	} else if a, ok := mv.cfg.Assignment(m.From.Slot); ok {
@@ -221,4 +213,4 @@ func votersWait(f *facts) bool {
 
 // pausing reports whether the node would refuse the slot after a recent fault.
 // A back-off begins with a pause, and ends with a spell of ranking last.
-func (mv *mover) pausing(n *node) bool { return mv.placement(n).BackOff > rankLast }
+func (mv mover) pausing(n *node) bool { return mv.placement(n).BackOff > rankLast }

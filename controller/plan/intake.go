@@ -18,14 +18,20 @@ import (
 // node starts a copy under a manifest that has an intake: the holder fills the
 // volume and reports that, the controller records it, and then the copy starts.
 
+// fillings are those of the data's intake, if it has one.
+func fillings(d *cluster.Data) []cluster.Filling {
+	if d.Intake == nil {
+		return nil
+	}
+	return d.Intake.Fillings
+}
+
+func hasSource(f cluster.Filling) bool { return f.Source != nil }
+func replacing(f cluster.Filling) bool { return f.Replace }
+
 // pending finds the filling that a place is waiting for.
 func pending(d *cluster.Data, place api.Place) (cluster.Filling, bool) {
-	if d.Intake != nil {
-		if i := slices.IndexFunc(d.Intake.Fillings, func(f cluster.Filling) bool { return f.Place.Folder == place.Folder }); i >= 0 {
-			return d.Intake.Fillings[i], true
-		}
-	}
-	return cluster.Filling{}, false
+	return find(fillings(d), func(f cluster.Filling) bool { return f.Place.Folder == place.Folder })
 }
 
 // onVolume reports whether the true copy of one of the data's places is the volume's.
@@ -36,7 +42,7 @@ func onVolume(d *cluster.Data, place api.Place) bool {
 
 // homesOf lists the nodes that have the only true copy of some place.
 func homesOf(d *cluster.Data) []lease.NodeID {
-	if len(d.Homes) == 0 && d.Intake != nil && slices.ContainsFunc(d.Intake.Fillings, func(f cluster.Filling) bool { return f.Replace }) {
+	if len(d.Homes) == 0 && slices.ContainsFunc(fillings(d), replacing) {
 		return []lease.NodeID{d.Intake.From}
 	}
 	return d.Homes
@@ -45,12 +51,8 @@ func homesOf(d *cluster.Data) []lease.NodeID {
 // onHomes lists the places whose only true copy is on the disks of [homesOf].
 func onHomes(d *cluster.Data) []api.Place {
 	places := d.Local()
-	if d.Intake != nil {
-		for _, f := range d.Intake.Fillings {
-			if f.Replace {
-				places = append(places, *f.Source)
-			}
-		}
+	for _, f := range only(fillings(d), replacing) {
+		places = append(places, *f.Source)
 	}
 	return places
 }
@@ -89,15 +91,14 @@ func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Fi
 			return cluster.Filling{Place: place}, true
 		}
 	}
-	i := slices.IndexFunc(before.Places, func(was api.Place) bool {
+	was, existed := find(before.Places, func(was api.Place) bool {
 		return place.Same(was) || (place.Unnamed && was.Local() && replaces(place, was, spec.Data.Places))
 	})
-	if i < 0 {
+	if !existed {
 		// The place may have been on its way to the volume's path.
 		f.Replace = slices.ContainsFunc(onHomes(before), place.Same)
 		return f, true
 	}
-	was := before.Places[i]
 	switch earlier, waits := pending(before, was); {
 	case waits && earlier.Replace: // The true copy is still the earlier intake's source.
 		f.Source, f.Replace = earlier.Source, true
@@ -113,13 +114,13 @@ func fillingFor(before *cluster.Data, spec *Spec, place api.Place) (f cluster.Fi
 
 // beneathPath brings in what the workload had in places that a volume with a path now covers.
 func beneathPath(before *cluster.Data, spec *Spec) []cluster.Filling {
-	i := slices.IndexFunc(spec.Data.Places, func(p api.Place) bool { return p.Kind == api.PlaceDisk })
-	if i < 0 {
+	disk, hasPath := find(spec.Data.Places, func(p api.Place) bool { return p.Kind == api.PlaceDisk })
+	if !hasPath {
 		return nil
 	}
 	var all []cluster.Filling
 	for _, was := range onHomes(before) {
-		place := spec.Data.Places[i]
+		place := disk
 		folder, covered := api.Beneath(place.Target, was.Target)
 		moves := covered && spec.Policy.Volume.Serves(was.Service) &&
 			!slices.ContainsFunc(spec.Data.Places, was.Same) && // one that is still mounted has its own filling
@@ -139,17 +140,10 @@ func original(place api.Place) *api.Place {
 
 // chooseSource picks the node whose data an intake brings in, if any has some.
 func (c *dataChange) chooseSource() error {
-	var sources []api.Place
-	served := false
-	for _, f := range fillingsFor(&c.before, c.spec) {
-		if f.Source != nil {
-			sources, served = append(sources, *f.Source), served || f.Replace
-		}
-	}
-	if len(sources) == 0 {
+	if len(c.broughtIn) == 0 {
 		return nil
 	}
-	n, err := c.sourceNode(sources, served || c.spec.Adopted != nil)
+	n, err := c.sourceNode()
 	if n == nil {
 		return err
 	}
@@ -157,10 +151,7 @@ func (c *dataChange) chooseSource() error {
 		return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data on %s, which must bring it onto the volume", c.spec.Policy.Name, n.Name).
 			WithRemedy("keep %s among the `candidates` for this apply", n.Name)
 	}
-	for _, f := range fillingsFor(&c.before, c.spec) {
-		if f.Source == nil {
-			continue
-		}
+	for _, f := range c.broughtIn {
 		if err := c.checkSource(n, f); err != nil {
 			return err
 		}
@@ -197,8 +188,8 @@ func (c *dataChange) checkSource(n *node, f cluster.Filling) error {
 // checkNewPlaces looks at the binds and volumes that are to be on the volume and that no candidate has.
 func (c *dataChange) checkNewPlaces() error {
 	policy := &c.spec.Policy
-	for _, f := range fillingsFor(&c.before, c.spec) {
-		if f.Source == nil || f.Replace || c.spec.Survey.anywhere(f.Source.Source, exists) {
+	for _, f := range c.broughtIn {
+		if f.Replace || c.spec.Survey.anywhere(f.Source.Source, exists) {
 			continue
 		}
 		switch place := *f.Source; {
@@ -215,15 +206,19 @@ func (c *dataChange) checkNewPlaces() error {
 	return nil
 }
 
-// sourceNode is nil if there is nothing to bring in. Served is true if the policy
-// has been writing to some of the sources.
-func (c *dataChange) sourceNode(sources []api.Place, served bool) (*node, error) {
+// sourceNode is nil if there is nothing to bring in.
+func (c *dataChange) sourceNode() (*node, error) {
+	var sources []api.Place
+	for _, f := range c.broughtIn {
+		sources = append(sources, *f.Source)
+	}
+	served := slices.ContainsFunc(c.broughtIn, replacing) || c.spec.Adopted != nil // A copy has written to some source.
 	name, named := c.spec.Policy.Name, c.fleet.member(c.spec.Policy.Volume.From)
 	firstUse := filesystemFor(&c.before, c.spec) == ""
 	having, homes := c.having(sources), homesOf(&c.before)
 	silent := without(c.candidates, func(n *node) bool { return c.spec.Survey.Found[n.ID] != nil })
 	refuse := func(format string, args ...any) (*node, error) {
-		suggested := slices.Concat(without(having, func(n *node) bool { return !slices.Contains(homes, n.ID) }), having, c.candidates)
+		suggested := slices.Concat(only(having, func(n *node) bool { return slices.Contains(homes, n.ID) }), having, c.candidates)
 		return nil, api.Errorf(api.CodeDataAmbiguous, "policy "+name+": "+format, args...).
 			WithRemedy("name the node whose data is to be brought in, by adding this to `volume`:\n  from: %s", suggested[0].Name)
 	}
@@ -270,7 +265,7 @@ func intakeFor(f *facts, spec *Spec, newWorkload bool) *cluster.Intake {
 	if homes := homesOf(before); len(homes) > 0 {
 		in.From = cmp.Or(in.From, homes[0])
 	}
-	if !slices.ContainsFunc(in.Fillings, func(f cluster.Filling) bool { return f.Source != nil }) {
+	if !slices.ContainsFunc(in.Fillings, hasSource) {
 		in.From = 0
 	}
 	for i := range in.Fillings {
@@ -310,7 +305,7 @@ func recordVolume(f *facts) *cluster.Intake {
 		done := h.Direct && c.Filesystem != "" && // the holder itself says that it has mounted a volume
 			h.Workload == f.m.Workload && // an older version's may be another one
 			(d.Filesystem == "" || d.Filesystem == c.Filesystem) && // a device's name may lead to the wrong disk
-			(in == nil || len(in.Fillings) == 0 || c.Filled == in.ID) // it is mounted before it is filled
+			(len(fillings(d)) == 0 || c.Filled == in.ID) // it is mounted before it is filled
 		if done {
 			d.Filesystem, d.Intake = c.Filesystem, nil
 			outdateManifests(f)

@@ -63,15 +63,11 @@ func (j *journal) commit(pol *policy) {
 		}
 		j.counters.Revision++
 		m.Revision = j.counters.Revision
-		j.publish(*m)
+		j.out.Manifests = slices.DeleteFunc(j.out.Manifests, func(unsent cluster.Manifest) bool { return unsent.Lease.Policy == pol.name() })
+		j.out.Manifests = append(j.out.Manifests, *m)
 	}
 	pol.saved, pol.reissue = pol.policyRecord, false
 	j.save(policyKey(pol.name()), pol.policyRecord)
-}
-
-func (j *journal) publish(m cluster.Manifest) {
-	j.out.Manifests = slices.DeleteFunc(j.out.Manifests, func(old cluster.Manifest) bool { return old.Lease.Policy == m.Lease.Policy })
-	j.out.Manifests = append(j.out.Manifests, m)
 }
 
 func (j *journal) newOperation(kind api.OperationKind, policy string) operation {
@@ -114,10 +110,5 @@ func (p *Planner) Operations(query api.OperationQuery) []api.Operation {
 
 // Operation finds an operation by its id.
 func (p *Planner) Operation(id uint64) (api.Operation, bool) {
-	for _, op := range p.Operations(api.OperationQuery{}) {
-		if op.ID == id {
-			return op, true
-		}
-	}
-	return api.Operation{}, false
+	return find(p.Operations(api.OperationQuery{}), func(op api.Operation) bool { return op.ID == id })
 }

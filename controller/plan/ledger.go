@@ -67,7 +67,7 @@ func (l *ledger) gone(u unfenced) bool {
 // givenUp reports whether the user has chosen to take the node's copy for stopped.
 func (l *ledger) givenUp(n *node) bool {
 	auto := l.m.Policy.LegacyFailover == api.LegacyAuto && // the policy accepts two copies
-		!l.disabled && // a disabled policy has no failover
+		!l.mode.Disabled && // a disabled policy has no failover
 		l.fleet.absentFor(n) >= offlineAfter
 	return n.Down || auto
 }
@@ -145,11 +145,10 @@ func (l *ledger) unaccounted() []lease.NodeID {
 
 // unknownRemedy is empty unless some node cannot tell.
 func (l *ledger) unknownRemedy() string {
-	i := slices.IndexFunc(l.fleet.members, l.cannotTell)
-	if i < 0 {
+	n, found := find(l.fleet.members, l.cannotTell)
+	if !found {
 		return ""
 	}
-	n := l.fleet.members[i]
 	if !n.report.Blind(l.name()) {
 		return fmt.Sprintf("%s has not seen its copy gone: `incumbent status %s` says why, and a reboot of that host ends it", n.Name, l.name())
 	}

@@ -58,8 +58,7 @@ func (c *dataChange) checkLeftBehind() error {
 		return nil
 	}
 	for _, mount := range c.old.Policy.Writes(c.before.ImageVolumes) {
-		if i := slices.IndexFunc(c.before.Places, mount.Same); i >= 0 && !c.before.Places[i].Unmanaged {
-			was := c.before.Places[i]
+		if was, kept := find(c.before.Places, mount.Same); kept && !was.Unmanaged {
 			if f, waits := pending(&c.before, was); waits && f.Replace {
 				was = *f.Source // The data is still there.
 			}
@@ -77,13 +76,10 @@ func (c *dataChange) checkStillFound(was api.Place) error {
 	policy, places := &c.spec.Policy, c.spec.Data.Places
 	mounts := policy.Writes(c.spec.Data.ImageVolumes)
 	// A service that has gone may have been renamed, so then any other's mounts count.
-	if own := without(mounts, func(m api.Place) bool { return m.Service != was.Service }); policy.HasService(was.Service) {
-		mounts = own
+	if policy.HasService(was.Service) {
+		mounts = only(mounts, func(m api.Place) bool { return m.Service == was.Service })
 	}
-	var now api.Place
-	if i := slices.IndexFunc(places, was.Same); i >= 0 {
-		now = places[i]
-	}
+	now, _ := find(places, was.Same)
 	isNew := func(m api.Place) bool { return !slices.ContainsFunc(c.before.Places, m.Same) && !policy.Unmanaged(m) }
 	stillMounted, carried := slices.ContainsFunc(mounts, was.Same), onVolume(&c.before, was)
 	instead := slices.IndexFunc(mounts, func(m api.Place) bool { return m.Target == was.Target && isNew(m) })
@@ -117,7 +113,7 @@ func (c *dataChange) checkStillFound(was api.Place) error {
 }
 
 func (c *dataChange) isBroughtIn(was api.Place) bool {
-	return slices.ContainsFunc(fillingsFor(&c.before, c.spec), func(f cluster.Filling) bool { return f.Source != nil && f.Source.Same(was) })
+	return slices.ContainsFunc(c.broughtIn, func(f cluster.Filling) bool { return f.Source.Same(was) })
 }
 
 // isEmpty reports whether every home is seen to have the place with nothing in it.

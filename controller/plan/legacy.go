@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -17,7 +16,7 @@ func (md *modes) inLegacy() {
 	if md.Disabled && md.Survivor == 0 {
 		md.Survivor = survivor(md.facts)
 	}
-	as := assigner{md.facts, l, md.journal, &md.op, md.Survivor}
+	as := assigner{md.facts, l, md.journal, md.op}
 	as.stopCopies()
 	l.drop(l.gone)
 	if md.m.Deleted {
@@ -27,7 +26,7 @@ func (md *modes) inLegacy() {
 	// Nobody votes in this mode. The voters show who would, and tell a restored
 	// controller whom to ask.
 	md.cfg.Voters, md.cfg.Timing = wantedVoters(md.facts).voters, wantedTiming(md.facts)
-	md.lookAtSlots(md.Widest)
+	md.lookAtSlots()
 	for slot := range md.cfg.Slots {
 		as.fill(slot)
 	}
@@ -54,10 +53,9 @@ func survivor(f *facts) lease.NodeID {
 // assigner chooses the nodes of a policy in legacy mode.
 type assigner struct {
 	*facts
-	ledger   *ledger
-	journal  *journal
-	op       *operation
-	survivor lease.NodeID
+	ledger  *ledger
+	journal *journal
+	op      *operation
 }
 
 func (as assigner) stopCopies() {
@@ -90,8 +88,8 @@ func (as assigner) mustStop(a lease.Assignment) bool {
 		return true // No copy is wanted.
 	case n.Down, !n.onRoster, as.rebooted(a):
 		return true // The boot that it was given to is out of the cluster.
-	case as.disabled:
-		return a.Node != as.survivor
+	case as.mode.Disabled:
+		return a.Node != as.mode.Survivor
 	case as.ledger.givenUp(n):
 		return len(as.free()) > 0 // With no successor, it may as well serve on.
 	case adopting && placement.Fault != nil && placement.Fault.Code == api.CodePrepareFailed:
@@ -142,7 +140,7 @@ func (as assigner) give(slot int, n *node) lease.Assignment {
 
 func (as assigner) successor(slot int) *node {
 	free := without(as.free(), func(n *node) bool {
-		return (as.disabled && n.ID != as.survivor) || // a disabled policy has no failover
+		return (as.mode.Disabled && n.ID != as.mode.Survivor) || // a disabled policy has no failover
 			as.ledger.has(func(u unfenced) bool { return u.Node == n.ID }) // its report could not tell the new copy from the old
 	})
 	move := as.op.Move
@@ -155,8 +153,8 @@ func (as assigner) successor(slot int) *node {
 		asked,
 		func(*node) bool { return true },
 	} {
-		if i := slices.IndexFunc(free, prefer); i >= 0 {
-			return free[i]
+		if n, found := find(free, prefer); found {
+			return n
 		}
 	}
 	return nil

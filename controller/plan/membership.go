@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -72,15 +71,12 @@ func (s *pass) checkLeaving(r *recovery, n *node, verb string) error {
 	if err := s.checkReachable(h); err != nil || s.m.Stopped {
 		return err
 	}
-	if err := s.pol.checkIdle(); err != nil {
-		return err
-	}
-	return cmp.Or(s.checkServing(), checkSurveyed(s.facts))
+	return cmp.Or(s.pol.checkIdle(), s.checkServing(), checkSurveyed(s.facts))
 }
 
 func nowhereToRun(f *facts, verb string, n *node) *api.Error {
 	err := api.Errorf(api.CodeNowhereToRun, "to %s %s would leave %s nowhere to run", verb, n.Name, f.name())
-	if f.disabled {
+	if f.mode.Disabled {
 		return err.WithRemedy("it is disabled; run `incumbent start %[1]s` or `incumbent stop %[1]s`", f.name())
 	}
 	return err.WithRemedy("give it another candidate that is up and does not fail, or run `incumbent stop %s`", f.name())
@@ -137,19 +133,19 @@ func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 	} else if unknown != nil {
 		return nil, unknown
 	}
-	if n.Down {
+	const remedy = "switch it off first, and if you just have, try again in a few seconds"
+	switch peer := p.fleet.heardBy(n.ID); {
+	case n.Down:
 		return nil, nil
+	case n.online:
+		return nil, api.Errorf(api.CodeNodeAlive, "%s is connected to the controller", name).WithRemedy(remedy)
+	case peer != nil:
+		return nil, api.Errorf(api.CodeNodeAlive, "%s is still heard by %s", name, peer.Name).WithRemedy(remedy)
 	}
-	alive := api.Errorf(api.CodeNodeAlive, "%s is connected to the controller", name)
-	if peer, heard := p.fleet.heardBy(n.ID); !n.online && heard {
-		alive.Message = fmt.Sprintf("%s is still heard by %s", name, peer.Name)
-	} else if !n.online {
-		n.Down = true
-		p.journal.saveNode(n)
-		p.journal.event(api.Event{Type: api.EventConfirmedDown, NodeID: name, Message: name + " was confirmed down"})
-		return nil, nil
-	}
-	return nil, alive.WithRemedy("switch it off first, and if you just have, try again in a few seconds")
+	n.Down = true
+	p.journal.saveNode(n)
+	p.journal.event(api.Event{Type: api.EventConfirmedDown, NodeID: name, Message: name + " was confirmed down"})
+	return nil, nil
 }
 
 // recallStranger makes a former member of a node that a manifest names and no

@@ -20,8 +20,8 @@ type modes struct {
 	ledger  *ledger
 	timers  *timers
 	journal *journal
-	// op is a copy of the running operation, and abort fails that.
-	op     operation
+	// op is the running operation, which only abort changes.
+	op     *operation
 	abort  func(*api.Error)
 	reason *api.Reason
 }
@@ -66,9 +66,6 @@ func (md *modes) setMode(mode lease.Mode, why api.Code) {
 	}
 	md.cfg.Mode, md.Entered = mode, md.nextGeneration()
 }
-
-// hasEntered reports whether the node has saved the present mode or joint configuration.
-func (md *modes) hasEntered(n *node) bool { return n.part(md.name()).Generation >= md.Entered }
 
 // beginPeriod forgets every earlier lease. None may be running.
 func (md *modes) beginPeriod(voters []lease.NodeID) {
@@ -126,7 +123,7 @@ func (md *modes) enter() {
 		return
 	}
 	e := ableVoters(md.facts)
-	md.reason = settling(md.facts, e, md.Eager)
+	md.reason = settling(md.facts, e)
 	unstarted := func(a lease.Assignment) bool {
 		h := md.holdings[a.Slot]
 		return !h.Direct || h.Assignment != a || h.Workload == ""

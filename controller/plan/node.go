@@ -7,7 +7,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
-	"github.com/incumbent-ha/incumbent/internal/view"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -159,11 +158,6 @@ func (n *node) placement(policy string) cluster.PlacementReport {
 func (n *node) hasStray(policy string) bool {
 	placement := n.placement(policy)
 	return placement.State == api.PlacementUnknown && placement.Copy != nil && placement.Copy.Token == 0 && !n.Down
-}
-
-// unfit is why the node can run no copy in any mode.
-func (n *node) unfit() api.Code {
-	return view.Unfit(n.report)
 }
 
 func (n *node) lacksWatchdog() bool { return n.report != nil && !n.report.Fences.Watchdog }

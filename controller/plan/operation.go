@@ -46,6 +46,7 @@ type tracker struct {
 	// saved is the manifest as it was before this pass.
 	saved      *cluster.Manifest
 	pauseUntil *time.Duration
+	ledger     *ledger
 	timers     *timers
 	journal    *journal
 }
@@ -142,10 +143,10 @@ func (t *tracker) neverReady() *api.Error {
 			last = n
 		}
 	}
-	spares := without(t.free(), func(n *node) bool { return !slices.Contains(t.m.Standbys, n.ID) })
+	spares := only(t.free(), func(n *node) bool { return slices.Contains(t.m.Standbys, n.ID) })
 	if len(spares) == 0 {
 		// A copy that is remade in place is prepared by its holder.
-		spares = without(t.wanted, func(n *node) bool { h, holds := t.heldBy(n.ID); return !holds || h.Workload != "" })
+		spares = only(t.wanted, func(n *node) bool { h, holds := t.heldBy(n.ID); return holds && h.Workload == "" })
 	}
 	if last != nil && t.failures(op.Revision) >= op.Faults+patience {
 		return api.Errorf(api.CodeCrashed, "the copy keeps failing, as on %s%s", last.Name, faultOn(t.facts, last)).
@@ -182,44 +183,40 @@ func (t *tracker) awaitReady() {
 	}
 }
 
-func (t *tracker) awaitStopped(l *ledger) {
+// await ends an operation that only waits for the nodes to follow the manifest.
+func (t *tracker) await(done, late bool, waitingFor, failure string) {
+	switch {
+	case done:
+		t.succeed()
+	case late:
+		t.fail(api.Errorf(api.CodeTimedOut, "%s", failure).WithRemedy("%s", t.ledger.accountingRemedy()))
+	default:
+		t.say("%s", waitingFor)
+	}
+}
+
+func (t *tracker) awaitStopped() {
 	told := func(n *node) bool { return n.Down || (n.online && t.hasSeen(n, t.op.Revision)) }
 	behind := slices.ContainsFunc(t.wanted, func(n *node) bool { return n.online && !told(n) })
 	// Only a majority of the voters is sure to know of a holder that is out of sight.
 	known := t.cfg.Mode == lease.ModeLegacy || t.majorities(told) || t.fleet.all(t.cfg.Candidates, told)
-	if known && !behind && !t.anyHeld() && !l.anyStray() && len(l.Unfenced) == 0 {
-		t.succeed()
-		return
-	}
-	t.say("waiting for the copies to stop")
-	if t.overdue("stop", t.stopLimit()) {
-		t.fail(api.Errorf(api.CodeTimedOut, "not every copy of %s is known to have stopped", t.name()).WithRemedy("%s", l.accountingRemedy()))
-	}
+	done := known && !behind && !t.anyHeld() && !t.ledger.anyStray() && len(t.ledger.Unfenced) == 0
+	t.await(done, t.overdue("stop", t.stopLimit()),
+		"waiting for the copies to stop", "not every copy of "+t.name()+" is known to have stopped")
 }
 
-func (t *tracker) awaitFinalized(l *ledger) {
+func (t *tracker) awaitFinalized() {
 	left := slices.ContainsFunc(t.fleet.members, func(n *node) bool {
 		return n.online && n.part(t.name()).Placement != nil &&
 			(!t.hasSeen(n, t.op.Revision) || t.placement(n).State != api.PlacementAbsent)
 	})
 	late := t.overdue("delete", t.stopLimit()+t.holdWait())
-	switch {
-	case l.Finalized && !t.anyHeld() && (!left || late):
-		t.succeed()
-	case late:
-		t.fail(api.Errorf(api.CodeTimedOut, "%s is deleted, but not every copy is known to have stopped", t.name()).WithRemedy("%s", l.accountingRemedy()))
-	default:
-		t.say("waiting for the copies to stop")
-	}
+	t.await(t.ledger.Finalized && !t.anyHeld() && (!left || late), late,
+		"waiting for the copies to stop", t.name()+" is deleted, but not every copy is known to have stopped")
 }
 
-func (t *tracker) awaitDisabled(l *ledger) {
-	switch {
-	case t.cfg.Mode == lease.ModeLegacy && len(t.cfg.Assigned) <= 1 && len(l.Unfenced) == 0 && len(t.m.Standbys) == 0:
-		t.succeed()
-	case t.overdue("disable", t.stopLimit()+2*t.holdWait()):
-		t.fail(api.Errorf(api.CodeTimedOut, "%s is disabled, but its nodes have not all followed", t.name()).WithRemedy("%s", l.accountingRemedy()))
-	default:
-		t.say("waiting for the policy to leave lease mode")
-	}
+func (t *tracker) awaitDisabled() {
+	done := t.cfg.Mode == lease.ModeLegacy && len(t.cfg.Assigned) <= 1 && len(t.ledger.Unfenced) == 0 && len(t.m.Standbys) == 0
+	t.await(done, t.overdue("disable", t.stopLimit()+2*t.holdWait()),
+		"waiting for the policy to leave lease mode", t.name()+" is disabled, but its nodes have not all followed")
 }

@@ -21,34 +21,26 @@ type pass struct {
 	pol      *policy
 	policies policyList
 	journal  *journal
-	timers   *timers
 	ledger   *ledger
 	tracker  *tracker
-	mover    *mover
 }
 
 func (p *Planner) begin(pol *policy) *pass {
 	pol.timers.clock = p.clock
 	f := factsOf(pol, p.fleet, &p.journal.counters)
-	s := &pass{facts: f, pol: pol, policies: p.policies, journal: p.journal, timers: &pol.timers}
-	s.ledger = &ledger{f, &pol.ledgerRecord, &pol.unconfirmed}
-	s.tracker = &tracker{f, &pol.Running, &pol.saved.Manifest, &pol.pauseUntil, s.timers, p.journal}
-	s.mover = &mover{f, &pol.Running, s.tracker, s.ledger}
-	return s
+	l := &ledger{f, &pol.ledgerRecord, &pol.unconfirmed}
+	t := &tracker{f, &pol.Running, &pol.saved.Manifest, &pol.pauseUntil, l, &pol.timers, p.journal}
+	return &pass{f, pol, p.policies, p.journal, l, t}
 }
 
 func (s *pass) modes() *modes {
 	return &modes{
-		facts: s.facts, modeRecord: &s.pol.modeRecord, ledger: s.ledger, timers: s.timers, journal: s.journal,
-		op: s.pol.Running, abort: s.tracker.fail,
+		facts: s.facts, modeRecord: &s.pol.modeRecord, ledger: s.ledger, timers: &s.pol.timers, journal: s.journal,
+		op: &s.pol.Running, abort: s.tracker.fail,
 	}
 }
 
-func (s *pass) rollout() *rollout {
-	return &rollout{s.facts, &s.pol.rollbackRecord, &s.pol.Running, s.tracker, s.mover, s.setSpec}
-}
-
-func (s *pass) setSpec(spec Spec) { s.pol.setSpec(s.facts, spec) }
+func (s *pass) rollout() *rollout { return &rollout{mover{s.tracker}, &s.pol.rollbackRecord} }
 
 // reconcile brings a policy one step closer to what it should be.
 func (p *Planner) reconcile(pol *policy) {
@@ -64,7 +56,7 @@ func (p *Planner) reconcile(pol *policy) {
 }
 
 func (s *pass) advance(log *audit.Log) {
-	outrankForgottenTokens(s.facts, s.timers, log)
+	outrankForgottenTokens(s.facts, &s.pol.timers, log)
 	if !s.informed() {
 		return
 	}
@@ -77,7 +69,7 @@ func (s *pass) advance(log *audit.Log) {
 	if s.cfg.Mode != mode {
 		s.advanceCandidates()
 	}
-	s.lookAtSlots(s.pol.Widest)
+	s.lookAtSlots()
 	s.startAutomatic()
 	s.m.Notes = (&noteWriter{s.facts, s.ledger, &s.pol.saved, &s.pol.near, log}).notes(reason)
 }
@@ -102,7 +94,7 @@ func (s *pass) advanceData() {
 		return
 	}
 	if pinToHomes(s.facts) {
-		s.look(s.pol.modeRecord)
+		s.look()
 	}
 	if done := recordVolume(s.facts); done != nil && s.pol.Waiting != nil && leavesBehind(s.pol.Waiting, done) {
 		s.dropQueued(gaveWay("the data's arrival on the volume; apply it again"))
@@ -123,19 +115,30 @@ func (s *pass) advanceCandidates() {
 	s.cfg.Barred = wantedBars(s.facts)
 }
 
-// with and without return new slices, and nil for none, as a saved record would.
+// with, only and without return new slices, and nil for none, as a saved record would.
 func with[T any](list []T, more ...T) []T { return slices.Concat(list, more) }
 
-func without[T any](list []T, drop func(T) bool) []T {
-	var kept []T
+func only[T any](list []T, keep func(T) bool) (kept []T) {
 	for _, v := range list {
-		if !drop(v) {
+		if keep(v) {
 			kept = append(kept, v)
 		}
 	}
 	return kept
 }
 
+func without[T any](list []T, drop func(T) bool) []T {
+	return only(list, func(v T) bool { return !drop(v) })
+}
+
 func except(ids, others []lease.NodeID) []lease.NodeID {
 	return without(ids, func(id lease.NodeID) bool { return slices.Contains(others, id) })
+}
+
+// find returns the first match, or the zero value.
+func find[T any](list []T, match func(T) bool) (v T, found bool) {
+	if i := slices.IndexFunc(list, match); i >= 0 {
+		return list[i], true
+	}
+	return v, false
 }

@@ -72,6 +72,7 @@ func (p *Planner) placeData(spec *Spec, earlier []Spec) (notes []string, err err
 	c.keepSources(earlier)
 	places := spec.Policy.WithFolders(spec.Survey.places(&spec.Policy), c.before.Places)
 	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true, Volumes: c.volumeNames()}
+	c.broughtIn = only(fillingsFor(&c.before, spec), hasSource)
 	for _, step := range []func() error{c.checkEntries, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkViews, c.checkUnused} {
 		if err := step(); err != nil {
 			return nil, err
@@ -91,6 +92,8 @@ type dataChange struct {
 	// candidates are the spec's. serving is the node that runs a copy now, or nil.
 	candidates []*node
 	serving    *node
+	// broughtIn are the spec's fillings that have a source.
+	broughtIn []cluster.Filling
 	// present has the binds that have something in them where the policy is applied.
 	present []string
 	notes   []string
@@ -123,8 +126,9 @@ func dataLeftBy(m *cluster.Manifest, next *Spec) cluster.Data {
 	old, now := m.Policy.Volume, next.Policy.Volume
 	sameDisk := old != nil && now != nil && old.Device == now.Device &&
 		(now.UUID == "" || now.UUID == m.Data.Filesystem) // another UUID is the user's word that the disk is another
-	left := cluster.Data{Places: without(m.Data.Places, func(p api.Place) bool { return !sameDisk || !onVolume(&m.Data, p) })}
+	var left cluster.Data
 	if sameDisk {
+		left.Places = only(m.Data.Places, func(p api.Place) bool { return onVolume(&m.Data, p) })
 		left.Filesystem = m.Data.Filesystem
 	}
 	if slices.Contains(homesOf(&m.Data), next.From) {
@@ -191,8 +195,8 @@ func (c *dataChange) rejoined(n, home *node, local []api.Place) bool {
 
 // having lists the candidates that have data at any of the places.
 func (c *dataChange) having(places []api.Place) []*node {
-	return without(c.candidates, func(n *node) bool {
-		return !slices.ContainsFunc(places, func(p api.Place) bool { return c.found(n, p.Source).HasData })
+	return only(c.candidates, func(n *node) bool {
+		return slices.ContainsFunc(places, func(p api.Place) bool { return c.found(n, p.Source).HasData })
 	})
 }
 
@@ -200,7 +204,7 @@ func (c *dataChange) having(places []api.Place) []*node {
 // and only by chance has another place beneath it on the host.
 func (c *dataChange) checkEntries() error {
 	policy, places := c.spec.Policy, c.spec.Data.Places
-	for _, unnamed := range without(places, func(p api.Place) bool { return !p.Unnamed || !p.Unmanaged }) {
+	for _, unnamed := range only(places, func(p api.Place) bool { return p.Unnamed && p.Unmanaged }) {
 		policy.UnmanagedData = without(c.spec.Policy.UnmanagedData, func(entry string) bool { return path.Clean(entry) == unnamed.Target })
 		for _, bind := range places {
 			if bind.Kind == api.MountBind && bind.Unmanaged && bind.Source != unnamed.Target && !policy.Unmanaged(bind) {

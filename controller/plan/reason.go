@@ -25,8 +25,8 @@ func disabledReason(f *facts) *api.Reason {
 
 // ingresses are those that listen for one of the policy's routes.
 func ingresses(f *facts) []*node {
-	return without(f.fleet.members, func(n *node) bool {
-		return !n.has(api.RoleIngress) || n.Down || !slices.ContainsFunc(f.m.Policy.Routes, func(r api.Route) bool { return r.On(n.Name) })
+	return only(f.fleet.members, func(n *node) bool {
+		return n.has(api.RoleIngress) && !n.Down && slices.ContainsFunc(f.m.Policy.Routes, func(r api.Route) bool { return r.On(n.Name) })
 	})
 }
 
@@ -36,7 +36,7 @@ func carriers(f *facts) []*node {
 	if len(f.m.Policy.Routes) == 0 {
 		return nil
 	}
-	relays := without(f.fleet.members, func(n *node) bool { return !n.has(api.RoleRelay) || n.Down })
+	relays := only(f.fleet.members, func(n *node) bool { return n.has(api.RoleRelay) && !n.Down })
 	if others := without(relays, func(n *node) bool { return n.has(api.RoleController) }); len(others) > 0 {
 		return others
 	}
@@ -90,9 +90,9 @@ func impossible(f *facts) *api.Reason {
 }
 
 // settling names the participants that keep the policy from entering leases.
-func settling(f *facts, e electorate, eager bool) *api.Reason {
+func settling(f *facts, e electorate) *api.Reason {
 	wait := f.fleet.settings.Settle
-	if eager {
+	if f.mode.Eager {
 		wait = 0
 	}
 	unsettled := func(n *node) bool {
@@ -111,7 +111,7 @@ func settling(f *facts, e electorate, eager bool) *api.Reason {
 	switch {
 	case len(all) == 0:
 		return f.fleet.reason(api.CodeParticipantsSettling, nil, nil, "waiting for the copies to start and operations to end")
-	case eager:
+	case f.mode.Eager:
 		return f.fleet.reason(api.CodeParticipantsSettling, nodes, relays, "waiting for %s to be capable of leases", f.fleet.list(all))
 	}
 	return f.fleet.reason(api.CodeParticipantsSettling, nodes, relays,
@@ -139,7 +139,7 @@ func (w *noteWriter) notes(reason *api.Reason) cluster.Notes {
 	}
 	if reason != nil {
 		r := *reason
-		if w.cfg.Mode == lease.ModeLegacy && !w.disabled && !w.alone() && reason != old.Reason {
+		if w.cfg.Mode == lease.ModeLegacy && !w.mode.Disabled && !w.alone() && reason != old.Reason {
 			r.Message += "; " + w.legacyRule()
 		}
 		if r.Since.IsZero() {
@@ -190,8 +190,8 @@ func (w *noteWriter) legacyRule() string {
 // pinnedReason says why the policy runs on fewer nodes than its file allows, if it does.
 func pinnedReason(f *facts) *api.Reason {
 	d, policy := &f.m.Data, &f.m.Policy
-	if in := d.Intake; in != nil && slices.ContainsFunc(in.Fillings, func(f cluster.Filling) bool { return f.Source != nil }) {
-		from := []lease.NodeID{in.From}
+	if slices.ContainsFunc(fillings(d), hasSource) {
+		from := []lease.NodeID{d.Intake.From}
 		return f.fleet.reason(api.CodeLocalData, from, nil, "its data is still only on %s. No copy starts until that node has brought it onto the volume", f.fleet.list(from))
 	}
 	if len(d.Homes) == 0 || (len(f.wanted) > 0 && len(f.wanted) == len(f.fleet.wantedBy(policy))) {
@@ -221,8 +221,8 @@ func (w *noteWriter) retainedHolders() []api.Retained {
 			r.Confirmed = slices.Contains(w.m.Notes.Retained, r)
 		default:
 			// This pass may just have ended the close, so ask its voters as they were saved.
-			closed := &w.saved.Manifest.Lease
-			r.Confirmed = closed.Mode == lease.ModeClosing && tally{w.fleet, closed, w.saved.Entered}.confirmed(a)
+			closed := closer{facts: &facts{fleet: w.fleet, mode: &w.saved.modeRecord, cfg: &w.saved.Manifest.Lease}}
+			r.Confirmed = closed.cfg.Mode == lease.ModeClosing && closed.confirmed(a)
 		}
 		list = append(list, r)
 	}

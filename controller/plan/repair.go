@@ -71,13 +71,10 @@ func (t *tracker) advanceRepair(heavyRoom func() bool) {
 		return
 	}
 	standbys := wantedStandbys(t.facts, op.Move.To)
-	missing := without(t.free(), func(n *node) bool { return !slices.Contains(standbys, n.ID) || t.prepared(n) })
-	if len(missing) == 0 {
-		t.succeed()
-		return
-	}
-	n := missing[0]
+	n, missing := find(t.free(), func(n *node) bool { return slices.Contains(standbys, n.ID) && !t.prepared(n) })
 	switch {
+	case !missing:
+		t.succeed()
 	case n.busy():
 		// It gives up its turn meanwhile, and its time does not run.
 		op.State, op.Reason = api.OperationQueued, api.CodeDaemonBusy

@@ -19,12 +19,8 @@ const (
 
 // rollout advances a rollout or a scaling, and undoes one that fails.
 type rollout struct {
-	*facts
+	mover
 	*rollbackRecord
-	op      *operation
-	tracker *tracker
-	mover   *mover
-	setSpec func(Spec)
 }
 
 // advance replaces the copies of another workload one at a time, and
@@ -33,7 +29,7 @@ func (r *rollout) advance() {
 	op := r.op
 	r.m.Standbys = wantedStandbys(r.facts, r.op.Move.To)
 	if r.m.Stopped {
-		r.tracker.succeed()
+		r.succeed()
 		return
 	}
 	if op.Failure != nil {
@@ -44,23 +40,23 @@ func (r *rollout) advance() {
 	op.Done, op.Total = min(ready, want), want
 	done, err := r.step()
 	if op.Done = min(ready, want); !done && err == nil {
-		err = r.tracker.neverReady()
+		err = r.neverReady()
 	}
 	switch {
 	case done && op.Cause != nil:
 		r.Proven = true
-		r.tracker.fail(api.Errorf(api.CodeRolledBack, "%s; %s was rolled back", op.Cause.Message, r.name()).WithRemedy("fix the cause and apply it again"))
+		r.fail(api.Errorf(api.CodeRolledBack, "%s; %s was rolled back", op.Cause.Message, r.name()).WithRemedy("fix the cause and apply it again"))
 	case done:
 		r.Proven, r.Fallback = true, nil
-		r.tracker.succeed()
+		r.succeed()
 	case err != nil && r.Fallback != nil && r.m.Data.OnTrial:
 		r.beginVerdict(err)
 	case err != nil && r.Fallback != nil:
 		r.rollBack(err)
 	case err != nil && op.Cause != nil:
-		r.tracker.fail(api.Errorf(err.Code, "%s; after the rollback, %s", op.Cause.Message, err.Message))
+		r.fail(api.Errorf(err.Code, "%s; after the rollback, %s", op.Cause.Message, err.Message))
 	case err != nil:
-		r.tracker.fail(err)
+		r.fail(err)
 	case op.Cause != nil:
 		op.Reason = api.CodeRolledBack
 	}
@@ -69,37 +65,37 @@ func (r *rollout) advance() {
 func (r *rollout) step() (bool, *api.Error) {
 	op := r.op
 	if op.Move.active() {
-		if done, err := r.mover.advanceMove(); !done {
+		if done, err := r.advanceMove(); !done {
 			return false, err
 		}
 	}
 	serving := r.serving()
-	old := without(serving, func(h holding) bool { return h.Workload == "" || h.Workload == r.m.Workload })
+	old := only(serving, r.outdated)
 	// A copy that is not ready serves nobody, so it need not wait for the others.
 	i := slices.IndexFunc(old, func(h holding) bool { return !h.Ready })
 	if i < 0 {
 		_, want := r.readyCopies()
-		unready := without(serving, func(h holding) bool { return slices.Contains(old, h) || (h.Ready && r.tracker.steady(h)) })
+		unready := without(serving, func(h holding) bool { return slices.Contains(old, h) || (h.Ready && r.steady(h)) })
 		if len(serving) < want || len(unready) > 0 {
-			r.tracker.say("waiting for the new copy to be ready")
+			r.say("waiting for the new copy to be ready")
 			return false, nil
 		}
 	}
 	if len(old) == 0 {
-		if op.Move = r.mover.nextMove(); op.Move.active() {
+		if op.Move = r.nextMove(); op.Move.active() {
 			return false, nil
 		}
-		r.tracker.say("waiting for the extra copies to stop")
+		r.say("waiting for the extra copies to stop")
 		return !slices.ContainsFunc(r.holdings[r.cfg.Slots:], func(h holding) bool { return !h.Vacant() }), nil
 	}
 	h := old[max(i, 0)]
 	op.Move = move{From: h.Assignment, To: h.Node}
-	if to := r.bestSuccessor(); to != nil && !r.disabled {
+	if to := r.bestSuccessor(); to != nil && !r.mode.Disabled {
 		op.Move.To = to.ID
-	} else if err := r.tracker.neverReady(); err != nil {
+	} else if err := r.neverReady(); err != nil {
 		return false, err
 	}
-	_, err := r.mover.advanceMove()
+	_, err := r.advanceMove()
 	return false, err
 }
 
@@ -110,8 +106,8 @@ func (r *rollout) rollBack(cause *api.Error) {
 	if spec.Data.Surveyed || len(spec.Data.Places) > 0 {
 		r.m.Data = spec.Data // Nothing has been written since, so it is all where it was.
 	}
-	r.setSpec(spec)
-	r.tracker.run(op)
+	setSpec(r.facts, spec)
+	r.run(op)
 	r.op.Revision, r.op.Reason = r.nextRevision(), api.CodeRolledBack
-	r.tracker.say("rolling back: %s", cause.Message)
+	r.say("rolling back: %s", cause.Message)
 }

@@ -53,7 +53,7 @@ func (s *pass) startRollout(op operation, spec Spec) {
 	}
 	op.Reorder = reorders(s.facts, spec)
 	s.pol.Queued, s.pol.Waiting = operation{}, nil
-	s.setSpec(spec)
+	setSpec(s.facts, spec)
 	s.tracker.run(op)
 }
 
@@ -87,10 +87,10 @@ func (s *pass) create(spec Spec) {
 	s.pol.policyRecord = policyRecord{Manifest: cluster.Manifest{Revision: s.m.Revision, Data: dataLeftBy(s.m, &spec), Lease: lease.Config{
 		Policy: s.name(), Generation: s.cfg.Generation, Mode: lease.ModeLegacy,
 	}}}
-	s.setSpec(spec)
+	setSpec(s.facts, spec)
 	s.m.Adopted = spec.Adopted
 	s.modes().begin()
-	s.look(s.pol.modeRecord)
+	s.look()
 }
 
 func (s *pass) advanceOperation() {
@@ -99,17 +99,17 @@ func (s *pass) advanceOperation() {
 	case api.OperationCreate, api.OperationStart:
 		s.tracker.awaitReady()
 	case api.OperationStop:
-		s.tracker.awaitStopped(s.ledger)
+		s.tracker.awaitStopped()
 	case api.OperationDelete:
-		s.tracker.awaitFinalized(s.ledger)
+		s.tracker.awaitFinalized()
 	case api.OperationDisable:
-		s.tracker.awaitDisabled(s.ledger)
+		s.tracker.awaitDisabled()
 	case api.OperationRollout, api.OperationScale:
 		s.rollout().advance()
 	case api.OperationRepair:
 		s.tracker.advanceRepair(s.policies.heavyRoom)
 	default:
-		s.mover.advanceMoves()
+		mover{s.tracker}.advanceMoves()
 	}
 }
 
@@ -138,14 +138,14 @@ func (s *pass) startAutomatic() {
 	if ready, want := s.readyCopies(); ready >= want && !s.pol.Running.rollsOut() {
 		s.pol.Proven, s.pol.Fallback = true, nil
 	}
-	failback := failback(s.facts, s.timers)
+	failback := failback(s.facts, &s.pol.timers)
 	idle := s.pol.Running.ID == 0 || (s.pol.Running.is(api.OperationRepair) && !s.pol.Running.Move.active())
-	if idle && !s.m.Deleted && !s.m.Stopped && !s.disabled && !s.changingMode() && s.fleet.now.Mono >= s.pol.pauseUntil {
+	if idle && !s.m.Deleted && !s.m.Stopped && !s.mode.Disabled && !s.changingMode() && s.fleet.now.Mono >= s.pol.pauseUntil {
 		s.startMoves(failback)
 	}
 	standbys := wantedStandbys(s.facts, s.pol.Running.Move.To)
 	added := slices.ContainsFunc(standbys, func(id lease.NodeID) bool { return !slices.Contains(s.m.Standbys, id) && !s.holds(id) })
-	if s.pol.Running.ID == 0 && !s.m.Deleted && !s.changingMode() && (added || brokenLong(s.facts, s.timers)) {
+	if s.pol.Running.ID == 0 && !s.m.Deleted && !s.changingMode() && (added || brokenLong(s.facts, &s.pol.timers)) {
 		if !s.policies.heavyRoom() {
 			return
 		}
@@ -166,7 +166,7 @@ func (s *pass) startMoves(failback move) {
 	}
 	if m := evacuation(s.facts); m.active() {
 		start(api.OperationDrain, m, m.From.Node)
-	} else if m := secondSlot(s.facts, s.timers); m.active() {
+	} else if m := secondSlot(s.facts, &s.pol.timers); m.active() {
 		start(api.OperationRepair, m, m.From.Node)
 	} else if s.anyOutdated() && s.pol.Queued.ID == 0 && s.policies.heavyRoom() && (s.bestSuccessor() != nil || len(s.free()) == 0) {
 		start(api.OperationRollout, move{}, 0) // one that was cut short, or that the holder missed

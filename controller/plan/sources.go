@@ -98,19 +98,13 @@ func (c *dataChange) formerName(m api.Mount) (string, bool) {
 	if name, ok := c.old.Data.Volumes[m.Name]; ok {
 		return name, true
 	}
-	old := mountsOf(&c.old.Policy)
-	for _, match := range []func(was api.Mount) bool{
-		// A manifest of format 1 has no keys.
-		func(was api.Mount) bool { return was.Name == "" && was.Source == m.Source },
-		func(was api.Mount) bool {
-			return was.Name == "" && was.Target == m.Target && strings.HasSuffix(was.Source, "_"+m.Name)
-		},
-	} {
-		if i := slices.IndexFunc(old, func(was api.Mount) bool { return was.Kind == api.MountVolume && match(was) }); i >= 0 {
-			return old[i].Source, true
-		}
+	// A manifest of format 1 has no keys.
+	old := only(mountsOf(&c.old.Policy), func(was api.Mount) bool { return was.Kind == api.MountVolume && was.Name == "" })
+	was, found := find(old, func(was api.Mount) bool { return was.Source == m.Source })
+	if !found {
+		was, found = find(old, func(was api.Mount) bool { return was.Target == m.Target && strings.HasSuffix(was.Source, "_"+m.Name) })
 	}
-	return "", false
+	return was.Source, found
 }
 
 // ownerOf names another policy that has, or had when it was deleted, the volume on one of the candidates.

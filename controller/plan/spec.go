@@ -105,8 +105,8 @@ func (p *Planner) Spec(name string) (Spec, bool) {
 
 // setSpec puts a spec into the manifest, and brings the policy's facts up to date.
 // Voters and timing follow by their own rules.
-func (pol *policy) setSpec(f *facts, spec Spec) {
-	m, workload := &pol.Manifest, spec.Workload()
+func setSpec(f *facts, spec Spec) {
+	m, workload := f.m, spec.Workload()
 	if workload != m.Workload {
 		m.Adopted = nil
 	}
@@ -114,8 +114,8 @@ func (pol *policy) setSpec(f *facts, spec Spec) {
 	m.Policy, m.Pins, m.SecretVersions = spec.Policy, spec.Pins, spec.SecretVersions
 	m.Workload, m.Salt = workload, spec.Salt
 	m.Lease.Slots, m.Lease.Available = spec.Policy.Slots(), spec.Policy.PartitionMode == api.PartitionAvailable
-	pol.Widest = max(pol.Widest, m.Lease.Slots)
-	f.look(pol.modeRecord)
+	f.mode.Widest = max(f.mode.Widest, m.Lease.Slots)
+	f.look()
 }
 
 // SecretUse is a version of a secret that a policy needs, or would after a rollback.

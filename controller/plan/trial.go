@@ -23,13 +23,13 @@ func (r *rollout) beginVerdict(cause *api.Error) {
 		r.stayPut(cause)
 		return
 	}
-	if in := r.m.Data.Intake; in != nil && len(in.Fillings) > 0 {
+	if len(fillings(&r.m.Data)) > 0 {
 		r.rollBack(cause) // No node starts a copy before its intake is recorded.
 		return
 	}
 	r.op.Failure, r.op.Revision, r.m.Data.Halted = cause, r.nextRevision(), true
 	outdateManifests(r.facts)
-	r.tracker.say("%s; asking whether the new version ever started", cause.Message)
+	r.say("%s; asking whether the new version ever started", cause.Message)
 }
 
 func (r *rollout) advanceVerdict() {
@@ -47,7 +47,7 @@ func (r *rollout) advanceVerdict() {
 		r.rollBack(cause)
 	case r.fleet.any(r.cfg.Candidates, started) && !r.anyOutdated():
 		r.stayPut(cause)
-	case r.tracker.overdue("verdict", offlineAfter): // A silent candidate may have started it.
+	case r.overdue("verdict", offlineAfter): // A silent candidate may have started it.
 		r.stayPut(cause)
 	}
 }
@@ -58,7 +58,7 @@ func (r *rollout) halted(n *node) bool { return r.hasSeen(n, r.op.Revision) }
 // noteLeaving gives up the rollback when a node that may have started the new
 // version stops being a candidate, since the verdict would not ask it.
 func (r *rollout) noteLeaving(leaving []lease.NodeID) {
-	if !r.m.Data.OnTrial || r.tracker.saved.Workload != r.m.Workload {
+	if !r.m.Data.OnTrial || r.saved.Workload != r.m.Workload {
 		return
 	}
 	cleared := func(n *node) bool {
@@ -86,7 +86,7 @@ func (r *rollout) oldCopyServes() bool {
 // stayPut fails the rollout, and leaves the new version in force.
 func (r *rollout) stayPut(cause *api.Error) {
 	r.Fallback, r.m.Data.Halted = nil, false
-	r.tracker.fail(api.Errorf(api.CodeNotRolledBack, "%s; %s is not rolled back, since the new version may have changed its data", cause.Message, r.name()).
+	r.fail(api.Errorf(api.CodeNotRolledBack, "%s; %s is not rolled back, since the new version may have changed its data", cause.Message, r.name()).
 		WithRemedy("see `incumbent logs %s`. The new version stays in force, and is not cut short if it is only slow. Apply one that works or, "+
 			"once you know that it can read the data, the one before", r.name()))
 }

@@ -62,23 +62,19 @@ func elect(f *facts, seated []lease.NodeID, may func(*node) bool) electorate {
 // Those already seated keep their order, since round trips waver and every
 // change of the voters costs a generation.
 func witnessOrder(f *facts, seated []lease.NodeID) []*node {
-	type ranked struct {
-		n   *node
-		key []time.Duration
-	}
 	last := func(yes bool) time.Duration {
 		if yes {
 			return 1
 		}
 		return 0
 	}
-	var all []ranked
-	for _, n := range f.fleet.members {
-		if (!n.has(api.RoleRelay) && !n.has(api.RoleRunner)) || slices.Contains(f.wanted, n) {
-			continue
-		}
+	order := only(f.fleet.members, func(n *node) bool {
+		return (n.has(api.RoleRelay) || n.has(api.RoleRunner)) && !slices.Contains(f.wanted, n)
+	})
+	keys := map[*node][]time.Duration{}
+	for _, n := range order {
 		sitting := f.cfg.Mode != lease.ModeLegacy && slices.Contains(f.cfg.Voters, n.ID)
-		all = append(all, ranked{n, []time.Duration{
+		keys[n] = []time.Duration{
 			last(f.fleet.lost(n) || (!sitting && !n.online && !f.fleet.expected(n))),
 			last(n.Name != f.m.Policy.Witness),
 			last(n.has(api.RoleController)),
@@ -86,13 +82,9 @@ func witnessOrder(f *facts, seated []lease.NodeID) []*node {
 			time.Duration(slices.Index(seated, n.ID)),
 			last(n.member.Drained),
 			-distance(f, n),
-		}})
+		}
 	}
-	slices.SortStableFunc(all, func(a, b ranked) int { return slices.Compare(a.key, b.key) })
-	order := make([]*node, len(all))
-	for i, r := range all {
-		order[i] = r.n
-	}
+	slices.SortStableFunc(order, func(a, b *node) int { return slices.Compare(keys[a], keys[b]) })
 	return order
 }
 
