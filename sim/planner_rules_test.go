@@ -3,7 +3,7 @@ package sim
 var plannerRules = []mutation{
 	{
 		rule: "any node may do the intake", file: "controller/plan/intake.go",
-		old: "	for i := range in.Fillings {\n", broken: "	if BROKEN { in.From = 0 }\n for i := range in.Fillings {\n",
+		old: "	if in.From == 0 || ", broken: "	if BROKEN || in.From == 0 || ",
 		seeds: "data", scene: "TestLocalDataMovesOntoAVolumeWhateverFailsAtEachStep",
 	},
 	{

@@ -80,22 +80,18 @@ func (a *admission) checkSpec(spec Spec, earlier, batch []Spec) error {
 		return api.Errorf(api.CodeInvalid, "policy %s has no writable place for its volume to carry", policy.Name).
 			WithRemedy("say where its containers are to have the disk, by adding `path: /data` to `volume`")
 	}
-	for _, other := range earlier {
+	others := slices.Clone(earlier)
+	for _, pol := range a.policies {
+		if !slices.ContainsFunc(batch, func(s Spec) bool { return s.Policy.Name == pol.name() }) {
+			others = append(others, pol.specs()...)
+		}
+	}
+	for _, other := range others {
 		if other.Policy.Name == policy.Name {
 			return api.Errorf(api.CodeInvalid, "policy %s is given twice", policy.Name).WithRemedy("rename or remove one")
 		}
 		if err := conflict(&spec, &other); err != nil {
 			return err
-		}
-	}
-	for _, pol := range a.policies {
-		if slices.ContainsFunc(batch, func(s Spec) bool { return s.Policy.Name == pol.name() }) {
-			continue
-		}
-		for _, other := range pol.specs() {
-			if err := conflict(&spec, &other); err != nil {
-				return err
-			}
 		}
 	}
 	return nil

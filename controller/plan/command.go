@@ -125,17 +125,14 @@ func (p *Planner) Restart(now Now, name string) ([]api.Operation, error) {
 	if err := s.checkServing(); err != nil {
 		return nil, err
 	}
+	var slots []int
 	for _, h := range s.serving() {
 		if err := s.checkReachable(h); err != nil {
 			return nil, err
 		}
+		slots = append(slots, h.Slot)
 	}
-	return p.launch(s, api.OperationRestart, func(op *operation) {
-		for _, h := range s.serving() {
-			op.Pending = append(op.Pending, h.Slot)
-		}
-		op.Total = len(op.Pending)
-	}), nil
+	return p.launch(s, api.OperationRestart, func(op *operation) { op.Pending, op.Total = slots, len(slots) }), nil
 }
 
 // Vacant reports whether a policy should have a copy, and none is known.

@@ -15,7 +15,7 @@ import (
 type holding = view.Holding
 
 // facts answer questions about one policy in one step, and change nothing. Of its
-// record they reach only the mode's part and the manifest, which is the draft of the next one.
+// record they reach only the modeRecord and the manifest, which is the draft of the next one.
 type facts struct {
 	fleet    *fleet
 	counters *counters

@@ -265,11 +265,9 @@ func intakeFor(f *facts, spec *Spec, newWorkload bool) *cluster.Intake {
 	if homes := homesOf(before); len(homes) > 0 {
 		in.From = cmp.Or(in.From, homes[0])
 	}
-	if !slices.ContainsFunc(in.Fillings, hasSource) {
+	if in.From == 0 || !slices.ContainsFunc(in.Fillings, hasSource) {
 		in.From = 0
-	}
-	for i := range in.Fillings {
-		if in.From == 0 {
+		for i := range in.Fillings {
 			in.Fillings[i].Source, in.Fillings[i].Replace = nil, false
 		}
 	}

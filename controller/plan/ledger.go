@@ -136,7 +136,7 @@ func (r *ledgerRecord) nodes(cfg *lease.Config) []lease.NodeID {
 func (l *ledger) unaccounted() []lease.NodeID {
 	var ids []lease.NodeID
 	for _, id := range l.nodes(l.cfg) {
-		if n := l.fleet.node(id); !n.online && !n.Down && !slices.Contains(ids, id) {
+		if !l.fleet.node(id).onlineOrDown() && !slices.Contains(ids, id) {
 			ids = append(ids, id)
 		}
 	}
@@ -160,8 +160,8 @@ func (l *ledger) accountingRemedy() string {
 		return remedy
 	}
 	missing := l.unaccounted()
-	if len(missing) == 0 && !l.majorities(func(n *node) bool { return n.online || n.Down }) {
-		missing = without(l.cfg.AllVoters(), func(id lease.NodeID) bool { return l.fleet.node(id).online || l.fleet.node(id).Down })
+	if len(missing) == 0 && !l.majorities((*node).onlineOrDown) {
+		missing = without(l.cfg.AllVoters(), func(id lease.NodeID) bool { return l.fleet.node(id).onlineOrDown() })
 	}
 	if len(missing) == 0 {
 		return fmt.Sprintf("see `incumbent status %s`", l.name())

@@ -135,6 +135,7 @@ func (n *node) has(role api.Role) bool { return n.onRoster && n.member.Has(role)
 func (n *node) removing() bool         { return n.Removal.ID != 0 }
 func (n *node) staying() bool          { return n.onRoster && !n.removing() }
 func (n *node) answeredOrDown() bool   { return n.report != nil || n.Down }
+func (n *node) onlineOrDown() bool     { return n.online || n.Down }
 func (n *node) isOnline() bool         { return n.online }
 func (n *node) notDown() bool          { return !n.Down }
 

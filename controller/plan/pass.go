@@ -14,7 +14,7 @@ import (
 //	candidates.go       its Candidates, Barred and Standbys
 //	tracker             the running operation, which a mover or a rollout advances
 //	modes               the mode, the voters and the timing
-//	ledger              the copies that have no deadline, for modes and a mover
+//	ledger              the copies that have no deadline, for modes and the tracker
 //	noteWriter          the manifest's Notes
 type pass struct {
 	*facts

@@ -152,9 +152,8 @@ func (w *noteWriter) notes(reason *api.Reason) cluster.Notes {
 	for _, n := range w.wanted {
 		// A node that has yet to reconnect to a new controller is not news.
 		awaited := n.report == nil && w.fleet.absentFor(n) < offlineAfter
-		i := slices.IndexFunc(old.Excluded, func(e api.ExcludedNode) bool { return e.NodeID == n.Name })
-		if awaited && i >= 0 {
-			notes.Excluded = append(notes.Excluded, old.Excluded[i])
+		if was, found := find(old.Excluded, func(e api.ExcludedNode) bool { return e.NodeID == n.Name }); awaited && found {
+			notes.Excluded = append(notes.Excluded, was)
 		} else if why := w.exclusion(n); why != "" && !awaited {
 			notes.Excluded = append(notes.Excluded, api.ExcludedNode{NodeID: n.Name, Reason: why})
 		}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
@@ -48,16 +49,14 @@ func (c *dataChange) keepSources(earlier []Spec) {
 			c.present, m.Present = append(c.present, m.Name), false
 		}
 		_, carried := m.Carried()
-		switch source, done := chosen[m.Source]; {
-		case done:
-			m.Source = source
+		switch {
+		case chosen[m.Source] != "":
 		case m.Derived:
 			chosen[m.Source] = c.volumeName(*m, earlier)
-			m.Source = chosen[m.Source]
 		case m.Kind == api.MountBind && m.Name != "" && !carried:
 			chosen[m.Source] = c.projectFolder(*m)
-			m.Source = chosen[m.Source]
 		}
+		m.Source = cmp.Or(chosen[m.Source], m.Source)
 	})
 }
 

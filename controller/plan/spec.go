@@ -2,7 +2,6 @@ package plan
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -124,20 +123,17 @@ type SecretUse struct {
 	Version      uint64
 }
 
-// SecretsInUse lists the versions that must be kept.
+// SecretsInUse lists the versions that must be kept, once for each spec that names them.
 func (p *Planner) SecretsInUse() []SecretUse {
 	var uses []SecretUse
 	for _, pol := range p.policies {
 		for _, spec := range pol.specs() {
-			for name, version := range spec.SecretVersions {
-				uses = append(uses, SecretUse{pol.name(), name, version})
+			for _, name := range slices.Sorted(maps.Keys(spec.SecretVersions)) {
+				uses = append(uses, SecretUse{pol.name(), name, spec.SecretVersions[name]})
 			}
 		}
 	}
-	slices.SortFunc(uses, func(a, b SecretUse) int {
-		return cmp.Or(cmp.Compare(a.Policy, b.Policy), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version))
-	})
-	return slices.Compact(uses)
+	return uses
 }
 
 // SecretChanged queues a rollout of every policy that names the secret.

@@ -80,7 +80,7 @@ func standsIn(a, b Node) bool {
 // voting reports whether a node has the policies' generations, can save a vote,
 // and is in touch both ways with their holders.
 func (v View) voting(n Node, policies []*cluster.Manifest) bool {
-	if !n.answers() || slices.ContainsFunc(n.Report.Problems, func(p api.Reason) bool { return p.Code == api.CodeSaveFailed }) {
+	if !n.answers() || n.Report.Problem(api.CodeSaveFailed) != "" {
 		return false
 	}
 	for _, m := range policies {
