@@ -96,6 +96,11 @@ type LeaseStatus struct {
 	Takeover Duration `json:"takeover"`
 }
 
+// HolderIDs names the nodes that hold a slot.
+func (l LeaseStatus) HolderIDs() []string {
+	return mapped(l.Holders, func(h Holder) string { return h.HolderNodeID })
+}
+
 // The values of LeaseStatus.Mode.
 const (
 	LeaseModeLegacy        = "legacy"

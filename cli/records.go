@@ -169,11 +169,8 @@ func (a *app) opsCommand() *cobra.Command {
 }
 
 func (s *screen) operations(ops []api.Operation) {
-	if len(ops) == 0 {
-		s.printf("No operations.\n")
-		return
-	}
 	t := newTable("ID", "OF", "KIND", "STATE", "BEGAN", "DETAIL")
+	t.ifEmpty = "No operations."
 	for _, op := range ops {
 		state, detail := styled{string(op.State), yellow}, progressOf(op)
 		switch {

@@ -83,11 +83,8 @@ func (a *app) readSecret(ctx context.Context, path string) ([]byte, error) {
 }
 
 func (s *screen) secrets(secrets []api.Secret) {
-	if len(secrets) == 0 {
-		s.printf("No secrets. Add one with `incumbent secret set NAME`.\n")
-		return
-	}
 	t := newTable("SECRET", "VERSION", "SET", "POLICIES")
+	t.ifEmpty = "No secrets. Add one with `incumbent secret set NAME`."
 	for _, secret := range secrets {
 		set := plain(ago(secret.UpdatedAt))
 		if secret.Missing {

@@ -50,18 +50,10 @@ func stateOf(st api.PolicyStatus) styled {
 	}[st.State]}
 }
 
-func holders(st api.PolicyStatus) []string {
-	var names []string
-	for _, h := range st.Lease.Holders {
-		names = append(names, h.HolderNodeID)
-	}
-	return names
-}
-
 func standbys(st api.PolicyStatus) []string {
 	var names []string
 	for _, p := range st.Placements {
-		if p.State == api.PlacementStandby && !slices.Contains(holders(st), p.NodeID) {
+		if p.State == api.PlacementStandby && !slices.Contains(st.Lease.HolderIDs(), p.NodeID) {
 			names = append(names, p.NodeID)
 		}
 	}
@@ -80,14 +72,11 @@ func marginOf(st api.PolicyStatus) styled {
 }
 
 func (s *screen) policies(all []api.PolicyStatus) {
-	if len(all) == 0 {
-		s.printf("No policies yet. Add one with `incumbent apply -f FILE`.\n")
-		return
-	}
 	t := newTable("POLICY", "STATE", "READY", "HOLDERS", "STANDBYS", "MODE", "MARGIN")
+	t.ifEmpty = "No policies yet. Add one with `incumbent apply -f FILE`."
 	for _, st := range all {
 		t.add(st.Name, stateOf(st), fmt.Sprintf("%d/%d", st.Ready, st.Replicas),
-			commas(holders(st)), commas(standbys(st)), st.Lease.Mode, marginOf(st))
+			commas(st.Lease.HolderIDs()), commas(standbys(st)), st.Lease.Mode, marginOf(st))
 	}
 	s.table(t)
 

@@ -13,8 +13,12 @@ const (
 	narrowest = 14
 )
 
-// table is rows of cells in aligned columns.
-type table struct{ rows [][]styled }
+// table is one or more rows of cells, in aligned columns.
+type table struct {
+	rows [][]styled
+	// ifEmpty, if set, is printed in place of headings with nothing beneath them.
+	ifEmpty string
+}
 
 func newTable(headings ...string) *table {
 	t := &table{rows: [][]styled{nil}}
@@ -69,7 +73,8 @@ func (t *table) widths(limit int) []int {
 }
 
 func (s *screen) table(t *table) {
-	if len(t.rows) == 0 {
+	if len(t.rows) == 1 && t.ifEmpty != "" {
+		s.printf("%s\n", t.ifEmpty)
 		return
 	}
 	widths := t.widths(s.width)

@@ -124,11 +124,8 @@ func (a *app) removeVolumes(ctx context.Context, c *api.Client, doomed []api.Kep
 }
 
 func (s *screen) kept(kept []api.KeptData) {
-	if len(kept) == 0 {
-		s.printf("No node keeps any such data.\n")
-		return
-	}
 	t := newTable("NODE", "POLICY", "NAME", "SIZE", "STATE", "PATH")
+	t.ifEmpty = "No node keeps any such data."
 	for _, k := range kept {
 		size, state := "unknown", plain(strings.ReplaceAll(string(k.State), "_", "-"))
 		if k.Size != nil {

@@ -203,7 +203,7 @@ func summary(st api.PolicyStatus) string {
 	if len(st.Lease.Holders) == 0 {
 		return string(st.State)
 	}
-	s := fmt.Sprintf("%s on %s", st.State, commas(holders(st)))
+	s := fmt.Sprintf("%s on %s", st.State, commas(st.Lease.HolderIDs()))
 	if spare := standbys(st); len(spare) > 0 {
 		s += "; standing by on " + commas(spare)
 	}

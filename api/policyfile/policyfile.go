@@ -4,6 +4,7 @@ package policyfile
 
 import (
 	"bytes"
+	_ "embed" // for Schema
 	"errors"
 	"fmt"
 	"io"
@@ -118,3 +119,10 @@ func Write(w io.Writer, policies []api.Policy) error {
 	_, err := w.Write(bytes.Join(docs, []byte("---\n")))
 	return err
 }
+
+// Schema is the JSON Schema of a policy file. It is generated from api.Policy by
+// a test, which keeps the generator out of the programs and fails if it is stale.
+//
+//go:generate go test -run TestSchemaIsCurrent -update
+//go:embed policy.schema.json
+var Schema string

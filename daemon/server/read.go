@@ -186,11 +186,7 @@ func logSources(policy api.PolicyStatus, roster *cluster.Roster, named string) (
 		}
 		return []string{named}, nil
 	}
-	var names []string
-	for _, h := range policy.Lease.Holders {
-		names = append(names, h.HolderNodeID)
-	}
-	if len(names) > 0 {
+	if names := policy.Lease.HolderIDs(); len(names) > 0 {
 		return names, nil
 	}
 	if last := len(policy.History) - 1; last >= 0 {

@@ -86,6 +86,8 @@ func TestMistakes(t *testing.T) {
 	}
 }
 
+func save(path string, c Config) error { return File{Path: path}.Edit(func(old *Config) { *old = c }) }
+
 func TestSaveKeepsWhatTheUserWrote(t *testing.T) {
 	path := file(t, "# An old host.\nleases: false # until upgraded\nname: old # who it is\n")
 	c, err := Load(path)
@@ -93,7 +95,7 @@ func TestSaveKeepsWhatTheUserWrote(t *testing.T) {
 		t.Fatal(err)
 	}
 	c.Name, c.Roles, c.Advertise = "007", []api.Role{api.RoleRunner}, []string{"fd00::1"}
-	if err := Save(path, c); err != nil {
+	if err := save(path, c); err != nil {
 		t.Fatal(err)
 	}
 	const want = "# An old host.\nleases: false # until upgraded\nname: '007' # who it is\nadvertise: [\"fd00::1\"]\nroles: [runner]\n"
@@ -102,7 +104,7 @@ func TestSaveKeepsWhatTheUserWrote(t *testing.T) {
 	}
 
 	c.Runtime = "podman"
-	if err := Save(path, c); err == nil || contents(t, path) != want {
+	if err := save(path, c); err == nil || contents(t, path) != want {
 		t.Errorf("a wrong config was saved: %v", err)
 	}
 }
@@ -110,7 +112,7 @@ func TestSaveKeepsWhatTheUserWrote(t *testing.T) {
 func TestSaveMakesTheFile(t *testing.T) {
 	path, c := filepath.Join(t.TempDir(), "incumbent", "config.yaml"), Default()
 	c.Name, c.Leases, c.API.Listen = "n1", false, "7443"
-	if err := Save(path, c); err != nil {
+	if err := save(path, c); err != nil {
 		t.Fatal(err)
 	}
 	if got, err := Load(path); err != nil || !reflect.DeepEqual(got, c) || !strings.Contains(contents(t, path), "version: 1\n") {

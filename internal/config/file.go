@@ -25,9 +25,6 @@ type File struct {
 // Load reads a config that may have only this release's keys.
 func Load(path string) (Config, error) { return File{Path: path}.Load() }
 
-// Save writes a config that may have only this release's keys.
-func Save(path string, c Config) error { return File{Path: path}.save(func(old *Config) { *old = c }) }
-
 // Load reads and checks the config. A missing or empty file gives the defaults.
 func (file File) Load() (Config, error) {
 	c, _, err := file.load()
@@ -73,15 +70,15 @@ const newFile = "# This node's settings. Restart incumbentd after a change.\nver
 // Enrol writes what init, join and restore settle, and nothing else of c. Every
 // release reads these keys, so what they write never stops a rollback.
 func (file File) Enrol(c Config) error {
-	return file.save(func(old *Config) {
+	return file.Edit(func(old *Config) {
 		old.Name, old.Roles, old.Advertise, old.Runtime = c.Name, c.Roles, c.Advertise, c.Runtime
 	})
 }
 
-// save checks the edited config and writes it atomically. It writes only the
+// Edit checks the edited config and writes it atomically. It writes only the
 // keys that differ from the file, so the user's comments stay, and so that
 // omitted settings follow the defaults of later releases.
-func (file File) save(edit func(*Config)) error {
+func (file File) Edit(edit func(*Config)) error {
 	path := file.Path
 	old, doc, err := file.load()
 	if err != nil {

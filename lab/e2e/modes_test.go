@@ -27,11 +27,7 @@ func (c *cluster) setLeases(node string, capable bool) {
 // editConfig changes a node's config file and restarts its daemon.
 func (c *cluster) editConfig(node string, edit func(*config.Config)) {
 	c.t.Helper()
-	path := c.host(node).Path(config.DefaultPath)
-	settings, err := config.Load(path)
-	c.must(err)
-	edit(&settings)
-	c.must(config.Save(path, settings))
+	c.must(config.File{Path: c.host(node).Path(config.DefaultPath)}.Edit(edit))
 	c.must(c.host(node).RestartService(c.ctx(), lab.ServiceDaemon, syscall.SIGTERM))
 }
 
