@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/pem"
-	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -27,11 +26,7 @@ type apiTokenRecord struct {
 }
 
 // apiTokens makes, checks and revokes the tokens for the API over TCP.
-type apiTokens struct {
-	store *store
-	docs  func() cluster.Documents
-	log   *slog.Logger
-}
+type apiTokens struct{ store *store }
 
 // CreateAPIToken makes a token for the API over TCP. Only this call returns it.
 func (a *apiTokens) CreateAPIToken(ctx context.Context, req api.APITokenRequest) (api.APIToken, error) {
@@ -58,7 +53,8 @@ func (a *apiTokens) CreateAPIToken(ctx context.Context, req api.APITokenRequest)
 		token.CreatedAt, token.Certificate = t.now.Wall, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Certificate}))
 		t.Put(tableAPITokens, req.Name, apiTokenRecord{Hash: cluster.HashOf([]byte(token.Token)), Key: publicTokenKey(token.Token), Scope: scope, CreatedAt: t.now.Wall})
 		t.record(api.Event{Type: api.EventAPITokenCreated, Message: string(scope) + " API token " + req.Name + " was made"})
-		return t.editRoster(func(*cluster.Roster) {})
+		t.editRoster(func(*cluster.Roster) {})
+		return nil
 	})
 	if err != nil {
 		return api.APIToken{}, err
@@ -85,7 +81,8 @@ func (a *apiTokens) RemoveAPIToken(ctx context.Context, name string) error {
 		}
 		t.Delete(tableAPITokens, name)
 		t.record(api.Event{Type: api.EventAPITokenRemoved, Message: "API token " + name + " was removed"})
-		return t.editRoster(func(*cluster.Roster) {})
+		t.editRoster(func(*cluster.Roster) {})
+		return nil
 	})
 }
 
@@ -107,7 +104,7 @@ func (a *apiTokens) Authenticate(token string) (api.Scope, error) {
 	}
 	if err == nil {
 		if err := a.publishKey(token); err != nil {
-			a.log.Debug("the members cannot check a token's key yet", "error", err)
+			a.store.log.Debug("the members cannot check a token's key yet", "error", err)
 		}
 	}
 	return scope, err
@@ -118,7 +115,7 @@ func (a *apiTokens) Authenticate(token string) (api.Scope, error) {
 func (a *apiTokens) publishKey(token string) error {
 	hash := cluster.HashOf([]byte(token))
 	lacksKey := func(t cluster.APIToken) bool { return t.Hash == hash && t.Key == nil }
-	if !slices.ContainsFunc(a.docs().Roster.APITokens, lacksKey) {
+	if !slices.ContainsFunc(a.store.docs().Roster.APITokens, lacksKey) {
 		return nil
 	}
 	return a.store.change(func(t *txn) error {
@@ -131,7 +128,8 @@ func (a *apiTokens) publishKey(token string) error {
 				t.Put(tableAPITokens, name, r)
 			}
 		}
-		return t.editRoster(func(*cluster.Roster) {})
+		t.editRoster(func(*cluster.Roster) {})
+		return nil
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"log/slog"
 	"maps"
 	"net/netip"
 	"slices"
@@ -27,10 +26,8 @@ const (
 
 // applier checks policies, asks their candidates about them, and gives them to the planner.
 type applier struct {
-	store    *store
-	contacts *contacts
-	mesh     Runtimes
-	log      *slog.Logger
+	store *store
+	mesh  Mesh
 }
 
 // draft is a policy on its way to the planner.
@@ -108,7 +105,7 @@ func (a *applier) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyRes
 // Amend applies a policy again with another witness or partition mode. Its
 // images stay pinned as they are, so no copy restarts.
 func (a *applier) Amend(ctx context.Context, policy string, req api.Amendment) (result api.ApplyResult, err error) {
-	awaitReports(ctx, a.store, a.contacts)
+	a.store.awaitReports(ctx)
 	err = a.store.changeFor(ctx, func(t *txn) error {
 		spec, ok := t.planner.Spec(policy)
 		m, signed := t.next.manifests[policy]
@@ -161,7 +158,7 @@ func newDrafts(policies []api.Policy) ([]*draft, error) {
 
 // prepareDrafts refuses what it can before any node is asked.
 func (a *applier) prepareDrafts(ctx context.Context, drafts []*draft) error {
-	awaitReports(ctx, a.store, a.contacts)
+	a.store.awaitReports(ctx)
 	a.surveyStored(ctx, func(name string) bool {
 		return slices.ContainsFunc(drafts, func(d *draft) bool { return d.Policy.Name == name })
 	})
@@ -207,7 +204,7 @@ func (a *applier) reachableCandidates(roster *cluster.Roster, p *api.Policy) ([]
 		if !m.Has(api.RoleRunner) {
 			return nil, notARunner(p.Name, name, member, runners)
 		}
-		if all = append(all, m); a.contacts.of(m.ID).answering() {
+		if all = append(all, m); a.store.contacts.nodes[m.ID].answering() {
 			answering = append(answering, m)
 		}
 	}

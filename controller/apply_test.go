@@ -167,7 +167,7 @@ func TestASecretReachesOnlyCandidates(t *testing.T) {
 			t.Errorf("the image was resolved with %+v", w.logins[0])
 		}
 	})
-	bundle, _, _, err := w.ctl.admin.port.feed.documents(n[2].node.Self.ID, cluster.Index{Lacks: []cluster.SecretRef{{Name: "db", Version: first.Version}}})
+	bundle, _, _, err := w.ctl.admin.documents(n[2].node.Self.ID, cluster.Index{Lacks: []cluster.SecretRef{{Name: "db", Version: first.Version}}})
 	if err != nil || len(bundle.Manifests) != 1 || len(bundle.Secrets) != 0 {
 		t.Errorf("n3 was sent %+v, %v", bundle, err)
 	}

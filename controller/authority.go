@@ -13,7 +13,6 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // authority is the root that API clients trust. It is in the backup and apart
@@ -45,8 +44,6 @@ func newAuthority(id cluster.Fingerprint) (authority, error) {
 // certificates issues those with which the controller and the other members serve the API.
 type certificates struct {
 	store *store
-	docs  func() cluster.Documents
-	self  lease.NodeID
 	name  string
 
 	mu sync.Mutex
@@ -62,7 +59,7 @@ func (c *certificates) APICertificate() (*tls.Certificate, error) {
 func (c *certificates) apiCertificateAt(now time.Time) (*tls.Certificate, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	self, listed := c.docs().Roster.ByID(c.self)
+	self, listed := c.store.docs().Roster.ByID(c.store.identity.ID())
 	if !listed {
 		self.Name = c.name // It is being restored.
 	}

@@ -67,7 +67,8 @@ func TestTheRosterLearnsAnOldTokensKeyAndHoldsNothingThatPassesForOne(t *testing
 	const token = "incapi1-ofanearlierrelease"
 	must(0, c.store.change(func(t *txn) error {
 		t.Put(tableAPITokens, "old", apiTokenRecord{Hash: cluster.HashOf([]byte(token)), Scope: api.ScopeAdmin})
-		return t.editRoster(func(*cluster.Roster) {})
+		t.editRoster(func(*cluster.Roster) {})
+		return nil
 	}))
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(10 * time.Millisecond) {
 		must(c.Authenticate(token))

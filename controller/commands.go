@@ -8,14 +8,11 @@ import (
 )
 
 // operations gives the planner the commands that start an operation, and lists those.
-type operations struct {
-	store    *store
-	contacts *contacts
-}
+type operations struct{ store *store }
 
 // command gives the planner a command, and returns once its effect is saved.
 func command[T any](ctx context.Context, o *operations, give func(*plan.Planner, plan.Now, T) ([]api.Operation, error), arg T) ([]api.Operation, error) {
-	awaitReports(ctx, o.store, o.contacts)
+	o.store.awaitReports(ctx)
 	var started []api.Operation
 	err := o.store.changeFor(ctx, func(t *txn) (err error) {
 		started, err = give(t.planner, t.now, arg)
@@ -35,59 +32,48 @@ func (o *operations) awaitHolder(ctx context.Context, policy string) {
 	o.store.poll(ctx, func(p *plan.Planner) bool { return p.Vacant(o.store.now(), policy) })
 }
 
-// Delete stops a policy's copies and removes its placements.
 func (o *operations) Delete(ctx context.Context, policy string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).Delete, policy)
 }
 
-// Move hands a slot to another candidate.
 func (o *operations) Move(ctx context.Context, req api.MoveRequest) ([]api.Operation, error) {
 	o.awaitHolder(ctx, req.Policy)
 	return command(ctx, o, (*plan.Planner).Move, req)
 }
 
-// Stop stops a policy's copies and keeps its placements.
 func (o *operations) Stop(ctx context.Context, policy string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).Stop, policy)
 }
 
-// Start undoes Stop and Disable.
 func (o *operations) Start(ctx context.Context, policy string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).Start, policy)
 }
 
-// Restart restarts a policy's copies, one at a time.
 func (o *operations) Restart(ctx context.Context, policy string) ([]api.Operation, error) {
 	o.awaitHolder(ctx, policy)
 	return command(ctx, o, (*plan.Planner).Restart, policy)
 }
 
-// Disable ends failover for a policy and leaves its copy running.
 func (o *operations) Disable(ctx context.Context, policy string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).Disable, policy)
 }
 
-// Drain moves a node's slots away and gives it no new one.
 func (o *operations) Drain(ctx context.Context, node string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).Drain, node)
 }
 
-// Undrain undoes Drain.
 func (o *operations) Undrain(ctx context.Context, node string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).Undrain, node)
 }
 
-// ConfirmDown takes the operator's word that a node is off.
 func (o *operations) ConfirmDown(ctx context.Context, node string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).ConfirmDown, node)
 }
 
-// RemoveNode takes a node off the roster, so that no member listens to it.
 func (o *operations) RemoveNode(ctx context.Context, node string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).RemoveNode, node)
 }
 
-// Operations lists operations, oldest first.
 func (o *operations) Operations(_ context.Context, query api.OperationQuery) (ops []api.Operation, err error) {
 	err = o.store.withPlanner(func(p *plan.Planner) error {
 		ops = p.Operations(query)
@@ -96,7 +82,6 @@ func (o *operations) Operations(_ context.Context, query api.OperationQuery) (op
 	return ops, err
 }
 
-// Operation returns one operation.
 func (o *operations) Operation(_ context.Context, id uint64) (op api.Operation, err error) {
 	err = o.store.withPlanner(func(p *plan.Planner) error {
 		var found bool

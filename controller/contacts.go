@@ -2,9 +2,7 @@ package controller
 
 import (
 	"context"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/controller/plan"
@@ -31,40 +29,13 @@ func (c contact) answering() bool { return time.Since(c.heard) < recently }
 
 // contacts is what this process has heard from the nodes. None of it is saved.
 type contacts struct {
-	mu    sync.Mutex
 	nodes map[lease.NodeID]contact
 	// lastJoin is when a node last joined, or else when this process started.
 	lastJoin time.Time
 }
 
-func (c *contacts) of(id lease.NodeID) contact {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.nodes[id]
-}
-
-func (c *contacts) hear(report *cluster.Report, byUplink bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	node := c.nodes[report.Holder.Node]
-	node.report, node.heard = report, time.Now()
-	if byUplink {
-		node.uplink = node.heard
-	}
-	c.nodes[report.Holder.Node] = node
-}
-
-// keepOnly forgets the nodes that have left the roster.
-func (c *contacts) keepOnly(roster *cluster.Roster) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	maps.DeleteFunc(c.nodes, func(id lease.NodeID, _ contact) bool { return memberIndex(roster, id) < 0 })
-}
-
 // answering names the nodes that answer, and whose last report matches.
 func (c *contacts) answering(matches func(*cluster.Report) bool) (ids []lease.NodeID) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for id, node := range c.nodes {
 		if node.answering() && matches(node.report) {
 			ids = append(ids, id)
@@ -83,30 +54,22 @@ func (c *contacts) withheld(m signedManifest, from lease.NodeID) bool {
 		return false
 	}
 	return slices.ContainsFunc(m.first, func(holder lease.NodeID) bool {
-		report := c.of(holder).report
+		report := c.nodes[holder].report
 		return report != nil && report.Policies[m.Policy.Name].Generation < m.Lease.Generation
 	})
 }
 
-func (c *contacts) noteJoin() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.lastJoin = time.Now()
-}
-
 // expectsReport is true for a moment after a join or a start, until every member has reported.
 func (c *contacts) expectsReport(roster *cluster.Roster) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	unheard := func(m cluster.Member) bool { return c.nodes[m.ID].report == nil }
 	return time.Since(c.lastJoin) < chaseTimeout && slices.ContainsFunc(roster.Members, unheard)
 }
 
 // awaitReports gives a node that has just joined, or all nodes after a start,
 // a moment to report. A command given sooner would take them for offline.
-func awaitReports(ctx context.Context, s *store, c *contacts) {
+func (s *store) awaitReports(ctx context.Context) {
 	s.poll(ctx, func(p *plan.Planner) bool {
 		recovering := p.Recovering() && s.now().Mono < recoveryWait
-		return recovering || c.expectsReport(s.current().roster)
+		return recovering || s.contacts.expectsReport(s.current().roster)
 	})
 }

@@ -37,21 +37,20 @@ const (
 // Mesh is what the controller asks of members through its own node. Each call
 // ends with its context, and node may be the controller's own.
 type Mesh interface {
-	Keepers
-	Runtimes
 	Report(ctx context.Context, node lease.NodeID) (*cluster.Report, error)
 	// Windows are those of the local relay. It does not block.
 	Windows() []lease.Window
 	// Remember has the local node answer voters in quarantine with these tokens. It keeps the map.
 	Remember(highest map[string]lease.Ballot)
-}
 
-// Runtimes are the runners, as an apply asks them about images, containers and data.
-type Runtimes interface {
 	Resolve(ctx context.Context, node lease.NodeID, image string, login cluster.Login) (cluster.Pin, error)
 	Inspect(ctx context.Context, node lease.NodeID, container string) (cluster.Inspection, error)
 	ImageVolumes(ctx context.Context, node lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (cluster.ImageVolumes, error)
 	Look(ctx context.Context, node lease.NodeID, kind, source string) (cluster.Finding, error)
+	// Kept lists a policy's data on a node, or with "" all, with no state.
+	Kept(ctx context.Context, node lease.NodeID, policy string, sized bool) ([]api.KeptData, error)
+	// RemoveVolume returns nil only once the node has seen the data gone.
+	RemoveVolume(ctx context.Context, node lease.NodeID, name string) error
 }
 
 // Options are what a controller needs from its node.
@@ -68,25 +67,26 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// Controller implements api.Admin by joining its jobs. Those
-// share nothing but the store, which has what is saved, and the contacts.
+// Controller implements api.Admin by joining its jobs, which
+// share nothing but the store. It runs their loops, and hands them the nodes' calls.
 type Controller struct {
-	*applier
-	*operations
-	*membership
-	*secrets
-	*joinTokens
-	*apiTokens
-	*certificates
-	*signingKey
-	*auditLog
-	*upgrades
-	*volumes
+	applier
+	operations
+	membership
+	secrets
+	joinTokens
+	apiTokens
+	certificates
+	signingKey
+	auditLog
+	upgrades
+	volumes
+	reports
+	feed
+	webhook webhook
 
-	store   *store
-	port    *controlPort
-	webhook *webhook
-	opts    Options
+	store *store
+	opts  Options
 }
 
 var _ api.Admin = (*Controller)(nil)
@@ -97,33 +97,29 @@ func Open(opts Options) (*Controller, error) {
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	self, log, cfg := opts.Identity.ID(), opts.Log, opts.Config
-	heard := &contacts{nodes: map[lease.NodeID]contact{}, lastJoin: time.Now()}
+	cfg := opts.Config
 	s := &store{
-		db: db, dir: opts.Dir, identity: opts.Identity, docs: opts.Docs, holders: heard.holders, log: log,
+		db: db, dir: opts.Dir, identity: opts.Identity, docs: opts.Docs, log: opts.Log,
 		settings: plan.Settings{Settle: time.Duration(cfg.SettleTime), NoLeases: !cfg.Leases},
+		contacts: contacts{nodes: map[lease.NodeID]contact{}, lastJoin: time.Now()},
 		started:  time.Now(), stepNow: make(chan struct{}, 1), written: make(chan struct{}, 1),
 	}
 	c := &Controller{
-		store: s, opts: opts,
-		applier:      &applier{store: s, contacts: heard, mesh: opts.Mesh, log: log},
-		operations:   &operations{store: s, contacts: heard},
-		membership:   &membership{store: s, contacts: heard, self: self},
-		secrets:      &secrets{store: s},
-		joinTokens:   &joinTokens{store: s},
-		apiTokens:    &apiTokens{store: s, docs: opts.Docs, log: log},
-		certificates: &certificates{store: s, docs: opts.Docs, self: self, name: cfg.Name},
-		signingKey:   &signingKey{store: s, contacts: heard},
-		auditLog:     &auditLog{store: s, retention: time.Duration(cfg.Events.Retention), log: log},
-		upgrades:     &upgrades{store: s, contacts: heard, archives: filepath.Join(opts.Dir, "archives"), log: log},
-		volumes:      &volumes{store: s, keepers: opts.Mesh},
-		webhook:      &webhook{store: s, url: cfg.Events.Webhook, log: log},
-	}
-	c.port = &controlPort{
-		key: opts.Identity.TLSPrivate, store: s, api: opts.API, log: log,
-		membership: c.membership, secrets: c.secrets, upgrades: c.upgrades,
-		reports: &reports{store: s, contacts: heard, self: self, fetch: opts.Mesh.Report},
-		feed:    &feed{store: s, contacts: heard},
+		applier:      applier{s, opts.Mesh},
+		operations:   operations{s},
+		membership:   membership{s},
+		secrets:      secrets{s},
+		joinTokens:   joinTokens{s},
+		apiTokens:    apiTokens{s},
+		certificates: certificates{store: s, name: cfg.Name},
+		signingKey:   signingKey{store: s},
+		auditLog:     auditLog{s, time.Duration(cfg.Events.Retention)},
+		upgrades:     upgrades{s, filepath.Join(opts.Dir, "archives")},
+		volumes:      volumes{s, opts.Mesh},
+		reports:      reports{s, opts.Mesh},
+		feed:         feed{s},
+		webhook:      webhook{store: s, url: cfg.Events.Webhook, log: opts.Log},
+		store:        s, opts: opts,
 	}
 	if err := errors.Join(s.load(), c.webhook.aim(), c.loadRoll()); err != nil {
 		return nil, errors.Join(unreadable(err), db.Close())
@@ -143,10 +139,10 @@ func unreadable(err error) error {
 func (c *Controller) Run(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var loops sync.WaitGroup
-	for _, loop := range []func(context.Context){c.stepLoop, c.port.reports.chaseLoop, c.webhook.run, c.pruneLoop, c.rollLoop, c.surveyLoop} {
+	for _, loop := range []func(context.Context){c.stepLoop, c.chaseLoop, c.webhook.run, c.pruneLoop, c.rollLoop, c.surveyLoop} {
 		loops.Go(func() { loop(ctx) })
 	}
-	err := c.port.serve(ctx, listener)
+	err := c.serve(ctx, listener)
 	cancel()
 	loops.Wait()
 	return errors.Join(err, c.store.db.Close())
@@ -164,7 +160,8 @@ func (c *Controller) stepLoop(ctx context.Context) {
 			t.planner.ObserveWindows(t.now, windows)
 			t.planner.SetKeyPending(c.keyPending(t))
 			highest = t.planner.HighestTokens()
-			return t.catchUp(c.opts.Docs(), c.opts.Log)
+			t.catchUp(c.opts.Docs(), c.opts.Log)
+			return nil
 		})
 		if !maps.Equal(highest, told) {
 			told = highest

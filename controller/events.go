@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strconv"
 	"time"
@@ -80,10 +79,8 @@ func (t *txn) amend(e api.Event) {
 type auditLog struct {
 	store     *store
 	retention time.Duration
-	log       *slog.Logger
 }
 
-// Events reads the audit log, oldest first.
 func (l *auditLog) Events(_ context.Context, query api.EventQuery) ([]api.Event, error) {
 	limit := cmp.Or(query.Limit, defaultEvents)
 	if limit < 0 || limit > maxQuery {
@@ -117,7 +114,7 @@ func (l *auditLog) pruneLoop(ctx context.Context) {
 			return nil
 		})
 		if err != nil {
-			l.log.Error("cannot prune the audit log", "error", err)
+			l.store.log.Error("cannot prune the audit log", "error", err)
 		}
 	}
 }

@@ -67,7 +67,7 @@ func TestFilesAreAHiddenSecretOfTheirPolicy(t *testing.T) {
 	if n[1].awaitFile("two"); n[1].manifest("web").Workload == first.Workload {
 		t.Error("an edit left the workload as it was")
 	}
-	if bundle, _, _, err := admin.port.feed.documents(n[2].node.Self.ID, cluster.Index{}); err != nil || len(bundle.Manifests) != 1 || len(bundle.Secrets) != 0 {
+	if bundle, _, _, err := admin.documents(n[2].node.Self.ID, cluster.Index{}); err != nil || len(bundle.Manifests) != 1 || len(bundle.Secrets) != 0 {
 		t.Errorf("n3 was sent %+v, %v", bundle, err)
 	}
 	if listed := must(admin.Secrets(ctx)); len(listed) != 0 {

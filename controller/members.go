@@ -14,7 +14,6 @@ import (
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/config"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 const maxMembers = 256
@@ -42,11 +41,7 @@ func Bootstrap(dir string, self cluster.Member) (first cluster.Bundle, token api
 }
 
 // membership decides who is on the roster, and with which roles and addresses.
-type membership struct {
-	store    *store
-	contacts *contacts
-	self     lease.NodeID
-}
+type membership struct{ store *store }
 
 func (ms *membership) join(call cluster.JoinCall) (first cluster.Bundle, err error) {
 	m := call.Member
@@ -65,7 +60,7 @@ func (ms *membership) join(call cluster.JoinCall) (first cluster.Bundle, err err
 			return api.Errorf(api.CodeTokenUsed, "node %s has used this join token, and a token works once", token.UsedBy).WithRemedy(newTokenRemedy)
 		case !t.now.Wall.Before(token.ExpiresAt):
 			return api.Errorf(api.CodeTokenExpired, "the join token expired at %s", token.ExpiresAt.Format(time.RFC3339)).WithRemedy(newTokenRemedy)
-		case m.Has(api.RoleController) || m.ID == ms.self:
+		case m.Has(api.RoleController) || m.ID == ms.store.identity.ID():
 			return errSecondController
 		case again:
 			// It stays what it joined as: a spent join token grants nothing more.
@@ -83,7 +78,7 @@ func (ms *membership) join(call cluster.JoinCall) (first cluster.Bundle, err err
 		token.UsedBy, token.UsedByID = m.Name, m.ID
 		t.Put(tableJoinTokens, key, token)
 		first = t.next.firstDocuments()
-		ms.contacts.noteJoin()
+		ms.store.contacts.lastJoin = time.Now()
 		return nil
 	})
 	return first, err
@@ -127,7 +122,8 @@ func (t *txn) admit(m cluster.Member) error {
 		return t.changeMember(roster.Members[i], m, "now has")
 	}
 	t.record(api.Event{Type: api.EventNodeJoined, NodeID: m.Name, Message: fmt.Sprintf("node %s joined as %s", m.Name, api.JoinRoles(m.Roles))})
-	return t.editRoster(func(r *cluster.Roster) { r.Members = append(r.Members, m) })
+	t.editRoster(func(r *cluster.Roster) { r.Members = append(r.Members, m) })
+	return nil
 }
 
 // checkMember holds a node's description to the rules of the config that it came from.
@@ -169,7 +165,7 @@ func (ms *membership) SetNode(ctx context.Context, name string, req api.NodeSett
 	if len(req.Roles) == 0 && len(req.Advertise) == 0 {
 		return set, api.Errorf(api.CodeInvalid, "there is nothing to set").WithRemedy("give roles or addresses")
 	}
-	awaitReports(ctx, ms.store, ms.contacts)
+	ms.store.awaitReports(ctx)
 	err = ms.store.changeFor(ctx, func(t *txn) error {
 		id, err := t.planner.MemberID(name)
 		if err != nil {
@@ -277,7 +273,8 @@ func (t *txn) changeMember(old, next cluster.Member, how string) error {
 	if len(changes) > 0 {
 		t.record(api.Event{Type: api.EventNodeChanged, NodeID: next.Name, Message: "node " + next.Name + " " + how + " " + strings.Join(changes, ", and ")})
 	}
-	return t.editRoster(func(r *cluster.Roster) { r.Members[memberIndex(r, next.ID)] = next })
+	t.editRoster(func(r *cluster.Roster) { r.Members[memberIndex(r, next.ID)] = next })
+	return nil
 }
 
 func portsOf(m cluster.Member) string {

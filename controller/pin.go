@@ -16,7 +16,7 @@ import (
 
 // pinner resolves the images of one apply, each once however many policies name it.
 type pinner struct {
-	mesh Runtimes
+	mesh Mesh
 	// asked and pulled are for [once].
 	asked, pulled sync.Map
 }

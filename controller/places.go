@@ -127,7 +127,7 @@ func (a *applier) surveyStored(ctx context.Context, wanted func(policy string) b
 		for _, spec := range p.Unsurveyed() {
 			d := &draft{Spec: spec}
 			for _, m := range a.store.current().roster.Members {
-				if node := a.contacts.of(m.ID); m.MayRun(&spec.Policy) && node.answering() && slices.Contains(node.report.Features, cluster.FeatureData) {
+				if node := a.store.contacts.nodes[m.ID]; m.MayRun(&spec.Policy) && node.answering() && slices.Contains(node.report.Features, cluster.FeatureData) {
 					d.ask = append(d.ask, m)
 				}
 			}
@@ -152,7 +152,7 @@ func (a *applier) surveyStored(ctx context.Context, wanted func(policy string) b
 		})
 	}
 	if err := group.Wait(); err != nil {
-		a.log.Debug("cannot survey a stored policy yet", "error", err)
+		a.store.log.Debug("cannot survey a stored policy yet", "error", err)
 	}
 }
 

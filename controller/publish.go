@@ -51,11 +51,9 @@ func readPublished(tx *records.Tx) (published, error) {
 		return p, err
 	}
 	for name, doc := range records.All[cluster.Signed](tx, tableManifests) {
-		m, err := openWhole(p.signer, doc)
-		if err != nil {
+		if p.manifests[name], err = openWhole(p.signer, doc); err != nil {
 			return p, err
 		}
-		p.manifests[name] = signedManifest{Manifest: m, doc: doc}
 	}
 	return p, nil
 }
@@ -80,10 +78,7 @@ func (t *txn) putHoldersFirst(saved *published, changed []cluster.Manifest, hold
 }
 
 // feed hands each node the documents and secrets that it lacks.
-type feed struct {
-	store    *store
-	contacts *contacts
-}
+type feed struct{ store *store }
 
 // awaitDocuments returns what a node lacks as soon as there is any, or an empty
 // bundle after cluster.PollTime.
@@ -130,7 +125,7 @@ func (f *feed) addManifests(b *cluster.Bundle, tx *records.Tx, p *published, nod
 	for _, name := range slices.Sorted(maps.Keys(p.manifests)) {
 		m := p.manifests[name]
 		newer := cluster.Stamp{Revision: m.Revision, Epoch: m.doc.Epoch}.After(have.Manifests[name])
-		if size >= cluster.BundleBudget || (newer && f.contacts.withheld(m, node)) {
+		if size >= cluster.BundleBudget || (newer && f.store.contacts.withheld(m, node)) {
 			waiting = true
 			continue
 		}

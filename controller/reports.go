@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -21,10 +22,8 @@ const (
 
 // reports gives each node's reports to the planner and to contacts, in the same order.
 type reports struct {
-	store    *store
-	contacts *contacts
-	self     lease.NodeID
-	fetch    func(context.Context, lease.NodeID) (*cluster.Report, error)
+	store *store
+	mesh  Mesh
 }
 
 func (r *reports) observeUplink(ctx context.Context, report *cluster.Report) error {
@@ -33,13 +32,13 @@ func (r *reports) observeUplink(ctx context.Context, report *cluster.Report) err
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		r.observe(p, report, true)
+		r.observe(p, report, time.Now())
 		return nil
 	})
 }
 
-func (r *reports) observe(p *plan.Planner, report *cluster.Report, byUplink bool) {
-	r.contacts.hear(report, byUplink)
+func (r *reports) observe(p *plan.Planner, report *cluster.Report, lastUplink time.Time) {
+	r.store.contacts.nodes[report.Holder.Node] = contact{report: report, heard: time.Now(), uplink: lastUplink}
 	p.Observe(r.store.now(), report)
 	loops.Poke(r.store.stepNow)
 }
@@ -68,10 +67,10 @@ func (r *reports) chaseLoop(ctx context.Context) {
 func (r *reports) silent() (members []cluster.Member) {
 	// A superseded controller chases nobody.
 	_ = r.store.hold(func(*plan.Planner) error {
-		roster := r.store.current().roster
-		r.contacts.keepOnly(roster)
+		roster, heard := r.store.current().roster, r.store.contacts.nodes
+		maps.DeleteFunc(heard, func(id lease.NodeID, _ contact) bool { return memberIndex(roster, id) < 0 })
 		for _, m := range roster.Members {
-			if time.Since(r.contacts.of(m.ID).uplink) > uplinkSilence {
+			if time.Since(heard[m.ID].uplink) > uplinkSilence {
 				members = append(members, m)
 			}
 		}
@@ -89,14 +88,14 @@ func (r *reports) chase(ctx context.Context, m cluster.Member) {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, chaseTimeout)
 	defer cancel()
-	report, err := r.fetch(ctx, m.ID)
+	report, err := r.mesh.Report(ctx, m.ID)
 	// The step loop logs why there is no planner.
 	_ = r.store.withPlanner(func(p *plan.Planner) error {
-		switch node := r.contacts.of(m.ID); {
+		switch node := r.store.contacts.nodes[m.ID]; {
 		case node.uplink.After(began):
 			// A later report has come by itself.
 		case err == nil && report.Holder.Node == m.ID:
-			r.observe(p, report, false)
+			r.observe(p, report, node.uplink)
 		case node.report != nil && !node.answering():
 			p.Disconnected(r.store.now(), m.ID)
 		}
@@ -107,5 +106,7 @@ func (r *reports) chase(ctx context.Context, m cluster.Member) {
 // mayNotKnowUs is true of a node that a restored controller has not heard from.
 func (r *reports) mayNotKnowUs(id lease.NodeID) bool {
 	restored, err := r.store.get(tableMeta, keyRestored, new(bool))
-	return err == nil && restored && r.contacts.of(id).report == nil && id != r.self
+	r.store.mu.Lock()
+	defer r.store.mu.Unlock()
+	return err == nil && restored && r.store.contacts.nodes[id].report == nil && id != r.store.identity.ID()
 }

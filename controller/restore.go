@@ -94,13 +94,14 @@ func (t *txn) takeOver(newest *cluster.Roster, self cluster.Member, gone []strin
 	t.planner = planner
 	planner.SetRoster(t.now, *t.next.roster)
 	planner.Restored(t.now)
-	return t.savePlan(planner.Step(t.now))
+	t.savePlan(planner.Step(t.now))
+	return nil
 }
 
 // catchUp takes in what the controller's own node has from its peers and the
 // records lack. That happens after a restore, and when the records were put
 // back from a copy of the disk.
-func (t *txn) catchUp(local cluster.Documents, log *slog.Logger) error {
+func (t *txn) catchUp(local cluster.Documents, log *slog.Logger) {
 	var newer []cluster.Manifest
 	for name, m := range local.Manifests {
 		if ours, ok := t.next.manifests[name]; ok && m.Revision <= ours.Revision {
@@ -120,9 +121,7 @@ func (t *txn) catchUp(local cluster.Documents, log *slog.Logger) error {
 			t.next.roster = local.Roster
 			t.takeAPITokens(local.Roster)
 		}
-		if err := t.editRoster(func(r *cluster.Roster) { r.Revision += rosterLeap }); err != nil {
-			return err
-		}
+		t.editRoster(func(r *cluster.Roster) { r.Revision += rosterLeap })
 		t.markRestored(t.next.roster.Revision)
 		t.planner.SetRoster(t.now, *t.next.roster)
 		t.planner.Restored(t.now)
@@ -131,7 +130,7 @@ func (t *txn) catchUp(local cluster.Documents, log *slog.Logger) error {
 		t.noteSecrets(&newer[i])
 		t.planner.Import(t.now, newer[i])
 	}
-	return t.signManifests(newer)
+	t.signManifests(newer)
 }
 
 // markRestored moves secret versions and event ids past any that were used

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/ed25519"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -16,16 +15,15 @@ const keyGrace = 10 * time.Second
 
 // signingKey rotates the key that signs the documents, and follows how far the new one has spread.
 type signingKey struct {
-	store    *store
-	contacts *contacts
-	// since is when this process first had the current key, as a [plan.Now]'s Mono.
-	since atomic.Int64
+	store *store
+	// since is when this process first had the current key, as a [plan.Now]'s Mono. It is used only in a change.
+	since time.Duration
 }
 
 // RotateSigningKey replaces the key and signs every document again, in one
 // transaction. No manifest's content changes, so no lease is disturbed.
 func (k *signingKey) RotateSigningKey(ctx context.Context) (rotation api.KeyRotation, err error) {
-	awaitReports(ctx, k.store, k.contacts)
+	k.store.awaitReports(ctx)
 	err = k.store.changeFor(ctx, func(t *txn) error {
 		// The nodes may have manifests that this controller has yet to see, and so could not sign again.
 		if t.planner.Recovering() {
@@ -34,7 +32,7 @@ func (k *signingKey) RotateSigningKey(ctx context.Context) (rotation api.KeyRota
 		}
 		signer := t.next.signer.Rotate()
 		t.next.signer = signer
-		k.since.Store(int64(t.now.Mono))
+		k.since = t.now.Mono
 		t.Put(tableMeta, keySigner, signer)
 		// They pin the old key.
 		t.Clear(tableJoinTokens)
@@ -42,12 +40,8 @@ func (k *signingKey) RotateSigningKey(ctx context.Context) (rotation api.KeyRota
 		for _, m := range t.next.manifests {
 			manifests = append(manifests, *m.Manifest)
 		}
-		if err := t.signManifests(manifests); err != nil {
-			return err
-		}
-		if err := t.editRoster(func(*cluster.Roster) {}); err != nil {
-			return err
-		}
+		t.signManifests(manifests)
+		t.editRoster(func(*cluster.Roster) {})
 		t.Put(tableMeta, keyRotation, t.next.roster.Revision)
 		rotation = api.KeyRotation{Epoch: signer.Chain.Epoch(), Fingerprint: string(cluster.FingerprintOf(signer.Chain.Current()))}
 		t.record(api.Event{Type: api.EventKeyRotated, Message: fmt.Sprintf(
@@ -60,12 +54,12 @@ func (k *signingKey) RotateSigningKey(ctx context.Context) (rotation api.KeyRota
 // keyPending reports whether most of the nodes that answer have failed to take
 // the current key. A node that is away does not count: it follows the chain later.
 func (k *signingKey) keyPending(t *txn) bool {
-	if t.now.Mono-time.Duration(k.since.Load()) < keyGrace {
+	if t.now.Mono-k.since < keyGrace {
 		return false
 	}
 	rotation := number(t.Tx, keyRotation)
-	behind := k.contacts.answering(func(r *cluster.Report) bool { return r.RosterRevision < rotation })
-	current := k.contacts.answering(func(r *cluster.Report) bool { return r.RosterRevision >= rotation })
+	behind := k.store.contacts.answering(func(r *cluster.Report) bool { return r.RosterRevision < rotation })
+	current := k.store.contacts.answering(func(r *cluster.Report) bool { return r.RosterRevision >= rotation })
 	return len(behind) > len(current)
 }
 

@@ -67,23 +67,28 @@ func messageOf(r *api.Reason) string {
 }
 
 // signManifest keeps a whole manifest's settings from the nodes that have no use for them.
-func (t *txn) signManifest(m cluster.Manifest) (cluster.Signed, error) {
+func (t *txn) signManifest(m cluster.Manifest) (signedManifest, error) {
 	exposure, why := t.exposure(&m)
 	m.Notes.Exposed = why
 	m, err := t.next.signer.Encrypt(m, t.next.roster, exposure)
 	if err != nil {
-		return cluster.Signed{}, err
+		return signedManifest{}, err
 	}
-	return t.next.signer.SignManifest(&m)
+	doc, err := t.next.signer.SignManifest(&m)
+	if err != nil {
+		return signedManifest{}, err
+	}
+	// Decoding it again shares no memory with the planner, and proves that nodes can read it.
+	return openWhole(t.next.signer, doc)
 }
 
 // openWhole reads one of the controller's own documents.
-func openWhole(signer *cluster.Signer, doc cluster.Signed) (*cluster.Manifest, error) {
+func openWhole(signer *cluster.Signer, doc cluster.Signed) (signedManifest, error) {
 	m, err := signer.Chain.OpenManifest(doc)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = signer.Decrypt(m)
 	}
-	return m, signer.Decrypt(m)
+	return signedManifest{Manifest: m, doc: doc}, err
 }
 
 // forPlanner undoes signManifest on a copy of a manifest that a node has.

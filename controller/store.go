@@ -18,7 +18,6 @@ import (
 	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // store is the committed state: the records, the planner that was read from them,
@@ -29,17 +28,17 @@ type store struct {
 	identity *cluster.Identity
 	docs     func() cluster.Documents
 	settings plan.Settings
-	// holders names the nodes that get a policy's new generation first.
-	holders func(policy string) []lease.NodeID
-	log     *slog.Logger
-	started time.Time
+	log      *slog.Logger
+	started  time.Time
 	// stepNow asks for a step of the planner, and written says that a commit wrote something.
 	stepNow, written chan struct{}
 
-	// mu puts changes in one order. It is taken before any other lock of this package.
+	// mu puts changes in one order.
 	mu sync.Mutex
 	// planner is never ahead of the disk while mu is free: a failed save makes it nil, until it is read again.
 	planner *plan.Planner
+	// contacts is used only under mu, so it has had the same reports as the planner.
+	contacts contacts
 	// saved is all on disk. It is replaced only under mu, and may be read without.
 	saved atomic.Pointer[published]
 	// roll is the latest upgrade. It is replaced only under mu, and after a save that succeeded.
@@ -128,7 +127,8 @@ func (s *store) change(edit func(*txn) error) error {
 				refused = api.CodeOf(err) != ""
 				return err
 			}
-			return s.step(t)
+			s.step(t)
+			return nil
 		})
 		if refused {
 			return err
@@ -173,29 +173,24 @@ func (s *store) changeFor(ctx context.Context, edit func(*txn) error) error {
 	})
 }
 
-func (s *store) step(t *txn) error {
+func (s *store) step(t *txn) {
 	t.reviewExposure()
 	out := s.planner.Step(t.now)
-	if err := t.savePlan(out); err != nil {
-		return err
-	}
+	t.savePlan(out)
 	for _, e := range out.Events {
 		s.log.Info(e.Message, "event", e.Type)
 	}
 	if len(out.Members) > 0 {
-		if err := t.editRoster(func(r *cluster.Roster) { t.changeMembers(r, out.Members) }); err != nil {
-			return err
-		}
+		t.editRoster(func(r *cluster.Roster) { t.changeMembers(r, out.Members) })
 	}
 	if t.next.roster != s.current().roster {
 		s.planner.SetRoster(t.now, *t.next.roster)
 		loops.Poke(s.stepNow)
 	}
-	t.putHoldersFirst(s.current(), out.Manifests, s.holders)
+	t.putHoldersFirst(s.current(), out.Manifests, s.contacts.holders)
 	if t.Written() {
 		t.pruneSecrets(s.planner.SecretsInUse())
 	}
-	return nil
 }
 
 func (s *store) publish(next published) {

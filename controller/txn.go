@@ -28,7 +28,7 @@ type txn struct {
 }
 
 // savePlan saves what the planner decided, apart from changes of members.
-func (t *txn) savePlan(out plan.Output) error {
+func (t *txn) savePlan(out plan.Output) {
 	for key, value := range out.Records {
 		if value == nil {
 			t.Delete(tablePlan, key)
@@ -42,36 +42,30 @@ func (t *txn) savePlan(out plan.Output) error {
 	for _, e := range out.Amended {
 		t.amend(e)
 	}
-	return t.signManifests(out.Manifests)
+	t.signManifests(out.Manifests)
 }
 
-func (t *txn) signManifests(manifests []cluster.Manifest) error {
+func (t *txn) signManifests(manifests []cluster.Manifest) {
 	if len(manifests) == 0 {
-		return nil
+		return
 	}
 	t.next.manifests, t.mustPublish = maps.Clone(t.next.manifests), true
 	for i := range manifests {
-		doc, err := t.signManifest(manifests[i])
-		if err != nil {
-			return err
-		}
-		// Decoding it again shares no memory with the planner, and proves that nodes can read it.
-		m, err := openWhole(t.next.signer, doc)
-		if err != nil {
-			return err
+		m, err := t.signManifest(manifests[i])
+		if !t.OK(tableManifests, manifests[i].Policy.Name, err) {
+			return
 		}
 		if m.Deleted {
 			// Unlike a Put, this has the file's old pages erased, and the settings with them.
 			t.Delete(tableManifests, m.Policy.Name)
 		}
-		t.Put(tableManifests, m.Policy.Name, doc)
-		t.next.manifests[m.Policy.Name] = signedManifest{Manifest: m, doc: doc}
+		t.Put(tableManifests, m.Policy.Name, m.doc)
+		t.next.manifests[m.Policy.Name] = m
 	}
-	return nil
 }
 
-// editRoster signs the next revision of the roster.
-func (t *txn) editRoster(edit func(*cluster.Roster)) error {
+// editRoster signs the next revision of the roster, which has the API tokens of the records.
+func (t *txn) editRoster(edit func(*cluster.Roster)) {
 	roster := *t.next.roster
 	roster.Members = slices.Clone(roster.Members)
 	edit(&roster)
@@ -82,13 +76,10 @@ func (t *txn) editRoster(edit func(*cluster.Roster)) error {
 			roster.Controllers = m.ControlAddresses()
 		}
 	}
-	doc, err := t.next.signer.SignRoster(&roster)
-	if err != nil {
-		return err
+	if doc, err := t.next.signer.SignRoster(&roster); t.OK(tableMeta, keyRoster, err) {
+		t.Put(tableMeta, keyRoster, doc)
+		t.next.roster, t.next.rosterDoc, t.mustPublish = &roster, doc, true
 	}
-	t.Put(tableMeta, keyRoster, doc)
-	t.next.roster, t.next.rosterDoc, t.mustPublish = &roster, doc, true
-	return nil
 }
 
 func (t *txn) changeMembers(r *cluster.Roster, changes []plan.MemberChange) {

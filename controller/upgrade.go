@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -27,14 +26,11 @@ const rollEvery = 100 * time.Millisecond
 // It does without the planner, so that a controller that cannot plan can be upgraded.
 type upgrades struct {
 	store    *store
-	contacts *contacts
 	archives string
-	log      *slog.Logger
 }
 
 func (u *upgrades) archive(sum string) string { return filepath.Join(u.archives, sum) }
 
-// PutRelease implements api.Admin.
 func (u *upgrades) PutRelease(_ context.Context, sum string, archive io.Reader) error {
 	if err := release.CheckSum(sum); err != nil {
 		return err
@@ -48,7 +44,6 @@ func (u *upgrades) PutRelease(_ context.Context, sum string, archive io.Reader) 
 	return durable.Sync(u.archives)
 }
 
-// StartUpgrade implements api.Admin.
 func (u *upgrades) StartUpgrade(ctx context.Context, req api.UpgradeRequest) (api.Upgrade, error) {
 	if err := release.CheckVersion(req.Version); err != nil {
 		return api.Upgrade{}, err
@@ -64,12 +59,10 @@ func (u *upgrades) StartUpgrade(ctx context.Context, req api.UpgradeRequest) (ap
 	return u.changeRoll(ctx, func(last *roll.Roll, v roll.View) (*roll.Roll, error) { return roll.Start(last, req, v) })
 }
 
-// RollBackUpgrade implements api.Admin.
 func (u *upgrades) RollBackUpgrade(ctx context.Context) (api.Upgrade, error) {
 	return u.changeRoll(ctx, roll.RollBack)
 }
 
-// CancelUpgrade implements api.Admin.
 func (u *upgrades) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
 	return u.changeRoll(ctx, func(last *roll.Roll, v roll.View) (*roll.Roll, error) {
 		if !last.Running() {
@@ -81,7 +74,6 @@ func (u *upgrades) CancelUpgrade(ctx context.Context) (api.Upgrade, error) {
 	})
 }
 
-// Upgrade implements api.Admin.
 func (u *upgrades) Upgrade(context.Context) (api.Upgrade, error) {
 	r := u.store.roll.Load()
 	if r == nil {
@@ -139,7 +131,7 @@ func (u *upgrades) saveRoll(next *roll.Roll, caller string) error {
 	}
 	u.store.roll.Store(next)
 	if event.Type != "" {
-		u.log.Info(event.Message, "event", event.Type)
+		u.store.log.Info(event.Message, "event", event.Type)
 	}
 	loops.Poke(u.store.stepNow)
 	if ended {
@@ -153,7 +145,7 @@ func (u *upgrades) view(p *plan.Planner) roll.View {
 	v := roll.View{Wall: now.Wall}
 	for _, member := range saved.roster.Members {
 		n := roll.Node{Member: member, Silent: now.Mono}
-		if contact := u.contacts.of(member.ID); contact.report != nil {
+		if contact := u.store.contacts.nodes[member.ID]; contact.report != nil {
 			n.Report, n.Silent = contact.report, time.Since(contact.heard)
 		}
 		v.Nodes = append(v.Nodes, n)
@@ -179,7 +171,7 @@ func (u *upgrades) rollLoop(ctx context.Context) {
 		}
 		err := u.advanceRoll(passed)
 		if err != nil && !failing {
-			u.log.Error("the upgrade cannot go on", "error", err)
+			u.store.log.Error("the upgrade cannot go on", "error", err)
 		}
 		failing = err != nil
 	}

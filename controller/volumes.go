@@ -12,24 +12,15 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // removalTimeout has room for deleting millions of files, within the API's own limit.
 const removalTimeout = 9 * time.Minute
 
-// Keepers are the runners, as keepers of data.
-type Keepers interface {
-	// Kept lists a policy's data on a node, or with "" all, with no state.
-	Kept(ctx context.Context, node lease.NodeID, policy string, sized bool) ([]api.KeptData, error)
-	// RemoveVolume returns nil only once the node has seen the data gone.
-	RemoveVolume(ctx context.Context, node lease.NodeID, name string) error
-}
-
 // volumes lists the data that the runners keep, and removes what no policy needs.
 type volumes struct {
-	store   *store
-	keepers Keepers
+	store *store
+	mesh  Mesh
 }
 
 // Volumes lists what each runner keeps of a policy, or with "" of all.
@@ -52,7 +43,7 @@ func (v *volumes) Volumes(ctx context.Context, policy string) ([]api.KeptData, e
 func (v *volumes) keptOn(ctx context.Context, node cluster.Member, policy string, sized bool) []api.KeptData {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	kept, err := v.keepers.Kept(ctx, node.ID, policy, sized)
+	kept, err := v.mesh.Kept(ctx, node.ID, policy, sized)
 	if err != nil {
 		return []api.KeptData{{NodeID: node.Name, State: api.KeptUnknown, Error: err.Error()}}
 	}
@@ -108,7 +99,7 @@ func (v *volumes) RemoveVolume(ctx context.Context, nodeName, source string) err
 		Type: api.EventVolumeRemoved, Policy: kept[0].Policy, NodeID: node.Name,
 		Message: fmt.Sprintf("volume %s was removed from %s", source, node.Name),
 	}
-	if err = v.keepers.RemoveVolume(ctx, node.ID, source); err != nil {
+	if err = v.mesh.RemoveVolume(ctx, node.ID, source); err != nil {
 		event.Type, event.Message = api.EventVolumeNotRemoved, fmt.Sprintf("%s did not confirm the removal of volume %s: %v", node.Name, source, err)
 		err = api.Errorf(api.CodeConflict, "%s", event.Message).WithRemedy("see what is left with `incumbent volume ls`")
 	}

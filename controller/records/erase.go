@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime/debug"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -21,23 +20,17 @@ const replacedSuffix = ".replaced"
 // No transaction may be reading such a page: so it shuts out writers, and then
 // waits for the readers. The commit that freed the pages is on disk, and a torn
 // later one falls back to that commit, so a crash needs none of them either.
-func (db *DB) scrub() (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer catch(&err)
-	tx, err := db.bolt.Begin(true)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // It fails only after a commit.
-	// Later readers see the last commit, which has none of these pages.
-	db.reading.Lock()
-	db.reading.Unlock() //nolint:staticcheck // It only waits.
-	file, err := os.OpenFile(db.bolt.Path(), os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	err = zeroUnused(file, tx)
-	return errors.Join(err, file.Close())
+func (db *DB) scrub() error {
+	return db.run(true, func(tx *Tx) error {
+		// Later readers see the last commit, which has none of these pages.
+		db.reading.Lock()
+		db.reading.Unlock() //nolint:staticcheck // It only waits.
+		file, err := os.OpenFile(db.bolt.Path(), os.O_RDWR, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(zeroUnused(file, tx.bolt), file.Close())
+	})
 }
 
 func zeroUnused(file *os.File, tx *bolt.Tx) error {

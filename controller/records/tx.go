@@ -24,7 +24,8 @@ func (tx *Tx) Written() bool { return len(tx.changed) > 0 }
 // Changed reports whether the transaction has written to a table.
 func (tx *Tx) Changed(table Table) bool { return tx.changed[table] }
 
-func (tx *Tx) ok(table Table, key string, err error) bool {
+// OK reports whether err, which is about one record, is nil. If not, it fails the transaction.
+func (tx *Tx) OK(table Table, key string, err error) bool {
 	if err != nil && tx.err == nil {
 		tx.err = fmt.Errorf("record %q of table %s: %w", key, table, err)
 	}
@@ -38,18 +39,18 @@ func (tx *Tx) Get(table Table, key string, v any) bool {
 		return false
 	}
 	data := b.Get([]byte(key))
-	return data != nil && tx.ok(table, key, json.Unmarshal(data, v))
+	return data != nil && tx.OK(table, key, json.Unmarshal(data, v))
 }
 
 // Put makes or replaces a record.
 func (tx *Tx) Put(table Table, key string, v any) {
 	tx.changed[table] = true
 	data, err := json.Marshal(v)
-	if !tx.ok(table, key, err) {
+	if !tx.OK(table, key, err) {
 		return
 	}
-	if b, err := tx.bolt.CreateBucketIfNotExists([]byte(table)); tx.ok(table, key, err) {
-		tx.ok(table, key, b.Put([]byte(key), data))
+	if b, err := tx.bolt.CreateBucketIfNotExists([]byte(table)); tx.OK(table, key, err) {
+		tx.OK(table, key, b.Put([]byte(key), data))
 	}
 }
 
@@ -57,7 +58,7 @@ func (tx *Tx) Put(table Table, key string, v any) {
 func (tx *Tx) Delete(table Table, key string) {
 	if b := tx.bolt.Bucket([]byte(table)); b != nil && b.Get([]byte(key)) != nil {
 		tx.changed[table], tx.deleted = true, true
-		tx.ok(table, key, b.Delete([]byte(key)))
+		tx.OK(table, key, b.Delete([]byte(key)))
 	}
 }
 
@@ -65,7 +66,7 @@ func (tx *Tx) Delete(table Table, key string) {
 func (tx *Tx) Clear(table Table) {
 	if tx.bolt.Bucket([]byte(table)) != nil {
 		tx.changed[table], tx.deleted = true, true
-		tx.ok(table, "", tx.bolt.DeleteBucket([]byte(table)))
+		tx.OK(table, "", tx.bolt.DeleteBucket([]byte(table)))
 	}
 }
 
@@ -93,7 +94,7 @@ func walk[T any](tx *Tx, table Table, start, next func(*bolt.Cursor) ([]byte, []
 		c := b.Cursor()
 		for key, data := start(c); key != nil; key, data = next(c) {
 			var v T
-			if !tx.ok(table, string(key), json.Unmarshal(data, &v)) || !yield(string(key), v) {
+			if !tx.OK(table, string(key), json.Unmarshal(data, &v)) || !yield(string(key), v) {
 				return
 			}
 		}
