@@ -39,7 +39,9 @@ type draft struct {
 	ask      []cluster.Member
 	password string
 	warnings []api.Reason
-	carried  carried
+	// files are those that the policy carries, and packed is the same as a secret's value.
+	files  api.Carried
+	packed cluster.SecretValue
 }
 
 // Apply checks the policies, asks their candidates about images and containers

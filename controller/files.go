@@ -12,24 +12,18 @@ import (
 // all, and those of each rollout's earlier version too.
 const maxCarried = 16 << 20
 
-// carried is a draft's files, and the same packed as a secret's value.
-type carried struct {
-	files  api.Carried
-	packed cluster.SecretValue
-}
-
 // attachFiles gives each draft the files that came for it.
 func attachFiles(drafts []*draft, files map[string]api.Carried) error {
 	for _, d := range drafts {
 		if !d.Policy.CarriesFiles() {
 			continue
 		}
-		d.carried.files = files[d.Policy.Name]
-		err := d.carried.files.Check(&d.Policy)
+		d.files = files[d.Policy.Name]
+		err := d.files.Check(&d.Policy)
 		if err != nil {
 			return api.Errorf(api.CodeInvalid, "policy %s: %v", d.Policy.Name, err).WithRemedy("apply it with `incumbent apply`")
 		}
-		if d.carried.packed, err = cluster.PackCarried(d.carried.files); err != nil {
+		if d.packed, err = cluster.PackCarried(d.files); err != nil {
 			return err
 		}
 	}
@@ -38,7 +32,7 @@ func attachFiles(drafts []*draft, files map[string]api.Carried) error {
 
 // nameFiles adds the version of a draft's files to those of its secrets, and stores nothing.
 func (d *draft) nameFiles(tx *records.Tx) {
-	if d.carried.packed == nil {
+	if d.packed == nil {
 		return
 	}
 	name := cluster.CarriedSecret(d.Policy.Name)
@@ -48,7 +42,7 @@ func (d *draft) nameFiles(tx *records.Tx) {
 	// After a rollback, the version in force is not the latest.
 	for _, kept := range slices.Sorted(slices.Values(record.Kept)) {
 		value, _ := secretValue(tx, cluster.SecretRef{Name: name, Version: kept})
-		if files, err := cluster.UnpackCarried(value, &d.Policy); err == nil && files.Equal(d.carried.files) {
+		if files, err := cluster.UnpackCarried(value, &d.Policy); err == nil && files.Equal(d.files) {
 			version = kept
 		}
 	}
@@ -63,8 +57,8 @@ func checkRoomForFiles(tx *records.Tx, drafts []*draft) error {
 	sizes := map[string]int{}
 	size := 0
 	for _, d := range drafts {
-		sizes[cluster.CarriedSecret(d.Policy.Name)] = len(d.carried.packed)
-		size += len(d.carried.packed)
+		sizes[cluster.CarriedSecret(d.Policy.Name)] = len(d.packed)
+		size += len(d.packed)
 	}
 	if size == 0 {
 		return nil
@@ -90,7 +84,7 @@ func (t *txn) keepFiles(drafts []*draft) {
 		var record secretRecord
 		if t.Get(tableSecrets, name, &record); carries && !slices.Contains(record.Kept, version) {
 			record.Version, record.UpdatedAt, record.Removed = version, t.now.Wall, true
-			t.keepValue(record, cluster.Secret{SecretRef: cluster.SecretRef{Name: name, Version: version}, Value: d.carried.packed})
+			t.keepValue(record, cluster.Secret{SecretRef: cluster.SecretRef{Name: name, Version: version}, Value: d.packed})
 		}
 	}
 }

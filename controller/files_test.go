@@ -125,7 +125,7 @@ func TestAClustersFilesFitItsBackup(t *testing.T) {
 	w, _ := newWorld(t)
 	drafts := make([]*draft, maxCarried/api.MaxCarriedSize+1)
 	for i := range drafts {
-		drafts[i] = &draft{carried: carried{packed: make([]byte, api.MaxCarriedSize)}}
+		drafts[i] = &draft{packed: make([]byte, api.MaxCarriedSize)}
 		drafts[i].Policy.Name = rand.Text()
 	}
 	stored, more := drafts[1:], drafts[:1]

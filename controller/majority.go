@@ -157,30 +157,30 @@ func (g *gathering) check(self cluster.Member, wasMember bool) error {
 }
 
 func (g *gathering) warnings(r cluster.Revival) (warnings []api.Reason) {
-	self, gone := r.Self, r.Gone
-	warn := func(code api.Code, nodes []string, format string) {
+	gone, t := r.Gone, g.tally(r.Gone)
+	warn := func(nodes []string, format string) {
 		if len(nodes) > 0 {
 			message := fmt.Sprintf(format, strings.Join(nodes, ", "))
-			warnings = append(warnings, api.Reason{Code: code, Message: message, NodeIDs: nodes, RelayIDs: []string{}})
+			warnings = append(warnings, api.Reason{Code: api.CodeOffline, Message: message, NodeIDs: nodes, RelayIDs: []string{}})
 		}
 	}
 	var old []string
 	for _, m := range g.roster.Members {
-		if m.Has(api.RoleController) && m.Name != self.Name && !slices.Contains(gone, m.Name) {
+		if m.Has(api.RoleController) && m.Name != r.Self.Name && !slices.Contains(gone, m.Name) {
 			old = append(old, m.Name)
 		}
 	}
-	warn(api.CodeOffline, gone, "%s left the roster; a policy that waits for such a node goes on after `incumbent confirm-down`")
-	warn(api.CodeOffline, g.tally(gone).unread, "%s did not answer, and will hear of the new controller from peers")
-	if r.Local == nil && !g.tally(gone).sure() {
+	warn(gone, "%s left the roster; a policy that waits for such a node goes on after `incumbent confirm-down`")
+	warn(t.unread, "%s did not answer, and will hear of the new controller from peers")
+	if r.Local == nil && !t.sure() {
 		var members []string
 		for _, m := range g.roster.Members {
 			members = append(members, m.Name)
 		}
-		warn(api.CodeOffline, members, "the newest roster in reach has only %s; if the cluster had grown since, "+
+		warn(members, "the newest roster in reach has only %s; if the cluster had grown since, "+
 			"tokens and nodes that were removed are back: stop this daemon, and restore on one of the later members")
 	}
-	warn(api.CodeOffline, old, "the old controller's node stays a member; if it is gone for good, run `incumbent node rm %s`")
+	warn(old, "the old controller's node stays a member; if it is gone for good, run `incumbent node rm %s`")
 	return warnings
 }
 

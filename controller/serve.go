@@ -101,7 +101,8 @@ func (c *Controller) handleReport(ctx context.Context, member cluster.Member, ca
 		return nil, err
 	}
 	lacks, err := c.recoverSecrets(member.ID, call.Secrets)
-	return cluster.Ack{Version: cluster.WireVersion, Lacks: lacks, Update: c.order(call.Report)}, err
+	order := c.store.roll.Load().Order(member.ID, call.Report.Update.Arch)
+	return cluster.Ack{Version: cluster.WireVersion, Lacks: lacks, Update: order}, err
 }
 
 // handlePassed is for members only, so that an API token alone does not open a controller with no `api.listen`.

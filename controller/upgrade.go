@@ -187,7 +187,3 @@ func (u *upgrades) advanceRoll(passed time.Duration) error {
 		return nil
 	})
 }
-
-func (u *upgrades) order(report *cluster.Report) cluster.UpdateOrder {
-	return u.store.roll.Load().Order(report.Holder.Node, report.Update.Arch)
-}

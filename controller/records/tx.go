@@ -42,7 +42,6 @@ func (tx *Tx) Get(table Table, key string, v any) bool {
 	return data != nil && tx.OK(table, key, json.Unmarshal(data, v))
 }
 
-// Put makes or replaces a record.
 func (tx *Tx) Put(table Table, key string, v any) {
 	tx.changed[table] = true
 	data, err := json.Marshal(v)
@@ -62,7 +61,6 @@ func (tx *Tx) Delete(table Table, key string) {
 	}
 }
 
-// Clear removes all of a table's records.
 func (tx *Tx) Clear(table Table) {
 	if tx.bolt.Bucket([]byte(table)) != nil {
 		tx.changed[table], tx.deleted = true, true

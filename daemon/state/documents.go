@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -74,9 +75,7 @@ func Verify(id *cluster.Identity, b cluster.Bundle) (*Snapshot, error) {
 		return nil, errors.New("the roster is missing")
 	}
 	snap := &Snapshot{
-		Chain:     b.Chain,
-		Roster:    &cluster.Roster{},
-		Manifests: map[string]*cluster.Manifest{},
+		Documents: cluster.Documents{Chain: b.Chain, Roster: &cluster.Roster{}, Manifests: map[string]*cluster.Manifest{}},
 		self:      id.ID(),
 		identity:  id,
 		manifests: map[string]cluster.Signed{},
@@ -92,7 +91,6 @@ func (s *Documents) Snapshot() *Snapshot { return s.current.Load() }
 // Roster returns the current roster, which may not be changed.
 func (s *Documents) Roster() *cluster.Roster { return s.Snapshot().Roster }
 
-// Digest returns the current snapshot's digest.
 func (s *Documents) Digest() uint64 { return s.Snapshot().Digest }
 
 // Import takes in what is new in a bundle, and passes over what is old or was
@@ -123,7 +121,7 @@ func (s *Documents) Import(b cluster.Bundle) error {
 
 func (s *Documents) save(snap *Snapshot) error {
 	saved := snap.Export()
-	saved.Secrets = snap.secretsFor(snap.self, nil)
+	saved.Secrets = snap.Held(slices.Collect(maps.Keys(snap.secrets)))
 	if err := writeJSON(s.path, saved); err != nil {
 		return fmt.Errorf("save the cluster's documents: %w", err)
 	}

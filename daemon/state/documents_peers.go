@@ -56,7 +56,7 @@ func (s *Documents) Answer(from lease.NodeID, data []byte) ([]byte, error) {
 			size += len(snap.secrets[ref])
 		}
 	}
-	bundle.Secrets = snap.secretsFor(from, wanted)
+	bundle.Secrets = snap.Held(slices.Collect(maps.Keys(wanted)))
 	return json.Marshal(bundle)
 }
 

@@ -58,7 +58,6 @@ func OpenHistory(dir string, log *slog.Logger) *History {
 	return h
 }
 
-// Add appends a change.
 func (h *History) Add(change cluster.Change) {
 	h.mu.Lock()
 	h.changes = append(h.changes, change)

@@ -15,10 +15,8 @@ import (
 // Snapshot is what the store held at one moment, all of it already on disk.
 // Nothing in it may be changed. A document that stays the same keeps its pointer.
 type Snapshot struct {
-	Chain  cluster.Chain
-	Roster *cluster.Roster
-	// Manifests have the settings that this node can read.
-	Manifests map[string]*cluster.Manifest
+	// The manifests have the settings that this node can read.
+	cluster.Documents
 	// Digest is equal on two nodes that have the same documents. It is never 0.
 	Digest uint64
 
@@ -102,14 +100,14 @@ func (s *Snapshot) Sources() []lease.NodeID {
 	return slices.DeleteFunc(slices.Compact(nodes), func(n lease.NodeID) bool { return n == s.self })
 }
 
-// entitled is the set of secrets that a node may have.
-func (s *Snapshot) entitled(node lease.NodeID) map[cluster.SecretRef]bool {
+// entitled is the set of secrets that this node may have. One that was removed may have none.
+func (s *Snapshot) entitled() map[cluster.SecretRef]bool {
 	refs := map[cluster.SecretRef]bool{}
-	if _, member := s.Roster.ByID(node); !member {
+	if _, member := s.Roster.ByID(s.self); !member {
 		return refs
 	}
 	for _, m := range s.Manifests {
-		for _, ref := range m.SecretsFor(node) {
+		for _, ref := range m.SecretsFor(s.self) {
 			refs[ref] = true
 		}
 	}
@@ -127,7 +125,7 @@ func (s *Snapshot) Index() cluster.Index {
 	for name := range s.Manifests {
 		index.Manifests[name] = s.stamp(name)
 	}
-	for ref := range s.entitled(s.self) {
+	for ref := range s.entitled() {
 		if _, ok := s.secrets[ref]; !ok {
 			index.Lacks = append(index.Lacks, ref)
 		}
@@ -202,20 +200,8 @@ func (s *Snapshot) merge(b cluster.Bundle, epoch uint64) error {
 			s.secrets[secret.SecretRef] = secret.Value
 		}
 	}
-	entitled := s.entitled(s.self)
+	entitled := s.entitled()
 	maps.DeleteFunc(s.secrets, func(ref cluster.SecretRef, _ cluster.SecretValue) bool { return !entitled[ref] })
 	s.Digest = s.digest()
 	return errors.Join(refused...)
-}
-
-// secretsFor returns the secrets that this node has and another may have: those
-// wanted, or all of them if wanted is nil.
-func (s *Snapshot) secretsFor(node lease.NodeID, wanted map[cluster.SecretRef]bool) []cluster.Secret {
-	var secrets []cluster.Secret
-	for ref := range s.entitled(node) {
-		if value, ok := s.secrets[ref]; ok && (wanted == nil || wanted[ref]) {
-			secrets = append(secrets, cluster.Secret{SecretRef: ref, Value: value})
-		}
-	}
-	return secrets
 }

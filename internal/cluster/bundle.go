@@ -40,7 +40,6 @@ type Bundle struct {
 	Secrets   []Secret `json:"secrets,omitempty"`
 }
 
-// Empty reports whether the bundle has no document and no secret.
 func (b *Bundle) Empty() bool { return b.Roster == nil && len(b.Manifests)+len(b.Secrets) == 0 }
 
 // SecretRef names one version of a secret.
@@ -55,17 +54,15 @@ type Secret struct {
 	Value SecretValue `json:"value"`
 }
 
-// SecretValue is hidden when it is printed or logged.
+// SecretValue is hidden when it is printed, even with %#v, or logged.
 type SecretValue []byte
 
 const hidden = "[secret]"
 
 func (SecretValue) String() string { return hidden }
 
-// GoString hides the value from %#v.
 func (SecretValue) GoString() string { return hidden }
 
-// LogValue hides the value from log/slog.
 func (SecretValue) LogValue() slog.Value { return slog.StringValue(hidden) }
 
 // SecretsFor lists the secrets that the manifest entitles a node to: all of the

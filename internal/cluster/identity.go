@@ -55,7 +55,6 @@ func ParseIdentity(data []byte) (*Identity, error) {
 	return &id, nil
 }
 
-// ID is the node's id.
 func (id *Identity) ID() lease.NodeID { return NodeID(id.BoxPublic, id.TLSPublic()) }
 
 // TLSPublic is the key of the node's TLS certificate.

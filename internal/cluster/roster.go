@@ -56,7 +56,6 @@ type Member struct {
 	Drained     bool   `json:"drained,omitempty"`
 }
 
-// Has reports whether the member has a role.
 func (m Member) Has(role api.Role) bool { return slices.Contains(m.Roles, role) }
 
 // MayRun reports whether the member is a runner that the policy allows as a candidate.
@@ -98,7 +97,6 @@ type Listener struct {
 	Listen   api.Listen
 }
 
-// Listeners are all of the member's.
 func (m Member) Listeners() []Listener {
 	port := func(n int) api.Listen { return api.Listen(strconv.Itoa(n)) }
 	return slices.DeleteFunc([]Listener{
@@ -110,12 +108,10 @@ func (m Member) Listeners() []Listener {
 	}, func(l Listener) bool { return l.Listen.Check() != nil })
 }
 
-// ByID finds a member by its key.
 func (r *Roster) ByID(id lease.NodeID) (Member, bool) {
 	return r.find(func(m Member) bool { return m.ID == id })
 }
 
-// ByName finds a member by its name.
 func (r *Roster) ByName(name string) (Member, bool) {
 	return r.find(func(m Member) bool { return m.Name == name })
 }

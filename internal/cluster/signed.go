@@ -49,10 +49,8 @@ func (s Signed) message() []byte {
 	return append(fmt.Appendf(nil, "incumbent document %d %q %d\n", s.Version, s.Kind, s.Epoch), s.Body...)
 }
 
-// SignRoster signs a roster with the current key.
 func (s *Signer) SignRoster(r *Roster) (Signed, error) { return s.sign(KindRoster, r) }
 
-// SignManifest signs a manifest with the current key.
 func (s *Signer) SignManifest(m *Manifest) (Signed, error) { return s.sign(KindManifest, m) }
 
 func (s *Signer) sign(kind Kind, v any) (Signed, error) {

@@ -49,7 +49,6 @@ func (r *Roster) Peer(state tls.ConnectionState) (Member, bool) {
 	return r.ByTLSKey(PeerKey(state))
 }
 
-// ByTLSKey finds a member by the key of its certificate.
 func (r *Roster) ByTLSKey(key ed25519.PublicKey) (Member, bool) {
 	return r.find(func(m Member) bool { return len(key) > 0 && m.TLSKey.Equal(key) })
 }

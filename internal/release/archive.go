@@ -145,17 +145,12 @@ func unpack(archive io.Reader, dir string) error {
 		if header.Size > api.MaxReleaseSize {
 			return fmt.Errorf("%s is larger than %d MiB", missing[i], api.MaxReleaseSize>>20)
 		}
-		if err := WriteProgram(filepath.Join(dir, missing[i]), files); err != nil {
+		if err := durable.Copy(filepath.Join(dir, missing[i]), files, 0o755); err != nil {
 			return err
 		}
 		missing = slices.Delete(missing, i, i+1)
 	}
 	return nil
-}
-
-// WriteProgram returns once an executable file is on disk.
-func WriteProgram(path string, program io.Reader) error {
-	return durable.Copy(path, program, 0o755)
 }
 
 // Check sees that a staged release can still run on this host.

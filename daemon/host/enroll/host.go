@@ -47,7 +47,6 @@ func LocalHost(stateDir, configPath string) (Host, error) {
 	return Host{StateDir: stateDir, ConfigPath: configPath, Hostname: hostname, Machine: machine}, nil
 }
 
-// Config is the host's config file.
 func (h Host) Config() config.File { return config.File{Path: h.ConfigPath, StateDir: h.StateDir} }
 
 // Node is an enrolled host.
@@ -204,7 +203,4 @@ func (n *Node) enrolment() api.Enrolment {
 }
 
 // Documents returns what the node's store holds now.
-func (n *Node) Documents() cluster.Documents {
-	snap := n.Docs.Snapshot()
-	return cluster.Documents{Chain: snap.Chain, Roster: snap.Roster, Manifests: snap.Manifests}
-}
+func (n *Node) Documents() cluster.Documents { return n.Docs.Snapshot().Documents }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -91,73 +92,53 @@ func checkFetched(id *cluster.Identity, documents cluster.Bundle, granted []leas
 // searchController asks where an old roster has the controller, and every host
 // that sends a heartbeat. It needs no roster to know the controller when it answers.
 func searchController(ctx context.Context, id *cluster.Identity, ports config.Ports, old *cluster.Roster) (cluster.Bundle, error) {
-	type answer struct {
-		documents cluster.Bundle
-		err       error
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	answers, calls := make(chan answer), 0
+	ctx, found := context.WithCancel(ctx)
+	defer found()
+	var calls sync.WaitGroup
+	var mu sync.Mutex
+	best, failure := cluster.Bundle{}, errors.New("no controller has answered")
 	ask := func(address string) {
-		calls++
-		go func() {
+		calls.Go(func() {
 			documents, err := fetchAll(ctx, id, address)
-			answers <- answer{documents, err}
-		}()
+			mu.Lock()
+			defer mu.Unlock()
+			if err == nil {
+				best, failure = documents, nil
+				found()
+			} else if failure != nil && api.CodeOf(err) == api.CodeNodeRemoved {
+				failure = err
+			}
+		})
 	}
 	if old != nil {
 		for _, address := range old.Controllers {
 			ask(address)
 		}
 	}
-	senders := hearSenders(ctx, ports.Mesh)
-	best := answer{err: errors.New("no controller has answered")}
-	// The mesh's port is free again only once senders is closed.
-	for senders != nil || calls > 0 {
-		select {
-		case ip, ok := <-senders:
-			if !ok {
-				senders = nil
-				continue
-			}
-			ask(netip.AddrPortFrom(ip, uint16(ports.Controller)).String())
-		case a := <-answers:
-			calls--
-			if a.err == nil || (api.CodeOf(a.err) == api.CodeNodeRemoved && best.err != nil) {
-				best = a
-			}
-			if a.err == nil {
-				cancel()
-			}
-		}
-	}
-	return best.documents, best.err
+	hearSenders(ctx, ports.Mesh, func(ip netip.Addr) { ask(netip.AddrPortFrom(ip, uint16(ports.Controller)).String()) })
+	calls.Wait()
+	return best, failure
 }
 
 // hearSenders names, once each, the hosts that send to the mesh's port within listenTime.
-func hearSenders(ctx context.Context, port int) <-chan netip.Addr {
+func hearSenders(ctx context.Context, port int, name func(netip.Addr)) {
 	socket, err := net.ListenUDP("udp", &net.UDPAddr{Port: port})
 	if err != nil {
-		return nil // The node's own start will say that the port is taken.
+		return // The node's own start will say that the port is taken.
 	}
-	senders := make(chan netip.Addr)
-	go func() {
-		defer close(senders)
-		defer socket.Close()
-		_ = socket.SetReadDeadline(time.Now().Add(listenTime)) // It fails only once closed.
-		defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })()
-		for heard := []netip.Addr{}; len(heard) < maxSenders; {
-			_, from, err := socket.ReadFromUDPAddrPort(make([]byte, 1))
-			if err != nil {
-				return
-			}
-			if ip := from.Addr().Unmap(); !slices.Contains(heard, ip) {
-				heard = append(heard, ip)
-				senders <- ip
-			}
+	defer socket.Close()
+	_ = socket.SetReadDeadline(time.Now().Add(listenTime)) // It fails only once closed.
+	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })()
+	for heard := []netip.Addr{}; len(heard) < maxSenders; {
+		_, from, err := socket.ReadFromUDPAddrPort(make([]byte, 1))
+		if err != nil {
+			return
 		}
-	}()
-	return senders
+		if ip := from.Addr().Unmap(); !slices.Contains(heard, ip) {
+			heard = append(heard, ip)
+			name(ip)
+		}
+	}
 }
 
 // fetchAll reads every document from a host that shows that it has the cluster's signing key.

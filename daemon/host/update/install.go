@@ -82,5 +82,5 @@ func copySelf(path string) error {
 		return err
 	}
 	defer self.Close()
-	return release.WriteProgram(path, self)
+	return durable.Copy(path, self, 0o755)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/incumbent-ha/incumbent/internal/durable"
 	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
@@ -18,7 +19,7 @@ func TestOnlyAMissingWatchdogIsInstalled(t *testing.T) {
 		return text
 	}
 	m := serviceManager{booted: filepath.Join(dir, "absent"), unitDirs: []string{dir}, systemctl: filepath.Join(dir, "systemctl")}
-	if err := release.WriteProgram(m.systemctl, strings.NewReader("#!/bin/sh\necho \"$@\" >>\"$0.calls\"\n")); err != nil {
+	if err := durable.Copy(m.systemctl, strings.NewReader("#!/bin/sh\necho \"$@\" >>\"$0.calls\"\n"), 0o755); err != nil {
 		t.Fatal(err)
 	}
 	if err := m.install(t.Context(), dir, log); err != nil || read(release.Watchdog) != nil {

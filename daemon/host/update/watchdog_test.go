@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/gate/deadline"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 	"github.com/incumbent-ha/incumbent/internal/release"
 )
 
@@ -22,7 +23,7 @@ func TestWatchdogStaysWhenItsReplacementDoesNotRun(t *testing.T) {
 		Missing:  func(error) {},
 	}})
 	u.running, u.dir = "2", t.TempDir()
-	if err := release.WriteProgram(filepath.Join(u.dir, release.Watchdog), strings.NewReader("#!/bin/sh\n[ $1 = --version ] && echo 2\n")); err != nil {
+	if err := durable.Copy(filepath.Join(u.dir, release.Watchdog), strings.NewReader("#!/bin/sh\n[ $1 = --version ] && echo 2\n"), 0o755); err != nil {
 		t.Fatal(err)
 	}
 	u.keepWatchdog(t.Context())
