@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/controller/records"
@@ -16,14 +15,6 @@ import (
 )
 
 const maxAPITokens = 256
-
-// apiTokenRecord has nothing that can be used as the token.
-type apiTokenRecord struct {
-	Hash      string            `json:"hash"`
-	Scope     api.Scope         `json:"scope"`
-	CreatedAt time.Time         `json:"createdAt"`
-	Key       ed25519.PublicKey `json:"key,omitempty"`
-}
 
 // apiTokens makes, checks and revokes the tokens for the API over TCP.
 type apiTokens struct{ store *store }
@@ -40,7 +31,7 @@ func (a *apiTokens) CreateAPIToken(ctx context.Context, req api.APITokenRequest)
 	}
 	token := api.APIToken{Name: req.Name, Scope: scope}
 	err := a.store.changeFor(ctx, func(t *txn) error {
-		existing := maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
+		existing := maps.Collect(records.All[cluster.APIToken](t.Tx, tableAPITokens))
 		if _, taken := existing[req.Name]; taken {
 			return api.Errorf(api.CodeNameTaken, "there is already an API token named %s", req.Name).WithRemedy("remove it, or choose another name")
 		}
@@ -51,7 +42,7 @@ func (a *apiTokens) CreateAPIToken(ctx context.Context, req api.APITokenRequest)
 		t.Get(tableMeta, keyAuthority, &ca)
 		token.Token = api.NewToken(ca.Certificate)
 		token.CreatedAt, token.Certificate = t.now.Wall, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Certificate}))
-		t.Put(tableAPITokens, req.Name, apiTokenRecord{Hash: cluster.HashOf([]byte(token.Token)), Key: publicTokenKey(token.Token), Scope: scope, CreatedAt: t.now.Wall})
+		t.Put(tableAPITokens, req.Name, cluster.APIToken{Hash: cluster.HashOf([]byte(token.Token)), Key: publicTokenKey(token.Token), Scope: scope, CreatedAt: t.now.Wall})
 		t.record(api.Event{Type: api.EventAPITokenCreated, Message: string(scope) + " API token " + req.Name + " was made"})
 		t.editRoster(func(*cluster.Roster) {})
 		return nil
@@ -66,7 +57,7 @@ func (a *apiTokens) CreateAPIToken(ctx context.Context, req api.APITokenRequest)
 func (a *apiTokens) APITokens(context.Context) ([]api.APIToken, error) {
 	tokens := []api.APIToken{}
 	err := a.store.view(func(tx *records.Tx) {
-		for name, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
+		for name, r := range records.All[cluster.APIToken](tx, tableAPITokens) {
 			tokens = append(tokens, api.APIToken{Name: name, Scope: r.Scope, CreatedAt: r.CreatedAt})
 		}
 	})
@@ -76,7 +67,7 @@ func (a *apiTokens) APITokens(context.Context) ([]api.APIToken, error) {
 // RemoveAPIToken revokes a token from its next call on.
 func (a *apiTokens) RemoveAPIToken(ctx context.Context, name string) error {
 	return a.store.changeFor(ctx, func(t *txn) error {
-		if !t.Get(tableAPITokens, name, &apiTokenRecord{}) {
+		if !t.Get(tableAPITokens, name, &cluster.APIToken{}) {
 			return api.Errorf(api.CodeNotFound, "there is no API token %q", name)
 		}
 		t.Delete(tableAPITokens, name)
@@ -88,8 +79,9 @@ func (a *apiTokens) RemoveAPIToken(ctx context.Context, name string) error {
 
 // rosterTokens go into every roster, so that any member can check a token.
 func rosterTokens(tx *records.Tx) (tokens []cluster.APIToken) {
-	for name, r := range records.All[apiTokenRecord](tx, tableAPITokens) {
-		tokens = append(tokens, cluster.APIToken{Hash: r.Hash, Key: r.Key, Scope: r.Scope, Name: name, CreatedAt: r.CreatedAt})
+	for name, token := range records.All[cluster.APIToken](tx, tableAPITokens) {
+		token.Name = name
+		tokens = append(tokens, token)
 	}
 	return tokens
 }
@@ -122,7 +114,7 @@ func (a *apiTokens) publishKey(token string) error {
 		if !slices.ContainsFunc(t.next.roster.APITokens, lacksKey) {
 			return nil
 		}
-		for name, r := range maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens)) {
+		for name, r := range maps.Collect(records.All[cluster.APIToken](t.Tx, tableAPITokens)) {
 			if r.Hash == hash {
 				r.Key = publicTokenKey(token)
 				t.Put(tableAPITokens, name, r)
@@ -140,7 +132,7 @@ func publicTokenKey(token string) ed25519.PublicKey {
 // takeAPITokens makes the API tokens those of a roster that is newer than the
 // records: revoked ones stay revoked, and later ones keep working.
 func (t *txn) takeAPITokens(newer *cluster.Roster) {
-	names, old := map[string]string{}, maps.Collect(records.All[apiTokenRecord](t.Tx, tableAPITokens))
+	names, old := map[string]string{}, maps.Collect(records.All[cluster.APIToken](t.Tx, tableAPITokens))
 	for name, r := range old {
 		names[r.Hash] = name
 	}
@@ -148,7 +140,7 @@ func (t *txn) takeAPITokens(newer *cluster.Roster) {
 	for _, token := range newer.APITokens {
 		// The roster of an earlier release has no names or dates.
 		name := cmp.Or(token.Name, names[token.Hash], "restored-"+token.Hash[:min(len(token.Hash), tokenIDLength)])
-		made := cmp.Or(token.CreatedAt, old[name].CreatedAt, t.now.Wall)
-		t.Put(tableAPITokens, name, apiTokenRecord{Hash: token.Hash, Key: token.Key, Scope: token.Scope, CreatedAt: made})
+		token.Name, token.CreatedAt = "", cmp.Or(token.CreatedAt, old[name].CreatedAt, t.now.Wall)
+		t.Put(tableAPITokens, name, token)
 	}
 }

@@ -66,7 +66,7 @@ func TestTheRosterLearnsAnOldTokensKeyAndHoldsNothingThatPassesForOne(t *testing
 	c := w.ctl.admin
 	const token = "incapi1-ofanearlierrelease"
 	must(0, c.store.change(func(t *txn) error {
-		t.Put(tableAPITokens, "old", apiTokenRecord{Hash: cluster.HashOf([]byte(token)), Scope: api.ScopeAdmin})
+		t.Put(tableAPITokens, "old", cluster.APIToken{Hash: cluster.HashOf([]byte(token)), Scope: api.ScopeAdmin})
 		t.editRoster(func(*cluster.Roster) {})
 		return nil
 	}))

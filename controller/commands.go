@@ -11,17 +11,13 @@ import (
 type operations struct{ store *store }
 
 // command gives the planner a command, and returns once its effect is saved.
-func command[T any](ctx context.Context, o *operations, give func(*plan.Planner, plan.Now, T) ([]api.Operation, error), arg T) ([]api.Operation, error) {
+func command[T any](ctx context.Context, o *operations, give func(*plan.Planner, plan.Now, T) ([]api.Operation, error), arg T) (started []api.Operation, err error) {
 	o.store.awaitReports(ctx)
-	var started []api.Operation
-	err := o.store.changeFor(ctx, func(t *txn) (err error) {
+	err = o.store.changeFor(ctx, func(t *txn) (err error) {
 		started, err = give(t.planner, t.now, arg)
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return started, nil
+	return started, err
 }
 
 // awaitHolder gives a new holder's report time to arrive. A status asks the

@@ -10,7 +10,7 @@ const (
 	tableSecrets    records.Table = "secrets"    // name: secretRecord
 	tableValues     records.Table = "values"     // valueKey: cluster.SecretValue
 	tableJoinTokens records.Table = "joinTokens" // hash: joinRecord
-	tableAPITokens  records.Table = "apiTokens"  // name: apiTokenRecord
+	tableAPITokens  records.Table = "apiTokens"  // name: cluster.APIToken, with no Name
 	tableRemoved    records.Table = "removed"    // removedKey: the node's name
 	tableEvents     records.Table = "events"     // eventKey: api.Event
 	tableCallers    records.Table = "callers"    // id of an unfinished operation: who started it
