@@ -235,13 +235,21 @@ func (r *containerdRuntime) Prestart(ctx context.Context, id string) (Starter, e
 			if err := r.clearTask(ctx, c); err != nil {
 				return nil, err
 			}
-		case strings.HasSuffix(err.Error(), id+": file exists"):
+		case metUndoing(err, id):
 			// containerd is still undoing such a start, and shows no task to wait on.
 			time.Sleep(10 * time.Millisecond)
 		default:
 			return nil, err
 		}
 	}
+}
+
+// metUndoing reports whether a start failed on the task's folder, which every start of a container shares.
+func metUndoing(err error, id string) bool {
+	says := func(text string) bool { return strings.Contains(err.Error(), id+text) }
+	return says(": file exists") || // The last start's folder is still there.
+		says("/work: no such file") || // That start's undoing has just removed this one's.
+		says("/config.json: no such file") // It did so a step later.
 }
 
 func (r *containerdRuntime) task(ctx context.Context, id string) (containerd.Container, containerd.Task, error) {
