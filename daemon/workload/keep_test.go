@@ -108,17 +108,16 @@ func unnamedVolumesOutlive(t *testing.T, n *node) {
 	n.seal()
 
 	name := api.UnnamedVolume(n.name, "new", "/data/db")
-	live := func() []*cluster.Manifest { return []*cluster.Manifest{version("2")} }
+	live := []*cluster.Manifest{version("2")}
 	labtest.Must(t, n.Remove(n.ctx, n.name))
 	n.looksAt("new", "first")
 	n.start(version("3"))
 	n.finds("first")
 	n.seal()
 
-	// A removal waits a while for what is in its way to go, so each is given only a moment.
-	failsWith(t, n.Kept().Remove(n.moment(), name, func() []*cluster.Manifest { return nil }), "a container has the volume")
+	failsWith(t, n.removeImpatiently(name, nil), "a container has the volume")
 	labtest.Must(t, n.Remove(n.ctx, n.name))
-	failsWith(t, n.Kept().Remove(n.moment(), name, live), "in use by "+n.name)
+	failsWith(t, n.removeImpatiently(name, live), "in use by "+n.name)
 	n.looksAt("new", "first")
 	dir := n.look(api.MountVolume, name).Path
 	labtest.Must(t, n.Kept().Remove(n.ctx, name, func() []*cluster.Manifest { return nil }))
@@ -298,6 +297,19 @@ func originalRunWithRm(t *testing.T, n *node) {
 	n.seal()
 	n.start(m)
 	contains(t, n.run("cat", "/proc/"+n.firstPID()+"/root/data/rows"), "adopted")
+}
+
+// removeImpatiently gives up as the second try begins. A removal would wait a while for what is in its way to go.
+func (n *node) removeImpatiently(volume string, manifests []*cluster.Manifest) error {
+	ctx, cancel := context.WithCancel(n.ctx)
+	defer cancel()
+	tries := 0
+	return n.Kept().Remove(ctx, volume, func() []*cluster.Manifest {
+		if tries++; tries > 1 {
+			cancel()
+		}
+		return manifests
+	})
 }
 
 func (n *node) moment() context.Context {

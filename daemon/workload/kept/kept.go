@@ -132,13 +132,16 @@ func attribute(volumes []runtimes.Volume, owners []owner) []api.KeptData {
 // Remove deletes a volume, and returns nil only once it has seen it gone. The
 // manifests are the node's own, which may be newer than a restored controller's.
 func (s *Store) Remove(ctx context.Context, name string, manifests func() []*cluster.Manifest) error {
+	var refusal error
 	for began := time.Now(); ; {
 		err := s.removeOnce(ctx, name, manifests())
-		if _, refused := errors.AsType[*api.Error](err); !refused && !errors.Is(err, runtimes.ErrVolumeInUse) {
+		if _, refused := errors.AsType[*api.Error](err); refused || errors.Is(err, runtimes.ErrVolumeInUse) {
+			refusal = err
+		} else if err == nil || ctx.Err() == nil {
 			return err
 		}
 		if time.Since(began) > releaseWait || !loops.Sleep(ctx, 100*time.Millisecond) {
-			return err
+			return cmp.Or(refusal, err) // A try that was cut short must not hide what was in the way.
 		}
 	}
 }
