@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -46,6 +47,8 @@ type node struct {
 	dir     string
 	secrets map[string]string
 	token   lease.Ballot
+	// prestarts must not outlive their daemon.
+	prestarts sync.WaitGroup
 	// MountPoint is set by the tests that have a volume.
 	MountPoint func(policy string) (string, error)
 }
@@ -88,6 +91,7 @@ func (n *node) Check(ctx context.Context) error { return n.Manager.Check(ctx, cl
 
 func (n *node) shut() {
 	labtest.Must(n.t, n.Manager.Close())
+	n.prestarts.Wait()
 	labtest.Must(n.t, n.Gate.Close())
 }
 

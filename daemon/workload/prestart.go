@@ -27,6 +27,10 @@ func (m *Manager) Prestart(ctx context.Context, policy string, until lease.Time)
 	case <-answered:
 	case <-ctx.Done():
 	}
+	// Close cuts the workload's calls short. The next daemon would take what was killed here for a copy.
+	if m.life.Err() != nil {
+		return nil
+	}
 	done, err := p.takeTurn(ctx)
 	if err != nil {
 		return err

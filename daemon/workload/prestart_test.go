@@ -41,7 +41,7 @@ func (n *node) prestart(m *cluster.Manifest) (pid string) {
 	n.t.Helper()
 	n.prepare(m)
 	manager, ctx := n.Manager, n.ctx
-	go func() { _ = manager.Prestart(ctx, n.name, deadline.Now().Add(time.Hour)) }()
+	n.prestarts.Go(func() { _ = manager.Prestart(ctx, n.name, deadline.Now().Add(time.Hour)) })
 	labtest.Await(n.t, "the runtime to reach the cgroup", func() error {
 		if pids := n.pids(); len(pids) > 0 {
 			pid = pids[0]
@@ -117,6 +117,9 @@ func prestartedAcrossARestart(t *testing.T, n *node) {
 	n.prestart(m)
 	if found := n.restart(); found.Running {
 		t.Fatalf("the placement was found as %+v", found)
+	}
+	if record, err := deadline.ReadRecord(deadline.DefaultPaths, n.name); record.PrestartUntil == 0 {
+		t.Fatalf("the daemon that was closing ended the prestart: %v", err)
 	}
 	n.prepare(m)
 	labtest.Await(t, "the shim to exit", noShim)
