@@ -33,16 +33,9 @@ func (c checks) ask(ctx context.Context, question func(*node, *agent.Agent) bool
 	case <-ctx.Done():
 		return false
 	}
-	answer := make(chan bool, 1)
-	n.loop.ask(func(now lease.Now) {
+	return n.loop.holds(ctx, func(now lease.Now) bool {
+		defer func() { <-c.turn }()
 		n.loop.agent.Tick(now)
-		answer <- question(n, n.loop.agent)
-		<-c.turn
+		return question(n, n.loop.agent)
 	})
-	select {
-	case yes := <-answer:
-		return yes
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -70,6 +70,18 @@ func (l *loop) ask(do func(lease.Now)) {
 	}
 }
 
+// holds asks the loop a question and waits for the answer, which is no if ctx ends first.
+func (l *loop) holds(ctx context.Context, question func(lease.Now) bool) bool {
+	answer := make(chan bool, 1)
+	l.ask(func(now lease.Now) { answer <- question(now) })
+	select {
+	case yes := <-answer:
+		return yes
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // post is ask for an event that the controller should hear of at once.
 func (l *loop) post(do func(lease.Now)) {
 	l.ask(func(now lease.Now) {

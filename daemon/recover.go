@@ -27,11 +27,7 @@ func (n *node) openRunner() []agent.Found {
 	if err != nil {
 		policies = slices.AppendSeq(policies, maps.Keys(manifests))
 	}
-	var (
-		found  []agent.Found
-		faults map[string]error
-		unfit  = errors.New("the node is not a runner")
-	)
+	found, faults, unfit := map[string]agent.Found{}, map[string]error{}, errors.New("the node is not a runner")
 	if n.config.Has(api.RoleRunner) || len(policies) > 0 {
 		unfit = n.daemon.openHost(r)
 		n.problems.set(api.CodeHostUnfit, unfit)
@@ -40,24 +36,22 @@ func (n *node) openRunner() []agent.Found {
 		n.runner = r
 		found, faults = r.recoverPlacements(policies, manifests)
 	}
-	found = r.recoverDisks(found)
-	for _, f := range found {
-		policies = append(policies, f.Policy)
-	}
-	return r.findStrays(found, slices.Compact(slices.Sorted(slices.Values(policies))), manifests, faults, unfit)
+	r.recoverDisks(found)
+	policies = slices.AppendSeq(policies, maps.Keys(found))
+	r.findStrays(found, slices.Compact(slices.Sorted(slices.Values(policies))), manifests, faults, unfit)
+	return slices.SortedFunc(maps.Values(found), func(a, b agent.Found) int { return cmp.Compare(a.Policy, b.Policy) })
 }
 
 // recoverPlacements also returns, by policy, what keeps a copy from being taken up.
-func (r *runner) recoverPlacements(policies []string, manifests map[string]*cluster.Manifest) ([]agent.Found, map[string]error) {
-	n, faults := r.node, map[string]error{}
+func (r *runner) recoverPlacements(policies []string, manifests map[string]*cluster.Manifest) (map[string]agent.Found, map[string]error) {
+	n, found, faults := r.node, map[string]agent.Found{}, map[string]error{}
 	for _, policy := range policies {
 		faults[policy] = r.census.Mend(policy, manifests[policy])
 	}
 	left, err := r.placements.Recover()
 	n.problems.set(api.CodeFenceFailed, wrap("some placements cannot be taken up again", err))
-	found := make([]agent.Found, len(left))
-	for i, f := range left {
-		found[i] = f.Found
+	for _, f := range left {
+		found[f.Policy] = f.Found
 		faults[f.Policy] = cmp.Or(faults[f.Policy], f.Fault)
 		r.place(f.Policy, true)
 		if f.Running && f.Lease.Deadline != 0 {
@@ -71,13 +65,9 @@ func (r *runner) recoverPlacements(policies []string, manifests map[string]*clus
 // findStrays completes what the records gave by what the cgroups show: a policy
 // is left with no copy only if they were seen empty. Faults has, by policy, what
 // kept a placement from being taken up, and unfit is why none can be.
-func (r *runner) findStrays(found []agent.Found, policies []string, manifests map[string]*cluster.Manifest, faults map[string]error, unfit error) []agent.Found {
+func (r *runner) findStrays(found map[string]agent.Found, policies []string, manifests map[string]*cluster.Manifest, faults map[string]error, unfit error) {
 	for _, policy := range policies {
-		i := slices.IndexFunc(found, func(f agent.Found) bool { return f.Policy == policy })
-		f := agent.Found{Policy: policy}
-		if i >= 0 {
-			f = found[i]
-		}
+		f := found[policy]
 		seen, err := r.census.Look(policy, manifests[policy])
 		runs, cause := err != nil || !seen.Empty(), cmp.Or(err, unfit, faults[policy])
 		switch {
@@ -93,13 +83,8 @@ func (r *runner) findStrays(found []agent.Found, policies []string, manifests ma
 			cause = errors.New("it has no fence")
 		}
 		l, _ := r.census.Paths.Lease(policy) // One that cannot be read counts as no lease.
-		f.Running, f.Stray, f.Lease = runs, cause.Error(), l
+		f.Policy, f.Running, f.Stray, f.Lease = policy, runs, cause.Error(), l
 		r.node.log.Warn("a copy cannot be taken up again", "policy", policy, "error", cause)
-		if i < 0 {
-			found = append(found, f)
-		} else {
-			found[i] = f
-		}
+		found[policy] = f
 	}
-	return found
 }

@@ -16,8 +16,8 @@ import (
 // report gathers all that the node says of itself.
 func (n *node) report(ctx context.Context) (*cluster.Report, error) {
 	r := &cluster.Report{Holder: n.self, Process: n.process, Version: api.Version, Leases: n.config.Leases, Features: cluster.Features, Dropped: n.mesh.Dropped()}
-	l, done := n.loop, make(chan struct{})
-	l.ask(func(now lease.Now) {
+	l := n.loop
+	gathered := l.holds(ctx, func(now lease.Now) bool {
 		// What is reported must already be in force.
 		l.agent.Tick(now)
 		l.carryOut()
@@ -27,11 +27,9 @@ func (n *node) report(ctx context.Context) (*cluster.Report, error) {
 		if ignored := l.agent.Ignored(); ignored > 0 {
 			r.Dropped["not_entitled"] = ignored
 		}
-		close(done)
+		return true
 	})
-	select {
-	case <-done:
-	case <-ctx.Done():
+	if !gathered {
 		return nil, ctx.Err()
 	}
 	if n.config.Has(api.RoleRunner) && n.has(api.RoleRunner) {

@@ -46,8 +46,8 @@ type runner struct {
 	preparing, watching map[string]task
 
 	disks *volume.Manager
-	// diskTasks has the attach, mount or watch of each policy's volume.
-	diskTasks map[string]task
+	// diskTasks has the attach, mount or watch of each policy's volume. A fill and a watch may run at once.
+	diskTasks map[string][]task
 }
 
 // task is a command that is under way.

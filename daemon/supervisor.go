@@ -7,6 +7,7 @@ import (
 	sd "github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -50,11 +51,9 @@ func (s *supervisor) beat(status string) {
 
 // idle beats until the lease loop takes that over.
 func (d *daemon) idle() {
-	tick := time.NewTicker(agent.HostInterval)
-	defer tick.Stop()
 	for d.node.Load() == nil && d.life.Err() == nil {
 		d.supervisor.beat("not joined to a cluster")
-		<-tick.C
+		<-loops.Next(agent.HostInterval)
 	}
 }
 
@@ -66,11 +65,8 @@ func (d *daemon) awaitHandover() {
 		return
 	}
 	n := d.node.Load()
-	for left := make(chan bool, 1); n != nil; {
-		n.loop.ask(func(lease.Now) { left <- n.loop.agent.Left() })
-		if <-left {
-			n = nil
-		}
+	for left := n == nil; !left; {
+		left = n.loop.holds(context.Background(), func(lease.Now) bool { return n.loop.agent.Left() })
 		// After the last look, this lets the releases be repeated.
 		time.Sleep(agent.HostInterval)
 	}

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -31,21 +30,18 @@ const (
 func (r *runner) openDisks() {
 	n := r.node
 	r.disks = volume.New(volume.Options{Dir: n.daemon.Paths.Run + "-volumes", Node: n.config.Name, GCE: n.config.GCE})
-	r.diskTasks = map[string]task{}
+	r.diskTasks = map[string][]task{}
 }
 
 // recoverDisks marks the placements whose disks the last daemon left attached.
-func (r *runner) recoverDisks(found []agent.Found) []agent.Found {
+func (r *runner) recoverDisks(found map[string]agent.Found) {
 	policies, err := r.disks.Recover()
 	r.node.problems.set(api.CodeDiskFailed, wrap("some volumes cannot be taken up again", err))
 	for _, policy := range policies {
-		i := slices.IndexFunc(found, func(f agent.Found) bool { return f.Policy == policy })
-		if i < 0 {
-			i, found = len(found), append(found, agent.Found{Policy: policy})
-		}
-		found[i].Disk, found[i].Mounted = true, r.disks.Mounted(policy)
+		f := found[policy]
+		f.Policy, f.Disk, f.Mounted = policy, true, r.disks.Mounted(policy)
+		found[policy] = f
 	}
-	return found
 }
 
 // doDisk begins a command for a volume.
@@ -109,37 +105,23 @@ func (r *runner) fill(ctx context.Context, m *cluster.Manifest) error {
 // confirmLease is the [volume.Confirm] of an attach. The answer comes from the
 // loop, so a daemon whose loop stands still takes no disk.
 func (r *runner) confirmLease(ctx context.Context, cmd agent.Command) error {
-	l, since, confirmed := r.node.loop, readClocks().Boot, make(chan bool, 1)
-	for {
-		l.ask(func(now lease.Now) { confirmed <- l.agent.Confirmed(now, cmd.Policy, cmd.Copy, since) })
-		select {
-		case yes := <-confirmed:
-			if yes {
-				return nil
-			}
-		case <-ctx.Done():
-		}
+	l, since := r.node.loop, readClocks().Boot
+	for !l.holds(ctx, func(now lease.Now) bool { return l.agent.Confirmed(now, cmd.Policy, cmd.Copy, since) }) {
 		if !loops.Sleep(ctx, confirmPoll) {
 			return context.Cause(ctx)
 		}
 	}
+	return nil
 }
 
-// addDiskTask keeps a task beside the policy's earlier ones: a fill and a watch may run at once.
-func (r *runner) addDiskTask(t task) {
-	if earlier, ok := r.diskTasks[t.Policy]; ok {
-		cancel := t.cancel
-		t.cancel = func() { earlier.cancel(); cancel() }
-	}
-	r.diskTasks[t.Policy] = t
-}
+func (r *runner) addDiskTask(t task) { r.diskTasks[t.Policy] = append(r.diskTasks[t.Policy], t) }
 
 // leaveDisk cuts short the attach, mount, fill or watch of a copy that is being sealed.
 func (r *runner) leaveDisk(policy string) {
-	if t, ok := r.diskTasks[policy]; ok {
+	for _, t := range r.diskTasks[policy] {
 		t.cancel()
-		delete(r.diskTasks, policy)
 	}
+	delete(r.diskTasks, policy)
 }
 
 var diskNews = map[volume.Condition]agent.DiskNews{

@@ -95,7 +95,7 @@ type Host struct {
 // Open checks that this host can fence, and changes no fence that it has. A
 // host that cannot gets a [*LackError].
 func Open(paths Paths, options ...Option) (*Host, error) {
-	h := &Host{paths: paths.Shared(), mount: cgroup.Dir(paths.Cgroup), lethal: true, fences: map[string]*Fence{}}
+	h := &Host{paths: paths.Shared(), lethal: true, fences: map[string]*Fence{}}
 	for _, option := range options {
 		option(h)
 	}
@@ -105,7 +105,7 @@ func Open(paths Paths, options ...Option) (*Host, error) {
 	if err := h.checkBPFFS(); err != nil {
 		return nil, &LackError{NeedBPFFS, err}
 	}
-	if err := h.checkCgroup(); err != nil {
+	if err := h.checkCgroup(paths); err != nil {
 		return nil, &LackError{NeedCgroup2, err}
 	}
 	if err := probeGate(); err != nil {
@@ -142,11 +142,9 @@ func (h *Host) checkBPFFS() error {
 	}
 }
 
-func (h *Host) checkCgroup() (err error) {
-	if h.mount == "" {
-		if h.mount, err = cgroup.Mount(); err != nil {
-			return err
-		}
+func (h *Host) checkCgroup(paths Paths) (err error) {
+	if h.mount, err = paths.cgroups(); err != nil {
+		return err
 	}
 	if _, err := h.mount.ID(); err != nil {
 		return err

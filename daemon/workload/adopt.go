@@ -24,7 +24,7 @@ func (p *Placement) adopts(m *cluster.Manifest) bool {
 // noteOriginal comes before all that can fail in an adoption. Until that has
 // succeeded the copy runs outside the fence, and an empty cgroup proves nothing.
 func (p *Placement) noteOriginal(m *cluster.Manifest) error {
-	if !p.adopts(m) || p.record() != nil {
+	if !p.adopts(m) || p.prepared.Load() != nil {
 		return nil
 	}
 	p.unfenced.Store(&m.Adopted.ContainerID)
@@ -104,8 +104,8 @@ func (p *Placement) retireUnfenced(ctx context.Context) error {
 // what looked like an exit may be the first half of a `docker restart`. A
 // runtime that fails holds up no release: the next Prepare tries again.
 func (p *Placement) forestallRestart(ctx context.Context) {
-	if r := p.record(); r != nil && r.common().Adopted {
-		if err := p.retire(ctx, r.Original()); err != nil {
+	if r := p.prepared.Load(); r != nil && r.Adopted {
+		if err := p.retire(ctx, r.record.Original()); err != nil {
 			p.log.Warn("the stopped original is still there; do not start it", "error", err)
 		}
 	}

@@ -46,13 +46,14 @@ func (*bare) Logs(context.Context, workload.Record, int) ([]byte, error) { retur
 func (b *bare) Remove(context.Context) error                             { return b.called("remove") }
 func (b *bare) Resume() error                                            { return b.called("resume") }
 func (*bare) Address(string) (netip.Addr, error)                         { return netip.ParseAddr("127.0.0.1") }
+func (*bare) Prestart(lease.Time) (<-chan struct{}, error)               { return nil, nil }
 func (*bare) Terminate(context.Context) error                            { return nil }
 
 func (b *bare) Prepare(context.Context, *cluster.Manifest, map[string]string) (workload.Record, error) {
 	return b.NewRecord(), b.called("prepare")
 }
 
-func (b *bare) Start(context.Context, bool) error {
+func (b *bare) Start(context.Context) error {
 	if err := errors.Join(b.called("start"), bindFloating()); err != nil || b.argv == nil {
 		return err
 	}

@@ -123,7 +123,7 @@ func (p *Placement) recover(f *gate.Fence) (Found, error) {
 	}
 	r, err := p.recoverRecord()
 	if r != nil {
-		found.Workload = r.common().Workload
+		found.Workload = r.Workload
 		if found.Running {
 			err = p.resume(r)
 		}
@@ -134,7 +134,7 @@ func (p *Placement) recover(f *gate.Fence) (Found, error) {
 }
 
 // recoverRecord returns nil if there is none.
-func (p *Placement) recoverRecord() (Record, error) {
+func (p *Placement) recoverRecord() (*prepared, error) {
 	var common Common
 	if found, err := p.ReadRecord(&common); !found {
 		return nil, err
@@ -146,6 +146,6 @@ func (p *Placement) recoverRecord() (Record, error) {
 	if found, err := p.ReadRecord(r); !found {
 		return nil, err
 	}
-	p.prepared.Store(&r)
-	return r, nil
+	p.prepared.Store(&prepared{r.common(), r, p.workload()})
+	return p.prepared.Load(), nil
 }

@@ -26,14 +26,14 @@ type Placement struct {
 	// workload. Arm and Seal never take it, and so the fields below it are atomic.
 	turn chan struct{}
 	// prestarted is nil unless a prestart may be waiting in the cgroup. It needs the turn.
-	prestarted <-chan struct{}
+	prestarted *prestart
 
 	// chosen is set whenever prepared or unfenced is.
 	chosen atomic.Pointer[choice]
 	// fence is nil only while nothing can start.
 	fence atomic.Pointer[gate.Fence]
 	// prepared is nil unless a copy could start from it.
-	prepared atomic.Pointer[Record]
+	prepared atomic.Pointer[prepared]
 	// run is set before the fence opens, and cleared only once the cgroup was seen empty.
 	run atomic.Pointer[run]
 	// unfenced names an original that serves as the copy and has yet to be adopted.
@@ -45,6 +45,13 @@ type Placement struct {
 
 type choice struct {
 	kind     cluster.WorkloadKind
+	workload Workload
+}
+
+// prepared is a record, with the workload that made it.
+type prepared struct {
+	*Common
+	record   Record
 	workload Workload
 }
 
@@ -68,14 +75,6 @@ func (p *Placement) choose(kind cluster.WorkloadKind) error {
 func (p *Placement) workload() Workload {
 	if c := p.chosen.Load(); c != nil {
 		return c.workload
-	}
-	return nil
-}
-
-// record returns nil if the placement is not prepared.
-func (p *Placement) record() Record {
-	if r := p.prepared.Load(); r != nil {
-		return *r
 	}
 	return nil
 }
@@ -136,11 +135,9 @@ func (m *Manager) Publish(policy string) error {
 
 // Logs returns the last lines of a placement's output.
 func (m *Manager) Logs(ctx context.Context, policy string, lines int) ([]byte, error) {
-	p := m.placement(policy)
-	c, r := p.chosen.Load(), p.record()
-	// This has no turn, so the placement may change its kind between those two reads.
-	if r == nil || c == nil || c != p.chosen.Load() {
+	r := m.placement(policy).prepared.Load()
+	if r == nil {
 		return nil, ErrNotPrepared
 	}
-	return c.workload.Logs(ctx, r, lines)
+	return r.workload.Logs(ctx, r.record, lines)
 }

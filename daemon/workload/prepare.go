@@ -28,7 +28,7 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 	}
 	defer done()
 	if err := p.checkIdle(); err != nil {
-		if r := p.record(); errors.Is(err, ErrRunning) && r != nil && r.common().Workload == manifest.Workload {
+		if r := p.prepared.Load(); errors.Is(err, ErrRunning) && r != nil && r.Workload == manifest.Workload {
 			return nil
 		}
 		return err
@@ -60,7 +60,7 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 	c.Version, c.Kind, c.Workload, c.Floating = recordVersion, m.kindOf(manifest), manifest.Workload, manifest.Policy.Address
 	p.note(noteStarted, false)
 	p.note(noteReady, false)
-	p.prepared.Store(&r)
+	p.prepared.Store(&prepared{c, r, p.workload()})
 	return replaceJSON(p.File(recordFile), r)
 }
 
@@ -84,7 +84,7 @@ func (p *Placement) makeStandby(ctx context.Context, m *cluster.Manifest, secret
 	if err := p.makeLeaseDir(); err != nil {
 		return nil, err
 	}
-	if r := p.record(); r != nil && (r.common().Workload != m.Workload || r.common().Adopted) {
+	if r := p.prepared.Load(); r != nil && (r.Workload != m.Workload || r.Adopted) {
 		if err := p.dropRecord(); err != nil {
 			return nil, err
 		}

@@ -13,18 +13,24 @@ import (
 // prestartPoll is how often a prestart that has yet to reach the cgroup is looked for.
 const prestartPoll = 10 * time.Millisecond
 
+// prestart is a copy that waits in the closed cgroup for its Start.
+type prestart struct {
+	Copy
+	answered <-chan struct{}
+}
+
 // Prestart does as much of a start as needs no process to run in the cgroup, and
 // undoes it unless Start has come by the given time. It returns then. Where
 // the placement is not an idle standby, or its workload cannot, it does nothing.
 func (m *Manager) Prestart(ctx context.Context, policy string, until lease.Time) error {
 	p := m.placement(policy)
-	answered, err := p.prestart(ctx, until)
-	if answered == nil {
+	waiting, err := p.prestart(ctx, until)
+	if waiting == nil {
 		return err
 	}
 	select {
 	case <-time.After(until.Sub(deadline.Now())):
-	case <-answered:
+	case <-waiting.answered:
 	case <-ctx.Done():
 	}
 	// Close cuts the workload's calls short. The next daemon would take what was killed here for a copy.
@@ -36,29 +42,28 @@ func (m *Manager) Prestart(ctx context.Context, policy string, until lease.Time)
 		return err
 	}
 	defer done()
-	if p.prestarted != answered {
+	if p.prestarted != waiting {
 		return nil
 	}
 	return p.cancelPrestart(ctx)
 }
 
-func (p *Placement) prestart(ctx context.Context, until lease.Time) (<-chan struct{}, error) {
-	// A workload that cannot prestart does not queue for the turn.
-	if _, ok := p.workload().(Prestarter); !ok {
-		return nil, nil
-	}
+func (p *Placement) prestart(ctx context.Context, until lease.Time) (*prestart, error) {
 	done, err := p.takeTurn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	rec := p.record()
-	prestarter, ok := p.workload().(Prestarter)
-	if !ok || rec == nil || p.Fence() == nil || p.prestarted != nil {
+	rec := p.prepared.Load()
+	if rec == nil || p.Fence() == nil || p.prestarted != nil {
 		return nil, nil
 	}
-	if p.prestarted, err = prestarter.Prestart(rec, until); errors.Is(err, gate.ErrNotClosed) {
-		return nil, nil
+	c := rec.workload.NewCopy(rec.record)
+	answered, err := c.Prestart(until)
+	if answered != nil {
+		p.prestarted = &prestart{c, answered}
+	} else if errors.Is(err, gate.ErrNotClosed) {
+		err = nil
 	}
 	return p.prestarted, err
 }
@@ -70,7 +75,7 @@ func (p *Placement) cancelPrestart(ctx context.Context) error {
 			return err
 		}
 		select {
-		case <-p.prestarted:
+		case <-p.prestarted.answered:
 			p.prestarted = nil
 		case <-time.After(prestartPoll):
 		case <-ctx.Done():

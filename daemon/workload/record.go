@@ -134,8 +134,8 @@ func (p *Placement) mendMarker() (Marker, error) {
 	if err := p.choose(known.Kind); err != nil {
 		return known, err
 	}
-	if r := p.record(); r != nil && r.common().Adopted {
-		known.Adopted = r.Original()
+	if r := p.prepared.Load(); r != nil && r.Adopted {
+		known.Adopted = r.record.Original()
 	} else if id := p.unfenced.Load(); id != nil {
 		known.Unfenced = *id
 	}

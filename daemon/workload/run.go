@@ -23,8 +23,8 @@ type run struct {
 	unwant context.CancelCauseFunc
 }
 
-func (p *Placement) newRun(rec Record) *run {
-	r := &run{Copy: p.workload().NewCopy(rec), record: rec.common()}
+func (p *Placement) newRun(c Copy, record *Common) *run {
+	r := &run{Copy: c, record: record}
 	r.wanted, r.unwant = context.WithCancelCause(p.node.life)
 	p.run.Swap(r).beginStop()
 	return r
@@ -54,19 +54,22 @@ func (m *Manager) Start(ctx context.Context, policy string) error {
 		return err
 	}
 	defer done()
-	rec := p.record()
+	rec := p.prepared.Load()
 	if rec == nil || p.Fence() == nil {
 		return ErrNotPrepared
 	}
-	if rec.common().Adopted {
+	if rec.Adopted {
 		// It has been serving, and its traffic does not wait for a first check.
 		p.note(noteStarted, true)
 		p.note(noteReady, true)
 		return p.resume(rec)
 	}
+	c := rec.workload.NewCopy(rec.record)
+	if p.prestarted != nil {
+		c, p.prestarted = p.prestarted.Copy, nil
+	}
 	// Seal closes the lease and then looks for a run, so it either finds this one or fails Open.
-	r, prestarted := p.newRun(rec), p.prestarted != nil
-	p.prestarted = nil
+	r := p.newRun(c, rec.Common)
 	ctx, cancel := r.whileWanted(ctx)
 	defer cancel()
 	p.note(noteStarted, false)
@@ -74,7 +77,7 @@ func (m *Manager) Start(ctx context.Context, policy string) error {
 	if err := p.open(ctx, r); err != nil {
 		return fmt.Errorf("%w; %w", err, agent.ErrNothingStarted)
 	}
-	if err := r.Start(ctx, prestarted); err != nil {
+	if err := r.Start(ctx); err != nil {
 		return err
 	}
 	p.note(noteStarted, true)
@@ -99,8 +102,8 @@ func (p *Placement) open(ctx context.Context, r *run) error {
 }
 
 // resume takes up a copy that is running already.
-func (p *Placement) resume(rec Record) error {
-	r := p.newRun(rec)
+func (p *Placement) resume(rec *prepared) error {
+	r := p.newRun(rec.workload.NewCopy(rec.record), rec.Common)
 	err := withFloating(r.record.Floating, p.floating.Hold)
 	if errors.Is(err, address.ErrNoLease) {
 		return r.Resume() // It is about to be sealed.

@@ -29,7 +29,7 @@ type Kind interface {
 
 // Workload is what one placement runs. Every process of it must start below
 // gate.Parent, where the placement can end it with no help. Of Admit, Prepare,
-// Remove, [Copy.Start] and the Prestart and Adopt below, one runs at a time.
+// Remove, Adopt, [Copy.Prestart] and [Copy.Start], one runs at a time.
 type Workload interface {
 	// NewRecord returns an empty record, for an earlier daemon's to be read into.
 	// A Workload is only ever given records that it made.
@@ -50,9 +50,12 @@ type Workload interface {
 // Copy is one run of a workload. It begins with Start or Resume, and the
 // placement's seal ends it. The contexts of Start and Watch end when a stop begins.
 type Copy interface {
+	// Prestart may call gate.Fence.Prestart, and begin the work of Start, which then waits in the
+	// closed cgroup. The channel is closed once that has finished or failed, and is nil if none was begun.
+	Prestart(until lease.Time) (<-chan struct{}, error)
 	// Start is called with the fence open and the floating address held. Its
 	// error wraps agent.ErrNothingStarted if it is sure that nothing has run.
-	Start(ctx context.Context, prestarted bool) error
+	Start(ctx context.Context) error
 	// Resume takes up what is running already.
 	Resume() error
 	// Watch reports how the copy is doing, one call at a time, until ctx ends. It may repeat itself.
@@ -61,13 +64,6 @@ type Copy interface {
 	Address(service string) (netip.Addr, error)
 	// Terminate asks the copy to exit, and waits for that.
 	Terminate(ctx context.Context) error
-}
-
-// Prestarter is a Workload that can do part of a start before it has the lease.
-type Prestarter interface {
-	// Prestart calls gate.Fence.Prestart, and begins work that then waits in the
-	// closed cgroup. The channel is closed once that work has finished or failed.
-	Prestart(r Record, until lease.Time) (<-chan struct{}, error)
 }
 
 // Adopter is a Workload that can take over an original: a copy that ran before its policy did.

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/internal/kernel"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 // Dir is a cgroup's directory. One that does not exist counts as empty, since
@@ -108,10 +109,8 @@ func (d Dir) WaitEmpty(ctx context.Context) error {
 		if populated, err := d.Populated(); err != nil || !populated {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, min(max(time.Since(began)/8, time.Millisecond), 50*time.Millisecond)) {
 			return fmt.Errorf("%s still has processes: %w", d, context.Cause(ctx))
-		case <-time.After(min(max(time.Since(began)/8, time.Millisecond), 50*time.Millisecond)):
 		}
 	}
 }

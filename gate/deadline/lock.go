@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 // The locks are bytes of one file. They belong to an open file, so they end
@@ -40,6 +42,15 @@ func (p Paths) lock(command int, kind int16, at int64) (*os.File, int16, error) 
 	return f, request.Type, nil
 }
 
+// held says whether anyone has a lock on a byte.
+func (p Paths) held(at int64) (bool, error) {
+	f, holder, err := p.lock(unix.F_OFD_GETLK, unix.F_WRLCK, at)
+	if err != nil {
+		return false, err
+	}
+	return holder != unix.F_UNLCK, f.Close()
+}
+
 // BeginKill announces a kill. The watchdog calls it, then reads the lease, then
 // kills, then closes the result. The daemon writes a lease, then calls
 // AwaitKills, then starts. So a kill either sees the new lease or is over
@@ -52,18 +63,11 @@ func BeginKill(paths Paths, policy string) (io.Closer, error) {
 // AwaitKills returns once no kill of the placement is under way.
 func AwaitKills(ctx context.Context, paths Paths, policy string) error {
 	for {
-		f, holder, err := paths.lock(unix.F_OFD_GETLK, unix.F_WRLCK, killByte(policy))
-		if err != nil {
+		if killing, err := paths.held(killByte(policy)); err != nil || !killing {
 			return err
 		}
-		f.Close()
-		if holder == unix.F_UNLCK {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, time.Millisecond) {
 			return fmt.Errorf("the watchdog is still killing the last copy: %w", context.Cause(ctx))
-		case <-time.After(time.Millisecond):
 		}
 	}
 }
@@ -75,13 +79,7 @@ func Attend(paths Paths) (io.Closer, error) {
 }
 
 // Attended says whether a daemon looks after the fences. A stalled one counts.
-func Attended(paths Paths) (bool, error) {
-	f, holder, err := paths.lock(unix.F_OFD_GETLK, unix.F_WRLCK, daemonByte)
-	if err != nil {
-		return false, err
-	}
-	return holder != unix.F_UNLCK, f.Close()
-}
+func Attended(paths Paths) (bool, error) { return paths.held(daemonByte) }
 
 // WhileUnattended calls do if there is no daemon, and makes one that starts meanwhile wait.
 func WhileUnattended(paths Paths, do func() error) error {

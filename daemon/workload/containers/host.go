@@ -71,13 +71,7 @@ func (h *Host) Close() error {
 func (h *Host) Check(ctx context.Context) error { return h.runtime.Check(ctx) }
 
 // New implements [workload.Kind].
-func (h *Host) New(p *workload.Placement) workload.Workload {
-	w := &project{Host: h, Placement: p}
-	if prestarter, ok := h.runtime.(runtimes.Prestarter); ok {
-		return prestarting{w, prestarter}
-	}
-	return w
-}
+func (h *Host) New(p *workload.Placement) workload.Workload { return &project{h, p} }
 
 // Kept is the data on this node's own disk.
 func (h *Host) Kept() *kept.Store { return h.kept }

@@ -17,7 +17,7 @@ import (
 func (h *Host) Look(ctx context.Context, kind, source string) (cluster.Finding, error) {
 	switch {
 	case kind == api.MountBind && filepath.IsAbs(source):
-		return patiently(ctx, source, lookAt)
+		return lookPatiently(ctx, source)
 	case kind != api.MountVolume || source == "":
 		return cluster.Finding{}, fmt.Errorf("the %s %q is neither a host's path nor a volume", kind, source)
 	}
@@ -30,7 +30,7 @@ func (h *Host) Look(ctx context.Context, kind, source string) (cluster.Finding, 
 	case v.Remote:
 		return cluster.Finding{Exists: true, Remote: true, UsedBy: v.UsedBy}, nil
 	}
-	found, err := patiently(ctx, v.Path, lookAt)
+	found, err := lookPatiently(ctx, v.Path)
 	if err == nil && !found.Exists {
 		err = fmt.Errorf("%s has the volume %s, but its folder %s is missing", h.options.Runtime, source, v.Path)
 	}
@@ -61,19 +61,19 @@ func lookAt(path string) (cluster.Finding, error) {
 	return found, err
 }
 
-// patiently stops waiting with the context, since a file system whose server is away never answers.
-func patiently[T any](ctx context.Context, path string, read func(string) (T, error)) (T, error) {
-	var value, none T
+// lookPatiently stops waiting with the context, since a file system whose server is away never answers.
+func lookPatiently(ctx context.Context, path string) (cluster.Finding, error) {
+	var found cluster.Finding
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		value, err = read(path)
+		found, err = lookAt(path)
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return value, err
+		return found, err
 	case <-ctx.Done():
-		return none, fmt.Errorf("read %s: %w", path, context.Cause(ctx))
+		return cluster.Finding{}, fmt.Errorf("read %s: %w", path, context.Cause(ctx))
 	}
 }

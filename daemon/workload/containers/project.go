@@ -15,8 +15,6 @@ import (
 type project struct {
 	*Host
 	*workload.Placement
-	// lastPrestart is used only by the Start that is told to.
-	lastPrestart *prestart
 }
 
 func (*project) NewRecord() workload.Record { return new(Record) }

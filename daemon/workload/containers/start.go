@@ -1,9 +1,11 @@
 package containers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -23,9 +25,10 @@ const confirmWait = 10 * time.Second
 type run struct {
 	*project
 	record *Record
-	// head is the prestart that this run finishes, or nil.
-	head *prestart
-	// processes has each service's latest, or nil.
+	// prestarts has, by container, a wait for the runtime's answer to a prestart, and answered is closed once all are in.
+	prestarts map[string]func() (runtimes.Starter, error)
+	answered  chan struct{}
+	// processes has each service's latest. One that has not been found counts as exited.
 	processes map[string]*atomic.Pointer[process]
 	// launched is set once any container may have run.
 	launched atomic.Bool
@@ -35,8 +38,27 @@ func (p *project) NewCopy(rec workload.Record) workload.Copy {
 	r := &run{project: p, record: rec.(*Record), processes: map[string]*atomic.Pointer[process]{}}
 	for _, s := range r.record.Services {
 		r.processes[s.Name] = new(atomic.Pointer[process])
+		r.processes[s.Name].Store(noProcess())
 	}
 	return r
+}
+
+func (r *run) process(s service) *process { return r.processes[s.Name].Load() }
+
+func (r *run) Address(service string) (netip.Addr, error) {
+	service = cmp.Or(service, r.record.Services[0].Name)
+	latest := r.processes[service]
+	if latest == nil {
+		return netip.Addr{}, fmt.Errorf("%s has no service %s", r.Policy, service)
+	}
+	proc := latest.Load()
+	switch {
+	case proc.gone():
+		return netip.Addr{}, fmt.Errorf("%s is not running", service)
+	case !proc.address.IsValid():
+		return netip.Addr{}, fmt.Errorf("%s is on no network", service)
+	}
+	return proc.address, nil
 }
 
 func (r *run) Resume() (err error) {
@@ -47,10 +69,7 @@ func (r *run) Resume() (err error) {
 	return err
 }
 
-func (r *run) Start(ctx context.Context, prestarted bool) error {
-	if prestarted {
-		r.head = r.lastPrestart
-	}
+func (r *run) Start(ctx context.Context) error {
 	err := r.startAll(ctx)
 	if err != nil && !r.launched.Load() {
 		return fmt.Errorf("%w; %w", err, agent.ErrNothingStarted)
@@ -105,7 +124,7 @@ func (r *run) bringUp(ctx context.Context, s service, reach func(when string)) e
 }
 
 func (r *run) launch(ctx context.Context, s service) error {
-	if !r.head.finish(ctx, s.ID) {
+	if !r.finishPrestart(ctx, s.ID) {
 		if err := r.runtime.Start(ctx, s.ID); err != nil {
 			// Only a runtime that still answers has refused. One that was cut off may have gone on.
 			if ctx.Err() != nil || r.runtime.Check(ctx) != nil {
@@ -146,7 +165,7 @@ func (r *run) awaitHealthy(ctx context.Context, s service) error {
 	healthy := errors.New("healthy")
 	go func() {
 		select {
-		case <-r.processes[s.Name].Load().exited:
+		case <-r.process(s).exited:
 			finish(fmt.Errorf("%s exited before it was healthy", s.Name))
 		case <-checking.Done():
 		}

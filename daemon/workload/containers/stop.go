@@ -17,7 +17,26 @@ const handlerPoll = 10 * time.Millisecond
 // Terminate sends each container its stop signal, once all that depend on it
 // have exited, and waits for the last. It needs no runtime.
 func (r *run) Terminate(ctx context.Context) error {
-	return r.record.terminate(ctx, r.process)
+	stopped := map[string]chan struct{}{}
+	for _, s := range r.record.Services {
+		stopped[s.Name] = make(chan struct{})
+	}
+	var all sync.WaitGroup
+	for _, s := range r.record.Services {
+		all.Go(func() {
+			defer close(stopped[s.Name])
+			for _, other := range r.record.Services {
+				if slices.ContainsFunc(other.DependsOn, func(d api.Dependency) bool { return d.Service == s.Name }) {
+					<-stopped[other.Name]
+				}
+			}
+			if ctx.Err() == nil {
+				terminate(ctx, s, r.process(s))
+			}
+		})
+	}
+	all.Wait()
+	return ctx.Err()
 }
 
 // Terminate does the same for a copy that no placement has taken up.
@@ -28,10 +47,9 @@ func (r *Record) Terminate(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	return r.terminate(ctx, func(s service) *process {
-		proc, _ := findProcess(ctx, cgroups, s) // One that is not found is killed with the rest.
-		return proc
-	})
+	found := (&project{Host: &Host{cgroups: cgroups, life: ctx}}).NewCopy(r)
+	_ = found.Resume() // One that is not found is killed with the rest.
+	return found.Terminate(ctx)
 }
 
 // TerminateAll does what it can with no record: it sends SIGTERM to each container below a cgroup.
@@ -46,30 +64,6 @@ func TerminateAll(ctx context.Context, dir cgroup.Dir) error {
 		}
 	}
 	return dir.WaitEmpty(ctx)
-}
-
-// terminate stops the services in order. Find returns nil for one that has no process.
-func (r *Record) terminate(ctx context.Context, find func(service) *process) error {
-	stopped := map[string]chan struct{}{}
-	for _, s := range r.Services {
-		stopped[s.Name] = make(chan struct{})
-	}
-	var all sync.WaitGroup
-	for _, s := range r.Services {
-		all.Go(func() {
-			defer close(stopped[s.Name])
-			for _, other := range r.Services {
-				if slices.ContainsFunc(other.DependsOn, func(d api.Dependency) bool { return d.Service == s.Name }) {
-					<-stopped[other.Name]
-				}
-			}
-			if proc := find(s); proc != nil && ctx.Err() == nil {
-				terminate(ctx, s, proc)
-			}
-		})
-	}
-	all.Wait()
-	return ctx.Err()
 }
 
 func terminate(ctx context.Context, s service, proc *process) {

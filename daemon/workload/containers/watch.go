@@ -106,14 +106,6 @@ func (w *watch) update(change func()) {
 	w.report(now, detail)
 }
 
-// process returns a service's latest process. One that could not be found counts as exited.
-func (r *run) process(s service) *process {
-	if proc := r.processes[s.Name].Load(); proc != nil {
-		return proc
-	}
-	return noProcess()
-}
-
 // supervise returns the cause if the service has ended the copy.
 func (w *watch) supervise(ctx context.Context, s service) string {
 	own := slices.DeleteFunc(slices.Clone(w.checks), func(c *check) bool { return c.plan.Service != s.Name })

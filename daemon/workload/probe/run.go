@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
 // Target is a running container.
@@ -63,10 +64,8 @@ func Run(ctx context.Context, plan Plan, target Target, from State, report func(
 		default:
 			report(Unhealthy, fmt.Sprintf("%s failed %d times in a row: %v", plan, plan.Failures, err))
 		}
-		select {
-		case <-ctx.Done():
+		if !loops.Sleep(ctx, t.Pause(time.Since(began))) {
 			return
-		case <-time.After(t.Pause(time.Since(began))):
 		}
 	}
 }

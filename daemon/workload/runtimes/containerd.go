@@ -1,6 +1,7 @@
 package runtimes
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -47,9 +48,7 @@ type containerdRuntime struct {
 }
 
 func openContainerd(o Options) (Runtime, error) {
-	if o.Socket == "" {
-		o.Socket = defaults.DefaultAddress
-	}
+	o.Socket = cmp.Or(o.Socket, defaults.DefaultAddress)
 	// The client has a log of its own, and tells it each step of a pull.
 	if err := log.SetLevel("error"); err != nil {
 		return nil, err

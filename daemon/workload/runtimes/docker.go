@@ -202,10 +202,12 @@ func (r *dockerRuntime) reusable(ctx context.Context, g Group, parent string) ([
 		if err != nil {
 			return nil, err
 		}
-		if c.State.Dead || c.HostConfig.CgroupParent != parent || !c.HostConfig.RestartPolicy.IsNone() || len(c.NetworkSettings.Networks) < len(s.Joins) {
-			return nil, nil
-		}
-		if len(anonymousOf(c)) > 0 {
+		unfit := c.State.Dead || // Its removal was cut short.
+			c.HostConfig.CgroupParent != parent || // It would start outside the fence.
+			!c.HostConfig.RestartPolicy.IsNone() || // Docker would start it with no lease.
+			len(c.NetworkSettings.Networks) < len(s.Joins) || // It has lost a network.
+			len(anonymousOf(c)) > 0 // It has a tied volume.
+		if unfit {
 			return nil, nil
 		}
 		if c.State.Running {
