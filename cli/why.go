@@ -17,7 +17,8 @@ type explanation struct {
 	// before it. Each is null if no node in reach recalls one.
 	LastTakeover *api.Transition `json:"lastTakeover"`
 	Ended        *api.Transition `json:"ended"`
-	IfLost       []api.Forecast  `json:"ifLost"`
+	// IfLost is null if the node has a release that makes no forecasts.
+	IfLost []api.Forecast `json:"ifLost"`
 }
 
 func (a *app) whyCommand() *cobra.Command {
@@ -36,7 +37,10 @@ func (a *app) whyCommand() *cobra.Command {
 }
 
 func explain(st api.PolicyStatus) explanation {
-	e := explanation{Policy: st.Name, IfLost: append([]api.Forecast{}, st.IfLost...)}
+	e := explanation{Policy: st.Name, IfLost: st.IfLost}
+	if len(st.Lease.Holders) == 0 {
+		e.IfLost = []api.Forecast{}
+	}
 	for i, t := range st.History {
 		// A running copy's new token is no takeover, but may be all that is left of one.
 		onlyNewToken := t.Planned && t.FromNodeID == "" && slices.ContainsFunc(st.History[:i], func(earlier api.Transition) bool {
@@ -65,7 +69,9 @@ func (s *screen) explanation(st api.PolicyStatus, e explanation) {
 	}
 	s.printf("\n%s\n", styled{"The last takeover", bold})
 	s.paragraph(plain("  "), e.story(st.Lease))
-	if len(e.IfLost) > 0 {
+	if e.IfLost == nil {
+		s.printf("\n%s\n", styled{"This node's release cannot say what a host's loss would do. Upgrade it, or use its own command line.", yellow})
+	} else if len(e.IfLost) > 0 {
 		s.printf("\n%s\n", styled{"If a host died now", bold})
 		t := &table{}
 		for _, f := range e.IfLost {

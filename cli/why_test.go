@@ -41,3 +41,14 @@ func TestTheStoryOfATakeover(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+// No forecast must not pass for no outage.
+func TestWhySaysThatANodeMakesNoForecasts(t *testing.T) {
+	st := api.PolicyStatus{Lease: api.LeaseStatus{Holders: []api.Holder{{HolderNodeID: "n1"}}}}
+	if got := explain(st).IfLost; got != nil {
+		t.Errorf("got %#v, want null", got)
+	}
+	if got := explain(api.PolicyStatus{}).IfLost; got == nil {
+		t.Error("with no copy to lose, the list is null")
+	}
+}

@@ -88,7 +88,7 @@ func (l loss) ofCopies() api.Forecast {
 func (l loss) vacated() []Holding {
 	stopped := filter(l.held, func(h Holding) bool {
 		return !slices.ContainsFunc(l.held, func(other Holding) bool {
-			return other.Slot == h.Slot && other.Node != l.lost && l.mayServe(other.Node)
+			return other.Slot == h.Slot && (other == h || other.Ready) && other.Node != l.lost && l.mayServe(other.Node)
 		})
 	})
 	return slices.CompactFunc(stopped, func(a, b Holding) bool { return a.Slot == b.Slot })
@@ -116,7 +116,7 @@ func (l loss) successors(slots int) []lease.NodeID {
 		case id == l.lost, holds(l.held, id), !l.mayServe(id):
 			return false
 		case slices.Contains(l.started, id):
-			return true
+			return !slices.Contains(l.m.Lease.Barred, id)
 		case l.m.Lease.Mode == lease.ModeLease && l.m.Lease.Available && !l.hearsAnother(id):
 			return false // Even with no need of a majority, a node that hears nobody starts nothing.
 		}

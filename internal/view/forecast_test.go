@@ -45,6 +45,8 @@ func TestForecasts(t *testing.T) {
 		{func(w *world) { w.silence(n2) }, "edge n1", "the majority is lost"},
 		{cold, "", "until the cold standby n2 has been started"},
 		{func(w *world) { cold(w); w.listed(n2).Drained = true }, "edge n1", "the majority is lost"},
+		{func(w *world) { cold(w); w.m.Lease.Barred = []lease.NodeID{n2} }, "n1", "the majority is lost"},
+		{func(w *world) { w.m.Lease.Barred = []lease.NodeID{n2} }, "n1", "no other candidate"},
 		{func(w *world) { cold(w); w.silence(edge) }, "n1", "the majority is lost"},
 		{func(w *world) { w.listed(n2).Drained = true }, "n1", "no other candidate"},
 		{func(w *world) { w.Reports[n2].Fences.Watchdog = false }, "n1", "no other candidate"},
@@ -88,5 +90,17 @@ func TestTheLossOfTheOnlyRelayIsForeseen(t *testing.T) {
 	w.through(n1, edge, ctl)
 	if got := w.ifLost(t, "ctl"); got.Message != "n1 is cut off from a majority, and n2 takes over in 3s" {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestOnlyAReadyCopyStandsInForItsTwin(t *testing.T) {
+	for ready, outage := range map[bool]bool{true: false, false: true} {
+		w := twoRunners()
+		w.m.Lease.Available = true
+		w.holds(n2, 0, 0)
+		w.on(n2).Copy.Ready = ready
+		if got := w.ifLost(t, "n1"); got.Outage != outage {
+			t.Errorf("with the other copy ready=%v: %+v", ready, got)
+		}
 	}
 }

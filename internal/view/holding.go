@@ -33,6 +33,9 @@ type Holding struct {
 	Age      time.Duration
 	// reserved is set when no copy is known to run under the holding, and yet its slot is not free.
 	reserved bool
+	// confirmed is set when the only ground is that a voter once let the copy run on
+	// with no lease. The planner accounts for those itself, and knows which have since stopped.
+	confirmed bool
 }
 
 // Vacant is true of a slot that nobody has.
@@ -55,7 +58,7 @@ func (h Holding) outranks(other Holding) bool {
 func (e Evidence) Occupants(m *cluster.Manifest, slots int) []Holding {
 	found := make([]Holding, slots)
 	for _, h := range e.all(m) {
-		if h.Slot >= 0 && h.Slot < slots && h.outranks(found[h.Slot]) {
+		if h.Slot >= 0 && h.Slot < slots && !h.confirmed && h.outranks(found[h.Slot]) {
 			found[h.Slot] = h
 		}
 	}
@@ -145,13 +148,13 @@ func (e Evidence) votedFor(m *cluster.Manifest, voter *cluster.Report) (all []Ho
 	for _, v := range voter.Policies[m.Lease.Policy].Votes {
 		a := lease.Assignment{Slot: v.Slot, Holder: v.Holding.Holder, Token: v.Holding.Token}
 		renewed := v.Renewed && v.Left > 0
-		confirmed := v.Confirmed && m.Lease.Mode == lease.ModeClosing && slices.Contains(m.Lease.Assigned, a)
+		confirmed := v.Confirmed && m.Lease.Mode == lease.ModeClosing && !m.Deleted
 		switch own := e.Report(a.Node); {
 		case !renewed && !confirmed:
 		case e.Down != nil && e.Down(a.Node):
 		case own == nil:
-			all = append(all, Holding{Assignment: a, Age: v.Age})
-		case own.Blind(m.Lease.Policy): // Any other node that answers knows better than its voters.
+			all = append(all, Holding{Assignment: a, Age: v.Age, confirmed: !renewed})
+		case renewed && own.Blind(m.Lease.Policy): // Any other node that answers knows better than its voters.
 			all = append(all, Holding{Assignment: a, reserved: true})
 		}
 	}

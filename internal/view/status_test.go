@@ -273,3 +273,15 @@ func TestDisabledReplicasDoNotAwaitTheController(t *testing.T) {
 		t.Errorf("it is %s for the reason %+v, with the warnings %+v", st.State, st.Lease.Reason, st.Warnings)
 	}
 }
+
+// It has no deadline, so it may run whatever the manifest now says.
+func TestAConfirmedCopyShowsThoughItIsSilentAndNamedNoMore(t *testing.T) {
+	w := healthy()
+	w.m.Lease.Mode, w.m.Stopped = lease.ModeClosing, true
+	w.silence(n1)
+	w.expire()
+	w.edit(n2, func(p *cluster.PolicyReport) { p.Votes[0].Confirmed = true })
+	if st := w.status(t); st.State != api.StateStopping || len(st.Lease.Holders) != 1 {
+		t.Errorf("got %s", digest(st))
+	}
+}
