@@ -156,8 +156,9 @@ type Transition struct {
 	Token  uint64    `json:"token"`
 	// Ended is the reason for an end, and empty for a start.
 	Ended Code `json:"ended,omitempty"`
-	// FromNodeID held the slot before a start. Planned is true for a handoff.
+	// FromNodeID held the slot before a start, under FromToken. Planned is true for a handoff.
 	FromNodeID string `json:"fromNodeId,omitempty"`
+	FromToken  uint64 `json:"fromToken,omitempty"`
 	Planned    bool   `json:"planned,omitempty"`
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -56,10 +57,24 @@ func explain(st api.PolicyStatus) explanation {
 			before = &t
 		}
 	}
-	if before != nil && before.Ended != "" {
+	if before != nil && before.Ended != "" && before.Token >= e.LastTakeover.FromToken {
 		e.Ended = before
 	}
 	return e
+}
+
+// unheard are the nodes that could know of a later takeover.
+func (e explanation) unheard(st api.PolicyStatus) (names []string) {
+	t := e.LastTakeover
+	if t == nil || slices.ContainsFunc(st.Lease.Holders, func(h api.Holder) bool { return h.Slot == t.Slot && h.HolderNodeID == t.NodeID }) {
+		return nil
+	}
+	for _, p := range st.Placements {
+		if p.State == api.PlacementUnknown {
+			names = append(names, p.NodeID)
+		}
+	}
+	return names
 }
 
 func (s *screen) explanation(st api.PolicyStatus, e explanation) {
@@ -69,6 +84,9 @@ func (s *screen) explanation(st api.PolicyStatus, e explanation) {
 	}
 	s.printf("\n%s\n", styled{"The last takeover", bold})
 	s.paragraph(plain("  "), e.story(st.Lease))
+	if silent := e.unheard(st); len(silent) > 0 {
+		s.paragraph(plain("  "), fmt.Sprintf("There is no word from %s, which may have held the slot since. `incumbent events` has every takeover.", strings.Join(silent, " or ")))
+	}
 	if e.IfLost == nil {
 		s.printf("\n%s\n", styled{"This node's release cannot say what a host's loss would do. Upgrade it, or use its own command line.", yellow})
 	} else if len(e.IfLost) > 0 {
@@ -98,7 +116,7 @@ func (e explanation) story(l api.LeaseStatus) string {
 		at += fmt.Sprintf(" took slot %d over from %s.", t.Slot, t.FromNodeID)
 	}
 	if e.Ended == nil && t.Planned {
-		return at + fmt.Sprintf(" %s had released it as planned, as a host does to shut down.", t.FromNodeID)
+		return at + fmt.Sprintf(" %s had released it as planned, as for a move or a shutdown.", t.FromNodeID)
 	}
 	if e.Ended == nil {
 		at += fmt.Sprintf(" There is no word from %s of why its holding ended, as when a host dies or is cut off.", t.FromNodeID)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -50,5 +51,28 @@ func TestWhySaysThatANodeMakesNoForecasts(t *testing.T) {
 	}
 	if got := explain(api.PolicyStatus{}).IfLost; got == nil {
 		t.Error("with no copy to lose, the list is null")
+	}
+}
+
+// A power cut can lose the last entries of a node's history.
+func TestTheEndOfAnOlderHoldingExplainsNoTakeover(t *testing.T) {
+	st := api.PolicyStatus{History: []api.Transition{
+		{NodeID: "n2", Token: 13, Ended: api.CodeHandoff}, {NodeID: "n2", Token: 16, FromNodeID: "n2", FromToken: 15},
+	}}
+	if e := explain(st); e.Ended != nil {
+		t.Errorf("it blames %+v", e.Ended)
+	}
+}
+
+func TestASilentCandidateMayHaveHeldTheSlotSince(t *testing.T) {
+	st := api.PolicyStatus{
+		History: []api.Transition{{NodeID: "n3", Token: 2}}, Placements: []api.Placement{{NodeID: "n2", State: api.PlacementUnknown}},
+	}
+	if got := explain(st).unheard(st); !slices.Equal(got, []string{"n2"}) {
+		t.Errorf("got %v", got)
+	}
+	st.Lease.Holders = []api.Holder{{HolderNodeID: "n3", Token: 2}}
+	if got := explain(st).unheard(st); got != nil {
+		t.Errorf("the holding lasts, and yet %v may have had another", got)
 	}
 }

@@ -50,7 +50,7 @@ func (v view) history() []api.Transition {
 				Token: uint64(c.Token), Ended: c.Ended, Planned: c.Planned,
 			}
 			if c.Previous.Node != 0 {
-				t.FromNodeID = v.name(c.Previous.Node)
+				t.FromNodeID, t.FromToken = v.name(c.Previous.Node), uint64(c.Previous.Token)
 			}
 			all = append(all, t)
 		}
