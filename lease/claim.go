@@ -24,6 +24,9 @@ type claim struct {
 	void Time
 	// giveUp ends a claim that has not won by then.
 	giveUp Time
+	// record is the last that was written, and goes with every renewal.
+	record      *Record
+	recordSaved bool
 }
 
 // answer is the best that one voter has said to a claim.
@@ -32,6 +35,7 @@ type answer struct {
 	sent               Time
 	ballot             Ballot
 	confirmed, refused bool
+	told               told
 }
 
 func newClaim(now Now, p *policy, slot int, h Holding) *claim {
@@ -65,7 +69,8 @@ func (n *Node) advanceClaim(now Now, p *policy) {
 		if c.won {
 			m.Kind, m.Raise, m.Close = KindRenew, c.raise, p.config.closesWith(c.slot, c.holding)
 		}
-		for _, v := range p.quorum.voters {
+		for i, v := range p.quorum.voters {
+			m.Record, m.Era = c.record, c.answers[i].told.era
 			n.send(p, v, m)
 		}
 		c.sent, c.next = now.Boot, now.Boot.Add(p.pace.resend())
@@ -102,7 +107,9 @@ func (n *Node) onGrant(now Now, p *policy, from Holder, m *Message) {
 		return
 	}
 	a := &c.answers[voter]
-	*a = answer{sent: max(a.sent, m.Sent), ballot: max(a.ballot, m.Ballot), confirmed: a.confirmed || m.Close}
+	*a = answer{sent: max(a.sent, m.Sent), ballot: max(a.ballot, m.Ballot), confirmed: a.confirmed || m.Close, told: a.told}
+	n.hearRecord(p, &a.told, m)
+	c.countRecord(p)
 	if c.raise != 0 && p.quorum.outgoingAgree(func(i int) bool { return c.answers[i].ballot >= c.raise }) {
 		c.ballot, c.raise = c.raise, 0
 		c.hurry(now.Boot)

@@ -57,6 +57,9 @@ type Config struct {
 	// needs a majority that has reached it, and those refuse every older claim. So
 	// once a slot is won under it, no node with an older manifest ever wins.
 	ClaimsFrom uint64 `json:"claimsFrom,omitempty"`
+	// RecordsFrom is the generation that began the present period of records, or 0 if
+	// the voters keep none. A [Record] of an earlier period says nothing of the data.
+	RecordsFrom uint64 `json:"recordsFrom,omitempty"`
 
 	Mode  Mode `json:"mode"`
 	Slots int  `json:"slots"`

@@ -32,6 +32,8 @@ const (
 	KindRecall Kind = 9
 	// KindReminder answers that: Sent and Asker as asked, and the token in Proven.
 	KindReminder Kind = 10
+	// KindReplica is from one candidate's replica of the data to another's: Payload.
+	KindReplica Kind = 11
 )
 
 // Message is one step of the protocol for one slot. Many share a datagram.
@@ -56,6 +58,16 @@ type Message struct {
 	Outcome   Outcome
 	// Wait is how much longer the voter grants no claim, whatever it holds.
 	Wait time.Duration
+
+	// Record is the holder's last write in a renewal, and the voter's own in a
+	// grant or a state. Nothing changes a record that a message points to.
+	Record *Record
+	// Era is the voter's. A renewal echoes it.
+	Era uint64
+	// Written is the generation under which a holder last wrote to the voter in this era, or 0.
+	Written uint64
+	// Payload is the caller's, and the lease does not read it.
+	Payload string
 }
 
 // Outcome is what is known to have become of a claim. It tells a new holder whom
@@ -105,6 +117,9 @@ type Grant struct {
 	Outcome Outcome `json:"outcome,omitempty"`
 	// Confirmed is set once the voter has let the holding run on without a lease.
 	Confirmed bool `json:"confirmed,omitempty"`
+	// Record and Written outlast the holding. The record's version never falls.
+	Record  Record  `json:"record,omitzero"`
+	Written Written `json:"written,omitzero"`
 }
 
 // Vote is a voter's present view of one slot.

@@ -80,6 +80,8 @@ type policy struct {
 	recall recall
 	// remembered is the highest token that the caller has told of.
 	remembered Ballot
+	// newest is the newest record that the node has come across.
+	newest *Record
 	// claim is the claim or the holding under way, if any. Once it has won, there is a lease.
 	claim *claim
 	// lease outlives its claim: it stays until the copy is gone.
@@ -105,6 +107,9 @@ func New(now Now, o Options) *Node {
 	for _, g := range o.Grants {
 		v := n.policy(g.Slot.Policy).vote(g.Slot.Index)
 		v.grant, v.saved, v.recalled = g, g, g.Holding
+		if g.Record.Token != 0 {
+			n.policy(g.Slot.Policy).noteRecord(&g.Record)
+		}
 		if !g.Ended {
 			v.until = now.Raw.Add(g.Hold)
 		}

@@ -9,6 +9,10 @@ type Eligibility uint8
 const (
 	// Ineligible claims nothing.
 	Ineligible Eligibility = iota
+	// Watching claims nothing either, but probes, and so reads the record.
+	Watching
+	// Needed claims even if it is barred, since no other candidate has the data.
+	Needed
 	// EligibleLast claims only after every other candidate has had its turn.
 	EligibleLast
 	// Eligible claims in the takeover order.
@@ -30,8 +34,11 @@ type vacancy struct {
 	// frees has, for each voter, when its hold ends: never if it has ended,
 	// and Forever if the voter has not said.
 	frees []Time
-	// probeAt is when to ask again.
+	// told has what each voter last said of the record.
+	told []told
+	// probeAt is when to ask again, and probed has the last two times that it was asked.
 	probeAt Time
+	probed  [2]Time
 	// askedAt is the first probe that no majority has answered, or Forever.
 	askedAt Time
 	// freeSince is when a majority first said that the slot is free, or Forever.
@@ -85,7 +92,7 @@ func (s *search) fit(now Time, p *policy) {
 	}
 	s.slots = s.slots[:p.config.Slots]
 	for i := range s.slots {
-		s.slots[i].frees = make([]Time, len(p.quorum.voters))
+		s.slots[i].frees, s.slots[i].told = make([]Time, len(p.quorum.voters)), make([]told, len(p.quorum.voters))
 	}
 	s.restart(max(s.resume, now))
 }
@@ -104,7 +111,7 @@ func (s *search) restart(at Time) {
 	for i := range s.slots {
 		v := &s.slots[i]
 		v.forget()
-		v.probeAt, v.askedAt, v.freeSince = at, Forever, Forever
+		v.probeAt, v.probed, v.askedAt, v.freeSince = at, [2]Time{at, at}, Forever, Forever
 	}
 }
 
@@ -121,7 +128,7 @@ func (n *Node) SetEligibility(now Now, name string, eligibility Eligibility) {
 		s.restart(max(s.resume, now.Boot))
 	}
 	s.eligibility = eligibility
-	if c := p.claim; eligibility == Ineligible && c != nil && !c.won {
+	if c := p.claim; eligibility <= Watching && c != nil && !c.won {
 		n.giveBack(now, p)
 	}
 	n.wakeAt(p, now.Boot)
@@ -140,7 +147,7 @@ func (n *Node) searching(p *policy) bool {
 	}
 	// A bar keeps a node from a new slot, not from a lease on the one that it serves.
 	serves := c.Mode == ModeBootstrapping && slices.ContainsFunc(c.Assigned, func(a Assignment) bool { return a.Holder == n.self })
-	return serves || !p.barred(n.self.Node)
+	return serves || p.search.eligibility <= Needed || !p.barred(n.self.Node)
 }
 
 // open reports whether a slot is one that this node may ask for.
@@ -179,7 +186,7 @@ func (n *Node) advanceSearch(now Now, p *policy) {
 			free = append(free, i)
 		}
 	}
-	if len(free) > 0 {
+	if len(free) > 0 && s.eligibility != Watching {
 		slot, wait := n.turn(now, p, free)
 		v := &s.slots[slot]
 		if due := v.freeSince.Add(wait); now.Boot < due {
@@ -208,6 +215,7 @@ func (n *Node) probe(now Now, p *policy, slot int) {
 	if now.Boot >= v.probeAt {
 		v.forget()
 		v.probeAt, v.askedAt = now.Boot.Add(p.pace.Renew), min(v.askedAt, now.Boot)
+		v.probed = [2]Time{now.Boot, v.probed[0]}
 		for _, voter := range p.quorum.voters {
 			n.send(p, voter, Message{Kind: KindProbe, Slot: p.slot(slot), Sent: now.Boot})
 		}
@@ -232,6 +240,7 @@ func (n *Node) onState(now Now, p *policy, from Holder, m *Message) {
 	if m.Sent < s.resume || now.Boot.Sub(m.Sent) > p.pace.Term {
 		return
 	}
+	n.hearRecord(p, &v.told[voter], m)
 	v.frees[voter] = never
 	switch {
 	case m.Hold > 0 && m.Holding.Holder != n.self && m.Holding != v.released:

@@ -76,6 +76,7 @@ func (n *Node) sendState(now Now, p *policy, to Holder, asked *Message) {
 	if asked.Kind != KindRenew {
 		state.Ballot, state.Wait = max(state.Ballot, p.recall.floor), n.claimWait(now, p, asked)
 	}
+	n.tellRecord(p, &v.grant, &state)
 	n.send(p, to.Node, state)
 }
 
@@ -111,6 +112,7 @@ func (n *Node) onRequest(now Now, p *policy, from Holder, m *Message) {
 		return // A refusal would only make the holder raise its ballot. It will ask again.
 	}
 	v.accept(now, p.config, m)
+	n.takeRecord(p, v, m)
 	n.save(v)
 	if !n.answer(p, v, m) || v.writing != nil {
 		asked := *m
@@ -171,7 +173,7 @@ func (v *vote) admits(now Now, c *Config, m *Message) bool {
 func (v *vote) accept(now Now, c *Config, m *Message) {
 	switch {
 	case v.grant.Holding != m.Holding:
-		v.grant = Grant{Slot: v.grant.Slot, Holding: m.Holding, Ballot: m.Ballot}
+		v.grant = Grant{Slot: v.grant.Slot, Holding: m.Holding, Ballot: m.Ballot, Record: v.grant.Record, Written: v.grant.Written}
 		v.saved, v.overtaken, v.waiting, v.until = Grant{}, true, nil, never
 	case m.Kind == KindRenew:
 		// Only a voter that has granted nobody else takes a raise, so a
@@ -194,10 +196,12 @@ func (n *Node) answer(p *policy, v *vote, m *Message) bool {
 	covered := v.saved.Holding == m.Holding && // After a crash, the voter would grant a rival at once.
 		v.saved.Hold >= m.Hold // After a crash, it would hold for less time than the deadline counts on.
 	if covered {
-		n.send(p, m.Holding.Node, Message{
+		grant := Message{
 			Kind: KindGrant, Slot: m.Slot, Holding: m.Holding, Sent: m.Sent, Hold: m.Hold,
 			Ballot: v.saved.Ballot, Close: v.saved.Confirmed,
-		})
+		}
+		n.tellRecord(p, &v.saved, &grant)
+		n.send(p, m.Holding.Node, grant)
 	}
 	return covered
 }

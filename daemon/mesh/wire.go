@@ -160,7 +160,55 @@ func appendMessage(b []byte, m *lease.Message) []byte {
 	b = putBool(b, 16, m.Close)
 	b = putBool(b, 17, m.Ready)
 	b = putVarint(b, 18, m.Outcome)
-	return putVarint(b, 19, m.Wait)
+	b = putVarint(b, 19, m.Wait)
+	if m.Record != nil {
+		b = putBytes(b, 20, appendRecord(nil, m.Record))
+	}
+	b = putFixed(b, 21, m.Era)
+	b = putVarint(b, 22, m.Written)
+	if m.Payload != "" {
+		b = putBytes(b, 23, []byte(m.Payload))
+	}
+	return b
+}
+
+func appendRecord(b []byte, r *lease.Record) []byte {
+	b = putVarint(b, 1, r.Period)
+	b = putVarint(b, 2, r.Token)
+	b = putVarint(b, 3, r.At)
+	b = putFixed(b, 4, r.Writer)
+	b = putFixed(b, 5, r.InSync[0])
+	b = putFixed(b, 6, r.InSync[1])
+	b = putFixed(b, 7, r.Volume)
+	b = putVarint(b, 8, r.Stamp.Epoch)
+	return putVarint(b, 9, r.Stamp.Count)
+}
+
+func decodeRecord(body []byte) (*lease.Record, bool) {
+	r, f := &lease.Record{}, fields{rest: body}
+	for f.next() {
+		switch f.number {
+		case 1:
+			r.Period = f.upTo(lease.MaxGeneration)
+		case 2:
+			r.Token = f.ballot()
+		case 3:
+			r.At = f.time()
+		case 4:
+			r.Writer = lease.NodeID(f.value)
+		case 5:
+			r.InSync[0] = lease.NodeID(f.value)
+		case 6:
+			r.InSync[1] = lease.NodeID(f.value)
+		case 7:
+			r.Volume = f.value
+		case 8:
+			r.Stamp.Epoch = f.value
+		case 9:
+			r.Stamp.Count = f.value
+		}
+	}
+	return r, !f.bad
 }
 
 func decodeMessage(body []byte) (m lease.Message, ok bool) {
@@ -205,6 +253,16 @@ func decodeMessage(body []byte) (m lease.Message, ok bool) {
 			m.Outcome = lease.Outcome(f.upTo(math.MaxUint8))
 		case 19:
 			m.Wait = f.duration()
+		case 20:
+			if m.Record, ok = decodeRecord(f.data); !ok {
+				return m, false
+			}
+		case 21:
+			m.Era = f.value
+		case 22:
+			m.Written = f.upTo(lease.MaxGeneration)
+		case 23:
+			m.Payload = string(f.data)
 		}
 	}
 	return m, !f.bad && m.Kind != 0

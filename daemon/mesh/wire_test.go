@@ -3,7 +3,6 @@ package mesh
 import (
 	"math"
 	"reflect"
-	"slices"
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/daemon/mesh/paths"
@@ -19,6 +18,13 @@ func fill(v reflect.Value, next *int) {
 	case v.Kind() == reflect.Struct:
 		for i := range v.NumField() {
 			fill(v.Field(i), next)
+		}
+	case v.Kind() == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(v.Elem(), next)
+	case v.Kind() == reflect.Array:
+		for i := range v.Len() {
+			fill(v.Index(i), next)
 		}
 	case v.Kind() == reflect.String:
 		v.SetString("web")
@@ -48,7 +54,7 @@ func TestEveryFieldCrossesTheWireAndUnknownOnesAreSkipped(t *testing.T) {
 	header, message := filled[paths.Header](), filled[lease.Message]()
 	got := paths.Header{From: lease.Holder{Node: header.From.Node}}
 	messages, ok := decodeFrame(putBytes(encodeFrame(header, message), 99, []byte("later")), &got)
-	if !ok || got != header || !slices.Equal(messages, []lease.Message{message}) {
+	if !ok || got != header || !reflect.DeepEqual(messages, []lease.Message{message}) {
 		t.Fatalf("%+v %+v came back as %+v %+v", header, message, got, messages)
 	}
 }
@@ -76,7 +82,7 @@ func FuzzFrame(f *testing.F) {
 		if !ok {
 			return
 		}
-		if got, ok := decodeFrame(encodeFrame(h, messages...), &again); !ok || again != h || !slices.Equal(got, messages) {
+		if got, ok := decodeFrame(encodeFrame(h, messages...), &again); !ok || again != h || !reflect.DeepEqual(got, messages) {
 			t.Fatalf("%+v %+v came back as %+v %+v", h, messages, again, got)
 		}
 	})
@@ -89,7 +95,7 @@ func FuzzPiece(f *testing.F) {
 		if !ok {
 			return
 		}
-		if got, ok := decodePiece(appendPiece(nil, &p)); !ok || !slices.Equal(appendPiece(nil, &got), appendPiece(nil, &p)) {
+		if got, ok := decodePiece(appendPiece(nil, &p)); !ok || !reflect.DeepEqual(appendPiece(nil, &got), appendPiece(nil, &p)) {
 			t.Fatalf("%+v came back as %+v", p, got)
 		}
 		a := newAssembly(p.size)
