@@ -178,3 +178,11 @@ const (
 	CodeDiskUnfenced   Code = "disk_unfenced"
 	CodePowerFailed    Code = "power_failed"
 )
+
+// What is wrong with a mirror.
+const (
+	CodeDataWaiting  Code = "data_waiting"
+	CodeDataDegraded Code = "data_degraded"
+	CodeMirrorUnfit  Code = "mirror_unfit"
+	CodeMirrorFailed Code = "mirror_failed"
+)

@@ -65,7 +65,8 @@ func (v *Volume) public() *Volume {
 		return nil
 	}
 	return &Volume{
-		Driver: v.Driver, Device: v.Device, Path: v.Path, Service: v.Service, From: v.From,
+		Driver: v.Driver, Device: v.Device, Size: v.Size, RebuildAfter: v.RebuildAfter, SyncRate: v.SyncRate,
+		Path: v.Path, Service: v.Service, From: v.From,
 		Filesystem: v.Filesystem, UUID: v.UUID, Disk: v.Disk, Attach: withhold(v.Attach), Detach: withhold(v.Detach),
 		AttachTimeout: v.AttachTimeout, DeviceTimeout: v.DeviceTimeout, Check: v.Check, OnDiskLoss: v.OnDiskLoss,
 	}

@@ -45,6 +45,12 @@ type Forecast struct {
 
 // DataStatus says where a policy's data is.
 type DataStatus struct {
+	// State, InSync and SyncPercent are a mirror's. InSync has the nodes that have every
+	// acknowledged write, and SyncPercent is set while another is being filled.
+	State       DataState `json:"state,omitempty"`
+	InSync      []string  `json:"inSync,omitempty"`
+	SyncPercent *int      `json:"syncPercent,omitempty"`
+
 	Places []Place `json:"places"`
 	// NodeIDs have the places that are neither on the volume nor unmanaged.
 	NodeIDs []string `json:"nodeIds"`
@@ -55,6 +61,21 @@ type DataStatus struct {
 	// Fence says, for people, what keeps a former holder from writing to the volume.
 	Fence string `json:"fence,omitempty"`
 }
+
+// DataState sums a mirror up in a word.
+type DataState string
+
+// The states of a mirror.
+const (
+	// DataProtected is on two nodes, either of which could take over.
+	DataProtected DataState = "protected"
+	// DataSyncing has one good copy, and a second is being filled.
+	DataSyncing DataState = "syncing"
+	// DataDegraded has one good copy.
+	DataDegraded DataState = "degraded"
+	// DataWaiting has no node in reach that is known to have every acknowledged write.
+	DataWaiting DataState = "waiting"
+)
 
 // PolicyState sums a policy up in a word.
 type PolicyState string

@@ -11,8 +11,13 @@ import (
 
 // Volume is a block device that only the holder has.
 type Volume struct {
-	Driver string `json:"driver"`
+	Driver string `json:"driver,omitempty"`
 	Device string `json:"device,omitempty"`
+	// Size is that of DriverMirror's volume, and RebuildAfter how long one of its two nodes may be gone before another is filled.
+	Size         Bytes    `json:"size,omitempty" file:"nonzero"`
+	RebuildAfter Duration `json:"rebuildAfter,omitempty" file:"nonzero"`
+	// SyncRate is the most that a resync copies in a second.
+	SyncRate Bytes `json:"syncRate,omitempty" file:"nonzero"`
 	// Path is where the containers have it. Service narrows that to one of a Compose project's.
 	// With no Path, the volume carries every writable place.
 	Path    string `json:"path,omitempty"`
@@ -47,6 +52,7 @@ type DiskCheck struct {
 
 // The values of Volume's enumerated fields.
 const (
+	DriverMirror      = "mirror"
 	DriverReservation = "reservation"
 	DriverGCE         = "gce"
 	DriverExec        = "exec"

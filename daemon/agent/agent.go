@@ -132,6 +132,7 @@ func (a *Agent) Configure(now lease.Now, m *cluster.Manifest) {
 	p.manifest = m
 	a.findProxies(p)
 	a.node.Configure(now, &m.Lease)
+	a.configureMirror(p)
 	if f := cmp.Or(p.found, a.missedOriginal(p, old)); f != nil {
 		p.found = nil
 		a.recover(now, p, f)
@@ -148,9 +149,12 @@ func (a *Agent) Receive(now lease.Now, from lease.Peer, messages []lease.Message
 		s.add(now.Boot, from)
 	}
 	for i := range messages {
-		if m := &messages[i]; m.Kind == lease.KindNotice {
+		switch m := &messages[i]; m.Kind {
+		case lease.KindNotice:
 			a.onNotice(now, from, m)
-		} else {
+		case lease.KindReplica:
+			a.onReplica(now, from, m)
+		default:
 			a.node.Receive(now, from.Holder, m)
 		}
 	}
@@ -227,12 +231,14 @@ func (a *Agent) reconcile(now lease.Now, p *placement) {
 		return
 	}
 	p.wake = lease.Forever
-	if p.copy != nil {
-		a.followLease(now, p)
-		a.advanceCopy(now, p)
-	}
-	if p.copy == nil {
-		a.begin(now, p)
+	for again := true; again; again = a.advanceMirror(now, p) {
+		if p.copy != nil {
+			a.followLease(now, p)
+			a.advanceCopy(now, p)
+		}
+		if p.copy == nil {
+			a.begin(now, p)
+		}
 	}
 	a.advanceStandby(now, p)
 	a.advanceCold(now, p)

@@ -53,6 +53,9 @@ type running struct {
 	told      notice
 
 	disk volume
+	// mirrored is true if its volume is the mirror. Mends is true while the node has
+	// the slot only to bring its peer up to date, and starts nothing.
+	mirrored, mends bool
 	// previous held the slot before. It is also failed, if it did not hand over, until it is reset.
 	previous, failed lease.NodeID
 }
@@ -140,7 +143,7 @@ func (a *Agent) advanceCopy(now lease.Now, p *placement) {
 	c := p.copy
 	switch {
 	case c == nil:
-	case c.phase == waiting && a.mayStart(p):
+	case c.phase == waiting && !c.mends && a.mayStart(p):
 		a.beginStart(p)
 	case c.phase == starting:
 		a.advanceDisk(now, p)

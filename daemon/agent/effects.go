@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"github.com/incumbent-ha/incumbent/daemon/agent/mirror"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -16,11 +17,13 @@ type Effects struct {
 	// Changes are for the node's history. The daemon dates them.
 	Changes []cluster.Change
 	Power   []PowerOrder
+	// Mirrors are each answered by [Agent.MirrorDone].
+	Mirrors []mirror.Command
 }
 
 // Reset empties the effects and keeps their memory.
 func (e *Effects) Reset() {
-	*e = Effects{e.Commands[:0], e.Sends[:0], e.Saves[:0], e.Windows[:0], e.Changes[:0], e.Power[:0]}
+	*e = Effects{e.Commands[:0], e.Sends[:0], e.Saves[:0], e.Windows[:0], e.Changes[:0], e.Power[:0], e.Mirrors[:0]}
 }
 
 // Op is something to do to a placement.

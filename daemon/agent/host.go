@@ -70,8 +70,10 @@ func (a *Agent) Leave(now lease.Now) {
 	a.reconcileAll(now)
 }
 
-// Left reports whether the node is leaving and its last copy is gone.
-func (a *Agent) Left() bool { return a.host.leaving && a.Copies() == 0 }
+// Left reports whether the node is leaving, its last copy is gone, and its mirrors are down.
+func (a *Agent) Left() bool {
+	return a.host.leaving && a.Copies() == 0 && !slices.ContainsFunc(a.placements, func(p *placement) bool { return p.mirror.Closing() })
+}
 
 // Copies counts the copies that may be running.
 func (a *Agent) Copies() int {

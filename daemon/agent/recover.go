@@ -30,6 +30,7 @@ func (a *Agent) recover(now lease.Now, p *placement, f *Found) {
 	case !f.Running && (f.Disk || p.manifest.Policy.Volume != nil):
 		c.phase, c.disk = starting, volume{step: interrupted, runtimeBy: now.Boot.Add(runtimeWait)}
 	}
+	c.mirrored = c.disk.step != noDisk && p.manifest.Mirrored()
 	if !c.legacy() {
 		a.node.Resume(now, p.name, f.Lease)
 	}
@@ -56,7 +57,7 @@ func (a *Agent) recoverStray(now lease.Now, p *placement, f *Found) {
 	c := a.newCopy(p, f.Lease)
 	c.phase, c.stray = serving, f.Stray
 	if f.Disk {
-		c.disk.step = mounted
+		c.disk.step, c.mirrored = mounted, p.manifest.Mirrored()
 	}
 	if f.Lease == (lease.Lease{}) && p.manifest.Lease.Mode == lease.ModeLegacy {
 		named, _ := a.assignment(p)

@@ -25,6 +25,9 @@ func (a *Agent) Report(now lease.Now) map[string]cluster.PolicyReport {
 			// A controller of any release frees a slot only on a report of the manifest that ended it.
 			r.Revision, r.Generation = 0, 0
 		}
+		if m.Mirrored() && a.candidate(p) {
+			r.Mirror = p.mirror.Report()
+		}
 		r.Problems = p.problems()
 		reports[p.name] = r
 	}
@@ -46,7 +49,7 @@ func (p *placement) report(now lease.Now) *cluster.PlacementReport {
 	}
 	r.Copy = &cluster.CopyReport{
 		Slot: c.lease.Slot, Token: c.lease.Token, Armed: c.armed(),
-		Ready: c.ready && c.phase <= serving, Age: now.Boot.Sub(c.lease.Began), Filled: c.disk.filled,
+		Ready: c.ready && c.phase <= serving, Age: now.Boot.Sub(c.lease.Began), Filled: c.disk.filled, Mends: c.mends,
 	}
 	if r.Copy.Armed {
 		r.Copy.Headroom = max(0, c.lease.Deadline.Sub(now.Boot))
@@ -71,7 +74,7 @@ func (p *placement) state() api.PlacementState {
 		return api.PlacementStopping
 	case c != nil && c.phase == serving:
 		return api.PlacementRunning
-	case c != nil && c.disk.step != noDisk && c.disk.step < mounted:
+	case c != nil && (c.mends || !p.mirrorReady() || (c.disk.step != noDisk && c.disk.step < mounted)):
 		return api.PlacementWaitingForDisk
 	case c != nil:
 		return api.PlacementStarting

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent/mirror"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -39,6 +40,8 @@ type placement struct {
 	copy   *running
 	faults faults
 	cold   cold
+	// mirror is the node's replica, from the policy's first mirror on.
+	mirror *mirror.Replica
 
 	// proxies are the relays and ingresses that carry the policy's traffic, and
 	// links are the holders that this node, as one of them, has heard from.
@@ -54,7 +57,8 @@ func (a *Agent) advanceStandby(now lease.Now, p *placement) {
 	if p.busy != 0 || !a.canRun(p) || (p.copy != nil && p.copy.phase != waiting) {
 		return
 	}
-	wanted := p.copy != nil || (!m.Deleted && a.candidate(p) && slices.Contains(m.Standbys, a.self.Node))
+	standby := slices.Contains(m.Standbys, a.self.Node) || p.mirror.HasDisk() // A holder picks its peer with no controller.
+	wanted := p.copy != nil || (!m.Deleted && a.candidate(p) && standby)
 	op := OpPrepare
 	switch {
 	case !wanted && !p.exists:
@@ -70,7 +74,7 @@ func (a *Agent) advanceStandby(now lease.Now, p *placement) {
 		a.command(p, OpPrepare)
 		return
 	}
-	if (p.copy == nil || a.adopting(p)) && now.Boot < p.retryAt {
+	if (p.copy == nil || p.copy.mends || a.adopting(p)) && now.Boot < p.retryAt {
 		a.wakeAt(p, p.retryAt)
 		return
 	}
@@ -113,7 +117,7 @@ func (a *Agent) standbyDone(now lease.Now, p *placement, cmd Command, err error)
 	case cmd.Manifest.Workload == p.manifest.Workload:
 		p.faults.add(now.Boot, api.CodePrepareFailed, err.Error())
 		p.retryAt = p.faults.pause
-		if p.copy != nil && !a.adopting(p) {
+		if p.copy != nil && !p.copy.mends && !a.adopting(p) {
 			a.kill(now, p, api.CodePrepareFailed)
 		}
 	}
@@ -121,6 +125,14 @@ func (a *Agent) standbyDone(now lease.Now, p *placement, cmd Command, err error)
 
 // eligibility says whether the node would take a slot of the policy now.
 func (a *Agent) eligibility(now lease.Now, p *placement) lease.Eligibility {
+	if p.copy == nil && p.manifest.Mirrored() {
+		return a.mirrorEligibility(now, p)
+	}
+	return a.runEligibility(now, p)
+}
+
+// runEligibility says whether the node would run a copy now, given its data.
+func (a *Agent) runEligibility(now lease.Now, p *placement) lease.Eligibility {
 	m := p.manifest
 	switch c := p.copy; {
 	case !a.Able() || !a.canRun(p) || m.Stopped || m.Deleted:

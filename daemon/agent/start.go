@@ -26,6 +26,7 @@ func (a *Agent) begin(now lease.Now, p *placement) {
 		if c.round, c.previous = l.Round, l.Previous.Node; !l.Planned {
 			c.failed = c.previous
 		}
+		c.mends = p.manifest.Mirrored() && !a.wouldRun(now, p)
 		a.record(p, cluster.Change{Previous: l.Previous, Planned: l.Planned})
 	case !assigned || !a.mayTakeAssigned(now, p, named):
 	case now.Boot < p.faults.pause:
@@ -43,6 +44,7 @@ func (a *Agent) mayTakeAssigned(now lease.Now, p *placement, named lease.Assignm
 	return m.Lease.Mode == lease.ModeLegacy && // In the other modes an assignment names a copy that exists, and a new one needs a lease.
 		!m.Stopped && !m.Deleted && !a.host.leaving && // The copy would be stopped at once.
 		p.busy != OpStart && // A start of the last copy may still land.
+		(!m.Mirrored() || p.mirror.Promotable()) && // It would only wait for its data.
 		(a.canRun(p) || m.AdoptsOn(a.self.Node)) && // A container that is to be adopted runs already, whether or not its runtime answers.
 		(named.Holder == a.self || a.mayResume(now, p)) // The slot may have passed on while the host was down.
 }
@@ -52,6 +54,7 @@ func (a *Agent) mayStart(p *placement) bool {
 	data := &p.manifest.Data
 	return p.busy == 0 && // The runtime gets one command at a time.
 		p.prepared() && // Otherwise the containers may be another version's.
+		p.mirrorReady() && // Otherwise the disk may lack writes, or the record may name a node that will.
 		!data.Halted && // The controller is deciding on a rollback, which needs a version that never started.
 		(len(data.Homes) == 0 || slices.Contains(data.Homes, a.self.Node)) // A rollback from a volume can leave the slot with a node that lacks the data.
 }

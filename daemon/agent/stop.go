@@ -37,6 +37,8 @@ func (a *Agent) checkCopy(now lease.Now, p *placement) {
 		a.stop(now, p, api.CodeStopped)
 	case a.host.leaving:
 		a.stop(now, p, api.CodeShutdown)
+	case c.mends:
+		a.checkMending(now, p)
 	case a.betterRestarted(p):
 		a.stop(now, p, api.CodeCopyUnknown)
 	case c.legacy():
@@ -85,7 +87,7 @@ func (a *Agent) unwanted(p *placement) bool {
 func (a *Agent) checkHandoff(now lease.Now, p *placement) {
 	c := p.copy
 	for _, h := range p.manifest.Handoffs {
-		if h.Token == c.lease.Token && h.Slot == c.lease.Slot {
+		if h.Token == c.lease.Token && h.Slot == c.lease.Slot && a.couldFollow(p, h.To) {
 			c.successor = h.To
 			a.stop(now, p, api.CodeHandoff)
 			return
@@ -208,6 +210,10 @@ func (a *Agent) stopDone(now lease.Now, p *placement, op Op, err error) {
 
 // finish releases the slot of a copy that is confirmed gone.
 func (a *Agent) finish(now lease.Now, p *placement) {
+	if c := p.copy; c.mirrored && c.disk.step != steppingDown {
+		c.disk.step, c.disk.stepDownBy, c.limit = steppingDown, now.Boot.Add(p.manifest.Lease.Pace().Term), lease.Forever
+		return
+	}
 	a.notify(now, p)
 	reason := p.copy.reason
 	a.record(p, cluster.Change{Ended: reason})

@@ -29,6 +29,8 @@ const (
 	mounted
 	unmounting
 	detaching
+	// steppingDown waits a little for the mirror, so that the next holder finds it free.
+	steppingDown
 )
 
 // volume is a copy's disk, from before its attach until after its detach.
@@ -44,6 +46,8 @@ type volume struct {
 	discarded bool
 	// halt is the policy's onDiskLoss, from the loss until it is ordered.
 	halt string
+	// stepDownBy is the end of steppingDown.
+	stepDownBy lease.Time
 }
 
 // DiskNews is the result of the checks of a mounted disk.
@@ -85,7 +89,7 @@ func (a *Agent) advanceDisk(now lease.Now, p *placement) {
 		// Its containers have not run yet, and the data may be another version's by now.
 		c.successor = a.self.Node
 		a.kill(now, p, api.CodeHandoff)
-	case c.disk.step == interrupted && a.canRun(p):
+	case c.disk.step == interrupted && a.canRun(p) && p.mirrorReady():
 		c.disk.runtimeBy = 0
 		a.beginStart(p)
 	case c.disk.step == attached && a.heldSince(now, p, c.disk.attachedAt):
@@ -170,19 +174,23 @@ func (a *Agent) sealed(now lease.Now, p *placement) {
 // guardDisk drops what a stopped copy left unwritten, as soon as the disk may be
 // another holder's.
 func (a *Agent) guardDisk(p *placement) {
-	c, l := p.copy, a.node.LeaseState(p.name)
+	c := p.copy
 	if c == nil {
 		return
 	}
-	taken := c.phase == stuck || // Its lease is left to run out.
-		(l != nil && l.Ended != 0) || // Its lease has run out, or another node has won.
-		c.disk.seen == DiskLost // The storage may have fenced this host off for another.
-	if taken {
+	if a.diskTaken(p) {
 		a.discard(p)
 	}
 	if c.phase == stuck {
 		a.haltIfDue(p)
 	}
+}
+
+func (a *Agent) diskTaken(p *placement) bool {
+	c, l := p.copy, a.node.LeaseState(p.name)
+	return c.phase == stuck || // Its lease is left to run out.
+		(l != nil && l.Ended != 0) || // Its lease has run out, or another node has won.
+		c.disk.seen == DiskLost // The storage may have fenced this host off for another.
 }
 
 func (a *Agent) discard(p *placement) {
@@ -212,14 +220,20 @@ func (a *Agent) ObserveDisk(now lease.Now, policy string, id CopyID, seen DiskNe
 	}
 	c.disk.seen, c.disk.detail = seen, detail
 	if seen == DiskLost {
-		if v := p.manifest.Policy.Volume; v != nil && v.OnDiskLoss != api.LossRelease {
-			c.disk.halt = v.OnDiskLoss
-		}
-		if c.reason == api.CodeCrashed || c.reason == api.CodeUnhealthy {
-			c.reason, p.faults.code, p.faults.message = api.CodeDiskLost, api.CodeDiskLost, detail
-		}
-		a.fail(now, p, api.CodeDiskLost, detail)
+		a.loseDisk(now, p, detail)
 	}
 	a.reconcile(now, p)
 	a.settle(now)
+}
+
+func (a *Agent) loseDisk(now lease.Now, p *placement, detail string) {
+	c := p.copy
+	c.disk.seen, c.disk.detail = DiskLost, detail
+	if v := p.manifest.Policy.Volume; v != nil && v.OnDiskLoss != api.LossRelease {
+		c.disk.halt = v.OnDiskLoss
+	}
+	if c.reason == api.CodeCrashed || c.reason == api.CodeUnhealthy {
+		c.reason, p.faults.code, p.faults.message = api.CodeDiskLost, api.CodeDiskLost, detail
+	}
+	a.fail(now, p, api.CodeDiskLost, detail)
 }

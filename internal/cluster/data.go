@@ -31,6 +31,8 @@ type Data struct {
 	// Intake is set until the controller has seen the volume with every place on
 	// it. No copy starts meanwhile.
 	Intake *Intake `json:"intake,omitempty"`
+	// Mirror is set from a policy's first mirror on, and outlives a delete, as the disks do.
+	Mirror *Mirror `json:"mirror,omitempty"`
 
 	// OnTrial is true for a workload with kept data that has never been ready. It
 	// may be migrating that data, so a slow start is not cut short.

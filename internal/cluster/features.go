@@ -17,10 +17,12 @@ const (
 	FeatureRoles = "roles"
 	// FeatureCensus is a daemon that reports no copy only after it has seen the policy's cgroups empty.
 	FeatureCensus = "census"
+	// FeatureMirror is a daemon that keeps a mirror and, as a voter, its record.
+	FeatureMirror = "mirror"
 )
 
 // Features are this release's.
-var Features = []string{FeatureData, FeatureSettings, FeatureRoles, FeatureCensus}
+var Features = []string{FeatureData, FeatureSettings, FeatureRoles, FeatureCensus, FeatureMirror}
 
 // Need is something in a policy that a release without a feature would get wrong.
 type Need struct {

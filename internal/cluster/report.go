@@ -80,6 +80,8 @@ type PolicyReport struct {
 	Generation uint64           `json:"generation"`
 	Votes      []lease.Vote     `json:"votes,omitempty"`
 	Placement  *PlacementReport `json:"placement,omitempty"`
+	// Mirror is set on a candidate of a policy that has one.
+	Mirror *MirrorReport `json:"mirror,omitempty"`
 	// Problems are such things as a route's port being in use.
 	Problems []api.Reason `json:"problems,omitempty"`
 }
@@ -124,6 +126,8 @@ type CopyReport struct {
 	// Copied of ToCopy bytes have been brought onto the volume, while that goes on.
 	Copied int64 `json:"copied,omitempty"`
 	ToCopy int64 `json:"toCopy,omitempty"`
+	// Mends is true while the node has the slot only to bring its mirror's other node up to date.
+	Mends bool `json:"mends,omitempty"`
 }
 
 // Change is the start or the end of a holding, as its holder saw it.

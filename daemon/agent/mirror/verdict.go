@@ -1,0 +1,201 @@
+package mirror
+
+import (
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// This file says whether a node has every acknowledged write, and so may be promoted.
+//
+// The record alone cannot say: a primary goes on through the failure of either
+// disk, before it can record that. Nor can the disk alone: one that is cut off
+// goes on calling itself up to date. So it takes both, or the peer's word.
+
+// verdict is empty for a node that may be promoted.
+type verdict struct {
+	why      string
+	waitsFor lease.NodeID
+}
+
+// evidence is what a verdict rests on.
+type evidence struct {
+	*Replica
+	// record is nil if the voters have none for this volume and period, or are not asked.
+	record *lease.Record
+	// current is true if they cannot have forgotten a newer one.
+	current bool
+}
+
+func (r *Replica) judge() verdict {
+	if !r.open {
+		return verdict{why: "its disk has not been looked at yet"}
+	}
+	e := evidence{Replica: r}
+	// Outside leases a copy writes on with no record.
+	if r.manifest.Lease.Mode != lease.ModeLegacy && !r.task.Unaided {
+		read, ok := r.voters.ReadRecord(r.policy)
+		switch {
+		case !ok:
+			return verdict{why: "no majority of the voters has said who has the data"}
+		case read.Record.Period > r.period():
+			return verdict{why: "its manifest is out of date"}
+		case read.Record.Period == r.period() && read.Record.Volume == r.volume():
+			e.record, e.current = &read.Record, read.Current
+		}
+	}
+	return e.judge()
+}
+
+func (e evidence) judge() verdict {
+	me, other := e.self.Node, e.other()
+	switch {
+	case e.disk.Unfit != "":
+		return verdict{why: e.disk.Unfit}
+	case e.creates():
+		return verdict{}
+	case e.state() == cluster.ReplicaAbsent:
+		return verdict{"it has no copy of the data", other}
+	case e.state() == cluster.ReplicaDetached:
+		return verdict{"its disk is not attached", other}
+	case e.state() == cluster.ReplicaInconsistent || e.stamp() == lease.Stamp{}:
+		return verdict{"its copy has not been filled yet", other}
+	case e.forced():
+		return verdict{}
+	case e.behind(e.stamp()):
+		if !e.record.Has(me) {
+			return verdict{"its copy has missed writes", other}
+		}
+		return verdict{"its disk has gone back in time", other}
+	case e.newerNode() != 0:
+		return verdict{"another node's copy is newer", e.newerNode()}
+	case e.inSet() && e.whole(), e.peerAllows():
+		return verdict{}
+	case e.record != nil && !e.record.Has(me):
+		return verdict{"its copy has missed writes", other}
+	case !e.whole():
+		return verdict{"it went down while connected, so only both disks can show which is newer", other}
+	}
+	return verdict{"the voters may not know who has the data, so only both disks can show which is newer", other}
+}
+
+// other is the node that most likely has what this one lacks.
+func (e evidence) other() lease.NodeID {
+	if e.record != nil {
+		for _, id := range e.record.InSync {
+			if id != 0 && id != e.self.Node {
+				return id
+			}
+		}
+	}
+	return e.note.Peer
+}
+
+// creates reports whether the node may make the volume, or go on with one that it has made and never shared.
+func (e evidence) creates() bool {
+	return e.manifest.Data.Mirror.Creator == e.self.Node && // No copy has started yet.
+		e.record == nil && // The manifest may be an old one.
+		e.note.Peer == 0 && // The peer's disk may be the only one that is left.
+		e.newerNode() == 0
+}
+
+// forced reports whether the user has chosen this node's copy, and it has yet to act on that.
+func (e evidence) forced() bool {
+	m := e.manifest.Data.Mirror
+	return m.Forced == e.self.Node && m.ForcedIn == e.period() &&
+		e.record == nil && // Once there is a record, the usual rules hold.
+		e.note.Period < e.period() // The voters may have forgotten it.
+}
+
+// behind reports whether a disk lacks a stamp that every member had.
+func (e evidence) behind(s lease.Stamp) bool { return e.record != nil && s.Before(e.record.Stamp) }
+
+// inSet reports whether the set is certain to have the node.
+func (e evidence) inSet() bool {
+	return e.sole() ||
+		(e.record != nil && e.record.Has(e.self.Node) &&
+			e.current) // Voters on old copies of their disks may have forgotten that it was left out.
+}
+
+// sole reports whether the set is certain to have no other node.
+func (e evidence) sole() bool {
+	if e.record == nil {
+		return e.alone()
+	}
+	return e.record.Only(e.self.Node) && (e.current || e.alone())
+}
+
+// whole is the disk's own word that it missed no write while it was connected.
+func (e evidence) whole() bool {
+	return e.note.Whole ||
+		e.state() == cluster.ReplicaUpToDate || // The promotion comes only after a look at how the link has ended.
+		(e.record != nil && e.record.Only(e.self.Node) && e.record.Writer != e.self.Node) // The writer had no disk left to go on with.
+}
+
+// newerNode returns a node whose disk is plainly ahead, or 0. It shows a revert that the record cannot.
+func (e evidence) newerNode() lease.NodeID {
+	for _, id := range e.manifest.Lease.Candidates {
+		w := e.wordOf(id)
+		inStep := e.disk.Link == Connected && id == e.note.Peer
+		if w != nil && !inStep && attached(w.Says.State) && ahead(w.Stamp, e.stamp()) {
+			return id
+		}
+	}
+	return 0
+}
+
+// ahead allows for one stamp that was on its way.
+func ahead(s, of lease.Stamp) bool { return of.Before(before(s)) }
+
+// peerAllows reports whether the two disks together show that this one has every write.
+func (e evidence) peerAllows() bool {
+	me, w := e.self.Node, e.wordOf(e.note.Peer)
+	counts := w != nil &&
+		w.Says.Resting && // A holder or a primary may yet write.
+		(e.task.Duty != Hold || w.Echo == e.nonce) && // Before this node won, the peer could have had the slot again.
+		w.Says.Link == e.disk.Link && w.Says.Link != Connecting && // Otherwise one of the two looks is out of date.
+		attached(w.Says.State) && // A disk that cannot be read may be the newer one.
+		(w.Says.Peer == me || e.sole()) // A peer that has moved on may have left the newest copy on a third node.
+	if !counts {
+		return false
+	}
+	mine, theirs := e.lineage(), lineage{w.Stamp, w.Says.Generation, w.Says.Parent, w.Says.WasPrimary}
+	outside := (e.record != nil && !e.record.Has(me)) ||
+		(w.Says.Alone && !e.inSet()) // It would start with no word from this node.
+	switch {
+	case outside:
+		// The member's disk failed, and it wrote on through this one.
+		return w.Says.State >= cluster.ReplicaConsistent && mine.descendsFrom(theirs) &&
+			!e.behind(w.Stamp) // A member that has gone back in time has lost writes that this node never had.
+	case e.disk.Link == Connected:
+		return e.state() == cluster.ReplicaUpToDate
+	}
+	return w.Says.State == cluster.ReplicaInconsistent || !theirs.newerThan(mine)
+}
+
+// lineage is what two disks are compared by.
+type lineage struct {
+	stamp              lease.Stamp
+	generation, parent uint64
+	wasPrimary         bool
+}
+
+func (r *Replica) lineage() lineage {
+	return lineage{r.stamp(), r.disk.Generation, r.disk.Parent, r.disk.WasPrimary}
+}
+
+func (l lineage) descendsFrom(other lineage) bool {
+	return l.parent != 0 && l.parent == other.generation
+}
+
+// newerThan reports whether l may have an acknowledged write that the other lacks.
+func (l lineage) newerThan(other lineage) bool {
+	switch {
+	case ahead(l.stamp, other.stamp) || ahead(other.stamp, l.stamp):
+		return other.stamp.Before(l.stamp)
+	case l.descendsFrom(other) || other.descendsFrom(l):
+		return l.descendsFrom(other) // The other disk failed between two stamps.
+	case l.stamp != other.stamp:
+		return other.stamp.Before(l.stamp)
+	}
+	return l.wasPrimary && !other.wasPrimary // The kernel notes a new generation a moment late.
+}

@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// Mirror is the controller's part in a mirrored volume. Which two nodes have it
+// is not here: a holder picks its peer, and the voters keep the record.
+type Mirror struct {
+	// ID names the volume on its disks. It is random, even, and not 0.
+	ID uint64 `json:"id,string"`
+	// Creator is the one node that may make the volume, until its first use is recorded.
+	// Another creator needs another ID.
+	Creator lease.NodeID `json:"creator,string,omitempty"`
+	// Next is the node that the holder is to have as its peer, in the place of any other.
+	Next lease.NodeID `json:"next,string,omitempty"`
+	// Forced may be promoted once with whatever it has, while the period of records is ForcedIn.
+	Forced   lease.NodeID `json:"forced,string,omitempty"`
+	ForcedIn uint64       `json:"forcedIn,omitempty"`
+}
+
+// Mirrored reports whether the policy's volume is a mirror.
+func (m *Manifest) Mirrored() bool {
+	v := m.Policy.Volume
+	return v != nil && v.Driver == api.DriverMirror && m.Data.Mirror != nil
+}
+
+// ReplicaState is how far a node's own disk can be trusted. Each is better than the last.
+type ReplicaState uint8
+
+// The states. The numbers are part of the wire format.
+const (
+	// ReplicaAbsent has no disk for the volume.
+	ReplicaAbsent ReplicaState = 0
+	// ReplicaDetached has one that is not in use, or that has failed.
+	ReplicaDetached ReplicaState = 1
+	// ReplicaInconsistent is being filled, or was when it was cut off.
+	ReplicaInconsistent ReplicaState = 2
+	// ReplicaConsistent has the volume as it was at some moment.
+	ReplicaConsistent ReplicaState = 3
+	// ReplicaUpToDate has been promoted or synced since it was attached, and had every
+	// write for as long as it was connected. One that is cut off stays so.
+	ReplicaUpToDate ReplicaState = 4
+)
+
+func (s ReplicaState) String() string {
+	return [...]string{"absent", "detached", "inconsistent", "consistent", "up_to_date", "unknown"}[min(s, ReplicaUpToDate+1)]
+}
+
+// MirrorReport is a candidate's replica of a mirrored volume. It is nil until the node has looked.
+type MirrorReport struct {
+	State ReplicaState `json:"state"`
+	// Size is the replicated device's, and Capacity the largest that the node has room for.
+	Size     int64       `json:"size,omitempty"`
+	Capacity int64       `json:"capacity,omitempty"`
+	Stamp    lease.Stamp `json:"stamp,omitzero"`
+	// Primary is true while the node holds the slot and may write.
+	Primary bool `json:"primary,omitempty"`
+	// Peer is the node that it last replicated with, or is about to.
+	Peer      lease.NodeID `json:"peer,string,omitempty"`
+	Connected bool         `json:"connected,omitempty"`
+	PeerState ReplicaState `json:"peerState,omitempty"`
+	// Unsynced is how many bytes a resync has yet to copy, of ToSync.
+	Unsynced int64 `json:"unsynced,omitempty"`
+	ToSync   int64 `json:"toSync,omitempty"`
+	// Record is the newest that the node has come across. Saved is true
+	// if the node wrote it as the holder, and a majority has it.
+	Record *lease.Record `json:"record,omitempty"`
+	Saved  bool          `json:"saved,omitempty"`
+	// Promotable is true if the node would be promoted, were the slot free now.
+	// If not, Why says so for people, and WaitsFor is the node that could help, if any.
+	Promotable bool         `json:"promotable,omitempty"`
+	Why        string       `json:"why,omitempty"`
+	WaitsFor   lease.NodeID `json:"waitsFor,string,omitempty"`
+	// Problem is what keeps the node from its part: api.CodeMirrorUnfit or api.CodeMirrorFailed.
+	Problem *api.Reason `json:"problem,omitempty"`
+}
