@@ -61,6 +61,14 @@ func Start(t testing.TB, l *lab.Lab, name string, o Options) *Guest {
 	return g
 }
 
+// Alone restores a guest that has no network and needs no lab.
+func Alone(t testing.TB, setup Setup) *Guest {
+	t.Helper()
+	Image(t)
+	labtest.Lock(t)
+	return power(t, "alone", launch{dir: t.TempDir(), from: setup.snapshot(t)}, t.TempDir())
+}
+
 func power(t testing.TB, name string, how launch, labDir string) *Guest {
 	t.Helper()
 	p, err := how.start()
