@@ -183,6 +183,8 @@ const (
 const (
 	CodeDataWaiting  Code = "data_waiting"
 	CodeDataDegraded Code = "data_degraded"
+	CodeDataSyncing  Code = "data_syncing"
+	CodeDataUnknown  Code = "data_unknown"
 	CodeMirrorUnfit  Code = "mirror_unfit"
 	CodeMirrorFailed Code = "mirror_failed"
 )

@@ -33,6 +33,11 @@ type PolicyStatus struct {
 	IfLost []Forecast `json:"ifLost,omitempty"`
 }
 
+// Serves reports whether every copy takes traffic. A policy that does is still degraded while its mirror is not protected.
+func (s *PolicyStatus) Serves() bool {
+	return s.State == StateServing || (s.State == StateDegraded && s.Ready >= s.Replicas)
+}
+
 // Forecast is what the loss of one node would do to a policy now.
 type Forecast struct {
 	NodeID string `json:"nodeId"`
@@ -50,6 +55,10 @@ type DataStatus struct {
 	State       DataState `json:"state,omitempty"`
 	InSync      []string  `json:"inSync,omitempty"`
 	SyncPercent *int      `json:"syncPercent,omitempty"`
+	// Reason says why a mirror is not protected.
+	Reason *Reason `json:"reason,omitempty"`
+	// Size is what a mirror has now. It is below `volume.size` until the mirror has grown.
+	Size Bytes `json:"size,omitempty"`
 
 	Places []Place `json:"places"`
 	// NodeIDs have the places that are neither on the volume nor unmanaged.
@@ -75,6 +84,8 @@ const (
 	DataDegraded DataState = "degraded"
 	// DataWaiting has no node in reach that is known to have every acknowledged write.
 	DataWaiting DataState = "waiting"
+	// DataUnknown is the answer while those who know are out of reach or have yet to look, and before the volume is made.
+	DataUnknown DataState = "unknown"
 )
 
 // PolicyState sums a policy up in a word.

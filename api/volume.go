@@ -231,6 +231,8 @@ func Progress(copied, total int64) string {
 // Fence says what keeps a former holder from writing to the volume.
 func (v *Volume) Fence() string {
 	switch v.Driver {
+	case DriverMirror:
+		return "the voters' record: a holder that loses its peer acknowledges no write until a majority has saved that"
 	case DriverReservation:
 		return "a persistent reservation"
 	case DriverGCE:

@@ -171,9 +171,9 @@ func (w waiter) applied(ctx context.Context, r api.ApplyResult) error {
 func lacks(st api.PolicyStatus) (string, error) {
 	why := st.Lease.Reason
 	switch {
-	case st.State == api.StateStopped, st.State == api.StateServing && st.Settled:
+	case st.State == api.StateStopped, st.Serves() && st.Settled:
 		return "", nil
-	case st.State == api.StateServing:
+	case st.Serves():
 		return "preparing standbys", nil
 	case why == nil:
 		return string(st.State), nil

@@ -73,6 +73,8 @@ type MirrorReport struct {
 	Promotable bool         `json:"promotable,omitempty"`
 	Why        string       `json:"why,omitempty"`
 	WaitsFor   lease.NodeID `json:"waitsFor,string,omitempty"`
+	// Undecided is true if it is not Promotable only because it has yet to find out, or to step down.
+	Undecided bool `json:"undecided,omitempty"`
 	// Problem is what keeps the node from its part: api.CodeMirrorUnfit or api.CodeMirrorFailed.
 	Problem *api.Reason `json:"problem,omitempty"`
 }

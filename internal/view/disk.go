@@ -82,5 +82,6 @@ func (v view) data() api.DataStatus {
 	if disk := v.m.Policy.Volume; disk != nil {
 		st.Fence = disk.Fence()
 	}
+	v.mirror().describe(&st)
 	return st
 }

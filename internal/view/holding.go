@@ -161,12 +161,14 @@ func (e Evidence) votedFor(m *cluster.Manifest, voter *cluster.Report) (all []Ho
 	return all
 }
 
-func (v view) holdings() []Holding {
+func (v view) holdings() []Holding { return v.evidence().holders(v.m) }
+
+func (v view) evidence() Evidence {
 	e := Evidence{Report: func(id lease.NodeID) *cluster.Report { return v.Reports[id] }}
 	for _, m := range v.Roster.Members {
 		e.Members = append(e.Members, m.ID)
 	}
-	return e.holders(v.m)
+	return e
 }
 
 // retained takes the confirmation from the voters too, so that it shows with the controller down.

@@ -25,7 +25,7 @@ func (r *Replica) Report() *cluster.MirrorReport {
 		report.Record, report.Saved = last, saved
 	}
 	if report.Promotable = report.Primary || r.Promotable(); !report.Promotable {
-		report.Why, report.WaitsFor = r.verdict.why, r.verdict.waitsFor
+		report.Why, report.WaitsFor, report.Undecided = r.verdict.why, r.verdict.waitsFor, !r.verdict.refuses()
 	}
 	return report
 }

@@ -17,6 +17,18 @@ type verdict struct {
 	waitsFor lease.NodeID
 }
 
+// These verdicts say nothing of the node's data.
+var (
+	notLookedAt = verdict{why: "its disk has not been looked at yet"}
+	notTold     = verdict{why: "no majority of the voters has said who has the data"}
+	notCurrent  = verdict{why: "its manifest is out of date"}
+)
+
+// refuses reports whether the verdict is a no that rests on evidence.
+func (v verdict) refuses() bool {
+	return v.why != "" && v != notLookedAt && v != notTold && v != notCurrent
+}
+
 // evidence is what a verdict rests on.
 type evidence struct {
 	*Replica
@@ -28,7 +40,7 @@ type evidence struct {
 
 func (r *Replica) judge() verdict {
 	if !r.open {
-		return verdict{why: "its disk has not been looked at yet"}
+		return notLookedAt
 	}
 	e := evidence{Replica: r}
 	// Outside leases a copy writes on with no record.
@@ -36,9 +48,9 @@ func (r *Replica) judge() verdict {
 		read, ok := r.voters.ReadRecord(r.policy)
 		switch {
 		case !ok:
-			return verdict{why: "no majority of the voters has said who has the data"}
+			return notTold
 		case read.Record.Period > r.period():
-			return verdict{why: "its manifest is out of date"}
+			return notCurrent
 		case read.Record.Period == r.period() && read.Record.Volume == r.volume():
 			e.record, e.current = &read.Record, read.Current
 		}
