@@ -62,6 +62,10 @@ func (c *Config) checkPorts(bad *api.Invalid) {
 	api.Within(bad, "ports.mesh", c.Ports.Mesh, 1, 65535)
 	api.Within(bad, "ports.controller", c.Ports.Controller, 1, 65535)
 	api.Within(bad, "ports.link", c.Ports.Link, 1, 65535)
+	api.Within(bad, "ports.mirror", c.Ports.Mirror, 1, 65535)
+	if c.Ports.Mirror == c.Ports.Mesh {
+		bad.Add("ports", "mesh and mirror are both UDP port %d; change one", c.Ports.Mesh)
+	}
 	if c.Ports.Link == c.Ports.Controller {
 		bad.Add("ports", "controller and link are both TCP port %d; change one", c.Ports.Link)
 	}

@@ -56,6 +56,8 @@ type Ports struct {
 	Mesh       int `json:"mesh"`
 	Controller int `json:"controller"`
 	Link       int `json:"link"`
+	// Mirror is the UDP port of the tunnel, which only a candidate for a mirrored volume has.
+	Mirror int `json:"mirror"`
 }
 
 // API is the HTTP API over TCP. The Unix socket is always on.
@@ -133,7 +135,7 @@ func Default() Config {
 		Version: Version,
 		Runtime: RuntimeContainerd,
 		Leases:  true,
-		Ports:   Ports{Mesh: 7440, Controller: 7441, Link: 7442},
+		Ports:   Ports{Mesh: 7440, Controller: 7441, Link: 7442, Mirror: 7445},
 		API:     API{TLS: true},
 		Health:  Health{Listen: "7444"},
 		GCE:     GCE{Endpoint: "https://compute.googleapis.com/compute/v1"},
