@@ -109,6 +109,12 @@ var (
 
 func (v Volume) withDefaults() Volume {
 	v.Driver, v.UUID, v.From = strings.ToLower(v.Driver), strings.ToLower(v.UUID), strings.ToLower(v.From)
+	if v.Driver == "" && v.Size != 0 {
+		v.Driver = DriverMirror
+	}
+	if v.Mirrored() {
+		v = v.withMirrorDefaults()
+	}
 	if v.Driver == DriverGCE && v.Disk != "" {
 		v.Device = cmp.Or(v.Device, "/dev/disk/by-id/google-"+path.Base(v.Disk))
 	}
@@ -141,6 +147,7 @@ func (p *Policy) checkVolume(bad *Invalid) {
 		bad.Check("volume.from", CheckNodeName(v.From))
 	}
 	v.checkDriver(bad)
+	p.checkMirror(bad)
 	v.checkFilesystem(bad)
 	p.checkVolumePath(bad)
 	bad.OneOf("volume.onDiskLoss", v.OnDiskLoss, LossRelease, LossReboot, LossPoweroff)
@@ -153,16 +160,17 @@ func (p *Policy) checkVolume(bad *Invalid) {
 
 func (v *Volume) checkDriver(bad *Invalid) {
 	if v.Driver == "" {
-		bad.Add("volume", "a volume needs the way to fence it; add `driver:` with reservation, gce, exec or shared")
+		bad.Add("volume", "add `size: 20GiB` to keep it on two hosts' own disks or, for a shared disk, `driver:` with reservation, gce, exec or shared")
 		return
 	}
-	bad.OneOf("volume.driver", v.Driver, DriverReservation, DriverGCE, DriverExec, DriverShared)
+	bad.OneOf("volume.driver", v.Driver, DriverMirror, DriverReservation, DriverGCE, DriverExec, DriverShared)
 	switch {
 	case v.Driver == DriverGCE && !regionalDisk().MatchString(v.Disk):
 		bad.Add("volume.disk", "only a regional disk can be force-attached; write projects/PROJECT/regions/REGION/disks/NAME")
 	case v.Driver != DriverGCE && v.Disk != "":
 		bad.Add("volume.disk", "this goes only with `driver: gce`; a block device goes in `device`")
-	case !strings.HasPrefix(path.Clean(v.Device), "/dev/") || strings.ContainsRune(v.Device, 0):
+	case v.Mirrored() && v.Device == "": // It is kept in a file.
+	case !isDevice(v.Device):
 		bad.Add("volume.device", "%q is not a device; give a name that every candidate has, like /dev/disk/by-id/wwn-0x1", v.Device)
 	}
 	if v.Driver == DriverExec && len(v.Attach) == 0 {
@@ -224,7 +232,6 @@ func (v *Volume) Serves(service string) bool {
 
 // Progress says how much of some data has been copied.
 func Progress(copied, total int64) string {
-	const mebibyte = 1 << 20
 	return fmt.Sprintf("%d%% of %.1f MiB", min(100, 100*copied/max(total, 1)), float64(total)/mebibyte)
 }
 

@@ -246,7 +246,7 @@ func diskConflict(a, b *api.Policy) error {
 	}
 	meet := worldWide.MatchString(x.Device) || len(a.Candidates) == 0 || len(b.Candidates) == 0 ||
 		slices.ContainsFunc(a.Candidates, func(name string) bool { return slices.Contains(b.Candidates, name) })
-	same := (meet && x.Device == y.Device) || // a device's name means one disk only on one host, unless it is world-wide
+	same := (meet && x.Device != "" && x.Device == y.Device) || // a device's name means one disk only on one host, unless it is world-wide
 		(x.Disk != "" && x.Disk == y.Disk) ||
 		(x.UUID != "" && x.UUID == y.UUID)
 	if same {

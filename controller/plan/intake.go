@@ -303,9 +303,13 @@ func recordVolume(f *facts) *cluster.Intake {
 		done := h.Direct && c.Filesystem != "" && // the holder itself says that it has mounted a volume
 			h.Workload == f.m.Workload && // an older version's may be another one
 			(d.Filesystem == "" || d.Filesystem == c.Filesystem) && // a device's name may lead to the wrong disk
+			(!f.m.Mirrored() || mountsMirror(f, f.fleet.node(h.Node))) &&
 			(len(fillings(d)) == 0 || c.Filled == in.ID) // it is mounted before it is filled
 		if done {
 			d.Filesystem, d.Intake = c.Filesystem, nil
+			if f.m.Mirrored() {
+				editMirror(f, func(m *cluster.Mirror) { m.Creator = 0 })
+			}
 			outdateManifests(f)
 			return in
 		}

@@ -83,6 +83,7 @@ func (md *modes) replaceMajority() {
 		return
 	}
 	md.cfg.Outgoing = nil
+	forgetRecords(md.facts)
 	switch e := ableVoters(md.facts); {
 	case md.m.Deleted:
 		md.setMode(lease.ModeClosing, "")

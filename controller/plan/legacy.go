@@ -141,6 +141,7 @@ func (as assigner) give(slot int, n *node) lease.Assignment {
 func (as assigner) successor(slot int) *node {
 	free := without(as.free(), func(n *node) bool {
 		return (as.mode.Disabled && n.ID != as.mode.Survivor) || // a disabled policy has no failover
+			(as.m.Mirrored() && !replica(as.facts, n).Promotable) || // it would hold the slot, and start nothing
 			as.ledger.has(func(u unfenced) bool { return u.Node == n.ID }) // its report could not tell the new copy from the old
 	})
 	move := as.op.Move

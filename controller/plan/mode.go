@@ -72,6 +72,7 @@ func (md *modes) beginPeriod(voters []lease.NodeID) {
 	md.cfg.Voters, md.cfg.Timing, md.cfg.Outgoing = voters, wantedTiming(md.facts), nil
 	md.cfg.Since, md.Period, md.Widest = md.nextGeneration(), md.nextGeneration(), md.cfg.Slots
 	md.cfg.Founders, md.Eager = md.fleet.bootsOf(voters), false
+	forgetRecords(md.facts)
 }
 
 func (md *modes) inLease() {

@@ -19,6 +19,8 @@ type Survey struct {
 	ImageVolumes map[string][]string
 	// Found has, for each node that answered, what it has at each of [Planner.Sources].
 	Found map[lease.NodeID]map[string]cluster.Finding
+	// Mirrors has each node that answered, if the policy has a mirror.
+	Mirrors map[lease.NodeID]cluster.MirrorFinding
 }
 
 func (v *Survey) anywhere(source string, match func(cluster.Finding) bool) bool {
@@ -72,6 +74,9 @@ func (p *Planner) placeData(spec *Spec, earlier []Spec) (notes []string, err err
 	c.keepSources(earlier)
 	places := spec.Policy.WithFolders(spec.Survey.places(&spec.Policy), c.before.Places)
 	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true, Volumes: c.volumeNames()}
+	if m := c.before.Mirror; m != nil && m.Creator == 0 && spec.Policy.Volume.Mirrored() {
+		spec.Data.Mirror = m
+	}
 	c.broughtIn = only(fillingsFor(&c.before, spec), hasSource)
 	for _, step := range []func() error{c.checkEntries, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkViews, c.checkUnused} {
 		if err := step(); err != nil {
@@ -126,7 +131,7 @@ func dataLeftBy(m *cluster.Manifest, next *Spec) cluster.Data {
 	old, now := m.Policy.Volume, next.Policy.Volume
 	sameDisk := old != nil && now != nil && old.Device == now.Device &&
 		(now.UUID == "" || now.UUID == m.Data.Filesystem) // another UUID is the user's word that the disk is another
-	var left cluster.Data
+	left := cluster.Data{Mirror: m.Data.Mirror}
 	if sameDisk {
 		left.Places = only(m.Data.Places, func(p api.Place) bool { return onVolume(&m.Data, p) })
 		left.Filesystem = m.Data.Filesystem

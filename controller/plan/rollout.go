@@ -104,6 +104,7 @@ func (r *rollout) rollBack(cause *api.Error) {
 	op.Move, op.Reorder, op.Cause = move{}, false, cause
 	r.Fallback, r.m.Handoffs = nil, nil
 	if spec.Data.Surveyed || len(spec.Data.Places) > 0 {
+		spec.Data.Mirror = r.m.Data.Mirror
 		r.m.Data = spec.Data // Nothing has been written since, so it is all where it was.
 	}
 	setSpec(r.facts, spec)

@@ -28,6 +28,8 @@ type Spec struct {
 	Data   cluster.Data `json:"data,omitzero"`
 	// From is the node whose data is to be brought onto the volume, or 0.
 	From lease.NodeID `json:"from,string,omitempty"`
+	// Unfit are the candidates that cannot keep the mirror. Data.Mirror is set if some keep it already.
+	Unfit []lease.NodeID `json:"unfit,omitempty"`
 }
 
 // Workload is a digest of all that shapes the containers. It names the fields
@@ -43,7 +45,7 @@ func (s Spec) Workload() string {
 	p.ColdStandby, p.Instances = nil, nil
 	if p.Volume != nil {
 		p.Volume = new(*p.Volume)
-		p.Volume.From = ""
+		p.Volume.From, p.Volume.Size, p.Volume.RebuildAfter, p.Volume.SyncRate = "", 0, 0, 0
 	}
 	editMounts(p, func(m *api.Mount) { m.Name, m.Derived = "", false })
 	// Of unmanagedData, only what it keeps off the volume counts.
@@ -51,7 +53,7 @@ func (s Spec) Workload() string {
 	for _, place := range s.Data.Carried() {
 		folders = append(folders, api.Place{Key: place.Key, Folder: place.Folder})
 	}
-	p.UnmanagedData, s.Data, s.From, s.Adopted = nil, cluster.Data{Places: folders}, 0, nil
+	p.UnmanagedData, s.Data, s.From, s.Unfit, s.Adopted = nil, cluster.Data{Places: folders}, 0, nil, nil
 	sum := sha256.Sum256(encode(s))
 	return hex.EncodeToString(sum[:16])
 }
@@ -110,6 +112,7 @@ func setSpec(f *facts, spec Spec) {
 		m.Adopted = nil
 	}
 	setData(f, &spec, workload != m.Workload)
+	setMirror(f, &spec)
 	m.Policy, m.Pins, m.SecretVersions = spec.Policy, spec.Pins, spec.SecretVersions
 	m.Workload, m.Salt = workload, spec.Salt
 	m.Lease.Slots, m.Lease.Available = spec.Policy.Slots(), spec.Policy.PartitionMode == api.PartitionAvailable

@@ -78,3 +78,24 @@ type MirrorReport struct {
 	// Problem is what keeps the node from its part: api.CodeMirrorUnfit or api.CodeMirrorFailed.
 	Problem *api.Reason `json:"problem,omitempty"`
 }
+
+// MirrorFinding is what a runner says of itself before a policy with a mirror is applied.
+type MirrorFinding struct {
+	// Unfit says what the host lacks, and Remedy what to do about it. Both are empty if it is fit.
+	Unfit  string `json:"unfit,omitempty"`
+	Remedy string `json:"remedy,omitempty"`
+	// Capacity is the largest size that it has room for, counting what it keeps under the policy's name.
+	Capacity int64 `json:"capacity,omitempty"`
+	// Unreached are the other candidates whose mirror port does not answer it.
+	Unreached []ClosedPort `json:"unreached,omitempty"`
+	// Volume is the id of the mirror that it keeps under the policy's name, or 0, and Size is that one's.
+	// They are set even on a host that is unfit.
+	Volume uint64 `json:"volume,string,omitempty"`
+	Size   int64  `json:"size,omitempty"`
+}
+
+// ClosedPort is a node's UDP port for mirrors.
+type ClosedPort struct {
+	Node lease.NodeID `json:"node,string"`
+	Port int          `json:"port"`
+}
