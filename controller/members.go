@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"fmt"
@@ -130,7 +131,7 @@ func (t *txn) admit(m cluster.Member) error {
 func checkMember(m cluster.Member) error {
 	cfg := config.Default()
 	cfg.Name, cfg.Roles, cfg.Advertise, cfg.FaultDomain, cfg.Zone = m.Name, m.Roles, m.Addresses, m.FaultDomain, m.Zone
-	cfg.Ports = config.Ports{Mesh: m.MeshPort, Controller: m.ControlPort, Link: m.LinkPort}
+	cfg.Ports = config.Ports{Mesh: m.MeshPort, Controller: m.ControlPort, Link: m.LinkPort, Mirror: cmp.Or(m.MirrorPort, config.DefaultMirrorPort)}
 	cfg.Health.Listen, cfg.API.Listen = m.HealthListen, m.APIListen
 	if err := cfg.Validate(); err != nil {
 		return api.Errorf(api.CodeInvalid, "%v", err)
@@ -222,7 +223,7 @@ func granted(m cluster.Member, req api.NodeSettings) (cluster.Member, error) {
 // what its certificate names.
 func reported(listed, stated cluster.Member) cluster.Member {
 	m := listed
-	m.MeshPort, m.LinkPort, m.ControlPort = stated.MeshPort, stated.LinkPort, stated.ControlPort
+	m.MeshPort, m.LinkPort, m.ControlPort, m.MirrorPort = stated.MeshPort, stated.LinkPort, stated.ControlPort, stated.MirrorPort
 	m.HealthListen, m.APIListen = stated.HealthListen, stated.APIListen
 	m.FaultDomain, m.Zone = stated.FaultDomain, stated.Zone
 	if !slices.Equal(stated.Addresses, listed.ConfiguredAddresses()) {

@@ -47,6 +47,8 @@ type Member struct {
 	// ControlPort is where a controller listens, and where any other node
 	// waits for a restored one.
 	ControlPort int `json:"controlPort,omitempty"`
+	// MirrorPort is 0 for a node of a release that has no mirrors.
+	MirrorPort int `json:"mirrorPort,omitempty"`
 	// HealthListen and APIListen are where the node serves those, if it does.
 	HealthListen api.Listen `json:"healthListen,omitempty"`
 	APIListen    api.Listen `json:"apiListen,omitempty"`
@@ -103,6 +105,7 @@ func (m Member) Listeners() []Listener {
 		{"ports.mesh", api.ProtocolUDP, port(m.MeshPort)},
 		{"ports.controller", api.ProtocolTCP, port(m.ControlPort)},
 		{"ports.link", api.ProtocolTCP, port(m.LinkPort)},
+		{"ports.mirror", api.ProtocolUDP, port(m.MirrorPort)},
 		{"health.listen", api.ProtocolTCP, m.HealthListen},
 		{"api.listen", api.ProtocolTCP, m.APIListen},
 	}, func(l Listener) bool { return l.Listen.Check() != nil })

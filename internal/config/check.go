@@ -63,7 +63,8 @@ func (c *Config) checkPorts(bad *api.Invalid) {
 	api.Within(bad, "ports.controller", c.Ports.Controller, 1, 65535)
 	api.Within(bad, "ports.link", c.Ports.Link, 1, 65535)
 	api.Within(bad, "ports.mirror", c.Ports.Mirror, 1, 65535)
-	if c.Ports.Mirror == c.Ports.Mesh {
+	// A node whose mesh had the default port before there were mirrors must still start. It is told when it needs one.
+	if c.Ports.Mirror == c.Ports.Mesh && c.Ports.Mirror != DefaultMirrorPort {
 		bad.Add("ports", "mesh and mirror are both UDP port %d; change one", c.Ports.Mesh)
 	}
 	if c.Ports.Link == c.Ports.Controller {

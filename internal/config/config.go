@@ -119,6 +119,9 @@ type Reset struct {
 	Timeout api.Duration `json:"timeout"`
 }
 
+// DefaultMirrorPort follows the ports of the API and the health checks.
+const DefaultMirrorPort = 7445
+
 // DefaultRTC is watched where it exists.
 const DefaultRTC = "/sys/class/rtc/rtc0"
 
@@ -135,7 +138,7 @@ func Default() Config {
 		Version: Version,
 		Runtime: RuntimeContainerd,
 		Leases:  true,
-		Ports:   Ports{Mesh: 7440, Controller: 7441, Link: 7442, Mirror: 7445},
+		Ports:   Ports{Mesh: 7440, Controller: 7441, Link: 7442, Mirror: DefaultMirrorPort},
 		API:     API{TLS: true},
 		Health:  Health{Listen: "7444"},
 		GCE:     GCE{Endpoint: "https://compute.googleapis.com/compute/v1"},

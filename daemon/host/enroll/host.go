@@ -183,7 +183,7 @@ func (h Host) commit(id *cluster.Identity, cfg config.Config, first cluster.Bund
 func describe(id *cluster.Identity, cfg config.Config) cluster.Member {
 	m := id.Member()
 	m.Name, m.Roles, m.Addresses = cfg.Name, cfg.Roles, cfg.Advertise
-	m.MeshPort, m.LinkPort, m.ControlPort = cfg.Ports.Mesh, cfg.Ports.Link, cfg.Ports.Controller
+	m.MeshPort, m.LinkPort, m.ControlPort, m.MirrorPort = cfg.Ports.Mesh, cfg.Ports.Link, cfg.Ports.Controller, cfg.Ports.Mirror
 	m.HealthListen, m.APIListen = cfg.Health.Listen, cfg.API.Listen
 	m.FaultDomain, m.Zone = cmp.Or(cfg.FaultDomain, machineDomain(id)), cfg.Zone
 	return m

@@ -16,12 +16,13 @@ import (
 func Unfit(ctx context.Context) string { return thisHost().unfit(ctx) }
 
 // LoadModules loads what a mirror needs, if the host is fit, and answers as [Unfit] does.
-// Until it has answered "", nothing may run drbdsetup or ask the kernel for DRBD: either would load the module.
+// Until it has answered "", nothing may ask the kernel for DRBD, since that would load the module.
 func LoadModules(ctx context.Context) string { return thisHost().load(ctx) }
 
 var (
+	// The kernel loads the loop module by itself.
 	neededModules = []string{"drbd", "wireguard"}
-	neededTools   = []string{"drbdsetup", "drbdmeta"}
+	neededTools   = []string{"drbdmeta"}
 )
 
 // A hostSystem is the machine's files and programs.

@@ -65,7 +65,7 @@ func (p *peer) problem() string {
 func openInside() string {
 	return fmt.Sprintf("`ufw allow in on %[1]s to any port %[2]d:%[3]d proto tcp`, or "+
 		"`firewall-cmd --permanent --zone=trusted --add-interface=%[1]s && firewall-cmd --reload`, or "+
-		"`nft insert rule inet filter input iifname %[1]s tcp dport %[2]d-%[3]d accept`", Interface, probePort, LastPort)
+		"`nft insert rule inet filter input iifname %[1]s tcp dport %[2]d-%[3]d accept`", Interface, FirstPort, probePort)
 }
 
 // search starts one, unless one is under way or has just ended. The caller has the lock.

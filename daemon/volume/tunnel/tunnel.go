@@ -24,12 +24,12 @@ import (
 // Interface is the name of the network interface.
 const Interface = "incumbent-wg"
 
-// The TCP ports that mirrors may listen on inside the tunnel.
+// The TCP ports that mirrors may listen on inside the tunnel. They are above those that Linux gives to clients.
 const (
-	FirstPort = 27441
-	LastPort  = 27695
+	FirstPort = 61000
+	LastPort  = 61254
 	// probePort has no listener, so the peer's kernel answers with a reset.
-	probePort = FirstPort - 1
+	probePort = LastPort + 1
 )
 
 // Endpoint is what a peer must be told of a host's tunnel. None of it is secret.
