@@ -22,6 +22,10 @@ func (a *acknowledged) String() string {
 // data that a later version has migrated, unless the operator asked for that.
 func (w *world) checkData(p *placement, s store, v version) {
 	found, kept := p.read(s), &p.policy.kept[s.place]
+	w.checkReplica(p)
+	if p.policy.forfeits() && p.couldWrite(s) {
+		kept.content = *found
+	}
 	switch {
 	case s.folder != local && p.volume.mount == nil:
 		w.violate("data", "%s starts %s with its volume not mounted", p.host.name, p.policy.name)

@@ -11,17 +11,24 @@ import (
 // checkService sees that a healed cluster serves again, unattended and in time.
 func (w *world) checkService() {
 	hold := w.layout.longestHold()
+	if w.mirrored() && w.layout.planned && !w.awaitData() {
+		return
+	}
 	if !w.runUntil(w.signer.patience(), w.signer.settled) {
 		w.violate("service", "the change of manifests never ends")
 	}
+	if w.mirrored() && !w.layout.planned && !w.awaitData() {
+		return
+	}
 	limit := w.serviceBound()
 	if !w.runUntil(limit, func() bool { return w.unserved() == nil }) {
-		w.violate("service", "%v after healing, %v", limit, w.unserved())
+		w.violate("service", "%v after healing, %v%s", limit, w.unserved(), w.describeReplicas())
 	}
 	// The other checkers go on, and see whether it stays that way.
 	if w.percent(10) {
 		w.runFor(3 * hold)
 	}
+	w.checkMirror()
 }
 
 // serviceBound allows for a hold that starts as the world heals, a handover
@@ -38,6 +45,9 @@ func (w *world) serviceBound() time.Duration {
 	if w.layout.driver != "" {
 		// A late attach may yet take the disk from a copy, which has to notice and be replaced.
 		bound += (slowestRequest+2)*w.layout.longestHold() + 2*backOff
+	}
+	if w.mirrored() {
+		bound += mirrorBound
 	}
 	return bound
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/daemon/agent/mirror"
 	"github.com/incumbent-ha/incumbent/daemon/mesh/paths"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -217,7 +218,7 @@ func (d *daemon) turn() {
 	if a.Wake() <= now.Boot {
 		a.Tick(now)
 	}
-	if len(a.Commands)+len(a.Saves)+len(a.Windows)+len(a.Changes) > 0 && !d.carryOut() {
+	if len(a.Commands)+len(a.Saves)+len(a.Windows)+len(a.Changes)+len(a.Mirrors) > 0 && !d.carryOut() {
 		return
 	}
 	if d.learnt {
@@ -249,6 +250,13 @@ func (d *daemon) carryOut() bool {
 			a.Armed(d.host.now(), *cmd)
 		}
 		if cmd.Op != agent.OpArm || cmd.Lease.Deadline == 0 || i+1 < len(a.Commands) {
+			if w.ambush(d.host); !d.alive() {
+				return false
+			}
+		}
+	}
+	for _, cmd := range a.Mirrors {
+		if d.beginMirror(cmd); cmd.Op != mirror.OpStamp {
 			if w.ambush(d.host); !d.alive() {
 				return false
 			}

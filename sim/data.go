@@ -88,6 +88,7 @@ func (p *placement) openData() {
 		w.checkData(p, s, version)
 		p.read(s).version = version.number
 	}
+	p.policy.forfeit = false
 	var write func()
 	write = func() {
 		if p.process == process && !process.killed {
@@ -112,7 +113,8 @@ func (p *placement) write(stores []store) {
 		kept := &p.policy.kept[s.place]
 		*kept = acknowledged{content: *p.read(s), store: s, host: p.host}
 		if s.folder != local {
-			m.device.filesystem, kept.device = m.cache, m.device
+			kept.device = m.device
+			m.device.store(p, m)
 		}
 	}
 	if m != nil {

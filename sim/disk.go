@@ -16,7 +16,8 @@ type disk struct {
 	grants    []lease.Grant
 	manifests documents
 	// local is what the host's own folders hold.
-	local [places]content
+	local  [places]content
+	mirror backing
 	// history has the node's holdings, in the runs that have data.
 	history []cluster.Change
 	// remembered stands for the history of members that are in reach.

@@ -78,14 +78,14 @@ func (p *placement) kill() {
 	die = func() {
 		switch {
 		case p.process != process:
-		case h.unkillable > 0:
+		case h.unkillable > 0, h.drbd.stalled():
 			process.cutOff = true
 			h.blocked = append(h.blocked, die)
 		default:
 			p.exit()
 		}
 	}
-	if h.unkillable > 0 {
+	if h.unkillable > 0 || h.drbd.stalled() {
 		die()
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -29,6 +30,8 @@ type host struct {
 	postponed  []func()
 	placements []placement
 	daemon     *daemon
+	// drbd is nil while the power is off, and in a run with no mirror.
+	drbd *drbd
 	// wake is when the daemon's timer fires, in true time.
 	wake time.Duration
 	// stale is the latest deadline that may predate the stop of the clock at stoppedAt.
@@ -53,8 +56,8 @@ type host struct {
 	// These count the faults in force.
 	runtimeHung, startsFail, armsFail, unkillable, watchdogStalled int
 	// unfit keeps the next daemon from opening the fences.
-	unfit                                                        bool
-	storageSlow, storageHung, storageFails, mountsBusy, misnamed int
+	unfit                                                                   bool
+	storageSlow, storageHung, storageFails, mountsBusy, misnamed, mirrorCut int
 	// beat is the watchdog's last heartbeat before it stalled.
 	beat lease.Time
 	// unwatched is when a long stall of the watchdog ends or ended.
@@ -111,6 +114,9 @@ func (h *host) powerOn() {
 	for i, p := range w.policies {
 		h.placements[i] = placement{host: h, policy: p, closed: true, fenceAt: never}
 	}
+	if w.mirrored() {
+		h.drbd = &drbd{host: h, state: cluster.ReplicaDetached}
+	}
 	w.logf(h, "boots")
 	h.startDaemon()
 }
@@ -120,7 +126,7 @@ func (h *host) powerOff() {
 		return
 	}
 	h.world.logf(h, "loses power")
-	h.boot, h.pause, h.postponed, h.blocked = 0, awake, nil, nil
+	h.boot, h.pause, h.postponed, h.blocked, h.drbd = 0, awake, nil, nil, nil
 	for i := range h.placements {
 		h.placements[i].process = nil
 	}

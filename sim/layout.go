@@ -35,6 +35,9 @@ type layout struct {
 	driver string
 	// opening is how the planner's policy begins, if it has data.
 	opening opening
+	// ownWire gives a mirror a network of its own, which no cut of the mesh touches.
+	ownWire      bool
+	rebuildAfter time.Duration
 }
 
 type hostLayout struct {
@@ -132,6 +135,18 @@ func drawDataLayout(d *dice) layout {
 func (l *layout) addVolume(d *dice) {
 	l.driver = pick(d, api.DriverReservation, api.DriverReservation, api.DriverExec, api.DriverExec, api.DriverShared)
 	l.policies[0].config.Slots, l.policies[0].config.Available = 1, false
+}
+
+// addMirror gives the first policy a mirror, and time for it to be filled and lost several times.
+func (l *layout) addMirror(d *dice) {
+	l.addVolume(d)
+	hold := l.timings[0].Hold()
+	l.driver, l.ownWire, l.storm, l.rebuildAfter = api.DriverMirror, d.percent(50), 3*l.storm, d.scale(hold, 20*hold)
+	l.hosts, l.policies = l.hosts[:min(5, len(l.hosts))], l.policies[:1]
+	for i := range l.hosts {
+		l.hosts[i].behindNAT = false
+	}
+	l.policies[0].config.Candidates, l.policies[0].config.Voters = l.drawCandidates(d), l.drawVoters(d)
 }
 
 func (l *layout) nodes() []lease.NodeID {

@@ -219,6 +219,8 @@ func (o *operator) resume() {
 	}
 }
 
+func (o *operator) force(h *host) bool { return false }
+
 func (o *operator) heal() {
 	c := o.c
 	o.insists = true

@@ -29,7 +29,9 @@ func (s *script) begin() {
 		if l.routed {
 			m.Policy.Routes = []api.Route{{Port: 80}}
 		}
-		if i == 0 && s.layout.driver != "" {
+		if i == 0 && s.mirrored() {
+			s.giveMirror(m)
+		} else if i == 0 && s.layout.driver != "" {
 			s.giveVolume(m)
 		}
 		m.Lease.Mode = lease.ModeLease
@@ -46,7 +48,11 @@ func (s *script) giveVolume(m *cluster.Manifest) {
 	m.Data = cluster.Data{Filesystem: p.meant().uuid, Places: []api.Place{{Key: api.PlaceDisk, Kind: api.PlaceDisk, Target: targets[0], Folder: "."}}}
 }
 
-func (s *script) heal() {}
+func (s *script) heal() {
+	if s.mirrored() {
+		s.healMirror()
+	}
+}
 
 func (s *script) settled() bool { return !s.busy }
 
@@ -76,6 +82,10 @@ func (s *script) publish(m *cluster.Manifest) {
 
 func (s *script) meddle() {
 	if s.busy {
+		return
+	}
+	if s.mirrored() && s.percent(25) {
+		s.meddleWithMirror()
 		return
 	}
 	d, p := &s.dice, pick(&s.dice, s.policies...)
@@ -145,7 +155,9 @@ func (s *script) remake(p *policy, voters []lease.NodeID, timing lease.Timing) {
 	s.await(p, [][]lease.NodeID{old.Voters}, refused, old.Hold(), func(m *cluster.Manifest) {
 		s.stats[Remakes]++
 		m.Deleted, m.Lease.Mode, m.Lease.Voters, m.Lease.Timing = false, lease.ModeLease, voters, timing
-		s.newSince(m)
+		if s.newSince(m); m.Mirrored() {
+			m.Lease.RecordsFrom = m.Lease.Generation
+		}
 	})
 }
 

@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
 )
 
 // PlannedEvery says which seeds run the real planner: its multiples. They take
@@ -25,6 +27,9 @@ const DataEvery = 61
 
 // VolumeEvery says which of the script's seeds have a volume.
 const VolumeEvery = 8
+
+// MirrorEvery says which seeds have a mirror.
+const MirrorEvery = 11
 
 // Result is the outcome of one seed.
 type Result struct {
@@ -54,6 +59,8 @@ func drawWorld(seed uint64, trace io.Writer) *world {
 	dice := newDice(seed)
 	l := drawLayout(&dice)
 	switch {
+	case seed%MirrorEvery == 0:
+		l.addMirror(&dice)
 	case seed%DataEvery == 0:
 		l = drawDataLayout(&dice)
 	case seed%PlannedEvery == 0:
@@ -62,7 +69,7 @@ func drawWorld(seed uint64, trace io.Writer) *world {
 		l.addVolume(&dice)
 	}
 	l.hinted = seed%hintedEvery == 0
-	l.forgetful = seed%forgetfulEvery == 0 && !l.planned && l.opening == noData && l.driver == ""
+	l.forgetful = seed%forgetfulEvery == 0 && !l.planned && l.opening == noData && (l.driver == "" || l.driver == api.DriverMirror)
 	return newWorld(dice, l, trace)
 }
 

@@ -39,6 +39,14 @@ const (
 	Halts
 	Joins
 	Deletions
+	LonePromotions
+	MirrorResumes
+	MirrorAborts
+	Resyncs
+	WholeResyncs
+	FailedReplicas
+	OldReplicas
+	Forces
 	// StoppedClockOverlaps are copies that ran beside another after waking with a stopped clock.
 	StoppedClockOverlaps
 	// CutOffOverlaps are copies that existed beside another with their gate closed.
@@ -50,7 +58,9 @@ var counterNames = [counters]string{
 	"frames", "faults", "starts", "holdings", "releases", "give-backs", "raises", "resumed leases", "provisional holdings",
 	"joint changes", "remade policies", "entries", "closes", "controller crashes", "restores", "removed nodes",
 	"frames that showed a freeze", "voters with old state", "acknowledged writes", "mounts", "discards", "lost disks", "wrong disks refused", "late attaches",
-	"folders brought in", "halted rollouts", "joins", "deletions", "stopped-clock overlaps", "cut-off overlaps",
+	"folders brought in", "halted rollouts", "joins", "deletions",
+	"promotions with no peer", "resumed mirrors", "aborted mirrors", "resyncs", "whole resyncs", "failed disks of a mirror", "swapped disks of a mirror", "forced mirrors",
+	"stopped-clock overlaps", "cut-off overlaps",
 }
 
 func (c Counter) String() string { return counterNames[c] }

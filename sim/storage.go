@@ -27,6 +27,8 @@ type device struct {
 	// writer is the only host that a fence admits, and key the token of its reservation.
 	writer *host
 	key    lease.Ballot
+	// mirrored is the device of each host's own [drbd], and has no file system itself.
+	mirrored bool
 }
 
 // filesystem is what a disk has, or a page cache. A blank disk has no uuid.
@@ -36,8 +38,8 @@ type filesystem struct {
 	folders [root + 1]folder
 }
 
-func newStorage() *storage {
-	s := &storage{devices: [...]device{{name: "disk A"}, {name: "disk B"}, {name: "disk C"}}}
+func newStorage(mirrored bool) *storage {
+	s := &storage{devices: [...]device{{name: "disk A", mirrored: mirrored}, {name: "disk B"}, {name: "disk C"}}}
 	s.devices[2].uuid = s.newUUID()
 	return s
 }
@@ -78,7 +80,31 @@ func (p *placement) lookUp() *device {
 
 // admits reports whether a host's write reaches the disk.
 func (d *device) admits(h *host) bool {
+	if d.mirrored {
+		return h.drbd.hasData() && !h.drbd.stalled()
+	}
 	return h.storageFails+h.storageHung == 0 && (d.writer == h || h.world.layout.driver == api.DriverShared)
+}
+
+// readBy is what a host finds on the disk.
+func (d *device) readBy(h *host) filesystem {
+	if d.mirrored {
+		return h.drbd.content().filesystem
+	}
+	return d.filesystem
+}
+
+// store writes a page cache out, and reports whether that is acknowledged.
+func (d *device) store(p *placement, m *mount) bool {
+	if d.mirrored {
+		return p.host.drbd.write(func(b *backing) { b.filesystem = m.cache })
+	}
+	if !d.admits(p.host) {
+		return false
+	}
+	p.host.world.checkFlush(p, m)
+	d.filesystem = m.cache
+	return true
 }
 
 // reserve is a fence that goes by the token.
@@ -121,11 +147,10 @@ type mount struct {
 // flush writes the page cache out, and reports whether the disk took it.
 func (p *placement) flush() bool {
 	m := p.volume.mount
-	if m == nil || m.stopped || !m.device.admits(p.host) {
+	if m == nil || m.stopped || !m.device.store(p, m) {
 		return false
 	}
-	p.host.world.checkFlush(p, m)
-	m.device.filesystem, m.dirty = m.cache, false
+	m.dirty = false
 	return true
 }
 

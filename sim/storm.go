@@ -34,7 +34,9 @@ func (w *world) unleash() {
 	s.ambushes, s.backlog = pick(&w.dice, 0, 0, 2, 5, 15), pick(&w.dice, 0, 4, maxBacklog)
 	s.batching = pick(&w.dice, 0, 0, 50, 100)
 	s.kinds = some(&w.dice, 1+w.below(8), faults)
-	if w.layout.driver != "" {
+	if w.mirrored() {
+		s.kinds = append(s.kinds[:min(4, len(s.kinds))], some(&w.dice, 1+w.below(4), mirrorFaults)...)
+	} else if w.layout.driver != "" {
 		s.kinds = append(s.kinds, some(&w.dice, 1+w.below(3), storageFaults)...)
 	}
 	if w.layout.driver == api.DriverShared {
@@ -76,7 +78,7 @@ func (w *world) victim() *host {
 	first := w.below(len(w.hosts))
 	if w.percent(50) {
 		for i := range w.hosts {
-			if h := w.hosts[(first+i)%len(w.hosts)]; h.placements[0].process != nil || h.placements[0].volume.attached {
+			if h := w.hosts[(first+i)%len(w.hosts)]; h.placements[0].process != nil || h.placements[0].volume.attached || h.disk.mirror.volume != 0 {
 				return h
 			}
 		}
@@ -141,7 +143,7 @@ func (w *world) heal() {
 	w.signer.heal()
 	dead := pick(&w.dice, w.hosts...)
 	needed := dead.relay && slices.ContainsFunc(w.hosts, func(h *host) bool { return h.behindNAT })
-	if w.percent(30) && !needed && !w.layout.planned {
+	if w.percent(30) && !needed && !w.layout.planned && !w.mirrored() {
 		dead.powerOff()
 	}
 }

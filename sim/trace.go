@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/agent/mirror"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -27,7 +28,7 @@ func (w *world) traceFrame(to *host, f *frame) {
 		return
 	}
 	for i := range f.messages {
-		w.logf(to, "  <- %s %s", f.from.name, describeMessage(&f.messages[i]))
+		w.logf(to, "  <- %s %s%s", f.from.name, describeMessage(&f.messages[i]), describeRecord(&f.messages[i]))
 	}
 }
 
@@ -90,10 +91,33 @@ func describeMessage(m *lease.Message) string {
 		return "recall " + slot
 	case lease.KindReminder:
 		return fmt.Sprintf("reminder %s of %v", slot, m.Proven)
+	case lease.KindReplica:
+		return "word of its replica"
 	case lease.KindProvisional:
 		return "provisional " + slot
 	}
 	return fmt.Sprintf("%+v", *m)
+}
+
+func describeRecord(m *lease.Message) string {
+	r := m.Record
+	if r == nil {
+		return ""
+	}
+	return fmt.Sprintf(", record %v of period %d by %v at %v, stamp %v, written in g%d", r.InSync, r.Period, r.Token, time.Duration(r.At), r.Stamp, m.Written)
+}
+
+func describeMirrorCommand(c *mirror.Command) string {
+	switch c.Op {
+	case mirror.OpSave:
+		return fmt.Sprintf("%+v", c.Note)
+	case mirror.OpCreate:
+		return fmt.Sprintf("as %d", c.Fill)
+	case mirror.OpConnect:
+		return fmt.Sprintf("to n%d, discard=%v", c.Peer, c.Discard)
+	default:
+		return ""
+	}
 }
 
 func describePolicy(p *api.Policy) string {
@@ -115,6 +139,9 @@ func describeManifest(m *cluster.Manifest) string {
 		text += fmt.Sprintf(", %s, claims from g%d, homes %v, file system %q, trial=%v halted=%v",
 			describePolicy(&m.Policy), c.ClaimsFrom, d.Homes, d.Filesystem, d.OnTrial, d.Halted)
 	}
+	if m.Data.Mirror != nil {
+		text += fmt.Sprintf(", mirror %+v, records from g%d", *m.Data.Mirror, c.RecordsFrom)
+	}
 	if in := m.Data.Intake; in != nil {
 		text += fmt.Sprintf(", intake %d from n%d", in.ID, in.From)
 		for _, f := range in.Fillings {
@@ -125,4 +152,17 @@ func describeManifest(m *cluster.Manifest) string {
 		text += ", " + r.Message
 	}
 	return text + fmt.Sprintf(", barred %v, assigned %v, handoffs %v, stopped=%v deleted=%v", c.Barred, c.Assigned, m.Handoffs, m.Stopped, m.Deleted)
+}
+
+// describeReplicas says what each node reports of its mirror.
+func (w *world) describeReplicas() (text string) {
+	for _, h := range w.hosts {
+		if h.daemon == nil {
+			continue
+		}
+		if r := h.daemon.agent.Report(h.now())[w.policies[0].name].Mirror; r != nil && r.State != cluster.ReplicaAbsent {
+			text += fmt.Sprintf("; %s is %v at %v with n%d (%s)", h.name, r.State, r.Stamp, r.Peer, r.Why)
+		}
+	}
+	return text
 }

@@ -76,7 +76,7 @@ func (t *diskTask) step(action func()) {
 	d, h := t.daemon, t.host
 	d.later(t.while(), func() {
 		switch {
-		case h.storageHung > 0:
+		case h.storageHung > 0, h.drbd.stalled() && t.Op != agent.OpDetach:
 			h.blocked = append(h.blocked, func() { t.step(action) })
 		case t.cancelled:
 			t.finish(errCancelled)
@@ -128,7 +128,7 @@ func (t *diskTask) attach() {
 	}
 	t.step(func() {
 		v.late = t.superseded()
-		if w.layout.driver == api.DriverShared {
+		if w.layout.driver == api.DriverShared || w.mirrored() {
 			t.finish(nil)
 		} else {
 			t.finish(v.device.reserve(t.host, t.Lease.Token))
@@ -184,7 +184,7 @@ func (t *diskTask) force() {
 func (t *diskTask) identify() {
 	w, v, recorded := t.host.world, &t.volume, t.Manifest.Data.Filesystem
 	w.checkTaking(t.placement, "mounts", v.late)
-	if recorded != "" && v.device.uuid != recorded {
+	if recorded != "" && v.device.readBy(t.host).uuid != recorded {
 		w.stats[WrongDisks]++
 		t.finish(errOtherDisk)
 		return
@@ -199,7 +199,7 @@ func (t *diskTask) mountDevice() {
 		t.finish(errInjected)
 		return
 	}
-	v.mount = &mount{device: v.device, cache: v.device.filesystem, stopped: v.discarded}
+	v.mount = &mount{device: v.device, cache: v.device.readBy(t.host), stopped: v.discarded}
 	if v.mount.cache.uuid == "" {
 		w.logf(t.host, "formats %s", v.device.name)
 		v.mount.cache.uuid = t.policy.storage.newUUID()
@@ -246,8 +246,13 @@ func (t *diskTask) detach() {
 	t.finish(nil)
 }
 
-// missedChecks is how many checks in a row may hang.
-const missedChecks = 3
+// missedChecks is how many checks in a row may hang. A mirror's writes wait whenever its peer is lost.
+func (w *world) missedChecks() int {
+	if w.mirrored() {
+		return 12
+	}
+	return 3
+}
 
 // watchDisk checks that a mounted disk takes writes, until it does not.
 func (p *placement) watchDisk(d *daemon, id agent.CopyID, missed int) {
@@ -259,7 +264,7 @@ func (p *placement) watchDisk(d *daemon, id agent.CopyID, missed int) {
 		seen, now := agent.DiskWritable, 0
 		if v.mount == nil || v.mount.stopped || !v.mount.device.admits(h) {
 			seen, now = agent.DiskFailing, missed+1
-			if h.storageHung == 0 || now == missedChecks {
+			if (h.storageHung == 0 && !h.drbd.stalled()) || now == d.world.missedChecks() {
 				d.world.stats[LostDisks]++
 				seen, v.watcher = agent.DiskLost, 0
 				p.ail()

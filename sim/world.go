@@ -57,6 +57,10 @@ type policy struct {
 	// kept is the truth about each place, and versions about each image.
 	kept     [places]acknowledged
 	versions map[string]version
+	// swappedIn is the period of records in which a mirror's disk was swapped for an old
+	// or a new one, or 0. Forfeit is true from a force until a copy has started.
+	swappedIn uint64
+	forfeit   bool
 }
 
 // signer is whoever makes the manifests: the script or the real planner.
@@ -71,12 +75,14 @@ type signer interface {
 	settled() bool
 	// patience is how long that may take.
 	patience() time.Duration
+	// force has a host's disk of the mirror taken as it is, and reports whether that was accepted.
+	force(*host) bool
 }
 
 func newWorld(d dice, l layout, trace io.Writer) *world {
 	w := &world{dice: d, layout: l, trace: trace, roster: &cluster.Roster{Revision: 1}, queue: make(queue, 0, 64)}
 	for i, p := range l.policies {
-		w.policies = append(w.policies, &policy{index: i, name: p.config.Policy, storage: newStorage(), versions: map[string]version{}})
+		w.policies = append(w.policies, &policy{index: i, name: p.config.Policy, storage: newStorage(i == 0 && w.mirrored()), versions: map[string]version{}})
 	}
 	for i, hl := range l.hosts {
 		h := w.addHost(lease.NodeID(i+1), hl)

@@ -95,7 +95,9 @@ func (a *Agent) mirrorEligibility(now lease.Now, p *placement) lease.Eligibility
 		return lease.Watching
 	case a.wouldRun(now, p):
 		return a.runEligibility(now, p)
-	case !m.Stopped && p.busy != OpStart && p.faults.code != api.CodeMirrorFailed && p.faults.code != api.CodeDataWaiting && p.mirror.Mends():
+	case now.Boot < p.faults.pause && slices.Contains([]api.Code{api.CodeMirrorFailed, api.CodeDataWaiting}, p.faults.code):
+		// It was the replica that failed, and not the workload.
+	case !m.Stopped && p.busy != OpStart && p.mirror.Mends():
 		return lease.Needed
 	}
 	return lease.Watching

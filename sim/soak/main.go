@@ -21,6 +21,7 @@ func main() {
 	planned := flag.Bool("planned", false, "play only the seeds that run the real planner")
 	volumes := flag.Bool("volumes", false, "play only the seeds that the script gives a volume")
 	data := flag.Bool("data", false, "play only the seeds that run the real planner on a policy with data")
+	mirrors := flag.Bool("mirrors", false, "play only the seeds that have a mirror")
 	limit := flag.Int("failures", 1, "how many failures to gather before stopping")
 	trace := flag.Int64("trace", -1, "replay this seed and print all that happens")
 	flag.Parse()
@@ -36,6 +37,8 @@ func main() {
 		step = sim.PlannedEvery
 	case *data:
 		step = sim.DataEvery
+	case *mirrors:
+		step = sim.MirrorEvery
 	case *volumes:
 		step = sim.VolumeEvery
 	}

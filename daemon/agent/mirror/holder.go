@@ -237,6 +237,10 @@ func (r *Replica) record(first, second lease.NodeID, again bool) bool {
 	if stamp == (lease.Stamp{}) {
 		stamp = before(r.stamp()) // The last daemon's last one may have been on its way.
 	}
+	if second == 0 && first == r.self.Node && r.disk.Link != StandAlone && r.stamp().Before(stamp) {
+		r.do(Command{Op: OpLook}) // It may have reached only the peer.
+		return false
+	}
 	r.voters.WriteRecord(r.now, r.policy, lease.Record{InSync: set, Volume: r.volume(), Stamp: stamp})
 	return false
 }

@@ -225,15 +225,14 @@ func (r *Replica) Mends() bool {
 	if r == nil || r.manifest.Lease.Mode != lease.ModeLease {
 		return false
 	}
-	if r.task.Duty == Hold {
-		if r.InSync(r.note.Peer) {
-			return false
+	d, newest := &r.disk, r.voters.NewestRecord(r.policy)
+	done := r.InSync(r.note.Peer)
+	if r.task.Duty != Hold {
+		done = newest != nil && newest.Has(r.note.Peer) && d.Link == Connected && d.PeerState == cluster.ReplicaUpToDate
+		for _, id := range r.manifest.Lease.Candidates {
+			w := r.wordOf(id)
+			done = done || (w != nil && w.Says.Promotable)
 		}
-	} else if slices.ContainsFunc(r.manifest.Lease.Candidates, func(id lease.NodeID) bool {
-		w := r.wordOf(id)
-		return w != nil && w.Says.Promotable
-	}) {
-		return false
 	}
-	return (r.disk.Link == Connected && attached(r.disk.PeerState)) || r.couldBePeer(r.choosePeer())
+	return !done && ((d.Link == Connected && attached(d.PeerState)) || r.couldBePeer(r.choosePeer()))
 }

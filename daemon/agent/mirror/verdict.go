@@ -80,7 +80,7 @@ func (e evidence) judge() verdict {
 		return verdict{"its disk has gone back in time", other}
 	case e.newerNode() != 0:
 		return verdict{"another node's copy is newer", e.newerNode()}
-	case e.inSet() && e.whole(), e.peerAllows():
+	case e.inSet() && e.whole(), e.neverShared(), e.peerAllows():
 		return verdict{}
 	case e.record != nil && !e.record.Has(me):
 		return verdict{"its copy has missed writes", other}
@@ -143,6 +143,11 @@ func (e evidence) whole() bool {
 		(e.record != nil && e.record.Only(e.self.Node) && e.record.Writer != e.self.Node) // The writer had no disk left to go on with.
 }
 
+// neverShared reports whether no resync has ever begun from this disk, so that no other has any data.
+func (e evidence) neverShared() bool {
+	return e.disk.Parent == e.volume() && (e.record == nil || e.record.Has(e.self.Node))
+}
+
 // newerNode returns a node whose disk is plainly ahead, or 0. It shows a revert that the record cannot.
 func (e evidence) newerNode() lease.NodeID {
 	for _, id := range e.manifest.Lease.Candidates {
@@ -155,8 +160,8 @@ func (e evidence) newerNode() lease.NodeID {
 	return 0
 }
 
-// ahead allows for one stamp that was on its way.
-func ahead(s, of lease.Stamp) bool { return of.Before(before(s)) }
+// ahead allows for one stamp that was on its way, which may have been an epoch's first.
+func ahead(s, of lease.Stamp) bool { return s.Count > 1 && of.Before(before(s)) }
 
 // peerAllows reports whether the two disks together show that this one has every write.
 func (e evidence) peerAllows() bool {
@@ -165,23 +170,30 @@ func (e evidence) peerAllows() bool {
 		w.Says.Resting && // A holder or a primary may yet write.
 		(e.task.Duty != Hold || w.Echo == e.nonce) && // Before this node won, the peer could have had the slot again.
 		w.Says.Link == e.disk.Link && w.Says.Link != Connecting && // Otherwise one of the two looks is out of date.
-		attached(w.Says.State) && // A disk that cannot be read may be the newer one.
-		(w.Says.Peer == me || e.sole()) // A peer that has moved on may have left the newest copy on a third node.
+		w.Says.State != cluster.ReplicaDetached // A disk that cannot be read may be the newer one.
 	if !counts {
 		return false
 	}
 	mine, theirs := e.lineage(), lineage{w.Stamp, w.Says.Generation, w.Says.Parent, w.Says.WasPrimary}
-	outside := (e.record != nil && !e.record.Has(me)) ||
-		(w.Says.Alone && !e.inSet()) // It would start with no word from this node.
 	switch {
-	case outside:
-		// The member's disk failed, and it wrote on through this one.
-		return w.Says.State >= cluster.ReplicaConsistent && mine.descendsFrom(theirs) &&
+	case e.record != nil && !e.record.Has(me), w.Says.Alone && !e.inSet():
+		// The member would start with no word from this node, unless its disk failed and it wrote on through this one.
+		return w.Says.Peer == me && w.Says.State >= cluster.ReplicaConsistent && mine.descendsFrom(theirs) &&
 			!e.behind(w.Stamp) // A member that has gone back in time has lost writes that this node never had.
+	case e.note.Refill && e.note.Whole:
+		return true // It was all of the set when it chose this peer, and they never met.
+	case w.Says.State == cluster.ReplicaAbsent:
+		return false // The disk that is gone may have been the newer one.
+	case w.Says.Peer != me && !e.sole():
+		return false // A peer that has moved on may have left the newest copy on a third node.
 	case e.disk.Link == Connected:
 		return e.state() == cluster.ReplicaUpToDate
+	case w.Says.State == cluster.ReplicaInconsistent:
+		return true // It was being filled from this node.
+	case mine.generation == theirs.generation && (e.alone() || (e.record != nil && !e.record.Has(w.from.Node))):
+		return true // Neither went on without the other, and the peer stands back.
 	}
-	return w.Says.State == cluster.ReplicaInconsistent || !theirs.newerThan(mine)
+	return !theirs.newerThan(mine)
 }
 
 // lineage is what two disks are compared by.
@@ -202,7 +214,7 @@ func (l lineage) descendsFrom(other lineage) bool {
 // newerThan reports whether l may have an acknowledged write that the other lacks.
 func (l lineage) newerThan(other lineage) bool {
 	switch {
-	case ahead(l.stamp, other.stamp) || ahead(other.stamp, l.stamp):
+	case l.stamp.Epoch != other.stamp.Epoch, ahead(l.stamp, other.stamp), ahead(other.stamp, l.stamp):
 		return other.stamp.Before(l.stamp)
 	case l.descendsFrom(other) || other.descendsFrom(l):
 		return l.descendsFrom(other) // The other disk failed between two stamps.

@@ -1,0 +1,109 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+const second = time.Second
+
+func (w *world) mirrored() bool { return w.layout.driver == api.DriverMirror }
+
+// mirrorBound allows for the longest waits of a replica between its tries.
+const mirrorBound = 70 * second
+
+// protected reports whether a primary and its peer are in step, and a majority has saved that.
+func (w *world) protected() bool {
+	m := w.policies[0].signed
+	for _, h := range w.hosts {
+		k := h.drbd
+		if k == nil || !k.primary || !k.flows() || k.state != cluster.ReplicaUpToDate || k.other().state != cluster.ReplicaUpToDate {
+			continue
+		}
+		return !slices.ContainsFunc(m.Lease.Voters, func(id lease.NodeID) bool {
+			g := w.node(id).disk.grant(lease.Slot{Policy: m.Policy.Name})
+			return w.node(id).boot != 0 && (g == nil || g.Record.Period != m.Lease.RecordsFrom || g.Record.Token != h.placements[0].lease.Token ||
+				!g.Record.Has(k.other().host.id) || g.Written.Generation != m.Lease.Generation)
+		})
+	}
+	return false
+}
+
+// awaitData lets a healed mirror come back by itself. Only after a disk was swapped, or
+// a host was lost for good, may it need a user, who then forces the best copy that is left.
+// It reports false if none is.
+func (w *world) awaitData() bool {
+	p := w.policies[0]
+	harmed := p.swappedIn != 0 || slices.ContainsFunc(w.hosts, func(h *host) bool { return h.scrapped && h.disk.mirror.volume != 0 })
+	promoted := func() bool {
+		return slices.ContainsFunc(w.hosts, func(h *host) bool {
+			return h.drbd != nil && h.placements[0].volume.mount != nil && h.drbd.hasData() && h.placements[0].gateOpen()
+		})
+	}
+	if !harmed || w.runUntil(w.serviceBound(), promoted) || w.violation != nil {
+		return true
+	}
+	best := w.bestMirror()
+	if best == nil {
+		return false
+	}
+	w.logf(best, "is forced")
+	w.stats[Forces]++
+	p.forfeit = true
+	return w.signer.force(best)
+}
+
+// checkMirror sees that a healed mirror gets its second copy back, and that this one would really serve.
+func (w *world) checkMirror() {
+	m := w.policies[0].signed
+	if w.violation != nil || !m.Mirrored() {
+		return
+	}
+	if !w.runUntil(mirrorBound, func() bool { return w.protected() && w.unserved() == nil }) {
+		w.violate("service", "%v after it serves again, the mirror still has one copy%s", mirrorBound, w.describeReplicas())
+		return
+	}
+	for _, h := range w.hosts {
+		if k := h.drbd; k != nil && k.primary && k.wire != nil {
+			lost, survivor := h, k.other().host
+			if w.percent(30) {
+				lost, survivor = survivor, lost
+			}
+			w.checkLoss(lost, survivor)
+			return
+		}
+	}
+}
+
+func (w *world) checkLoss(lost, survivor *host) {
+	p := w.policies[0]
+	c := &p.signed.Lease
+	left := func(id lease.NodeID) bool { return id != lost.id && w.node(id).boot != 0 }
+	if !c.HasMajority(left) || slices.Contains(c.Barred, survivor.id) {
+		return
+	}
+	w.logf(lost, "is lost for good")
+	lost.powerOff()
+	before := p.kept[0].writes
+	limit := w.serviceBound()
+	if !w.runUntil(limit, func() bool { return p.kept[0].writes > before }) {
+		w.violate("service", "%v after the loss of %s, whose mirror was protected, no write is acknowledged%s", limit, lost.name, w.describeReplicas())
+	}
+}
+
+// checkReplica sees that a copy is not given a disk that a resync has left with old blocks.
+func (w *world) checkReplica(p *placement) {
+	if k := p.host.drbd; k != nil && k.primary && k.content().torn {
+		w.violate("data", "%s uses a disk that a resync has left with old blocks", p.host.name)
+	}
+}
+
+// forfeits reports whether the promise lets a copy start with writes missing. The
+// user has forced it, or a disk was swapped and the record that would show it is void.
+func (p *policy) forfeits() bool {
+	return p.forfeit || (p.swappedIn != 0 && (p.swappedIn != p.signed.Lease.RecordsFrom || p.signed.Lease.Mode != lease.ModeLease))
+}
