@@ -184,6 +184,7 @@ const (
 	CodeDataWaiting  Code = "data_waiting"
 	CodeDataDegraded Code = "data_degraded"
 	CodeDataSyncing  Code = "data_syncing"
+	CodeDataGrowing  Code = "data_growing"
 	CodeDataUnknown  Code = "data_unknown"
 	CodeMirrorUnfit  Code = "mirror_unfit"
 	CodeMirrorFailed Code = "mirror_failed"

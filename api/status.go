@@ -71,6 +71,18 @@ type DataStatus struct {
 	Fence string `json:"fence,omitempty"`
 }
 
+// Replica is one candidate's part in a mirror.
+type Replica struct {
+	// State is its disk's: absent, detached, inconsistent, consistent, up_to_date or unknown.
+	// A disk that is cut off stays up_to_date, so only Promotable says that it lacks nothing.
+	State string `json:"state"`
+	// Promotable is true if the node serves the data, or could take it over now. If not, Why is set.
+	Promotable bool   `json:"promotable"`
+	Why        string `json:"why,omitempty"`
+	// Problem is what is wrong on the node itself.
+	Problem *Reason `json:"problem,omitempty"`
+}
+
 // DataState sums a mirror up in a word.
 type DataState string
 
@@ -150,6 +162,8 @@ type Holder struct {
 	// Token is the fencing token. It is 0 for a provisional holding.
 	Token uint64 `json:"token"`
 	Ready bool   `json:"ready"`
+	// Mends is true for a node that runs no copy, and has the slot only to bring its mirror's other node up to date.
+	Mends bool `json:"mends,omitempty"`
 }
 
 // VoterMargin says how many more voters can be lost. Reachable leaves out the
@@ -168,6 +182,8 @@ type Placement struct {
 	State       PlacementState `json:"state"`
 	// NodeState is set for a policy with a volume.
 	NodeState NodeState `json:"nodeState,omitempty"`
+	// Replica is set for a candidate of a mirror that answers.
+	Replica *Replica `json:"replica,omitempty"`
 	// Cold is true for a cold standby, whose host is started when it is needed.
 	Cold bool `json:"cold,omitempty"`
 	// Outdated containers were made for an earlier workload.

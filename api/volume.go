@@ -86,6 +86,8 @@ type Recovery struct {
 	ProbeFailure Duration `json:"probeFailure"`
 	// Attach is what the holder took to get the disk. The others include it.
 	Attach Duration `json:"attach"`
+	// NoSuccessor is true while no second node has a mirror's data. The times hold only once one does.
+	NoSuccessor bool `json:"noSuccessor,omitempty"`
 }
 
 // UnfencedWarning goes with CodeDiskUnfenced.

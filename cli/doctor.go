@@ -45,8 +45,12 @@ func (a *app) doctorCommand() *cobra.Command {
 
 func (a *app) runChecks(ctx context.Context, c *api.Client) ([]check, error) {
 	nodes, err := c.Nodes(ctx)
+	if err == nil {
+		policies, err := c.Policies(ctx)
+		return append(examine(nodes), examineMirrors(policies)...), err
+	}
 	if api.CodeOf(err) != api.CodeNotJoined {
-		return examine(nodes), err
+		return nil, err
 	}
 	host, err := c.Host(ctx)
 	if err != nil {

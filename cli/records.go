@@ -133,7 +133,10 @@ func (s *screen) events(events []api.Event) {
 	}
 }
 
-var eventStyles = map[api.EventType]style{api.EventLeaseFailover: yellow, api.EventOperationFailed: red}
+var eventStyles = map[api.EventType]style{
+	api.EventLeaseFailover: yellow, api.EventDataDegraded: yellow, api.EventDataSyncing: yellow,
+	api.EventOperationFailed: red, api.EventDataWaiting: red,
+}
 
 func (a *app) followEvents(ctx context.Context, c *api.Client, q api.EventQuery) error {
 	return every(ctx, func() error {

@@ -53,7 +53,7 @@ func stateOf(st api.PolicyStatus) styled {
 func standbys(st api.PolicyStatus) []string {
 	var names []string
 	for _, p := range st.Placements {
-		if p.State == api.PlacementStandby && !slices.Contains(st.Lease.HolderIDs(), p.NodeID) {
+		if p.State == api.PlacementStandby && (p.Replica == nil || p.Replica.Promotable) && !slices.Contains(st.Lease.HolderIDs(), p.NodeID) {
 			names = append(names, p.NodeID)
 		}
 	}
@@ -72,11 +72,16 @@ func marginOf(st api.PolicyStatus) styled {
 }
 
 func (s *screen) policies(all []api.PolicyStatus) {
-	t := newTable("POLICY", "STATE", "READY", "HOLDERS", "STANDBYS", "MODE", "MARGIN")
+	columns := []string{"POLICY", "STATE", "READY", "HOLDERS", "STANDBYS", "MODE", "MARGIN"}
+	if slices.ContainsFunc(all, mirrored) {
+		columns = append(columns, "DATA")
+	}
+	t := newTable(columns...)
 	t.ifEmpty = "No policies yet. Add one with `incumbent apply -f FILE`."
 	for _, st := range all {
-		t.add(st.Name, stateOf(st), fmt.Sprintf("%d/%d", st.Ready, st.Replicas),
-			commas(st.Lease.HolderIDs()), commas(standbys(st)), st.Lease.Mode, marginOf(st))
+		cells := []any{st.Name, stateOf(st), fmt.Sprintf("%d/%d", st.Ready, st.Replicas),
+			commas(st.Lease.HolderIDs()), commas(standbys(st)), st.Lease.Mode, marginOf(st), dataOf(st.Data)}
+		t.add(cells[:len(columns)]...)
 	}
 	s.table(t)
 
@@ -138,7 +143,12 @@ func (s *screen) policy(st api.PolicyStatus) {
 	if st.Address != "" {
 		fact("Address", "%s", st.Address)
 	}
-	if r := st.Recovery; r != nil {
+	if mirrored(st) {
+		facts.add(styled{"Mirror", dim}, mirrorFact(st.Data))
+	}
+	if r := st.Recovery; r != nil && r.NoSuccessor {
+		fact("Recovery", "none until a second node could serve the data")
+	} else if r != nil {
 		fact("Recovery", "%s after a lost host, %s after a lost disk, %s after failed probes, plus the copy's start; the attach took %s",
 			brief(r.HostLoss), brief(r.DiskLoss), brief(r.ProbeFailure), brief(r.Attach))
 	}
@@ -178,6 +188,10 @@ func (s *screen) policy(st api.PolicyStatus) {
 	s.table(facts)
 	s.printf("\n")
 	s.table(placementTable(st))
+	if mirrored(st) {
+		s.printf("\n")
+		s.table(replicaTable(st, ""))
+	}
 	s.notes(notesOf(st))
 }
 
@@ -195,6 +209,9 @@ func placementTable(st api.PolicyStatus) *table {
 			}
 			if cells = []any{h.Slot, h.Token, ago(h.HolderSince)}; h.Ready {
 				state = styled{"ready", green}
+			} else if h.Mends {
+				state = styled{"none, it only fills its peer", yellow}
+				p.NodeState = ""
 			}
 		}
 		if p.NodeState != "" && string(p.NodeState) != string(p.State) {

@@ -200,10 +200,13 @@ func lacks(st api.PolicyStatus) (string, error) {
 
 // summary says in a few words where a policy runs.
 func summary(st api.PolicyStatus) string {
-	if len(st.Lease.Holders) == 0 {
+	if len(st.Lease.Holders) == 0 || st.Lease.Holders[0].Mends {
 		return string(st.State)
 	}
 	s := fmt.Sprintf("%s on %s", st.State, commas(st.Lease.HolderIDs()))
+	if st.Serves() && st.Data.Reason != nil {
+		s = fmt.Sprintf("serving on %s, but its data is %s", commas(st.Lease.HolderIDs()), dataOf(st.Data).text)
+	}
 	if spare := standbys(st); len(spare) > 0 {
 		s += "; standing by on " + commas(spare)
 	}

@@ -82,6 +82,9 @@ func (s *screen) explanation(st api.PolicyStatus, e explanation) {
 	if r := st.Lease.Reason; r != nil {
 		s.reason(plain("  "), "", *r)
 	}
+	if mirrored(st) {
+		s.explainMirror(st)
+	}
 	s.printf("\n%s\n", styled{"The last takeover", bold})
 	s.paragraph(plain("  "), e.story(st.Lease))
 	if silent := e.unheard(st); len(silent) > 0 {

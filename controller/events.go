@@ -58,7 +58,8 @@ func (t *txn) callerOf(e api.Event) (caller string) {
 		return caller
 	case api.EventNodeRemoved:
 		return t.remover
-	case api.EventLeaseFailover, api.EventLeaseHandoff, api.EventLeaseReacquired, api.EventLegacyAssigned, api.EventModeChanged:
+	case api.EventLeaseFailover, api.EventLeaseHandoff, api.EventLeaseReacquired, api.EventLegacyAssigned, api.EventModeChanged,
+		api.EventDataProtected, api.EventDataSyncing, api.EventDataDegraded, api.EventDataWaiting:
 		return ""
 	}
 	return t.caller

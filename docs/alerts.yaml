@@ -11,6 +11,21 @@ groups:
         annotations:
           summary: "{{ $labels.policy }} has too few ready copies; run incumbent status {{ $labels.policy }}"
 
+      - alert: IncumbentDataWaiting
+        expr: max by (policy) (incumbent_data_in_sync) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node in reach is known to have all the data of {{ $labels.policy }}; run incumbent status {{ $labels.policy }}"
+
+      # It also fires while a second copy is being filled, since the data has one good copy until that ends.
+      - alert: IncumbentDataDegraded
+        expr: max by (policy) (incumbent_data_state{state="protected"}) == 0 unless max by (policy) (incumbent_data_in_sync) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "No second node could serve the data of {{ $labels.policy }}; run incumbent status {{ $labels.policy }}"
+
       - alert: IncumbentNodeDown
         expr: up{job="incumbent"} == 0
         for: 2m

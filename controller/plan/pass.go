@@ -71,6 +71,7 @@ func (s *pass) advance(log *audit.Log) {
 	}
 	s.lookAtSlots()
 	s.startAutomatic()
+	s.logMirror()
 	s.m.Notes = (&noteWriter{s.facts, s.ledger, &s.pol.saved, &s.pol.near, log}).notes(reason)
 }
 

@@ -48,6 +48,8 @@ type policyRecord struct {
 	// Stale is set from a restore until a majority of the voters has reported.
 	// Meanwhile no pass changes the manifest.
 	Stale bool `json:"stale,omitempty"`
+	// DataLogged is the state of the mirror that the audit log last got.
+	DataLogged api.DataState `json:"dataLogged,omitempty"`
 	// Running is the policy's one operation. An ID of 0 means none.
 	Running operation `json:"running,omitzero"`
 	Queued  operation `json:"queued,omitzero"`
@@ -107,6 +109,7 @@ type policy struct {
 	saved  policyRecord
 	timers timers
 	near   nearness
+	spells audit.Spells
 	// reissue has the next commit give out a new generation, changed or not.
 	reissue bool
 	// unconfirmed is true for a record from the disk, until something shows that the disk is no old copy.

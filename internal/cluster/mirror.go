@@ -61,6 +61,8 @@ type MirrorReport struct {
 	Peer      lease.NodeID `json:"peer,string,omitempty"`
 	Connected bool         `json:"connected,omitempty"`
 	PeerState ReplicaState `json:"peerState,omitempty"`
+	// PeerPromotable is the peer's own word, for the metrics of a node that asks no other.
+	PeerPromotable bool `json:"peerPromotable,omitempty"`
 	// Unsynced is how many bytes a resync has yet to copy, of ToSync.
 	Unsynced int64 `json:"unsynced,omitempty"`
 	ToSync   int64 `json:"toSync,omitempty"`

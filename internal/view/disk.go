@@ -29,7 +29,7 @@ func (v view) recovery(held []Holding) *api.Recovery {
 	if p.Volume == nil {
 		return nil
 	}
-	var r api.Recovery
+	r := api.Recovery{NoSuccessor: v.mirror().hasNoSuccessor()}
 	for _, h := range held {
 		if c := v.placement(h.Node).Copy; c != nil {
 			r.Attach = api.Duration(c.Attach.Round(time.Millisecond))
@@ -62,6 +62,8 @@ func (v view) resting(id lease.NodeID) bool {
 // diskWork says what a holder that waits for its disk is doing.
 func (v view) diskWork(c *cluster.CopyReport) string {
 	switch in := v.m.Data.Intake; {
+	case c != nil && c.Mends:
+		return "runs no copy: it cannot, so it only brings the mirror's other node up to date"
 	case in == nil || c == nil:
 	case c.Filled == in.ID:
 		return "waits for the controller to record the volume's first use"
@@ -73,7 +75,8 @@ func (v view) diskWork(c *cluster.CopyReport) string {
 
 func (v view) data() api.DataStatus {
 	d := &v.m.Data
-	st := api.DataStatus{Places: list(d.Places), NodeIDs: v.names(d.Homes), Filesystem: d.Filesystem}
+	st := v.mirror().describe()
+	st.Places, st.NodeIDs, st.Filesystem = list(d.Places), v.names(d.Homes), d.Filesystem
 	if d.Intake != nil {
 		for _, f := range d.Intake.Fillings {
 			st.Pending = append(st.Pending, f.Place.Folder)
@@ -82,6 +85,5 @@ func (v view) data() api.DataStatus {
 	if disk := v.m.Policy.Volume; disk != nil {
 		st.Fence = disk.Fence()
 	}
-	v.mirror().describe(&st)
 	return st
 }

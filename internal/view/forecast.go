@@ -13,11 +13,12 @@ import (
 
 // forecasts says what the loss of each host that answers would do to the copies that are held.
 func (v view) forecasts(held []Holding) (all []api.Forecast) {
+	mirror := v.mirror()
 	for _, m := range v.Roster.Members {
 		if v.Reports[m.ID] == nil || len(held) == 0 {
 			continue
 		}
-		l := loss{view: v, held: held, lost: m.ID}
+		l := loss{view: v, data: mirror, held: held, lost: m.ID}
 		f := l.ofCopies()
 		if woken := l.wakeColdStandbys(); f.Outage && len(woken.started) > 0 && !woken.ofCopies().Outage {
 			f = woken.ofCopies()
@@ -25,7 +26,7 @@ func (v view) forecasts(held []Holding) (all []api.Forecast) {
 		}
 		if !f.Outage && l.strandsARoute() {
 			f.Outage, f.Message = true, f.Message+", but a route has no other ingress"
-			if len(f.Successors) == 0 && !holds(held, m.ID) {
+			if len(f.Successors) == 0 && !holds(held, m.ID) && !held[0].Mends {
 				f.Message = "the copy runs on, but a route has no other ingress"
 			}
 		}
@@ -42,6 +43,7 @@ func holds(held []Holding, id lease.NodeID) bool {
 // loss is a policy as it would be if one host died now.
 type loss struct {
 	view
+	data mirrorView
 	held []Holding
 	lost lease.NodeID
 	// started are cold standbys that are off now, and would be started.
@@ -57,10 +59,14 @@ func (l loss) ofCopies() api.Forecast {
 	takeover := api.Duration(l.m.Lease.Hold().Round(time.Millisecond))
 
 	switch {
+	case slices.Equal(l.data.InSync, []lease.NodeID{l.lost}):
+		f.Outage, f.Message = true, "it alone is known to have the data, so nothing serves until it is back"
+	case l.held[0].Mends && l.lost == l.data.Peer:
+		f.Outage, f.Message = true, "no copy serves, and none can until another node has been filled"
 	case len(stopped) == 0 && l.member(l.lost).Has(api.RoleController):
-		f.Message = "the copy serves on; changes wait for the controller"
+		f.Message = l.ofSurvivor() + "; changes wait for the controller"
 	case len(stopped) == 0:
-		f.Message = "the copy serves on"
+		f.Message = l.ofSurvivor()
 	case !slices.ContainsFunc(l.m.Lease.Candidates, l.mayServe):
 		f.Message = "the majority is lost, and every copy stops"
 	case cut >= 0 && f.Outage:
@@ -81,7 +87,23 @@ func (l loss) ofCopies() api.Forecast {
 	if !f.Outage {
 		f.Successors = l.names(next)
 	}
+	if len(f.Successors) > 0 && slices.Contains(l.data.InSync, l.lost) {
+		f.Message += ", with the only copy of the data"
+	}
 	return f
+}
+
+// ofSurvivor is what becomes of a holder that keeps its slot.
+func (l loss) ofSurvivor() string {
+	source := l.part(l.data.Source).Mirror
+	switch {
+	case l.held[0].Mends:
+		return "no copy serves yet, and the filling of the mirror goes on"
+	case source != nil && source.Connected && source.Peer == l.lost && holds(l.held, l.data.Source):
+		return fmt.Sprintf("writes pause for up to %v, and then %s serves on with the only copy of the data",
+			api.Duration(l.m.Lease.Hold().Round(time.Millisecond)), l.name(l.data.Source))
+	}
+	return "the copy serves on"
 }
 
 // vacated has a holding for each slot that would be left with no copy. In available mode a slot can have two.
@@ -113,7 +135,7 @@ func (l loss) successors(slots int) []lease.NodeID {
 	}
 	free := filter(l.m.Lease.Candidates, func(id lease.NodeID) bool {
 		switch {
-		case id == l.lost, holds(l.held, id), !l.mayServe(id):
+		case id == l.lost, holds(l.held, id), !l.mayServe(id), !l.data.hasData(id):
 			return false
 		case slices.Contains(l.started, id):
 			return !slices.Contains(l.m.Lease.Barred, id)

@@ -31,6 +31,8 @@ type Holding struct {
 	Ready    bool
 	Workload string
 	Age      time.Duration
+	// Mends is set when the holder says that it runs no copy, and only fills its mirror's other node.
+	Mends bool
 	// reserved is set when no copy is known to run under the holding, and yet its slot is not free.
 	reserved bool
 	// confirmed is set when the only ground is that a voter once let the copy run on
@@ -126,7 +128,7 @@ func ownWord(m *cluster.Manifest, id lease.NodeID, r *cluster.Report) []Holding 
 	c := p.Copy
 	h := Holding{
 		Assignment: lease.Assignment{Slot: c.Slot, Holder: lease.Holder{Node: id, Boot: r.Holder.Boot}, Token: c.Token},
-		Direct:     true, Ready: c.Ready, Age: c.Age,
+		Direct:     true, Ready: c.Ready, Age: c.Age, Mends: c.Mends,
 	}
 	switch p.State {
 	case api.PlacementRunning, api.PlacementStarting, api.PlacementWaitingForDisk:

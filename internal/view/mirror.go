@@ -56,7 +56,7 @@ const (
 
 // Mirror returns the condition of a policy's mirror. It is the zero value if there is none.
 func (e Evidence) Mirror(m *cluster.Manifest) Mirror {
-	if !m.Mirrored() {
+	if !m.Mirrored() || m.Deleted {
 		return Mirror{}
 	}
 	rs := replicas{Evidence: e, m: m}

@@ -11,8 +11,10 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// Data returns where a policy's data is, and the condition of its mirror.
-func (s *Snapshot) Data(m *cluster.Manifest) api.DataStatus { return view{s, m}.data() }
+// Describe returns the part of a policy's status that tells of its mirror's condition.
+func (s *Snapshot) Describe(m *cluster.Manifest, c Mirror) api.DataStatus {
+	return mirrorView{view{s, m}, c}.describe()
+}
 
 func (v view) mirror() mirrorView { return mirrorView{v, v.evidence().Mirror(v.m)} }
 
@@ -22,14 +24,15 @@ type mirrorView struct {
 	Mirror
 }
 
-func (v mirrorView) describe(st *api.DataStatus) {
+func (v mirrorView) describe() (st api.DataStatus) {
 	if v.State == "" {
-		return
+		return st
 	}
 	st.State, st.InSync, st.Size, st.Reason = v.State, v.names(v.InSync), api.Bytes(v.Size), v.why()
 	if v.State == api.DataSyncing {
 		st.SyncPercent = new(v.Percent)
 	}
+	return st
 }
 
 // why is nil for a mirror that is protected.
@@ -124,7 +127,7 @@ func (v mirrorView) whyWaiting() string {
 		if awaited && v.Reports[id] == nil {
 			parts = append(parts, v.name(id)+" does not answer")
 		} else if awaited || usable {
-			parts = append(parts, v.name(id)+": "+cmp.Or(v.obstacle(id), "its copy has missed writes"))
+			parts = append(parts, v.name(id)+": "+v.whyNotPromotable(id))
 		}
 	}
 	if len(forceable) == 0 {

@@ -25,7 +25,7 @@ func (s *Snapshot) Nodes() []api.NodeStatus {
 		for m, held := range holders {
 			if holds(held, member.ID) {
 				n.Holds = append(n.Holds, m.Policy.Name)
-			} else if (view{s, m}).placement(member.ID).State == api.PlacementStandby {
+			} else if v := (view{s, m}); v.placement(member.ID).State == api.PlacementStandby && v.mirror().hasData(member.ID) {
 				n.Standbys = append(n.Standbys, m.Policy.Name)
 			}
 			if slices.Contains(m.Lease.AllVoters(), member.ID) {

@@ -59,11 +59,16 @@ func (v view) holdLeft(h Holding) (left time.Duration) {
 // OwnMargin is a policy's voter margin going by one candidate's report alone,
 // which takes every voter that it is in touch with for one that would vote.
 func OwnMargin(roster *cluster.Roster, m *cluster.Manifest, own *cluster.Report) api.VoterMargin {
-	s := &Snapshot{Roster: roster, Reports: map[lease.NodeID]*cluster.Report{own.Holder.Node: own}}
+	return view{&Snapshot{Roster: roster, Reports: ownReports(own)}, m}.margin()
+}
+
+// ownReports has a node's report, and an empty one for each node that it is in touch with.
+func ownReports(own *cluster.Report) map[lease.NodeID]*cluster.Report {
+	reports := map[lease.NodeID]*cluster.Report{own.Holder.Node: own}
 	for _, p := range own.Peers {
 		if p.HearsUs {
-			s.Reports[p.Node] = &cluster.Report{Leases: true}
+			reports[p.Node] = &cluster.Report{Leases: true}
 		}
 	}
-	return view{s, m}.margin()
+	return reports
 }

@@ -16,11 +16,13 @@ func (v view) state(held []Holding, ready int) (api.PolicyState, *api.Reason) {
 		return api.StateUnknown, unknown
 	case v.m.Deleted:
 		return api.StateDeleting, nil
-	case v.m.Stopped && len(held) > 0:
+	case v.m.Stopped && slices.ContainsFunc(held, func(h Holding) bool { return !h.Mends }):
 		return api.StateStopping, nil
 	case v.m.Stopped:
 		return api.StateStopped, new(v.reason(api.CodeStopped, nil,
 			"the policy was stopped; `incumbent start %s` starts it", v.m.Policy.Name))
+	case ready >= v.m.Lease.Slots && v.mirror().unprotected():
+		return api.StateDegraded, nil // The first warning says why.
 	case ready >= v.m.Lease.Slots:
 		return api.StateServing, nil
 	case ready > 0 && v.disabled():
@@ -53,7 +55,10 @@ func (v view) unknownCopy() *api.Reason {
 
 // whyNot gives the deepest cause that is in sight, so that it hides its symptoms.
 func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
-	free := slices.Clone(v.m.Lease.Candidates)
+	free, mirror := slices.Clone(v.m.Lease.Candidates), v.mirror()
+	if mirror.State == api.DataWaiting {
+		return api.StateDown, *mirror.why()
+	}
 	for _, h := range held {
 		free = slices.DeleteFunc(free, func(id lease.NodeID) bool { return id == h.Node })
 		if about := []lease.NodeID{h.Node}; v.Reports[h.Node] == nil {
@@ -66,7 +71,10 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 	if v.m.Lease.Mode != lease.ModeLegacy && !v.m.Lease.Available && !v.hasMajority() {
 		return v.noMajority()
 	}
-	able := filter(free, v.able)
+	able := filter(filter(free, v.able), mirror.hasData)
+	if mirror.State != "" && len(able) == 0 {
+		return mirror.whyNoneStarts()
+	}
 	if pinned := v.m.Notes.Pinned; pinned != nil && len(able) == 0 {
 		return api.StateDown, complete(*pinned)
 	}
@@ -98,7 +106,7 @@ func (v view) ifGone(id lease.NodeID) string {
 		return fmt.Sprintf("if it is gone, its lease ends within %v", api.Duration(v.m.Lease.Hold()))
 	case len(v.m.Lease.Candidates) == 1:
 		return "it is the only candidate, so its copy runs on if it is up, and starts again when it is back"
-	case v.m.Notes.Pinned != nil:
+	case v.m.Notes.Pinned != nil, v.m.Mirrored():
 		return "it has the only copy of the data, so nothing serves until it is back"
 	case v.m.Policy.LegacyFailover == api.LegacyAuto:
 		return "if it is gone, the controller replaces it"

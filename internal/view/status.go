@@ -92,7 +92,7 @@ func (v view) status() api.PolicyStatus {
 	for _, h := range held {
 		st.Lease.Holders = append(st.Lease.Holders, api.Holder{
 			Slot: h.Slot, HolderNodeID: v.name(h.Node), PlacementID: v.placementID(h.Node),
-			HolderSince: v.since(h), Token: uint64(h.Token), Ready: h.Ready,
+			HolderSince: v.since(h), Token: uint64(h.Token), Ready: h.Ready, Mends: h.Mends,
 		})
 		if h.Ready && h.Slot < st.Replicas {
 			ready[h.Slot] = true
@@ -146,10 +146,10 @@ func (v view) placements() []api.Placement {
 			ids = append(ids, m.ID)
 		}
 	}
-	all := []api.Placement{}
+	all, mirror := []api.Placement{}, v.mirror()
 	for _, id := range ids {
 		out := api.Placement{PlacementID: v.placementID(id), NodeID: v.name(id), State: api.PlacementUnknown, NodeState: v.nodeState(id)}
-		out.Cold = v.m.Policy.ColdStandby.Has(out.NodeID)
+		out.Cold, out.Replica = v.m.Policy.ColdStandby.Has(out.NodeID), mirror.replica(id)
 		if r := v.Reports[id]; r != nil {
 			p := v.placement(id)
 			out.State, out.Fences, out.Failures = p.State, r.Fences, p.Failures
@@ -182,7 +182,7 @@ func (v view) settled() bool {
 			return false
 		}
 	}
-	return true
+	return !v.mirror().growing()
 }
 
 // participants are the candidates, the voters, and the ingresses that carry the policy's routes.

@@ -15,7 +15,7 @@ func (v view) warnings(held []Holding) []api.Reason {
 	if v.m.Deleted {
 		return nil
 	}
-	var all []api.Reason
+	all := v.mirror().mirrorWarnings()
 	for _, h := range held {
 		if about := []lease.NodeID{h.Node}; h.Token == 0 {
 			all = append(all, v.reason(api.CodeProvisional, about,
@@ -55,6 +55,9 @@ func (v view) marginWarning() []api.Reason {
 	missing := filter(voters, func(id lease.NodeID) bool { return !v.voting(id) })
 	relays := filter(voters, v.localRelay)
 	w := v.reason(api.CodeMarginExhausted, missing, "one more loss ends failover")
+	if v.mirror().hasNoSuccessor() {
+		w.Message = "one more loss stops the policy"
+	}
 	if !v.hasMajority() {
 		w.Message = "there is no failover without a majority"
 	}
@@ -125,7 +128,7 @@ func (v view) placementWarnings(id lease.NodeID) []api.Reason {
 		all = append(all, v.from(id, p))
 	}
 	// A fault is news while it keeps the node back or unprepared. After that it is history.
-	if p := v.placement(id); p.Fault != nil && (p.BackOff > 0 || p.Fault.Code == api.CodePrepareFailed) {
+	if p := v.placement(id); p.Fault != nil && (p.BackOff > 0 || p.Fault.Code == api.CodePrepareFailed) && !v.mirrorExplains(id, p.Fault) {
 		w := v.from(id, *p.Fault)
 		if p.Failures > 1 {
 			w.Message += fmt.Sprintf(" (%d failures)", p.Failures)

@@ -19,7 +19,8 @@ func (r *Replica) Report() *cluster.MirrorReport {
 		Record: r.voters.NewestRecord(r.policy), Problem: r.problem(),
 	}
 	if report.Connected {
-		report.PeerState = d.PeerState
+		w := r.wordOf(r.note.Peer)
+		report.PeerState, report.PeerPromotable = d.PeerState, w != nil && w.Says.Promotable
 	}
 	if last, saved := r.voters.LastWrite(r.policy); last != nil {
 		report.Record, report.Saved = last, saved

@@ -57,6 +57,10 @@ var (
 	stops      = counter("stops", "Slots that this node has given up.", "policy", "reason")
 	gateDrops  = counter("gate_dropped_packets", "Packets that a copy's gate has refused.", "policy", "direction")
 
+	dataState   = gauge("data_state", "1 for the state of the mirror, as far as this candidate can tell.", "policy", "state")
+	dataInSync  = gauge("data_in_sync", "How many nodes this candidate knows to have every acknowledged write.", "policy")
+	dataPercent = gauge("data_sync_percent", "How much of the second copy has been filled, while that goes on.", "policy")
+
 	linkDrops     = counter("link_gate_dropped_packets", "Packets refused on links whose window was closed.")
 	trafficLevel  = gauge("traffic_open", "What links and routes have open now.", "what")
 	trafficEvents = counter("traffic_events", "What has happened on links and routes.", "what")
@@ -111,6 +115,9 @@ func (s *Sample) node(put sink) {
 	problems := slices.Clone(r.Problems)
 	for _, p := range r.Policies {
 		problems = append(problems, p.Problems...)
+		if p.Mirror != nil && p.Mirror.Problem != nil {
+			problems = append(problems, *p.Mirror.Problem)
+		}
 	}
 	for _, p := range problems {
 		if !codes[p.Code] {
@@ -160,6 +167,9 @@ func (s *Sample) policy(put sink, m *cluster.Manifest) {
 	if m.Lease.Mode != lease.ModeLegacy {
 		put(margin, float64(view.OwnMargin(s.Roster, m, s.Report).Margin), name)
 	}
+	if m.Mirrored() {
+		s.mirror(put, m)
+	}
 	put(holding, truth(p.Copy != nil), name)
 	put(ready, truth(p.Copy != nil && p.Copy.Ready), name)
 	if pace := m.Lease.Pace(); p.Copy != nil && p.Copy.Armed {
@@ -181,6 +191,17 @@ func (s *Sample) policy(put sink, m *cluster.Manifest) {
 	}
 	put(gateDrops, float64(s.Counts.GateDrops[name].In), name, "in")
 	put(gateDrops, float64(s.Counts.GateDrops[name].Out), name, "out")
+}
+
+func (s *Sample) mirror(put sink, m *cluster.Manifest) {
+	name, c := m.Policy.Name, view.OwnMirror(m, s.Report)
+	for _, state := range []api.DataState{api.DataProtected, api.DataSyncing, api.DataDegraded, api.DataWaiting, api.DataUnknown} {
+		put(dataState, truth(c.State == state), name, string(state))
+	}
+	put(dataInSync, float64(len(c.InSync)), name)
+	if c.State == api.DataSyncing {
+		put(dataPercent, float64(c.Percent), name)
+	}
 }
 
 // alarming are the reasons for a stop that are shown as 0 before the first, so that increase() sees it.

@@ -76,14 +76,16 @@ export function move(policy, nodes) {
   const targets = policy.placements.filter(p => !holders.includes(p.nodeId)).map(p => {
     const bar = policy.lease.excludedNodes.find(e => e.nodeId === p.nodeId)?.reason ??
       (nodes.find(n => n.name === p.nodeId)?.drained ? 'drained' : undefined);
-    return {value: p.nodeId, disabled: Boolean(bar), hint: bar ?? (p.state === 'standby' ? 'its standby is prepared' : 'must prepare first')};
+    const work = p.replica?.promotable === false ? 'must be filled with the data first' :
+      p.state === 'standby' ? 'its standby is prepared' : 'must prepare first';
+    return {value: p.nodeId, disabled: Boolean(bar), hint: bar ?? work};
   });
   ask({
     title: `Move ${policy.name}`,
     body: [
       h('p', null, targets.length ? 'The copy stops, and only then starts on the other node.' : 'No other candidate is free.'),
       holders.length > 1 && choice('From', 'from', holders[0], holders.map(value => ({value}))),
-      targets.length > 0 && choice('To', 'to', targets.find(t => !t.disabled)?.value, targets),
+      targets.length > 0 && choice('To', 'to', (targets.find(t => !t.disabled && policy.data?.inSync?.includes(t.value)) ?? targets.find(t => !t.disabled))?.value, targets),
     ],
     verb: 'Move',
     send: async form => idsOf(await call('POST', ['policies', policy.name, 'move'], form)),

@@ -4,7 +4,7 @@ import {outcome, tell} from './actions.js';
 import {call, hasToken, setToken, takeTokenFromAddress} from './api.js';
 import {h, patch} from './dom.js';
 import {list, map} from './map.js';
-import {card, drainGauges, needsALook, tones} from './policy.js';
+import {card, drainGauges, needsALook, shortOfData, tones} from './policy.js';
 import {ranges, whole} from './timeline.js';
 import {clock, count, prose, sentence, spell} from './words.js';
 
@@ -22,8 +22,11 @@ function change(settings) {
 function verdict({policies, nodes}) {
   const silent = nodes.filter(n => !n.online).map(n => n.name);
   const named = names => (names.length > 3 ? `${names.length} policies` : spell(names));
-  for (const [word, says] of [['down', 'down'], ['unknown', 'out of sight'], ['degraded', 'short of replicas'], ['starting', 'starting']]) {
-    const names = policies.filter(p => p.state === word).map(p => p.name);
+  for (const [word, says, fits = () => true] of [
+    ['down', 'down'], ['unknown', 'out of sight'], ['degraded', 'serving with unprotected data', shortOfData],
+    ['degraded', 'short of replicas'], ['starting', 'starting'],
+  ]) {
+    const names = policies.filter(p => p.state === word && fits(p)).map(p => p.name);
     if (names.length) return {tone: tones[word], text: `${named(names)} ${names.length > 1 ? 'are' : 'is'} ${says}`, silent};
   }
   const serving = policies.filter(p => p.state === 'serving');

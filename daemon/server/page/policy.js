@@ -7,6 +7,11 @@ import {clock, prose, seconds, span} from './words.js';
 
 export const tones = {serving: 'good', degraded: 'warn', starting: 'warn', unknown: 'warn', down: 'bad'};
 
+const dataTones = {protected: 'good', waiting: 'bad'};
+
+// A policy whose every copy takes traffic is still degraded while its mirror is not protected.
+export const shortOfData = policy => policy.state === 'degraded' && policy.ready >= policy.replicas;
+
 export const needsALook = policy => policy.warnings.length > 0 || ['warn', 'bad'].includes(tones[policy.state]);
 
 export const note = (reason, tone) => h('p', {class: `note ${tone}`},
@@ -31,6 +36,7 @@ function holder(policy, held, now) {
     room?.silent ? ['silent', 'bad'] :
     share < 0.5 && room.fullSeconds - room.leftSeconds > 1 ? ['not renewing', share < 0.3 ? 'bad' : 'warn'] :
     !held.token ? ['provisional', 'warn'] :
+    held.mends ? ['only fills its peer', 'warn'] :
     held.ready ? ['ready', 'good'] : [needsDisk ? 'waiting for its disk' : 'not ready', 'warn'];
   const caption = room?.silent ? 'until the slot is free' : 'of lease left';
   return h('div', {class: `holder ${tone}`, key: `${held.slot} ${held.holderNodeId}`, 'data-node': held.holderNodeId},
@@ -53,15 +59,29 @@ const chip = (text, tone, detail) => h('span', {class: `chip ${tone}`}, text, de
 
 const fact = (name, values) => values.length > 0 && h('div', {key: name, 'data-fact': name}, h('dt', null, name), h('dd', null, values));
 
+function dataBadge({state, syncPercent}) {
+  return h('span', {class: `badge ${dataTones[state] ?? 'warn'}`, key: 'data', 'data-data': state, title: 'The mirror'},
+    `data ${state}`, syncPercent !== undefined && ` ${syncPercent}%`);
+}
+
+// A spare with no copy is no trouble while two others have the data.
+function replicaChip({nodeId, replica}, data) {
+  if (!replica) return chip(nodeId, 'warn', data.inSync?.includes(nodeId) ? 'in sync, silent' : 'silent');
+  if (replica.promotable) return chip(nodeId, replica.problem ? 'warn' : '', ['in sync', replica.problem?.message].filter(Boolean).join('; '));
+  const tone = replica.problem ? 'bad' : data.state === 'protected' ? '' : 'warn';
+  return chip(nodeId, tone, `${replica.state.replaceAll('_', ' ')}: ${replica.why}`);
+}
+
 function facts(policy, nodes) {
   const {lease} = policy;
   const {margin, reachable, required} = lease.voterMargin;
   const leased = lease.mode !== 'legacy';
   const busy = p => lease.holders.some(held => held.holderNodeId === p.nodeId);
-  const spare = policy.placements.filter(p => !busy(p) && !['absent', 'unknown'].includes(p.state));
+  const spare = policy.placements.filter(p => !busy(p) && !['absent', 'unknown'].includes(p.state) && (p.replica?.promotable ?? true));
   const online = name => nodes.some(n => n.name === name && n.online);
   return h('dl', {class: 'facts'},
     fact('Standbys', spare.length ? spare.map(p => chip(p.nodeId, '', p.state !== 'standby' ? p.state : p.outdated && 'outdated')) : ['none']),
+    policy.data?.state && fact('Mirror', policy.placements.filter(p => p.replica || p.state === 'unknown').map(p => replicaChip(p, policy.data))),
     fact('Voters', lease.voters.map(name =>
       chip(name, online(name) ? '' : 'bad', [name === lease.witness?.nodeId && 'witness', !online(name) && 'silent'].filter(Boolean).join(', ')))),
     leased && fact('Margin', [h('span', {class: margin > 0 ? '' : `toned ${margin < 0 ? 'bad' : 'warn'}`},
@@ -83,6 +103,7 @@ export function card(policy, view, range) {
       h('div', {class: 'title'},
         h('h3', null, policy.name),
         h('span', {class: `state ${tones[policy.state] ?? ''}`}, policy.state, policy.replicas > 1 && ` ${policy.ready}/${policy.replicas}`),
+        policy.data?.state && dataBadge(policy.data),
         h('span', {class: `badge ${lease.mode === 'lease' ? '' : 'warn'}`, key: 'mode', title: 'Mode'}, lease.mode),
         h('span', {class: `badge ${lease.partitionMode === 'strict' ? '' : 'warn'}`, key: 'split', title: 'Partition mode'}, lease.partitionMode),
         h('p', {class: 'workload'}, where.filter(Boolean).join(' · '))),
