@@ -5,7 +5,7 @@ import "slices"
 // twoHolders are the checkers of which any may be the first to see two holders at once.
 const twoHolders = "copies|tokens|windows"
 
-var mutations = slices.Concat(nodeRules, plannerRules)
+var mutations = slices.Concat(nodeRules, mirrorRules, plannerRules)
 
 var nodeRules = []mutation{
 	// The holder.

@@ -1,6 +1,8 @@
 package mirror
 
 import (
+	"slices"
+
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -71,8 +73,10 @@ func (e evidence) judge() verdict {
 		return verdict{"its disk is not attached", other}
 	case e.state() == cluster.ReplicaInconsistent || e.stamp() == lease.Stamp{}:
 		return verdict{"its copy has not been filled yet", other}
-	case e.forced():
+	case e.forcedNode() == me && e.note.Period < e.period(): // Only once, even if the voters forget what followed.
 		return verdict{}
+	case e.forcedNode() != 0 && e.forcedNode() != me:
+		return verdict{"another node's copy has been forced", e.forcedNode()}
 	case e.behind(e.stamp()):
 		if !e.record.Has(me) {
 			return verdict{"its copy has missed writes", other}
@@ -110,12 +114,12 @@ func (e evidence) creates() bool {
 		e.newerNode() == 0
 }
 
-// forced reports whether the user has chosen this node's copy, and it has yet to act on that.
-func (e evidence) forced() bool {
-	m := e.manifest.Data.Mirror
-	return m.Forced == e.self.Node && m.ForcedIn == e.period() &&
-		e.record == nil && // Once there is a record, the usual rules hold.
-		e.note.Period < e.period() // The voters may have forgotten it.
+// forcedNode is the one whose copy the user has chosen, or 0. Once there is a record, the usual rules hold.
+func (e evidence) forcedNode() lease.NodeID {
+	if m := e.manifest.Data.Mirror; m.ForcedIn == e.period() && e.record == nil {
+		return m.Forced
+	}
+	return 0
 }
 
 // behind reports whether a disk lacks a stamp that every member had.
@@ -145,7 +149,13 @@ func (e evidence) whole() bool {
 
 // neverShared reports whether no resync has ever begun from this disk, so that no other has any data.
 func (e evidence) neverShared() bool {
-	return e.disk.Parent == e.volume() && (e.record == nil || e.record.Has(e.self.Node))
+	hasData := func(id lease.NodeID) bool {
+		w := e.wordOf(id)
+		return w != nil && w.Stamp != lease.Stamp{}
+	}
+	return e.disk.Parent == e.volume() &&
+		(e.record == nil || e.record.Has(e.self.Node)) && // Otherwise the disk is an old copy of itself.
+		!slices.ContainsFunc(e.manifest.Lease.Candidates, hasData) // Likewise.
 }
 
 // newerNode returns a node whose disk is plainly ahead, or 0. It shows a revert that the record cannot.
