@@ -173,6 +173,15 @@ func (n *Node) WriteRecord(now Now, name string, r Record) {
 	n.wakeAt(p, c.next)
 }
 
+// RefreshRecord gives a saved record a later stamp, with the next round. The set stays as it is, and so stays saved.
+func (n *Node) RefreshRecord(now Now, name string, stamp Stamp) {
+	if c := n.byName[name].claim; c != nil && c.recordSaved {
+		r := *c.record
+		r.At, r.Stamp = max(now.Boot, r.At+1), stamp
+		c.record = &r
+	}
+}
+
 // LastWrite returns the last record that this daemon has written in the present
 // holding, or nil, and whether a majority has saved it.
 func (n *Node) LastWrite(name string) (r *Record, saved bool) {

@@ -140,13 +140,17 @@ func (l *layout) addVolume(d *dice) {
 // addMirror gives the first policy a mirror, and time for it to be filled and lost several times.
 func (l *layout) addMirror(d *dice) {
 	l.addVolume(d)
-	hold := l.timings[0].Hold()
-	l.driver, l.ownWire, l.storm, l.rebuildAfter = api.DriverMirror, d.percent(50), 3*l.storm, d.scale(hold, 20*hold)
-	l.hosts, l.policies = l.hosts[:min(5, len(l.hosts))], l.policies[:1]
+	l.useMirror(d)
+	l.hosts, l.policies, l.storm = l.hosts[:min(5, len(l.hosts))], l.policies[:1], 3*l.storm
 	for i := range l.hosts {
 		l.hosts[i].behindNAT = false
 	}
 	l.policies[0].config.Candidates, l.policies[0].config.Voters = l.drawCandidates(d), l.drawVoters(d)
+}
+
+func (l *layout) useMirror(d *dice) {
+	hold := l.timings[0].Hold()
+	l.driver, l.ownWire, l.rebuildAfter = api.DriverMirror, d.percent(50), max(second, d.scale(hold, 20*hold))
 }
 
 func (l *layout) nodes() []lease.NodeID {

@@ -37,7 +37,7 @@ var mirrorRules = []mutation{
 	{
 		rule: "frozen writes go on before the record", file: holderFile,
 		old: "h.recordedApart = true; !saved {", broken: "h.recordedApart = true; !saved && !(BROKEN && h.ready) {",
-		seeds: lostWrite, scene: "TestHolderThatIsCutOffFromAllAcknowledgesNothing",
+		scene: "TestHolderThatIsCutOffFromAllAcknowledgesNothing",
 	},
 	{
 		rule: "the peer is not recorded after its resync", file: holderFile,
@@ -66,7 +66,7 @@ var mirrorRules = []mutation{
 	{
 		rule: "the winner mounts before it has recorded itself alone", file: holderFile,
 		old: "	saved := r.record(r.self.Node, 0,", broken: "	saved := BROKEN && !r.disk.Frozen || r.record(r.self.Node, 0,",
-		seeds: lostWrite, scene: "TestWinnerThatDiesAtOnceLeavesTheOldHolderOut",
+		scene: "TestWinnerThatDiesAtOnceLeavesTheOldHolderOut",
 	},
 	{
 		rule: "a frozen holder detaches with no note", file: "daemon/agent/mirror/standby.go",
@@ -86,6 +86,11 @@ var mirrorRules = []mutation{
 		rule: "a disk that is behind the record is promoted", file: verdictFile,
 		old: "case e.behind(e.stamp()):", broken: "case e.behind(e.stamp()) && !BROKEN:",
 		scene: "TestOnlyMemberFromASnapshotWaitsToBeForced",
+	},
+	{
+		rule: "the record's stamp grows old", file: holderFile,
+		old: "&& last.Stamp.Before(stamp) {", broken: "&& last.Stamp.Before(stamp) && !BROKEN {",
+		scene: "TestOnlyMemberFromASnapshotOfTheSameHoldingIsToldToo",
 	},
 	{
 		rule: "a peer that went back in time keeps its disk", file: sessionFile,

@@ -272,6 +272,17 @@ func TestOnlyMemberFromASnapshotWaitsToBeForced(t *testing.T) {
 	})
 }
 
+func TestOnlyMemberFromASnapshotOfTheSameHoldingIsToldToo(t *testing.T) {
+	play(t, 3, withMirror(3), func(s rig) {
+		holder := s.mirroring(1)
+		s.leavesBehind(holder, 2)
+		snapshot := holder.host.disk.mirror
+		s.keeps(holder, 35*time.Second)
+		s.swapMirror(holder.host, snapshot)()
+		s.nobodyServes(1, 2)
+	})
+}
+
 func TestPeerFromASnapshotIsRefilledWhole(t *testing.T) {
 	play(t, 5, withMirror(3), func(s rig) {
 		holder := s.mirroring(1)

@@ -79,6 +79,9 @@ func (o *owner) setVolume(withPath bool) {
 	if p.Volume.Driver == api.DriverExec {
 		p.Volume.Attach = []string{"take"}
 	}
+	if p.Volume.Driver == api.DriverMirror {
+		p.Volume = o.c.mirrorVolume()
+	}
 	if p.Mounts = binds[:1:1]; withPath {
 		p.Volume.Path, p.Mounts = targets[0], nil
 	}

@@ -25,9 +25,13 @@ func (c *controller) survey(policy *api.Policy) plan.Survey {
 		return plan.Survey{}
 	}
 	survey, sources := plan.Survey{Found: map[lease.NodeID]map[string]cluster.Finding{}}, c.planner.Sources(policy, nil)
+	survey.Mirrors = map[lease.NodeID]cluster.MirrorFinding{}
 	for _, h := range c.hosts {
 		if !h.listens() || h.offline > 0 {
 			continue
+		}
+		if policy.Volume.Mirrored() {
+			survey.Mirrors[h.id] = cluster.MirrorFinding{Capacity: roomForMirror, Volume: h.disk.mirror.volume, Size: h.disk.mirror.size}
 		}
 		survey.Found[h.id] = map[string]cluster.Finding{}
 		for _, place := range sources {

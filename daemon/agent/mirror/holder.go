@@ -14,7 +14,11 @@ import (
 // is: promote, stamp, record, and only then mount. And after the loss of the peer,
 // which freezes writes: disconnect, record this node alone, and only then resume.
 
-const stampInterval = time.Second
+const (
+	stampInterval = time.Second
+	// refreshInterval bounds how far a member can go back in time and not be behind the record.
+	refreshInterval = 30 * time.Second
+)
 
 // holding is how far the replica has come for one copy.
 type holding struct {
@@ -266,6 +270,10 @@ func (r *Replica) advanceStamp() {
 	if !h.promoted || r.stamping || r.disk.Frozen || r.state() != cluster.ReplicaUpToDate {
 		return
 	}
+	if !h.ready && r.stampedOwn() && (r.disk.Link != Connected || h.joined.Before(h.stamped)) {
+		return // A holding that is never recorded must not look ahead of the set's members.
+	}
+	r.refreshRecord()
 	if r.now.Boot < h.stampAt {
 		r.wakeAt(h.stampAt)
 		return
@@ -282,6 +290,15 @@ func (r *Replica) advanceStamp() {
 	}
 	if next.Count++; r.do(Command{Op: OpStamp, Stamp: next}) {
 		h.tried, h.stampAt = next, r.now.Boot.Add(stampInterval)
+	}
+}
+
+// refreshRecord keeps the record's stamp recent.
+func (r *Replica) refreshRecord() {
+	last, _ := r.voters.LastWrite(r.policy)
+	// The look may be old, but its stamp did reach this disk, and the one before it was acknowledged.
+	if stamp := before(r.stamp()); last != nil && r.now.Boot.Sub(last.At) >= refreshInterval && last.Stamp.Before(stamp) {
+		r.voters.RefreshRecord(r.now, r.policy, stamp)
 	}
 }
 

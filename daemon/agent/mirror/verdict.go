@@ -134,10 +134,10 @@ func (e evidence) inSet() bool {
 
 // sole reports whether the set is certain to have no other node.
 func (e evidence) sole() bool {
-	if e.record == nil {
-		return e.alone()
+	if e.current {
+		return e.record.Only(e.self.Node)
 	}
-	return e.record.Only(e.self.Node) && (e.current || e.alone())
+	return e.alone()
 }
 
 // whole is the disk's own word that it missed no write while it was connected.
@@ -185,25 +185,26 @@ func (e evidence) peerAllows() bool {
 		return false
 	}
 	mine, theirs := e.lineage(), lineage{w.Stamp, w.Says.Generation, w.Says.Parent, w.Says.WasPrimary}
+	leftOut := e.record != nil && !e.record.Has(me)
 	switch {
-	case e.record != nil && !e.record.Has(me), w.Says.Alone && !e.inSet():
+	case !e.sole() && leftOut && e.behind(w.Stamp):
+		return false // A member that has gone back in time has lost writes that this node never had.
+	case (leftOut && e.current) || (w.Says.Alone && !e.inSet()):
 		// The member would start with no word from this node, unless its disk failed and it wrote on through this one.
-		return w.Says.Peer == me && w.Says.State >= cluster.ReplicaConsistent && mine.descendsFrom(theirs) &&
-			!e.behind(w.Stamp) // A member that has gone back in time has lost writes that this node never had.
+		return w.Says.Peer == me && w.Says.State >= cluster.ReplicaConsistent && mine.descendsFrom(theirs)
 	case e.note.Refill && e.note.Whole:
 		return true // It was all of the set when it chose this peer, and they never met.
 	case w.Says.State == cluster.ReplicaAbsent:
 		return false // The disk that is gone may have been the newer one.
-	case w.Says.Peer != me && !e.sole():
+	case e.sole():
+		return !theirs.descendsFrom(mine)
+	case w.Says.Peer != me:
 		return false // A peer that has moved on may have left the newest copy on a third node.
 	case e.disk.Link == Connected:
 		return e.state() == cluster.ReplicaUpToDate
-	case w.Says.State == cluster.ReplicaInconsistent:
-		return true // It was being filled from this node.
-	case mine.generation == theirs.generation && (e.alone() || (e.record != nil && !e.record.Has(w.from.Node))):
-		return true // Neither went on without the other, and the peer stands back.
 	}
-	return !theirs.newerThan(mine)
+	return w.Says.State == cluster.ReplicaInconsistent || // It was being filled from this node.
+		!theirs.newerThan(mine)
 }
 
 // lineage is what two disks are compared by.
