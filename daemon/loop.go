@@ -196,6 +196,9 @@ func (l *loop) carryOut() {
 		}
 		l.news = l.news || cmd.Op != agent.OpArm
 	}
+	for _, cmd := range a.Mirrors {
+		n.commands.mirrors.Do(cmd)
+	}
 	l.keepQuarantine()
 	n.grants.Save(a.Saves)
 	n.mesh.Queue(a.Sends)

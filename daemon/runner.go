@@ -9,6 +9,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
+	"github.com/incumbent-ha/incumbent/daemon/volume/drbd"
 	"github.com/incumbent-ha/incumbent/daemon/workload/census"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -45,7 +46,8 @@ type runner struct {
 	// preparing and watching are by policy.
 	preparing, watching map[string]task
 
-	disks *volume.Manager
+	disks   *volume.Manager
+	mirrors *drbd.Driver
 	// diskTasks has the attach, mount or watch of each policy's volume. A fill and a watch may run at once.
 	diskTasks map[string][]task
 }

@@ -29,7 +29,8 @@ const (
 // clears that out must not reach into a disk.
 func (r *runner) openDisks() {
 	n := r.node
-	r.disks = volume.New(volume.Options{Dir: n.daemon.Paths.Run + "-volumes", Node: n.config.Name, GCE: n.config.GCE})
+	r.mirrors = n.openMirrors()
+	r.disks = volume.New(volume.Options{Dir: n.daemon.Paths.Run + "-volumes", Node: n.config.Name, GCE: n.config.GCE, Mirrors: r.mirrors, Log: n.log})
 	r.diskTasks = map[string][]task{}
 }
 

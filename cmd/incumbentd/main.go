@@ -22,6 +22,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon"
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/host/retire"
+	"github.com/incumbent-ha/incumbent/daemon/volume/aside"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -34,6 +35,7 @@ import (
 
 func main() {
 	release.Guard()
+	aside.Main()
 	if filepath.Base(os.Args[0]) == release.Watchdog {
 		watchdog.Main()
 		return

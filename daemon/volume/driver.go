@@ -31,7 +31,7 @@ func (v *volume) driverFor(r record) (driver, error) {
 		return regional{vm, r.Volume.Disk}, nil
 	case api.DriverExec:
 		return commands{r.Attachment, v.Node}, nil
-	case api.DriverShared:
+	case api.DriverShared, api.DriverMirror:
 		return shared{}, nil
 	}
 	return nil, fmt.Errorf("this release has no driver %q; upgrade the daemon", r.Volume.Driver)
@@ -77,7 +77,7 @@ func (c commands) run(ctx context.Context, argv []string) error {
 		"INCUMBENT_TOKEN="+strconv.FormatUint(c.Token, 10), "INCUMBENT_DEVICE="+c.Volume.Device)
 }
 
-// shared is a disk that every candidate always has. Only the lease keeps them apart.
+// shared is a disk that every candidate always has. Only the lease keeps them apart, or a mirror's replica.
 type shared struct{}
 
 func (shared) attach(context.Context, Confirm) error { return nil }

@@ -4,31 +4,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/internal/hook"
+	"github.com/incumbent-ha/incumbent/daemon/volume/aside"
 )
 
 const (
-	// blankSpan must be all zeros on a disk that is formatted. A file system
-	// whose superblock is damaged has no signature, but is not blank.
-	blankSpan = 1 << 20
-
 	// The exit statuses of blkid and e2fsck.
 	blkidFoundNothing = 2
 	fsckUncorrected   = 4
 )
 
+// exitError is that of a program, whichever process ran it.
+type exitError interface {
+	error
+	ExitCode() int
+}
+
 func exitStatus(err error) int {
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.ExitCode()
 	}
 	return -1
@@ -36,13 +32,13 @@ func exitStatus(err error) int {
 
 // identify sees that the device has the file system that the attachment names, and
 // returns its UUID. With none, the device is blank and may be formatted. It writes nothing.
-func identify(ctx context.Context, a Attachment, path string) (uuid string, err error) {
+func identify(ctx context.Context, io *aside.Process, a Attachment, path string) (uuid string, err error) {
 	v := &a.Volume
-	head, err := readFresh(path)
+	blank, err := blankJob.Do(ctx, io, path)
 	if err != nil {
 		return "", fmt.Errorf("read %s: %w", v.Device, err)
 	}
-	found, err := probe(ctx, path)
+	found, err := probe(ctx, io, path)
 	if err != nil {
 		return "", err
 	}
@@ -53,7 +49,7 @@ func identify(ctx context.Context, a Attachment, path string) (uuid string, err 
 	switch kind := found["TYPE"]; {
 	case kind == "" && found["PTTYPE"] != "":
 		return "", fmt.Errorf("%s has a partition table and no file system; name the partition in `device`", v.Device)
-	case kind == "" && !isBlank(head):
+	case kind == "" && !blank:
 		return "", fmt.Errorf("%s has data but no file system that can be recognised; repair it by hand, or check `device`", v.Device)
 	case kind == "" && !v.Format:
 		return "", fmt.Errorf("%s has no file system; run mkfs.%s on it, or set `format: true`", v.Device, v.Filesystem)
@@ -67,41 +63,41 @@ func identify(ctx context.Context, a Attachment, path string) (uuid string, err 
 	return uuidIn(found, v.Device)
 }
 
-func isBlank(head []byte) bool { return slices.Max(head) == 0 }
-
-// readFresh drops what this host cached while another one wrote, and returns the start of the disk.
-func readFresh(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
+func (v *volume) makeFilesystem(ctx context.Context, spec *api.Volume, path string) (uuid string, err error) {
+	var size int64
+	if spec.Driver == api.DriverMirror {
+		if size = v.Mirrors.Usable(v.policy); size == 0 {
+			return "", errors.New("the mirror has not taken a write yet")
+		}
 	}
-	defer file.Close()
-	if err := unix.IoctlSetInt(int(file.Fd()), unix.BLKFLSBUF, 0); err != nil {
-		return nil, err
+	if _, err := runJob.Do(ctx, v.io(), mkfsCommand(spec, path, size)); err != nil {
+		return "", err
 	}
-	head := make([]byte, blankSpan)
-	_, err = io.ReadFull(file, head)
-	return head, err
+	return uuidOf(ctx, v.io(), path)
 }
 
-func makeFilesystem(ctx context.Context, v *api.Volume, path string) (uuid string, err error) {
-	argv := []string{"mkfs." + v.Filesystem, "-q"}
+// mkfsCommand takes a size only for a mirror, which is all zeros and must be left its last blocks.
+func mkfsCommand(v *api.Volume, path string, size int64) []string {
+	argv, kib := []string{"mkfs." + v.Filesystem, "-q"}, fmt.Sprintf("%dk", size>>10)
 	if v.UUID != "" {
 		argv = append(argv, map[string][]string{api.FilesystemExt4: {"-U", v.UUID}, api.FilesystemXFS: {"-m", "uuid=" + v.UUID}}[v.Filesystem]...)
 	}
-	if _, err := hook.Run(ctx, append(argv, path)); err != nil {
-		return "", err
+	switch {
+	case size == 0:
+		return append(argv, path)
+	case v.Filesystem == api.FilesystemXFS:
+		return append(argv, "-K", "-d", "size="+kib, path)
 	}
-	return uuidOf(ctx, path)
+	return append(argv, "-T", "default", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1", path, kib)
 }
 
 // checkFilesystem replays ext4's journal and makes the repairs that lose
 // nothing, as a boot does. XFS replays and verifies its log as it is mounted.
-func checkFilesystem(ctx context.Context, v *api.Volume, path string) error {
+func checkFilesystem(ctx context.Context, io *aside.Process, v *api.Volume, path string) error {
 	if v.Filesystem != api.FilesystemExt4 {
 		return nil
 	}
-	_, err := hook.Run(ctx, []string{"e2fsck", "-p", path})
+	_, err := runJob.Do(ctx, io, []string{"e2fsck", "-p", path})
 	switch status := exitStatus(err); {
 	case err == nil, status > 0 && status < fsckUncorrected:
 		return nil
@@ -115,8 +111,8 @@ func checkFilesystem(ctx context.Context, v *api.Volume, path string) error {
 const probeRetry = 5 * time.Second
 
 // probe returns what blkid sees on a device, by blkid's names.
-func probe(ctx context.Context, path string) (map[string]string, error) {
-	out, err := hook.Run(ctx, []string{"blkid", "--probe", "--output", "export", path})
+func probe(ctx context.Context, io *aside.Process, path string) (map[string]string, error) {
+	out, err := runJob.Do(ctx, io, []string{"blkid", "--probe", "--output", "export", path})
 	if err != nil && exitStatus(err) != blkidFoundNothing {
 		return nil, fmt.Errorf("identify %s: %w", path, err)
 	}
@@ -149,15 +145,15 @@ func checkBeforeFencing(ctx context.Context, a Attachment) error {
 	if a.Filesystem == "" {
 		return nil
 	}
-	head, err := readFresh(a.Volume.Device)
+	blank, err := isBlank(a.Volume.Device)
 	if err != nil {
 		return nil
 	}
-	found, err := probe(ctx, a.Volume.Device)
+	found, err := probe(ctx, nil, a.Volume.Device)
 	if err != nil {
 		return nil
 	}
-	if found["UUID"] == "" && found["PTTYPE"] == "" && !isBlank(head) {
+	if found["UUID"] == "" && found["PTTYPE"] == "" && !blank {
 		return nil
 	}
 	return checkIdentity(a.Volume.Device, found["UUID"], a.Filesystem)
@@ -170,14 +166,14 @@ func (v *volume) mountedUUID(ctx context.Context, r *record) (string, error) {
 	}
 	known := *r
 	var err error
-	if known.UUID, err = uuidOf(ctx, r.Device.Path); err == nil {
+	if known.UUID, err = uuidOf(ctx, v.io(), r.Device.Path); err == nil {
 		v.record.CompareAndSwap(r, &known)
 	}
 	return known.UUID, err
 }
 
-func uuidOf(ctx context.Context, path string) (string, error) {
-	found, err := probe(ctx, path)
+func uuidOf(ctx context.Context, io *aside.Process, path string) (string, error) {
+	found, err := probe(ctx, io, path)
 	if err != nil {
 		return "", err
 	}

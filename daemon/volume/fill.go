@@ -53,7 +53,7 @@ func (v *volume) withData(ctx context.Context, filesystem string, do func(intake
 		return err
 	}
 	// A file system that has been stopped may still answer from memory.
-	if err := do(intake.Volume(v.dir())); err != nil || !v.discarded.Load() {
+	if err := v.guarded(func() error { return do(intake.Volume(v.dir())) }); err != nil || !v.discarded.Load() {
 		return err
 	}
 	return errDiscarded

@@ -10,21 +10,12 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/internal/hook"
+	"github.com/incumbent-ha/incumbent/daemon/volume/aside"
 )
 
-const (
-	// shutdownRequest is the ioctl that ext4 and XFS share to stop a file system
-	// at once, and shutdownNoFlush has it write neither data nor log.
-	shutdownRequest = 0x8004587d
-	shutdownNoFlush = 2
-
-	// letGoWait allows for the mount namespace of a copy that has just died.
-	letGoWait = 200 * time.Millisecond
-)
+// letGoWait allows for the mount namespace of a copy that has just died.
+const letGoWait = 200 * time.Millisecond
 
 // Mount checks and mounts a disk that is attached, and sees it take a write.
 // Filesystem is the UUID that it must have, if that is known. Whether it fails
@@ -45,7 +36,7 @@ func (m *Manager) Mount(ctx context.Context, policy, filesystem string) error {
 		return errInUse(&r.Volume)
 	}
 	r.Filesystem = filesystem
-	if r.UUID, err = identify(ctx, r.Attachment, d.Path); err != nil {
+	if r.UUID, err = identify(ctx, v.io(), r.Attachment, d.Path); err != nil {
 		return err
 	}
 	format := r.UUID == ""
@@ -55,19 +46,21 @@ func (m *Manager) Mount(ctx context.Context, policy, filesystem string) error {
 	}
 	v.discarded.Store(false)
 	if format {
-		r.UUID, err = makeFilesystem(ctx, &r.Volume, d.Path)
+		r.UUID, err = v.makeFilesystem(ctx, &r.Volume, d.Path)
 	} else {
-		err = checkFilesystem(ctx, &r.Volume, d.Path)
+		err = checkFilesystem(ctx, v.io(), &r.Volume, d.Path)
 	}
 	if err == nil {
 		err = v.mount(ctx, &r)
 	}
 	if err == nil && format {
-		err = giveTo(v.dir(), r.User)
+		err = v.guarded(func() error { return giveTo(v.dir(), r.User) })
 	}
 	if err != nil {
 		return err
 	}
+	v.grown.Store(0)
+	v.grow(&r)
 	// A full disk is mounted all the same: the copy may be what frees it.
 	if err := v.check(&r); err != nil && !errors.Is(err, errFull) {
 		return errNoWrites(&r.Volume, err)
@@ -81,7 +74,10 @@ func (v *volume) mount(ctx context.Context, r *record) error {
 	if r.Volume.Filesystem == api.FilesystemExt4 {
 		options = append(options, "errors=remount-ro")
 	}
-	_, err := hook.Run(ctx, []string{
+	if r.mirrored() && r.Volume.Filesystem == api.FilesystemExt4 {
+		options = append(options, "noinit_itable") // A mirror begins as zeros, and writing more would only load the link.
+	}
+	_, err := runJob.Do(ctx, v.io(), []string{
 		"mount", "--no-mtab", "--internal-only", "--read-write", "--types", r.Volume.Filesystem,
 		"--options", strings.Join(options, ","), "--source", r.Device.Path, "--target", v.dir(),
 	})
@@ -99,26 +95,28 @@ func giveTo(dir, user string) error {
 	return nil
 }
 
-// withRoot calls do with the root of the file system, if that is mounted.
-func (v *volume) withRoot(do func(root int) error) error {
+// whileMounted calls do if the file system is mounted, and keeps it so meanwhile.
+func (v *volume) whileMounted(do func() error) error {
 	v.using.RLock()
 	defer v.using.RUnlock()
 	if !isMounted(v.dir()) {
 		return errNotMounted
 	}
-	root, err := unix.Open(v.dir(), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
+	return do()
+}
+
+func (v *volume) onRoot(job aside.Job[string, nothing]) error {
+	return v.whileMounted(func() error {
+		_, err := job.Do(context.Background(), v.io(), v.dir())
 		return err
-	}
-	defer unix.Close(root)
-	return do(root)
+	})
 }
 
 // Flush writes out what the copy left in memory. A failure is the disk's, which
 // the checks report, and no cause to keep it.
 func (m *Manager) Flush(policy string) {
 	if v := m.volume(policy); !v.discarded.Load() {
-		_ = v.withRoot(unix.Syncfs)
+		_ = v.onRoot(flushJob)
 	}
 }
 
@@ -132,11 +130,11 @@ func (m *Manager) Discard(policy string) {
 
 // shutDown fails only for a file system that is unmounted or has stopped already.
 func (v *volume) shutDown() {
-	_ = v.withRoot(func(root int) error {
-		if !v.discarded.Load() {
-			return nil // This is a later mount.
+	_ = v.whileMounted(func() (err error) {
+		if v.discarded.Load() { // Otherwise this is a later mount.
+			_, err = stopJob.Do(context.Background(), v.io(), v.dir())
 		}
-		return unix.IoctlSetPointerInt(root, shutdownRequest, shutdownNoFlush)
+		return err
 	})
 }
 
@@ -167,7 +165,7 @@ func (v *volume) letGo(r *record) error {
 	}
 	defer v.using.Unlock()
 	if isMounted(v.dir()) {
-		if err := unix.Unmount(v.dir(), unix.UMOUNT_NOFOLLOW); err != nil {
+		if _, err := unmountJob.Do(context.Background(), v.io(), v.dir()); err != nil {
 			return fmt.Errorf("unmount %s: %w", v.dir(), err)
 		}
 	}

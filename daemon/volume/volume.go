@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -29,6 +30,9 @@ type Options struct {
 	Dir  string
 	Node string
 	GCE  config.GCE
+	// Mirrors and Log are needed only for mirrored volumes.
+	Mirrors Mirrors
+	Log     *slog.Logger
 }
 
 // Attachment is one holding's use of a disk.
@@ -90,6 +94,9 @@ type volume struct {
 	discarded atomic.Bool
 	// progress is set during a Fill.
 	progress atomic.Pointer[intake.Progress]
+	// growing is held while a mirror's file system grows. Grown is its size, and growAt when it may next be tried.
+	growing       sync.Mutex
+	grown, growAt atomic.Int64
 }
 
 // New touches no disk.
@@ -181,6 +188,11 @@ func (m *Manager) Attach(ctx context.Context, a Attachment, confirm Confirm) err
 	dir, err := m.MountPoint(a.Policy)
 	if err != nil {
 		return err
+	}
+	if a.Volume.Driver == api.DriverMirror {
+		if a, err = m.onMirror(a); err != nil {
+			return err
+		}
 	}
 	// An earlier mount has pages from before another holder wrote. Given the disk back, it would write them.
 	if isMounted(dir) || isHeld(a.Volume.Device) {

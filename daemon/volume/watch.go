@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
-	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
@@ -28,13 +26,6 @@ const (
 	Full
 	Filled
 	Lost
-)
-
-const (
-	checkSize = 4096
-	// leastFree is the room below which a disk counts as full. File systems
-	// refuse writes a little before their count reaches zero.
-	leastFree = 1 << 20
 )
 
 var (
@@ -55,46 +46,11 @@ func (v *volume) check(r *record) error {
 	if _, err := os.Stat(r.Device.Path); errors.Is(err, os.ErrNotExist) {
 		return errGone
 	}
-	err := v.withRoot(func(root int) error {
-		var space unix.Statfs_t
-		if err := cmp.Or(writeThrough(root), makeInode(root), unix.Fstatfs(root, &space)); err != nil {
-			return err
-		}
-		if space.Bavail*uint64(space.Bsize) < leastFree || space.Ffree == 0 {
-			return errFull
-		}
-		return nil
-	})
+	err := v.onRoot(checkJob)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		return errFull
 	}
 	return err
-}
-
-func writeThrough(root int) error {
-	// The folder is the copy's, which could leave a link or a pipe under this name.
-	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_DIRECT | unix.O_DSYNC | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
-	fd, err := unix.Openat(root, intake.CheckFile, flags, 0o600)
-	if err != nil {
-		return fmt.Errorf("open %s: %w", intake.CheckFile, err)
-	}
-	defer unix.Close(fd)
-	page, err := unix.Mmap(-1, 0, checkSize, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) // aligned, as a direct write must be
-	if err != nil {
-		return err
-	}
-	_, err = unix.Pwrite(fd, page, 0)
-	return errors.Join(err, unix.Munmap(page))
-}
-
-// makeInode needs the journal, which an overwrite does not: on some kernels an
-// ext4 whose journal has aborted still takes those.
-func makeInode(root int) error {
-	fd, err := unix.Openat(root, ".", unix.O_WRONLY|unix.O_TMPFILE|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return err
-	}
-	return unix.Close(fd)
 }
 
 // Loss checks a disk once, and returns the cause if it is mounted and has
@@ -148,6 +104,9 @@ func (m *Manager) Watch(ctx context.Context, policy string, report func(Conditio
 			}
 			told = now
 			report(now, detail)
+		}
+		if r.mirrored() && (told == Writable || told == Full || told == Filled) {
+			go v.grow(r)
 		}
 		if !loops.Sleep(ctx, time.Duration(limits.Interval)) {
 			return

@@ -101,7 +101,8 @@ const (
 	OpGrow
 	OpResize
 	// OpConnect leaves the link Connecting. It meets only a peer with the same
-	// Command.Session, and a primary is never the target of a resync.
+	// Command.Session, and a primary is never the target of a resync. With
+	// Command.Discard, the device first grows to Command.Size, which is the holder's.
 	OpConnect
 	// OpDisconnect leaves the link StandAlone, with no word to the peer.
 	OpDisconnect

@@ -172,7 +172,7 @@ func (r *Replica) advanceInvitation() {
 }
 
 func (r *Replica) dial(w *heard, discard bool) {
-	if r.do(Command{Op: OpConnect, Peer: w.from.Node, Address: w.Says.Address, Session: r.session.id, Discard: discard}) {
+	if r.do(Command{Op: OpConnect, Peer: w.from.Node, Address: w.Says.Address, Session: r.session.id, Size: w.Says.Size, Discard: discard}) {
 		r.met, r.watched = false, true
 	}
 }

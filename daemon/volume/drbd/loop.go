@@ -1,0 +1,106 @@
+package drbd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// loopTries allows for other programs that take the free loop device first.
+const loopTries = 20
+
+// loop returns a loop device over part of the image, or with size 0 over all the rest.
+// The device goes away once it is closed, here and by DRBD.
+//
+// Each write to it is durable when it returns. Nothing less will do, since a
+// primary does not wait for its peer's flush.
+func (im *image) loop(at, size int64) (*os.File, error) {
+	direct, err := chooseDirect(kernelVersion(), setFlag(im.File, flagSync))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", im.Name(), err)
+	}
+	file, err := os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", im.Fd()), os.O_RDWR|unix.O_DSYNC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	// One size of block on every host, since the two ends must agree, and the one that suits every disk.
+	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: blockSize, Info: unix.LoopInfo64{
+		Offset: uint64(at), Sizelimit: uint64(size), Flags: unix.LO_FLAGS_AUTOCLEAR,
+	}}
+	if direct {
+		config.Info.Flags |= unix.LO_FLAGS_DIRECT_IO
+	}
+	device, err := configureLoop(&config)
+	for try := 1; errors.Is(err, unix.EBUSY) && try < loopTries; try++ {
+		device, err = configureLoop(&config)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("make a loop device for %s: %w", im.Name(), err)
+	}
+	// A discard would give the file's room back. DRBD offers none if its disk does not.
+	if err := os.WriteFile(filepath.Join("/sys/block", filepath.Base(device.Name()), "queue/discard_max_bytes"), []byte("0"), 0); err != nil {
+		return nil, errors.Join(err, device.Close())
+	}
+	return device, nil
+}
+
+// chooseDirect says whether a loop device with direct I/O makes each write durable. If not, a slower one without it does.
+func chooseDirect(kernel [2]int, syncFlag bool) (bool, error) {
+	before := func(major, minor int) bool { return kernel[0] < major || (kernel[0] == major && kernel[1] < minor) }
+	switch {
+	case syncFlag && !before(6, 0): // Until then, direct I/O from a loop device ignored the flag.
+		return true, nil
+	case before(6, 12): // Since then, some kernels' loop devices ignore O_DSYNC.
+		return false, nil
+	}
+	return false, errors.New("its file system has no `chattr +S`, without which a write is not durable; " +
+		"keep the data folder on ext4, XFS or Btrfs, or give the volume a `device`")
+}
+
+func kernelVersion() (version [2]int) {
+	_, _ = fmt.Sscanf(thisHost().release(), "%d.%d", &version[0], &version[1]) // Every release begins so.
+	return version
+}
+
+func configureLoop(config *unix.LoopConfig) (*os.File, error) {
+	control, err := os.Open("/dev/loop-control")
+	if err != nil {
+		return nil, fmt.Errorf("%w; run `modprobe loop`", err)
+	}
+	defer control.Close()
+	free, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+	if err != nil {
+		return nil, err
+	}
+	device, err := os.OpenFile(fmt.Sprintf("/dev/loop%d", free), os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.IoctlLoopConfigure(int(device.Fd()), config); err != nil {
+		return nil, errors.Join(err, device.Close())
+	}
+	return device, nil
+}
+
+// isBehind reports whether the image is the file that a loop device has, and not one that has taken its name.
+func (im *image) isBehind(loop *os.File) bool {
+	info, err := unix.IoctlLoopGetStatus64(int(loop.Fd()))
+	return err == nil && info.Inode == im.stat.Ino && info.Device == im.stat.Dev
+}
+
+// fitLoop tells the device's disk how large its file is. A daemon may have ended before it could.
+func (s *status) fitLoop() error {
+	if !s.attached() {
+		return nil
+	}
+	loop, err := os.Open(s.backing)
+	if err != nil {
+		return err
+	}
+	defer loop.Close()
+	return unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_SET_CAPACITY, 0)
+}
