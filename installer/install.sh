@@ -237,6 +237,7 @@ install_host() {
 	enrol_host
 	touched=''
 	echo "Incumbent $version is installed and running."
+	command -v drbdmeta >/dev/null || echo "To keep a mirrored volume on this host, also install drbd-utils."
 }
 
 # purge_state spares the volumes that are still inside the state folder, and tidies a data folder that has none.

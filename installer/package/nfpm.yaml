@@ -7,6 +7,8 @@ maintainer: Incumbent
 license: Apache-2.0
 description: Keeps a container running on exactly one of a few hosts
 depends: [systemd]
+# For mirrored volumes.
+recommends: [drbd-utils]
 umask: 0o022
 
 contents:

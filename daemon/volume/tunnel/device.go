@@ -81,7 +81,7 @@ func ensureDevice(local netip.Addr, port uint16) (*device, error) {
 	}
 	err = d.complete(local, port)
 	if errors.Is(err, unix.EADDRINUSE) {
-		return nil, fmt.Errorf("another program has UDP port %d; stop it, or set ports.mirror in this host's config", port)
+		return nil, errPortTaken(port)
 	} else if err != nil {
 		return nil, fmt.Errorf("set up the interface %s: %w", Interface, err)
 	}
@@ -114,6 +114,9 @@ func (d *device) complete(local netip.Addr, port uint16) error {
 	}
 	if d.link.Attrs().Flags&net.FlagUp != 0 {
 		return nil
+	}
+	if err := d.admitOnlyMirrors(); err != nil {
+		return fmt.Errorf("filter what comes in, which needs the modules sch_ingress and cls_bpf: %w", err)
 	}
 	return netlink.LinkSetUp(d.link)
 }

@@ -32,6 +32,9 @@ const (
 	probePort = LastPort + 1
 )
 
+// The first byte of an address inside the tunnel is insideNet, with any of the bits of insideMask.
+const insideNet, insideMask = 240, 7
+
 // Endpoint is what a peer must be told of a host's tunnel. None of it is secret.
 type Endpoint struct {
 	Key  [32]byte
@@ -63,7 +66,7 @@ func New(self lease.NodeID, port int) *Tunnel {
 // and only single addresses are routed. IPv6 would not do, since some hosts have it off.
 func AddressOf(node lease.NodeID) netip.Addr {
 	sum := sha256.Sum256(binary.BigEndian.AppendUint64(nil, uint64(node)))
-	return netip.AddrFrom4([4]byte{240 | sum[0]&7, sum[1], sum[2], sum[3]})
+	return netip.AddrFrom4([4]byte{insideNet | sum[0]&insideMask, sum[1], sum[2], sum[3]})
 }
 
 // Up makes the interface, or whatever part of it is missing, and changes nothing that is right.
