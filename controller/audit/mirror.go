@@ -53,7 +53,7 @@ var dataEvents = map[api.DataState]api.EventType{
 func DataEvent(policy string, data api.DataStatus) api.Event {
 	e := api.Event{Type: dataEvents[data.State], Policy: policy}
 	if data.Reason == nil {
-		e.Message = data.InSync[0] + " and " + data.InSync[1] + " both have the data, and either could serve it"
+		e.Message = data.InSync[0] + " and " + data.InSync[1] + " both have every acknowledged write"
 		return e
 	}
 	if e.Message = data.Reason.Message; len(data.Reason.NodeIDs) == 1 {

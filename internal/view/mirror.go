@@ -224,7 +224,9 @@ func (rs replicas) undecided(id lease.NodeID) bool {
 	case r.Problem != nil:
 		return false
 	}
-	return r.State == cluster.ReplicaDetached || (r.State >= cluster.ReplicaConsistent && r.Undecided)
+	p := rs.Report(id).Policies[rs.m.Lease.Policy].Placement
+	taking := p != nil && p.Copy != nil // Its verdict may be older than its promotion. If not, it soon gives the slot up.
+	return r.State == cluster.ReplicaDetached || (r.State >= cluster.ReplicaConsistent && (r.Undecided || taking))
 }
 
 // awaited are the nodes that the others name. If any of them is silent or has a problem, it is just those.

@@ -154,6 +154,9 @@ func (v mirrorView) whyUnknown() string {
 	case CauseNoMajority:
 		return "too few voters answer to say who has the data"
 	default:
+		if first := v.WaitsFor[0]; v.placement(first).Copy != nil {
+			return v.name(first) + " has the slot, and has yet to say that it may write"
+		}
 		return fmt.Sprintf("whether %s could be promoted is not known yet: %s", who, v.obstacle(v.WaitsFor[0]))
 	}
 }

@@ -113,6 +113,7 @@ func OwnMirror(m *cluster.Manifest, own *cluster.Report) Mirror {
 	if r := own.Policies[name].Mirror; r != nil && r.Connected && r.PeerPromotable {
 		reports[r.Peer] = &cluster.Report{Policies: map[string]cluster.PolicyReport{name: {Mirror: &cluster.MirrorReport{
 			State: r.PeerState, Size: r.Size, Peer: self, Connected: true, PeerState: r.State, Record: r.Record, Promotable: true,
+			Unsynced: r.Unsynced, ToSync: r.ToSync,
 		}}}}
 	}
 	return Evidence{Members: []lease.NodeID{self}, Report: func(id lease.NodeID) *cluster.Report { return reports[id] }}.Mirror(m)

@@ -17,6 +17,7 @@ import (
 )
 
 // scrape is of n1, which took web over from n2. n2 is silent, and n1 does not reach n3 directly.
+// It is filling n3 with web's mirror.
 func scrape(t *testing.T) string {
 	t.Helper()
 	var tally Tally
@@ -32,15 +33,21 @@ func scrape(t *testing.T) string {
 	registry.MustRegister(&Sample{
 		Counts: counts,
 		Roster: &cluster.Roster{Members: []cluster.Member{{ID: 1, Name: "n1", Roles: []api.Role{api.RoleRunner}}, {ID: 2, Name: "n2"}, {ID: 3, Name: "n3"}}},
-		Manifests: []*cluster.Manifest{{Policy: api.Policy{Name: "gone"}, Deleted: true}, {Policy: api.Policy{Name: "web"}, Lease: lease.Config{
-			Mode: lease.ModeLease, Slots: 1, Candidates: all, Voters: all, Timing: lease.Timing{Term: 2500 * time.Millisecond},
-		}}},
+		Manifests: []*cluster.Manifest{{Policy: api.Policy{Name: "gone"}, Deleted: true}, {
+			Policy: api.Policy{Name: "web", Volume: &api.Volume{Driver: api.DriverMirror}}, Data: cluster.Data{Mirror: &cluster.Mirror{ID: 2}},
+			Lease: lease.Config{
+				Policy: "web", Mode: lease.ModeLease, Slots: 1, Candidates: all, Voters: all, Timing: lease.Timing{Term: 2500 * time.Millisecond},
+			},
+		}},
 		Report: &cluster.Report{
 			Holder: lease.Holder{Node: 1}, Leases: true, Lag: 3 * time.Millisecond, Problems: []api.Reason{unfit, unfit},
 			Dropped: map[string]uint64{"stranger": 2}, Traffic: map[string]uint64{"gate_drops": 4, "flows": 1, "relay_carried": 9},
 			Peers: []cluster.PeerReport{{Node: 2}, {Node: 3, Heard: true, HearsUs: true, DirectIn: true, RoundTrip: time.Millisecond}},
 			Policies: map[string]cluster.PolicyReport{"web": {Placement: &cluster.PlacementReport{
 				Copy: &cluster.CopyReport{Armed: true, Ready: true, Headroom: 2400 * time.Millisecond},
+			}, Mirror: &cluster.MirrorReport{
+				State: cluster.ReplicaUpToDate, Primary: true, Promotable: true, Problem: &api.Reason{Code: api.CodeMirrorUnfit},
+				Peer: 3, Connected: true, PeerState: cluster.ReplicaInconsistent, Unsynced: 1, ToSync: 4,
 			}}},
 		},
 	})
@@ -65,6 +72,8 @@ func TestAScrapeHasTheNodesFigures(t *testing.T) {
 		`takeovers_total{kind="failover",policy="web"} 1`, `takeovers_total{kind="handoff",policy="web"} 0`,
 		`stops_total{policy="web",reason="handoff"} 1`, `stops_total{policy="web",reason="lease_expired"} 0`,
 		`gate_dropped_packets_total{direction="out",policy="web"} 7`, `link_gate_dropped_packets_total 4`, `problem{code="port_in_use"} 1`,
+		`data_state{policy="web",state="syncing"} 1`, `data_state{policy="web",state="protected"} 0`,
+		`data_in_sync{policy="web"} 1`, `data_sync_percent{policy="web"} 75`, `problem{code="mirror_unfit"} 1`,
 	} {
 		if !strings.Contains(text, "\nincumbent_"+line+"\n") {
 			t.Errorf("there is no %s", line)

@@ -96,7 +96,7 @@ func TestInChromium(t *testing.T) {
 	t.Cleanup(server.Close)
 	n.Tab, n.url = browser.Start(t), server.URL
 	// One browser serves them all, since it is slow to start.
-	for _, step := range []func(*node){asksForAToken, worksFromTheKeyboard, fitsEveryScreen, showsALeavingPolicy, keepsTextAsText, ownsUpToBeingStale} {
+	for _, step := range []func(*node){asksForAToken, worksFromTheKeyboard, fitsEveryScreen, showsALeavingPolicy, showsAMirror, keepsTextAsText, ownsUpToBeingStale} {
 		n.answer("healthy", nil)
 		step(n)
 	}
@@ -181,6 +181,52 @@ func showsALeavingPolicy(n *node) {
 	n.Click("[data-action=Settings]")
 	n.Picture("settings")
 	n.Press(kb.Escape)
+}
+
+// mirror gives web, which n1 holds, a mirror in some state. Its peer is n3, and n2 is a spare.
+func mirror(data api.DataStatus, peer api.Replica) func(*api.Overview) {
+	return func(o *api.Overview) {
+		p := &o.Policies[1]
+		p.Data, o.Policies[0].Warnings = data, []api.Reason{}
+		for i, r := range []api.Replica{{State: "up_to_date", Promotable: true}, {State: "absent", Why: "it has no copy of the data"}, peer} {
+			p.Placements[i].Replica = &r
+		}
+		if data.Reason != nil {
+			p.State, p.Warnings = api.StateDegraded, []api.Reason{*data.Reason}
+		}
+	}
+}
+
+func showsAMirror(n *node) {
+	const green = "document.querySelectorAll('h1.good, [data-policy=web] header .good').length"
+	n.answer("healthy", mirror(api.DataStatus{State: api.DataProtected, InSync: []string{"n1", "n3"}}, api.Replica{State: "up_to_date", Promotable: true}))
+	n.See("[data-data]", "data protected")
+	n.expect(green, "3")
+	n.expect("document.querySelector('[data-policy=web] [data-fact=Standbys] dd').textContent", "n3")
+	n.Click("[data-policy=web] [data-action=Move]")
+	n.See("dialog", "must be filled with the data first")
+	n.expect("document.querySelector('dialog [name=to]:checked').value", "n3")
+	n.Press(kb.Escape)
+
+	filling := &api.Reason{Code: api.CodeDataSyncing, Message: "only n1 has the data until n3 has been filled"}
+	n.answer("healthy", mirror(api.DataStatus{State: api.DataSyncing, InSync: []string{"n1"}, SyncPercent: new(0), Reason: filling},
+		api.Replica{State: "inconsistent", Why: "its copy has not been filled yet"}))
+	n.See("[data-data]", "data syncing 0%")
+	n.See("h1", "web is serving with unprotected data")
+	n.See("[data-fact=Mirror]", "n3 inconsistent: its copy has not been filled yet")
+	n.See(".note", filling.Message)
+	n.expect(green, "0")
+	n.expect("document.querySelector('[data-policy=web] [data-fact=Standbys] dd').textContent", "none")
+	n.Picture("mirror")
+
+	broken := &api.Reason{Code: api.CodeMirrorFailed, Message: "cannot attach the mirror: <img src=x> /var/lib/" + strings.Repeat("long", 30)}
+	n.answer("healthy", mirror(api.DataStatus{State: api.DataDegraded, InSync: []string{"n1"}, Reason: &api.Reason{Message: "only n1 has the data"}},
+		api.Replica{State: "detached", Why: broken.Message, Problem: broken}))
+	n.See("[data-fact=Mirror] .bad", broken.Message)
+	n.expect(green, "0")
+	n.Show(360, 700, "dark")
+	n.expect("document.documentElement.scrollWidth", "360")
+	n.Show(1280, 700, "dark")
 }
 
 func keepsTextAsText(n *node) {

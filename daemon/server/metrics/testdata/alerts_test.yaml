@@ -17,8 +17,27 @@ tests:
       - {series: 'incumbent_peer_direct{instance="n1", peer="n3", direction="in"}', values: 1x30}
       - {series: 'incumbent_peer_direct{instance="n1", peer="n3", direction="out"}', values: 1x14 0x15}
       - {series: 'incumbent_problem{instance="n1", code="watchdog_missing"}', values: _x15 1x15}
+      - {series: 'incumbent_data_state{instance="n1", policy="web", state="protected"}', values: 1x14 0x15}
+      - {series: 'incumbent_data_in_sync{instance="n1", policy="web"}', values: 2x14 1x15}
+      - {series: 'incumbent_data_in_sync{instance="n1", policy="db"}', values: 2x14 0x15}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 14m, exp_samples: []}
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 28m
-        exp_samples: [{labels: '{}', value: 9}]
+        exp_samples: [{labels: '{}', value: 11}]
+
+  - name: a spare's ignorance and a brief loss raise nothing, and waiting hides degraded
+    interval: 1m
+    input_series:
+      - {series: 'incumbent_data_state{instance="n1", policy="db", state="protected"}', values: 1x4 0 1x3 0x20}
+      - {series: 'incumbent_data_in_sync{instance="n1", policy="db"}', values: 2x4 0 2x3 1x9 0x10}
+      - {series: 'incumbent_data_state{instance="n3", policy="db", state="protected"}', values: 0x30}
+      - {series: 'incumbent_data_in_sync{instance="n3", policy="db"}', values: 0x30}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[10m])', eval_time: 10m, exp_samples: []}
+      - expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="IncumbentDataDegraded", severity="warning"}', value: 1}]
+      - expr: count by (alertname, severity) (ALERTS)
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="IncumbentDataWaiting", severity="critical"}', value: 1}]
