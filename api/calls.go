@@ -38,6 +38,11 @@ func (c *Client) Host(ctx context.Context) (NodeStatus, error) {
 	return call[NodeStatus](ctx, c, http.MethodGet, "/v1/host", nil)
 }
 
+// MirrorChecks has each runner check whether it could keep a mirror.
+func (c *Client) MirrorChecks(ctx context.Context) ([]MirrorCheck, error) {
+	return call[[]MirrorCheck](ctx, c, http.MethodGet, "/v1/mirror-checks", nil)
+}
+
 // Overview returns all that the web page shows.
 func (c *Client) Overview(ctx context.Context) (Overview, error) {
 	return call[Overview](ctx, c, http.MethodGet, "/v1/overview", nil)

@@ -9,7 +9,7 @@ type KeptData struct {
 	State  KeptState `json:"state"`
 	// Policy is the one that has or had it, if that is known. What several have had is listed for each.
 	Policy string `json:"policy,omitempty"`
-	// Name, Kind and Source are as in a Place.
+	// Name, Kind and Source are as in a Place. Kind may also be KeptMirror or KeptMirrorAside.
 	Name   string `json:"name,omitempty"`
 	Kind   string `json:"kind,omitempty"`
 	Source string `json:"source,omitempty"`
@@ -24,6 +24,14 @@ type KeptData struct {
 	// Error says why the state is KeptUnknown.
 	Error string `json:"error,omitempty"`
 }
+
+// The kinds of kept data that are not places.
+const (
+	// KeptMirror is a node's file for its policy's mirror.
+	KeptMirror = "mirror"
+	// KeptMirrorAside is a file that was in that one's place, with other data.
+	KeptMirrorAside = "mirror_aside"
+)
 
 // KeptState says whether anything needs kept data.
 type KeptState string

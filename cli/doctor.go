@@ -44,6 +44,46 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func (a *app) runChecks(ctx context.Context, c *api.Client) ([]check, error) {
+	checks, err := a.checkReports(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	hosts, err := c.MirrorChecks(ctx)
+	if api.CodeOf(err) == api.CodeNotFound {
+		return checks, nil // The daemon's release has no mirrors, which the checks say.
+	}
+	return append(checks, examineMirrorHosts(hosts)), err
+}
+
+// examineMirrorHosts fails only for a host that a policy needs, and says a finding once however many hosts have it.
+func examineMirrorHosts(hosts []api.MirrorCheck) check {
+	c := check{Name: "hosts for mirrors", Findings: []string{}}
+	type finding struct {
+		text   string
+		needed bool
+	}
+	var order []finding
+	nodes := map[finding][]string{}
+	for _, host := range hosts {
+		for _, text := range host.Findings {
+			f := finding{text, host.Needed}
+			if nodes[f] == nil {
+				order = append(order, f)
+			}
+			nodes[f] = append(nodes[f], host.NodeID)
+		}
+	}
+	for _, f := range order {
+		where := commas(nodes[f])
+		if c.Failed = c.Failed || f.needed; !f.needed {
+			where += ", where no policy needs a mirror yet"
+		}
+		c.Findings = append(c.Findings, where+": "+f.text)
+	}
+	return c
+}
+
+func (a *app) checkReports(ctx context.Context, c *api.Client) ([]check, error) {
 	nodes, err := c.Nodes(ctx)
 	if err == nil {
 		policies, err := c.Policies(ctx)

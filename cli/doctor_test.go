@@ -25,3 +25,14 @@ func TestDoctorFailsTheCheckThatAProblemBelongsTo(t *testing.T) {
 		}
 	}
 }
+
+func TestDoctorFailsOnlyAHostThatAMirrorNeeds(t *testing.T) {
+	hosts := []api.MirrorCheck{{NodeID: "n1", Needed: true}, {NodeID: "n2", Findings: []string{"no module"}}, {NodeID: "n3", Findings: []string{"no module"}}}
+	if c := examineMirrorHosts(hosts); c.Failed || len(c.Findings) != 1 || !strings.Contains(c.Findings[0], "n3, where no policy needs a mirror yet: no module") {
+		t.Errorf("got %+v", c)
+	}
+	hosts[1].Needed = true
+	if c := examineMirrorHosts(hosts); !c.Failed || c.Findings[0] != "n2: no module" {
+		t.Errorf("got %+v", c)
+	}
+}

@@ -74,6 +74,9 @@ func (a *applier) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyRes
 					d.warn(api.CodeSecretWithheld, lost, []string{})
 				}
 			}
+			if err := a.surveyMirror(askCtx, d); err != nil {
+				return err
+			}
 			return a.surveyPlaces(askCtx, pins, d)
 		})
 	}

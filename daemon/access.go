@@ -18,8 +18,8 @@ func permit(roster *cluster.Roster, manifest *cluster.Manifest, self, from lease
 		return nil
 	case !member:
 		return cluster.ErrNotMember
-	case kind == callReport || kind == callLinks:
-		// Every node answers for the status, and checks its paths.
+	case kind == callReport || kind == callLinks || kind == callCheckMirrors || kind == callHearKnock:
+		// Every node answers for the status and for doctor, and checks its paths.
 		return nil
 	case kind == callDocuments || kind == callCertificate:
 		// These answers are made for the caller: its secrets, its names.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/mesh"
+	"github.com/incumbent-ha/incumbent/daemon/volume/tunnel"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -32,6 +33,9 @@ const (
 	callImageVolumes callKind = 8
 	callKept         callKind = 9
 	callRemoveVolume callKind = 10
+	callSurveyMirror callKind = 11
+	callCheckMirrors callKind = 12
+	callHearKnock    callKind = 13
 	// callCertificate has a public key in DER, and is answered with a certificate for the API.
 	callCertificate callKind = 16
 )
@@ -44,6 +48,10 @@ type question struct {
 	Kind  string        `json:"kind,omitempty"`
 	Pin   cluster.Pin   `json:"pin,omitzero"`
 	Sized bool          `json:"sized,omitempty"`
+
+	Volume *api.Volume    `json:"volume,omitempty"`
+	Peers  []lease.NodeID `json:"peers,omitempty"`
+	Nonce  uint64         `json:"nonce,string,omitempty"`
 }
 
 // Calls asks things of any member, this node included, over the mesh.
@@ -98,6 +106,11 @@ func (c *Calls) Look(ctx context.Context, on lease.NodeID, kind, source string) 
 // ImageVolumes asks a runner for a pinned image's VOLUME paths.
 func (c *Calls) ImageVolumes(ctx context.Context, on lease.NodeID, image string, pin cluster.Pin, login cluster.Login) (cluster.ImageVolumes, error) {
 	return ask[cluster.ImageVolumes](ctx, c, on, callImageVolumes, question{Name: image, Pin: pin, Login: login})
+}
+
+// SurveyMirror asks a runner what it keeps and lacks for a policy's mirror, and which of the peers it cannot reach.
+func (c *Calls) SurveyMirror(ctx context.Context, on lease.NodeID, policy string, v api.Volume, peers []lease.NodeID) (cluster.MirrorFinding, error) {
+	return ask[cluster.MirrorFinding](ctx, c, on, callSurveyMirror, question{Name: policy, Volume: &v, Peers: peers})
 }
 
 // Kept asks a runner for the data that it keeps of a policy, or with "" of all.
@@ -189,6 +202,12 @@ func (n *node) answerQuestion(ctx context.Context, kind callKind, q question) (a
 	switch {
 	case kind == callReport:
 		return n.report(ctx)
+	case kind == callSurveyMirror:
+		return n.surveyMirror(ctx, q.Name, q.Volume, q.Peers)
+	case kind == callCheckMirrors:
+		return n.checkMirrors(ctx), nil
+	case kind == callHearKnock:
+		return tunnel.Hear(n.config.Ports.Mirror, q.Nonce)
 	case n.runner == nil:
 		return nil, fmt.Errorf("node %s runs no containers", n.config.Name)
 	}
@@ -205,7 +224,7 @@ func (n *node) answerQuestion(ctx context.Context, kind callKind, q question) (a
 		paths, done, err := n.runner.containers.ImageVolumes(ctx, q.Name, q.Pin, q.Login)
 		return cluster.ImageVolumes{Paths: paths, Done: done}, err
 	case callKept:
-		return n.runner.containers.Kept().List(ctx, q.Name, q.Sized)
+		return n.kept(ctx, q.Name, q.Sized)
 	case callRemoveVolume:
 		return struct{}{}, n.removeVolume(ctx, q.Name)
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/volume/drbd"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
@@ -46,11 +48,23 @@ func (n *node) followData(ctx context.Context, host *containers.Host) {
 	}
 }
 
-func (n *node) removeVolume(ctx context.Context, name string) error {
-	err := n.runner.containers.Kept().Remove(ctx, name, func() []*cluster.Manifest {
+// kept lists the node's data of a policy, or with "" of all.
+func (n *node) kept(ctx context.Context, policy string, sized bool) ([]api.KeptData, error) {
+	volumes, err := n.runner.containers.Kept().List(ctx, policy, sized)
+	mirrors, mirrorsErr := drbd.Listed(n.daemon.mirrorDirs(), policy)
+	return append(volumes, mirrors...), errors.Join(err, mirrorsErr)
+}
+
+func (n *node) removeVolume(ctx context.Context, name string) (err error) {
+	manifests := func() []*cluster.Manifest {
 		_, manifests := n.Documents()
 		return manifests
-	})
+	}
+	if drbd.IsListed(name) {
+		err = drbd.RemoveListed(n.daemon.mirrorDirs(), name, manifests())
+	} else {
+		err = n.runner.containers.Kept().Remove(ctx, name, manifests)
+	}
 	if err == nil {
 		n.log.Info("removed a volume, as the controller asked", "volume", name)
 	}

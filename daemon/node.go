@@ -98,6 +98,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	d.tasks.Go(func() { n.followRoles(ctx, listed) })
 	d.tasks.Go(func() { n.watchHost(ctx) })
 	d.tasks.Go(func() { n.updates.Run(ctx) })
+	d.tasks.Go(func() { n.startMirrorGuard(ctx) })
 	n.watchFreezes(ctx)
 	d.tasks.Go(func() { n.keepCertificate(ctx) })
 	if n.traffic != nil {

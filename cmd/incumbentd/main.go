@@ -49,6 +49,7 @@ func main() {
 	features := flag.Bool("features", false, "print the features of this release and exit")
 	retiring := flag.Bool("retire", false, "remove this node's containers and fences, as an uninstall does, and exit")
 	resetting := flag.Bool("reset", false, "do the work of \"incumbent reset\" with no question, print the result as JSON, and exit")
+	guarding := flag.Bool("guard-mirrors", false, "be incumbent-mirrors.service, which the daemon starts")
 	dryRun := flag.Bool("dry-run", false, "with -reset, change nothing")
 	rollback := flag.Bool("rollback", false, "choose this host's release before the last upgrade, and exit")
 	flag.Parse()
@@ -68,6 +69,8 @@ func main() {
 		exitOn(retire.Host(o.ConfigPath, o.StateDir, o.Paths))
 	case *resetting:
 		exitOn(reset(o, *dryRun))
+	case *guarding:
+		exitOn(guardMirrors(o))
 	case *rollback:
 		exitOn(rollBack(o.StateDir))
 	default:
@@ -135,6 +138,14 @@ func watchSignals() (exit context.Context, leave <-chan struct{}) {
 		}
 	}()
 	return exit, leaving.Done()
+}
+
+func guardMirrors(o daemon.Options) error {
+	// The journal may go before the guard does.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	return retire.Guard(ctx, o.ConfigPath, o.StateDir, o.Paths, logs.New())
 }
 
 func rollBack(stateDir string) error {

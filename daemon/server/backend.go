@@ -22,6 +22,8 @@ type Backend interface {
 	Node() Node
 	// Examine says how a host that has not joined would do as a runner.
 	Examine(ctx context.Context) (api.NodeStatus, error)
+	// CheckMirrors asks the runners that answer or, before it has joined, this host.
+	CheckMirrors(ctx context.Context) ([]api.MirrorCheck, error)
 	// These return once the node is up.
 	Init(ctx context.Context, req api.InitRequest) (api.InitResponse, error)
 	Join(ctx context.Context, req api.JoinRequest) (api.JoinResponse, error)

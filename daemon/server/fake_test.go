@@ -65,6 +65,10 @@ func (f *fake) Node() Node {
 	return f
 }
 
+func (*fake) CheckMirrors(context.Context) ([]api.MirrorCheck, error) {
+	return []api.MirrorCheck{}, nil
+}
+
 func (*fake) Examine(context.Context) (api.NodeStatus, error) {
 	return api.NodeStatus{Name: "new"}, nil
 }

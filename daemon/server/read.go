@@ -91,6 +91,10 @@ func nodes(snap *view.Snapshot, _ string) (any, error)     { return snap.Nodes()
 
 func (s *Server) host(r *http.Request) (any, error) { return s.backend.Examine(r.Context()) }
 
+func (s *Server) mirrorChecks(r *http.Request) (any, error) {
+	return s.backend.CheckMirrors(r.Context())
+}
+
 func (s *Server) info(*http.Request) (any, error) { return s.describe(), nil }
 
 func (s *Server) describe() api.Info {

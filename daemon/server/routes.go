@@ -33,6 +33,7 @@ func (s *Server) routes() []route {
 		{"GET /v1/policies", anyToken, s.viewing(policies)},
 		{"GET /v1/policies/{name}", anyToken, s.viewing(policy)},
 		{"GET /v1/nodes", anyToken, s.viewing(nodes)},
+		{"GET /v1/mirror-checks", anyToken, s.mirrorChecks},
 		{"GET /v1/overview", anyToken, s.overview},
 		{"GET /v1/openapi.json", anyToken, description},
 		{"GET /metrics", anyToken, s.metrics},

@@ -60,6 +60,8 @@ func Judge(k api.KeptData, manifests []*Manifest) api.KeptData {
 		}
 		// Until a survey, any volume with the policy's name may be an image's VOLUME.
 		needed := !m.Data.Surveyed && k.Kind == api.MountVolume && api.PolicyOfVolume(k.Source) == m.Policy.Name
+		// Even a node that is no longer a candidate may have the last good replica.
+		needed = needed || (k.Kind == api.KeptMirror && k.Policy == m.Policy.Name && m.Policy.Volume.Mirrored())
 		for _, s := range m.Sources() {
 			same := s.Kind == k.Kind && s.Source == k.Source
 			_, inside := api.Beneath(k.Path, s.Source)

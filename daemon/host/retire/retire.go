@@ -16,6 +16,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
+	"github.com/incumbent-ha/incumbent/daemon/volume/drbd"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/census"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
@@ -60,7 +61,7 @@ func Host(configPath, stateDir string, paths gate.Paths) error {
 	return os.RemoveAll(paths.Pins)
 }
 
-// endCopies returns nil once no copy runs, no disk is mounted and no placement is left.
+// endCopies returns nil once no copy runs, no disk is mounted, no mirror is up and no placement is left.
 func endCopies(cfg config.Config, stateDir string, paths gate.Paths) error {
 	switch attended, err := deadline.Attended(paths.Shared()); {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
@@ -71,7 +72,7 @@ func endCopies(cfg config.Config, stateDir string, paths gate.Paths) error {
 	h, err := survey(cfg, stateDir, paths)
 	// A host that has nothing needs neither BPF nor a runtime to show it.
 	if len(h.policies) == 0 {
-		return err
+		return errors.Join(err, h.takeMirrorsDown())
 	}
 	_, stopErr := h.stopAll()
 	if err := errors.Join(err, stopErr); err != nil {
@@ -91,16 +92,18 @@ func Orphans(host enroll.Host, paths gate.Paths) ([]string, error) {
 
 // leftovers is what a node has left on its host.
 type leftovers struct {
-	census census.Census
-	disks  *volume.Manager
+	census  census.Census
+	disks   *volume.Manager
+	mirrors drbd.Dirs
 	// policies has all that have anything here, and attached those that have a disk.
 	policies, attached []string
 }
 
 func survey(cfg config.Config, stateDir string, paths gate.Paths) (leftovers, error) {
 	h := leftovers{
-		census: census.Census{StateDir: stateDir, Paths: paths, Runtime: cfg.Runtime, Socket: cfg.Socket()},
-		disks:  volume.New(volume.Options{Dir: paths.Run + "-volumes", Node: cfg.Name, GCE: cfg.GCE}),
+		census:  census.Census{StateDir: stateDir, Paths: paths, Runtime: cfg.Runtime, Socket: cfg.Socket()},
+		disks:   volume.New(volume.Options{Dir: paths.Run + "-volumes", Node: cfg.Name, GCE: cfg.GCE}),
+		mirrors: mirrorDirs(stateDir, paths),
 	}
 	// A disk whose record cannot be read is listed, and unmounted all the same.
 	h.attached, _ = h.disks.Recover()
@@ -111,6 +114,7 @@ func survey(cfg config.Config, stateDir string, paths gate.Paths) (leftovers, er
 
 // stopAll needs no fence, record or runtime. It lists the copies that it has ended.
 func (h leftovers) stopAll() (ended []string, failed error) {
+	done := h.failFrozenWrites()
 	for _, policy := range h.policies {
 		seen, lookErr := h.census.Look(policy, nil)
 		if err := h.stop(policy); err != nil {
@@ -119,7 +123,8 @@ func (h leftovers) stopAll() (ended []string, failed error) {
 			ended = append(ended, policy)
 		}
 	}
-	return ended, failed
+	done()
+	return ended, errors.Join(failed, h.takeMirrorsDown())
 }
 
 // stop ends a copy that has no deadline in good order. Any other has had no
