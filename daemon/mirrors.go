@@ -4,7 +4,6 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/agent/mirror"
 	"github.com/incumbent-ha/incumbent/daemon/volume/drbd"
 	"github.com/incumbent-ha/incumbent/daemon/volume/tunnel"
-	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -13,7 +12,7 @@ import (
 func (n *node) openMirrors() *drbd.Driver {
 	d := n.daemon
 	return drbd.New(d.life, drbd.Options{
-		Dirs: drbd.DirsOf(runtimes.DataDir(d.StateDir), d.Paths.Run), Self: n.self.Node, Log: n.log,
+		Dirs: d.mirrorDirs(), Self: n.self.Node, Log: n.log,
 		Tunnel:   tunnel.New(n.self.Node, n.config.Ports.Mirror),
 		Manifest: func(policy string) *cluster.Manifest { return n.docs.Snapshot().Manifests[policy] },
 		Addresses: func(id lease.NodeID) []string {

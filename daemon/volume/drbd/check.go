@@ -59,7 +59,8 @@ func (p place) finding() (found cluster.MirrorFinding, err error) {
 	}
 	found.Capacity = p.capacity(found.Volume, im)
 	// The note is the only sign that the node once had the data. A remade policy must not start empty in its place.
-	if note, _ := p.notebook(p.policy).load(); note.Volume != 0 && note.Volume != found.Volume {
+	book := p.notebook(p.policy)
+	if note, _ := book.load(); note.Volume != 0 && note.Volume != found.Volume {
 		file := p.image()
 		if p.device != "" {
 			file = "on " + p.device

@@ -129,11 +129,8 @@ func (p place) prepare() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
-	// Some signatures, such as RAID's, are at the end.
-	if found, err := hook.Run(ctx, []string{"wipefs", "--no-act", "--noheadings", "--output", "TYPE", p.device}); err != nil {
+	if err := p.checkUnsigned(ctx); err != nil {
 		return err
-	} else if found != "" {
-		return fmt.Errorf("%w: %s has the signature of %q; check the name, or if none of that is needed, run `wipefs --all %[2]s`", errUnusable, p.device, found)
 	}
 	if _, err := hook.Run(ctx, []string{
 		"mkfs.ext4", "-q", "-L", storeLabel, "-b", "4096", "-m", "0", "-T", "largefile4", "-J", "size=8", "-O", "^resize_inode", "-E", "nodiscard", p.device,
@@ -141,6 +138,16 @@ func (p place) prepare() error {
 		return err
 	}
 	return p.mount()
+}
+
+// checkUnsigned is for a device that begins with zeros. Some signatures, such as RAID's, are at the end.
+func (p place) checkUnsigned(ctx context.Context) error {
+	if found, err := hook.Run(ctx, []string{"wipefs", "--no-act", "--noheadings", "--output", "TYPE", p.device}); err != nil {
+		return err
+	} else if found != "" {
+		return fmt.Errorf("%w: %s has the signature of %q; check the name, or if none of that is needed, run `wipefs --all %[2]s`", errUnusable, p.device, found)
+	}
+	return nil
 }
 
 // room is how many more bytes the place can give to files. A device that is not mounted is taken to be empty.
