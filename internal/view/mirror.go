@@ -174,8 +174,8 @@ func inStep(r *cluster.MirrorReport, with lease.NodeID) bool {
 
 // fills reports whether a source is copying to its peer, or has done so and is about to record that.
 func fills(source *cluster.MirrorReport) bool {
-	recording := source.PeerState == cluster.ReplicaUpToDate && source.Primary && source.Problem == nil &&
-		!(source.Saved && source.Record.Has(source.Peer))
+	recorded := source.Saved && source.Record != nil && source.Record.Has(source.Peer)
+	recording := source.PeerState == cluster.ReplicaUpToDate && source.Primary && source.Problem == nil && !recorded
 	return source.Connected && (source.PeerState == cluster.ReplicaInconsistent || recording)
 }
 
