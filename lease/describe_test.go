@@ -24,10 +24,34 @@ func describeLease(t *lease.LeaseState) string {
 }
 
 func describeGrant(g lease.Grant) string {
-	return fmt.Sprintf("%c, ballot %v, hold %v", g.Holding.Node, g.Ballot, g.Hold) + flagged(g.Ended, ", ended") + flagged(g.Confirmed, ", confirmed")
+	return fmt.Sprintf("%c, ballot %v, hold %v", g.Holding.Node, g.Ballot, g.Hold) + flagged(g.Ended, ", ended") + flagged(g.Confirmed, ", confirmed") +
+		flagged(g.Record.Token != 0, ", "+describeRecord(&g.Record)) + flagged(g.Written.Era != 0, ", written")
+}
+
+func describeRecord(r *lease.Record) string {
+	if r == nil || r.Token == 0 {
+		return "no record"
+	}
+	return fmt.Sprintf("{%c%s} of period %d by %v", r.InSync[0], flagged(r.InSync[1] != 0, fmt.Sprintf(",%c", r.InSync[1])), r.Period, r.Token)
+}
+
+func describeReading(r lease.Reading, ok bool) string {
+	if !ok {
+		return "reads nothing"
+	}
+	return "reads " + describeRecord(&r.Record) + flagged(!r.Current, ", not current")
+}
+
+func describeWrite(r *lease.Record, saved bool) string {
+	return "wrote " + describeRecord(r) + flagged(r != nil && !saved, ", not saved")
 }
 
 func describeMessage(m lease.Message) string {
+	return describeRequestOrAnswer(m) + flagged(m.Record != nil, "; "+describeRecord(m.Record)) +
+		flagged(m.Era != 0, fmt.Sprintf(", era %x", m.Era)) + flagged(m.Written != 0, fmt.Sprintf(", written in generation %d", m.Written))
+}
+
+func describeRequestOrAnswer(m lease.Message) string {
 	text := flagged(m.Slot.Index > 0, fmt.Sprintf("[%d] ", m.Slot.Index))
 	switch m.Kind {
 	case lease.KindProbe:

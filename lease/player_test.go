@@ -15,7 +15,7 @@ import (
 // player plays a transcript. Messages take 1 ms and saves 2 ms. The commands:
 //
 //	policy KEY=VALUE...     sign a generation and give it to every node, or to= some
-//	want NODES, unwant NODES
+//	want NODES, unwant NODES, watch NODES, need NODES (the eligibilities)
 //	run DURATION            show every message; skip DURATION shows only outcomes
 //	cut A B, delay A B      drop or keep back what A sends to B; isolate A cuts all
 //	heal                    end every cut, and deliver what was kept back
@@ -24,7 +24,9 @@ import (
 //	remember A GENERATION.COUNTER (as a relay does)
 //	disk A ok|fail          lost A DURATION (evidence of a freeze)
 //	release A [SUCCESSOR]
+//	record A NODES          the holder writes the in-sync set
 //	expect NODE holds SLOT TOKEN | idle | ended | retained
+//	expect NODE reads READING | wrote RECORD
 type player struct {
 	t       *testing.T
 	out     strings.Builder
@@ -45,7 +47,7 @@ type host struct {
 	backup     map[lease.Slot]lease.Grant
 	quarantine lease.Quarantine
 	badDisk    bool
-	wants      bool
+	wants      lease.Eligibility
 	// stopped is how long the clock has stood still, and asleep is true while it does.
 	stopped time.Duration
 	asleep  bool
@@ -102,11 +104,10 @@ func (s *player) start(h *host) {
 	}
 }
 
-func (s *player) want(h *host, wants bool) {
-	eligibility := lease.Ineligible
-	if h.wants = wants; wants {
-		eligibility = lease.Eligible
-	}
+var eligibilities = map[string]lease.Eligibility{"unwant": lease.Ineligible, "watch": lease.Watching, "need": lease.Needed, "want": lease.Eligible}
+
+func (s *player) want(h *host, eligibility lease.Eligibility) {
+	h.wants = eligibility
 	h.SetEligibility(s.clock(h), policyName, eligibility)
 }
 
@@ -115,9 +116,9 @@ func (s *player) do(w []string) {
 	switch w[0] {
 	case "policy":
 		s.sign(w[1:])
-	case "want", "unwant":
+	case "want", "unwant", "watch", "need":
 		for name := range strings.SplitSeq(w[1], ",") {
-			s.want(s.host(name), w[0] == "want")
+			s.want(s.host(name), eligibilities[w[0]])
 		}
 	case "run", "skip":
 		s.run(s.duration(w[1]))
@@ -171,6 +172,10 @@ func (s *player) doToHost(h *host, w []string) {
 		}
 	case "lost":
 		h.Lost(s.clock(h), h.stamp, s.duration(w[2]))
+	case "record":
+		var r lease.Record
+		copy(r.InSync[:], ids(w[2]))
+		h.WriteRecord(s.clock(h), policyName, r)
 	case "disk":
 		h.badDisk = w[2] == "fail"
 	case "release":
@@ -206,6 +211,10 @@ func (s *player) sign(settings []string) {
 			c.Slots, _ = strconv.Atoi(value)
 		case "timing":
 			c.Timing = timings[value]
+		case "period":
+			c.RecordsFrom = c.Generation
+		case "barred":
+			c.Barred = ids(value)
 		case "available":
 			c.Available = true
 		case "joint":
@@ -275,7 +284,7 @@ func (s *player) heartbeat() {
 	for _, from := range s.hosts {
 		for _, to := range s.hosts {
 			if from != to && from.up() && to.up() && from.config != nil && s.links[[2]lease.NodeID{from.self.Node, to.self.Node}] == "" {
-				to.Hear(s.clock(to), lease.Peer{Holder: from.self, Able: from.wants})
+				to.Hear(s.clock(to), lease.Peer{Holder: from.self, Able: from.wants != lease.Ineligible})
 			}
 		}
 	}
@@ -341,7 +350,17 @@ func (s *player) print(format string, args ...any) {
 }
 
 func (s *player) expect(h *host, want string) {
-	if got := orIdle(describeLease(h.LeaseState(policyName))); !strings.HasPrefix(got, want) {
+	got := orIdle(describeLease(h.LeaseState(policyName)))
+	matches := strings.HasPrefix(got, want)
+	switch verb, _, _ := strings.Cut(want, " "); verb {
+	case "reads":
+		got = describeReading(h.ReadRecord(policyName))
+		matches = got == want
+	case "wrote":
+		got = describeWrite(h.LastWrite(policyName))
+		matches = got == want
+	}
+	if !matches {
 		s.t.Errorf("at %v, %c: got %q, want %q", s.now, h.self.Node, got, want)
 	}
 }

@@ -74,10 +74,10 @@
 #define FIND 0
 #endif
 #define reached(state, now) assert(!(FIND == (state) && (now)))
-#define WITHOUT_PEER 1
+#define WITHOUT_PEER  1
 #define BY_BOTH_DISKS 2
-#define HEALED       3
-#define NEW_PERIOD   4
+#define HEALED        3
+#define NEW_PERIOD    4
 
 /* A record is a number, whose high bits are its version. 0 is none. */
 #define record(token, count, set, writer, stamp) (period << 14 | (token) << 11 | (count) << 8 | (set) << 6 | (writer) << 5 | (stamp))
@@ -186,11 +186,10 @@ inline powerCut() { me.state = detached; me.invited = false; cut(); stop() }
 #define peerGetsWrites (connected && peer.state != detached)
 
 /* [advanceStamp] */
-inline stampWith(value) {
-	scratch = value;
-	mine.stamp = (me.state == upToDate -> scratch : mine.stamp);
+#define stampWith(value) \
+	scratch = value; \
+	mine.stamp = (me.state == upToDate -> scratch : mine.stamp); \
 	theirs.stamp = (peerGetsWrites -> scratch : theirs.stamp)
-}
 
 #define liveStamp (me.state == upToDate -> mine.stamp : theirs.stamp)
 #define mayStamp  (liveStamp % 4 < 3)
@@ -205,9 +204,10 @@ inline write(set) {
 
 /* [admits, takeRecord, countRecord, noteAlone] */
 #define takes(v) (me.last != 0 && me.last >= recordAt(v) && (me.token >= tokenAt(v) || !keeps(SUPERSEDED_IS_REFUSED)))
+#define hasLast(v) (recordAt(v) == me.last && currentAt(v))
 inline take(v) {
 	voter[v] = vote(me.last, (me.token > tokenAt(v) -> me.token : tokenAt(v)), 1);
-	votes = (recordAt(0) == me.last) + (recordAt(1) == me.last) + (recordAt(2) == me.last);
+	votes = hasLast(0) + hasLast(1) + hasLast(2);
 	if
 	:: !me.saved && (votes >= 2 || !keeps(SAVED_BY_MAJORITY)) ->
 		me.saved = true;
@@ -374,6 +374,7 @@ end:
 	:: d_step { REVERTING && !snapped -> snapped = true; snappedNode = n; stampDue = true; copyDisk(snapshot, mine) }
 	:: d_step { snapped && snappedNode == n && !reverted && !untellable ->
 		powerCut(); reverted = true;
+		peer.invited = false; /* from its invitation on, the holder's disk is the only good one */
 		copyDisk(mine, snapshot);
 		mine.complete = mine.complete && stampDue }
 
