@@ -3,6 +3,7 @@ package mesh
 import (
 	"math"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/daemon/mesh/paths"
@@ -56,6 +57,24 @@ func TestEveryFieldCrossesTheWireAndUnknownOnesAreSkipped(t *testing.T) {
 	messages, ok := decodeFrame(putBytes(encodeFrame(header, message), 99, []byte("later")), &got)
 	if !ok || got != header || !reflect.DeepEqual(messages, []lease.Message{message}) {
 		t.Fatalf("%+v %+v came back as %+v %+v", header, message, got, messages)
+	}
+}
+
+// A message that does not fit is dropped. No real one has both a record and a payload.
+func TestLargestMessageFits(t *testing.T) {
+	const all = math.MaxUint64
+	m := lease.Message{
+		Kind: math.MaxUint8, Slot: lease.Slot{Policy: strings.Repeat("a", 63), Index: lease.MaxSlots}, Generation: all,
+		Holding: lease.Holding{Holder: lease.Holder{Node: all, Boot: all}, Token: all, Began: maxReading},
+		Ballot:  all, Raise: all, Proven: all, Sent: maxReading, Asker: all, Hold: maxReading, Successor: all,
+		Close: true, Ready: true, Outcome: math.MaxUint8, Wait: maxReading, Era: all, Written: all,
+		Record: &lease.Record{
+			Period: all, Token: all, At: maxReading, Writer: all, InSync: [2]lease.NodeID{all, all}, Volume: all, Stamp: lease.Stamp{Epoch: all, Count: all},
+		},
+		Payload: strings.Repeat("a", 512), // Package mirror checks that its word is no longer.
+	}
+	if n := len(putBytes(nil, fieldMessages, appendMessage(nil, &m))); n > batchSize {
+		t.Errorf("a message takes %d bytes of %d", n, batchSize)
 	}
 }
 

@@ -53,6 +53,45 @@ func TestVersion1Opens(t *testing.T) {
 	}
 }
 
+var recordSample = lease.Grant{
+	Slot:    lease.Slot{Policy: "shop"},
+	Holding: sample.Holding, Ballot: sample.Ballot, Hold: sample.Hold,
+	Record: lease.Record{
+		Period: 2, Token: 268435457, At: 1<<60 + 1, Writer: 1<<64 - 1, InSync: [2]lease.NodeID{1<<64 - 1, 1<<64 - 3},
+		Volume: 1<<64 - 2, Stamp: lease.Stamp{Epoch: 268435457, Count: 3},
+	},
+	Written: lease.Written{Era: 1<<64 - 4, Generation: 4},
+}
+
+func TestTheInSyncSetOutlastsARestart(t *testing.T) {
+	dir := t.TempDir()
+	if err := CreateGrants(dir); err != nil {
+		t.Fatal(err)
+	}
+	// The second daemon saves only another policy's grant.
+	for _, g := range []lease.Grant{recordSample, sample} {
+		s, _, err := OpenGrants(dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		results := make(chan error)
+		go s.Run(t.Context(), func(_ []lease.Grant, err error) { results <- err })
+		s.Save([]lease.Grant{g})
+		if err := <-results; err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, got, err := OpenGrants(dir); err != nil || !slices.Contains(got, recordSample) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+}
+
+func TestVersion1WithAnInSyncSetOpens(t *testing.T) {
+	if _, got, err := OpenGrants("testdata/v1-mirror"); err != nil || !slices.Equal(got, []lease.Grant{recordSample}) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+}
+
 func TestLostVotesAreRefused(t *testing.T) {
 	for contents, want := range map[string]string{
 		"":                   "join again",

@@ -11,8 +11,9 @@ import (
 // During an upgrade, a controller and its nodes are of different releases.
 func TestVersion1ReportAndAnswer(t *testing.T) {
 	for name, fresh := range map[string]func() any{
-		"report.json": func() any { return new(ReportCall) },
-		"answer.json": func() any { return new(Ack) },
+		"report.json":        func() any { return new(ReportCall) },
+		"report-mirror.json": func() any { return new(ReportCall) },
+		"answer.json":        func() any { return new(Ack) },
 	} {
 		sample, err := os.ReadFile("testdata/v1/" + name)
 		if err != nil {

@@ -20,6 +20,9 @@
 #ifndef WRITES
 #define WRITES 3 /* so many records in each holding, at most 7 */
 #endif
+#ifndef FAILING
+#define FAILING 1 /* 0 if no disk fails and no host loses power */
+#endif
 #ifndef FORGETTING
 #define FORGETTING 0 /* 1 if voters boot from an old backup */
 #endif
@@ -232,17 +235,19 @@ inline take(v) {
 #define outside     ((reading != 0 && !member) || (theirs.alone && !inSet))
 #define descends(a, b) (a.forked && !b.forked)
 #define ahead(a, b) (a.stamp > b.stamp && keeps(COMPARE_STAMPS))
+#define newerNode   (!connected && ahead(theirs, mine) && theirs.stamp % 4 > 0)
+#define standsBack  (!mine.forked && !theirs.forked && (mine.alone || setOf(reading) == only(n)))
 #define newer(a, b) (ahead(a, b) || (!ahead(b, a) && descends(a, b) && keeps(COMPARE_GENERATIONS)))
 
 inline judge() {
 	/* [peerAllows] */
 	if
-	:: peer.phase != idle || peer.state == detached || (!connected && ahead(theirs, mine)) -> byBoth = false
+	:: peer.phase != idle || peer.state == detached || newerNode -> byBoth = false
 	:: else ->
 		if
 		:: outside -> byBoth = peer.state >= consistent && descends(mine, theirs) && !behind(theirs)
 		:: !outside && connected -> byBoth = me.state == upToDate
-		:: else -> byBoth = peer.state == inconsistent || !newer(theirs, mine)
+		:: else -> byBoth = peer.state == inconsistent || standsBack || !newer(theirs, mine)
 		fi
 	fi;
 	allowed = !behind(mine) && ((inSet && disksWord) || byBoth)
@@ -313,8 +318,11 @@ inline discard() {
 	mine.alone = false; mine.whole = mine.whole && !keeps(PEER_IS_NOT_WHOLE)
 }
 
-/* The promise leaves out a revert to after the last record, of the only member or the only good disk. */
-#define untellable (snapshot.stamp >= stampOf(newestSaved) && (setOf(newestSaved) == only(n) || !theirs.complete))
+/*
+ * The promise leaves out an only member that goes back to a time after its last record,
+ * and any other disk that goes back while it is the only one with every write.
+ */
+#define untellable (setOf(newestSaved) == only(n) -> snapshot.stamp >= stampOf(newestSaved) : !theirs.complete)
 
 #define holdsAlone (me.phase == ready && me.state == upToDate && !connected && !me.frozen && recordedAlone)
 
@@ -369,8 +377,8 @@ end:
 		me.state = (mine.filling -> inconsistent : consistent) }
 
 	/* Faults. Nothing freezes when a disk fails. */
-	:: d_step { me.state = detached }
-	:: d_step { powerCut() }
+	:: d_step { FAILING -> me.state = detached }
+	:: d_step { FAILING -> powerCut() }
 	:: d_step { REVERTING && !snapped -> snapped = true; snappedNode = n; stampDue = true; copyDisk(snapshot, mine) }
 	:: d_step { snapped && snappedNode == n && !reverted && !untellable ->
 		powerCut(); reverted = true;
@@ -412,7 +420,7 @@ end:
 	do
 	:: d_step { cut() }
 	/* Both lose power, so neither sees the other go. */
-	:: d_step { connected -> node[0].state = detached; node[1].state = detached; cut() }
+	:: d_step { FAILING && connected -> node[0].state = detached; node[1].state = detached; cut() }
 	:: d_step { !CLOSING && period < PERIODS -> period++; disk[0].alone = false; disk[1].alone = false }
 	:: d_step { FORGETTING && backup == 0 -> backup = recordAt(2) }
 	:: d_step { mayRestore(0) -> restore(0, 0) }

@@ -23,7 +23,7 @@ var (
 
 func TestThePromiseHolds(t *testing.T) {
 	for name, world := range map[string]string{"rivals": rivals, "restarts": restarts, "again": again, "forgets": forgets} {
-		t.Run(name, func(t *testing.T) { expectNoError(t, "-O1", world) })
+		t.Run(name, func(t *testing.T) { expectNoError(t, leaseModel, "-O1", world) })
 	}
 }
 
@@ -50,13 +50,13 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 		"QUARANTINE_OUTLIVES_RESTART": {forgets, twoCopies},
 		"ABOVE_WHAT_IS_RECALLED":      {forgets, staleToken},
 	} {
-		t.Run(rule, func(t *testing.T) { expect(t, c.world+" -DBREAK="+rule, c.want) })
+		t.Run(rule, func(t *testing.T) { expect(t, leaseModel, c.world+" -DBREAK="+rule, c.want) })
 	}
 }
 
 // A model in which nothing happens would keep any promise.
 func TestTheModelGetsAnywhere(t *testing.T) {
 	for state, world := range map[string]string{"TAKEOVER": restarts, "WON_BACK": rivals, "RETURN": again, "AFTER_QUARANTINE": forgets} {
-		t.Run(state, func(t *testing.T) { expect(t, world+" -DFIND="+state, found) })
+		t.Run(state, func(t *testing.T) { expect(t, leaseModel, world+" -DFIND="+state, found) })
 	}
 }

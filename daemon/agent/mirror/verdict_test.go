@@ -109,7 +109,7 @@ var withoutThePeer = map[string]clause{
 	}},
 	"a member whose peer is one stamp ahead": {[]change{whole, heard, theirStamp(51)}, nil},
 	"a member that was cut off and is up to date": {[]change{myState(cluster.ReplicaUpToDate)}, map[string]change{
-		"the holder has recorded itself alone": set(peer, peer),
+		"the holder has recorded itself alone":   set(peer, peer),
 		"its disk failed and was attached again": myState(cluster.ReplicaConsistent),
 	}},
 	"a member that is still connected": {[]change{connected}, map[string]change{"it is outside the set": set(peer, peer)}},
@@ -131,17 +131,21 @@ var withoutThePeer = map[string]clause{
 		"only the record has it": all(notAlone, set(me, me), func(s *scene) { s.answers = 3 }),
 	}},
 	"the creator": {[]change{noRecord, func(s *scene) { s.manifest.Data.Mirror.Creator, s.mine = me, mirror.Disk{} }}, map[string]change{
-		"it is another node":        func(s *scene) { s.manifest.Data.Mirror.Creator = peer },
-		"the volume has a record":   func(s *scene) { s.record = lease.Record{Period: period, Token: 9, Volume: volume, InSync: [2]lease.NodeID{me}} },
+		"it is another node": func(s *scene) { s.manifest.Data.Mirror.Creator = peer },
+		"the volume has a record": func(s *scene) {
+			s.record = lease.Record{Period: period, Token: 9, Volume: volume, InSync: [2]lease.NodeID{me}}
+		},
 		"it has had a peer":         func(s *scene) { s.mine.Note = mirror.Note{Volume: volume, Peer: peer} },
 		"another node has the data": heard,
 	}},
 	"a forced node": {[]change{noRecord, heard, theirStamp(99), func(s *scene) { s.manifest.Data.Mirror.Forced, s.manifest.Data.Mirror.ForcedIn = me, period }}, map[string]change{
 		"it is another node":            func(s *scene) { s.manifest.Data.Mirror.Forced = peer },
 		"that was in an earlier period": func(s *scene) { s.manifest.Data.Mirror.ForcedIn-- },
-		"the period has a record":       func(s *scene) { s.record = lease.Record{Period: period, Token: 9, Volume: volume, InSync: [2]lease.NodeID{peer}} },
+		"the period has a record": func(s *scene) {
+			s.record = lease.Record{Period: period, Token: 9, Volume: volume, InSync: [2]lease.NodeID{peer}}
+		},
 		"it has had a part in the period": func(s *scene) { s.mine.Note.Period = period },
-		"its disk is inconsistent":      myState(cluster.ReplicaInconsistent),
+		"its disk is inconsistent":        myState(cluster.ReplicaInconsistent),
 	}},
 }
 
@@ -214,8 +218,8 @@ func TestARefusalNamesTheNodeThatCouldHelp(t *testing.T) {
 func play(t *testing.T, changes ...change) *cluster.MirrorReport {
 	s := &scene{
 		manifest: newManifest(), answers: 2, current: true, mine: rebooted(peer), theirs: rebooted(me),
-		record:   lease.Record{Period: period, Token: 7, Writer: peer, InSync: [2]lease.NodeID{peer, me}, Volume: volume, Stamp: stamp(10)},
-		task:     mirror.Task{Duty: mirror.Follow}, theirTask: mirror.Task{Duty: mirror.Follow},
+		record: lease.Record{Period: period, Token: 7, Writer: peer, InSync: [2]lease.NodeID{peer, me}, Volume: volume, Stamp: stamp(10)},
+		task:   mirror.Task{Duty: mirror.Follow}, theirTask: mirror.Task{Duty: mirror.Follow},
 	}
 	all(changes...)(s)
 	return s.report(t)
