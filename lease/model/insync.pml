@@ -225,31 +225,30 @@ inline take(v) {
 #define recordedAlone (me.unaided || (me.saved && written(only(n))))
 
 /* The verdict, on a reading and the number of current voters that gave it. [evidence.judge] */
-#define current     (votes >= 2 || !keeps(ONLY_CURRENT_VOTERS))
+#define current     (reading != 0 && (votes >= 2 || !keeps(ONLY_CURRENT_VOTERS)))
 #define member      (setOf(reading) & only(n))
 #define behind(d)   (d.stamp < stampOf(reading) && keeps(NOT_BEHIND_THE_RECORD))
-#define sole        (reading == 0 -> mine.alone : setOf(reading) == only(n) && (current || mine.alone))
+#define sole        (current -> setOf(reading) == only(n) : mine.alone)
 #define inSet       (sole || (member && current) || !keeps(NEEDS_THE_SET))
 #define handedOver  (setOf(reading) == only(n) && writerOf(reading) != n)
 #define disksWord   (mine.whole || me.state == upToDate || handedOver || !keeps(NEEDS_THE_DISKS_WORD))
-#define outside     ((reading != 0 && !member) || (theirs.alone && !inSet))
+#define leftOut     (reading != 0 && !member)
+#define outside     ((leftOut && current) || (theirs.alone && !inSet))
 #define descends(a, b) (a.forked && !b.forked)
 #define ahead(a, b) (a.stamp > b.stamp && keeps(COMPARE_STAMPS))
 #define newerNode   (!connected && ahead(theirs, mine) && theirs.stamp % 4 > 0)
-#define standsBack  (!mine.forked && !theirs.forked && (mine.alone || setOf(reading) == only(n)))
 #define newer(a, b) (ahead(a, b) || (!ahead(b, a) && descends(a, b) && keeps(COMPARE_GENERATIONS)))
 
 inline judge() {
 	/* [peerAllows] */
+	byBoth = peer.phase == idle && peer.state != detached && (sole || !leftOut || !behind(theirs));
 	if
-	:: peer.phase != idle || peer.state == detached || newerNode -> byBoth = false
-	:: else ->
-		if
-		:: outside -> byBoth = peer.state >= consistent && descends(mine, theirs) && !behind(theirs)
-		:: !outside && connected -> byBoth = me.state == upToDate
-		:: else -> byBoth = peer.state == inconsistent || standsBack || !newer(theirs, mine)
-		fi
+	:: outside -> byBoth = byBoth && peer.state >= consistent && descends(mine, theirs)
+	:: !outside && sole -> byBoth = byBoth && (!descends(theirs, mine) || !keeps(COMPARE_GENERATIONS))
+	:: !outside && !sole && connected -> byBoth = byBoth && me.state == upToDate
+	:: else -> byBoth = byBoth && (peer.state == inconsistent || !newer(theirs, mine))
 	fi;
+	byBoth = byBoth && !newerNode;
 	allowed = !behind(mine) && ((inSet && disksWord) || byBoth)
 }
 
@@ -318,11 +317,8 @@ inline discard() {
 	mine.alone = false; mine.whole = mine.whole && !keeps(PEER_IS_NOT_WHOLE)
 }
 
-/*
- * The promise leaves out an only member that goes back to a time after its last record,
- * and any other disk that goes back while it is the only one with every write.
- */
-#define untellable (setOf(newestSaved) == only(n) -> snapshot.stamp >= stampOf(newestSaved) : !theirs.complete)
+/* The promise leaves out an only member that goes back to a time after its last record. */
+#define untellable (setOf(newestSaved) == only(n) && snapshot.stamp >= stampOf(newestSaved))
 
 #define holdsAlone (me.phase == ready && me.state == upToDate && !connected && !me.frozen && recordedAlone)
 

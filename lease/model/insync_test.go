@@ -4,7 +4,7 @@ package model
 
 import "testing"
 
-// Disks fail, hosts lose power and links are cut in every world but forgetsTwice.
+// Disks fail, hosts lose power and links are cut in every world that does not say otherwise.
 const (
 	// The slot changes hands twice.
 	takeovers = "-DTOKENS=3 -DWRITES=2"
@@ -12,8 +12,8 @@ const (
 	oldVoters = "-DTOKENS=2 -DWRITES=2 -DFORGETTING=1"
 	// The same, while the slot changes hands twice.
 	forgetsTwice = "-DTOKENS=3 -DWRITES=2 -DFORGETTING=1 -DFAILING=0"
-	// A disk and its note go back in time.
-	reverts = "-DTOKENS=2 -DWRITES=2 -DREVERTING=1"
+	// A disk and its note go back in time. If the other had failed first, writes could be lost unseen.
+	reverts = "-DTOKENS=2 -DWRITES=3 -DREVERTING=1 -DFAILING=0"
 	// A new period begins at any moment.
 	periods = "-DTOKENS=2 -DWRITES=2 -DPERIODS=1"
 	// The policy leaves lease mode, and comes back.
