@@ -71,7 +71,7 @@ func (p *placement) hasCause() bool {
 		m = h.daemon.manifests[p.policy.index]
 	}
 	switch {
-	case p.process.ailing, h.daemon != nil && h.daemon.leaving, p.unwanted(m):
+	case p.process.ailing, h.drbd != nil && !h.drbd.attached(), h.daemon != nil && h.daemon.leaving, p.unwanted(m):
 		return true
 	case p.lease.Deadline == lease.Forever:
 		return false
