@@ -276,6 +276,10 @@ func (n *Node) replan(now Now, p *policy, v *vacancy) {
 		if v.heldBy != v.last.Node {
 			v.probeAt = min(at, now.Boot.Add(p.pace.Renew))
 		}
+		// The record changes while the slot is held, and status shows who could take over by it.
+		if p.config.RecordsFrom != 0 {
+			v.probeAt = min(v.probeAt, now.Boot.Add(p.pace.silence()))
+		}
 		n.wakeAt(p, v.probeAt)
 	}
 	v.askedAt = Forever

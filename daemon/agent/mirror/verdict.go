@@ -44,6 +44,9 @@ func (r *Replica) judge() verdict {
 	if !r.open {
 		return notLookedAt
 	}
+	if r.holding.promoted {
+		return verdict{}
+	}
 	e := evidence{Replica: r}
 	// Outside leases a copy writes on with no record.
 	if r.manifest.Lease.Mode != lease.ModeLegacy && !r.task.Unaided {
@@ -84,7 +87,7 @@ func (e evidence) judge() verdict {
 		return verdict{"its disk has gone back in time", other}
 	case e.newerNode() != 0:
 		return verdict{"another node's copy is newer", e.newerNode()}
-	case e.inSet() && e.whole(), e.neverShared(), e.peerAllows():
+	case e.inSet() && e.whole(), e.neverMet(), e.peerAllows():
 		return verdict{}
 	case e.record != nil && !e.record.Has(me):
 		return verdict{"its copy has missed writes", other}
@@ -147,15 +150,23 @@ func (e evidence) whole() bool {
 		(e.record != nil && e.record.Only(e.self.Node) && e.record.Writer != e.self.Node) // The writer had no disk left to go on with.
 }
 
-// neverShared reports whether no resync has ever begun from this disk, so that no other has any data.
-func (e evidence) neverShared() bool {
-	hasData := func(id lease.NodeID) bool {
+// neverMet reports whether no other disk can have what this one has, and every candidate bears that out.
+// The node's own word is not enough: its disk and its note may be old copies.
+func (e evidence) neverMet() bool {
+	unshared := e.disk.Parent == e.volume() || // No resync has ever begun from it.
+		(e.note.Refill && e.note.Whole) // It was all of the set when it chose its peer, and they have not met.
+	return unshared && !slices.ContainsFunc(e.manifest.Lease.Candidates, func(id lease.NodeID) bool {
 		w := e.wordOf(id)
-		return w != nil && w.Stamp != lease.Stamp{}
-	}
-	return e.disk.Parent == e.volume() &&
-		(e.record == nil || e.record.Has(e.self.Node)) && // Otherwise the disk is an old copy of itself.
-		!slices.ContainsFunc(e.manifest.Lease.Candidates, hasData) // Likewise.
+		return id != e.self.Node && (!e.answers(w) || e.stamp().Before(w.Stamp))
+	})
+}
+
+// answers reports whether a word shows a node's disk as it will stay while this node has the slot.
+func (e evidence) answers(w *heard) bool {
+	return w != nil &&
+		w.Says.Resting && // A holder or a primary may yet write.
+		(e.task.Duty != Hold || w.Echo == e.nonce) && // Before this node won, the other could have had the slot again.
+		w.Says.State != cluster.ReplicaDetached // A disk that cannot be read may be the newer one.
 }
 
 // newerNode returns a node whose disk is plainly ahead, or 0. It shows a revert that the record cannot.
@@ -176,26 +187,20 @@ func ahead(s, of lease.Stamp) bool { return s.Count > 1 && of.Before(before(s)) 
 // peerAllows reports whether the two disks together show that this one has every write.
 func (e evidence) peerAllows() bool {
 	me, w := e.self.Node, e.wordOf(e.note.Peer)
-	counts := w != nil &&
-		w.Says.Resting && // A holder or a primary may yet write.
-		(e.task.Duty != Hold || w.Echo == e.nonce) && // Before this node won, the peer could have had the slot again.
+	counts := e.answers(w) &&
 		w.Says.Link == e.disk.Link && w.Says.Link != Connecting && // Otherwise one of the two looks is out of date.
-		w.Says.State != cluster.ReplicaDetached // A disk that cannot be read may be the newer one.
+		w.Says.State != cluster.ReplicaAbsent // The disk that is gone may have been the newer one.
 	if !counts {
 		return false
 	}
 	mine, theirs := e.lineage(), lineage{w.Stamp, w.Says.Generation, w.Says.Parent, w.Says.WasPrimary}
 	leftOut := e.record != nil && !e.record.Has(me)
 	switch {
-	case !e.sole() && leftOut && e.behind(w.Stamp):
-		return false // A member that has gone back in time has lost writes that this node never had.
+	case !e.sole() && e.behind(w.Stamp) && (leftOut || e.wentBack(w, mine.descendsFrom(theirs))):
+		return false // A member that has gone back in time may have lost writes that this node never had.
 	case (leftOut && e.current) || (w.Says.Alone && !e.inSet()):
 		// The member would start with no word from this node, unless its disk failed and it wrote on through this one.
 		return w.Says.Peer == me && w.Says.State >= cluster.ReplicaConsistent && mine.descendsFrom(theirs)
-	case e.note.Refill && e.note.Whole:
-		return true // It was all of the set when it chose this peer, and they never met.
-	case w.Says.State == cluster.ReplicaAbsent:
-		return false // The disk that is gone may have been the newer one.
 	case e.sole():
 		return !theirs.descendsFrom(mine)
 	case w.Says.Peer != me:
@@ -205,6 +210,11 @@ func (e evidence) peerAllows() bool {
 	}
 	return w.Says.State == cluster.ReplicaInconsistent || // It was being filled from this node.
 		!theirs.newerThan(mine)
+}
+
+// wentBack reports whether nothing but a revert explains why a peer is behind the record.
+func (e evidence) wentBack(w *heard, wroteOnWithout bool) bool {
+	return e.record.Has(w.from.Node) && w.Says.State != cluster.ReplicaInconsistent && !wroteOnWithout
 }
 
 // lineage is what two disks are compared by.
