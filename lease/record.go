@@ -112,9 +112,12 @@ func (n *Node) hearRecord(p *policy, t *told, m *Message) {
 		return
 	}
 	if !t.heard || m.Sent > t.sent || (m.Sent == t.sent && !t.record.Newer(m.Record)) {
+		// Most grants say what the last one did.
+		if m.Kind != KindGrant || !t.heard || m.Record.Newer(t.record) || m.Written != t.written {
+			n.changed(p)
+		}
 		*t = told{heard: true, sent: m.Sent, record: m.Record, era: m.Era, written: m.Written}
 		p.noteRecord(m.Record)
-		n.changed(p)
 	}
 }
 

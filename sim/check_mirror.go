@@ -44,7 +44,12 @@ func (w *world) awaitData() bool {
 			return h.drbd != nil && h.placements[0].volume.mount != nil && h.drbd.hasData() && h.placements[0].gateOpen()
 		})
 	}
-	if !harmed || w.runUntil(w.serviceBound(), promoted) || w.violation != nil {
+	if !harmed || w.runUntil(6*w.layout.longestHold()+3*second, promoted) || w.violation != nil {
+		return true
+	}
+	// A disk that is yet to be attached again may be the one that is needed.
+	w.runUntil(mirrorBound, func() bool { return promoted() || !slices.ContainsFunc(w.hosts, (*host).mayYetServe) })
+	if promoted() {
 		return true
 	}
 	best := w.bestMirror()
@@ -106,4 +111,12 @@ func (w *world) checkReplica(p *placement) {
 // user has forced it, or a disk was swapped and the record that would show it is void.
 func (p *policy) forfeits() bool {
 	return p.forfeit || (p.swappedIn != 0 && (p.swappedIn != p.signed.Lease.RecordsFrom || p.signed.Lease.Mode != lease.ModeLease))
+}
+
+func (h *host) mayYetServe() bool {
+	if h.daemon == nil {
+		return false
+	}
+	r := h.daemon.agent.Report(h.now())[h.world.policies[0].name].Mirror
+	return r != nil && (r.Promotable || r.State == cluster.ReplicaDetached)
 }
