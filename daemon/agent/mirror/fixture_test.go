@@ -96,7 +96,7 @@ func (n *node) wordFor(tb testing.TB, to lease.NodeID) string {
 	tb.Helper()
 	for _, e := range n.advance(start).Sends {
 		if e.To == to {
-			return e.Message.Payload
+			return e.Payload
 		}
 	}
 	tb.Fatalf("node %d says nothing to node %d", n.self.Node, to)

@@ -130,6 +130,10 @@ var withoutThePeer = map[string]clause{
 	"the node that leases closed on": {[]change{legacy, whole, alone, func(s *scene) { s.mine.Note.Unaided, s.answers = true, 0 }}, map[string]change{
 		"only the record has it": all(notAlone, set(me, me), func(s *scene) { s.answers = 3 }),
 	}},
+	"a disk that no resync has begun from": {[]change{set(me, me), func(s *scene) { s.mine.Parent = volume }}, map[string]change{
+		"it is outside the set": set(peer, peer),
+		"another node has data": all(heard, theirState(cluster.ReplicaDetached)),
+	}},
 	"the creator": {[]change{noRecord, func(s *scene) { s.manifest.Data.Mirror.Creator, s.mine = me, mirror.Disk{} }}, map[string]change{
 		"it is another node": func(s *scene) { s.manifest.Data.Mirror.Creator = peer },
 		"the volume has a record": func(s *scene) {
@@ -167,6 +171,13 @@ var withThePeer = map[string]clause{
 		"it is outside the set":            set(peer, peer),
 	}},
 	"one of two equal disks, with no record": {[]change{heard, noRecord}, map[string]change{"the peer would start by itself": theyAreAlone}},
+	"a node that an old record leaves out": {[]change{heard, set(peer, peer), forgetful}, map[string]change{
+		"the member has gone back in time": theirStamp(9),
+	}},
+	"a node that has no force against it": {[]change{heard, noRecord}, map[string]change{
+		"the peer is forced": func(s *scene) { s.manifest.Data.Mirror.Forced, s.manifest.Data.Mirror.ForcedIn = peer, period },
+	}},
+	"the only member, one stamp behind": {[]change{heard, set(me, me), theirStamp(51)}, map[string]change{"it wrote on through the peer": theyWroteOn}},
 	"a winner that the peer has answered": {[]change{heard, func(s *scene) { s.task.Duty, s.heardEcho = mirror.Hold, true }}, map[string]change{
 		"the word is from before it won": func(s *scene) { s.heardEcho = false },
 	}},
