@@ -235,13 +235,14 @@ inline take(v) {
 #define leftOut     (reading != 0 && !member)
 #define outside     ((leftOut && current) || (theirs.alone && !inSet))
 #define descends(a, b) (a.forked && !b.forked)
+#define wentBack    ((setOf(reading) & only(1 - n)) && peer.state != inconsistent && !descends(mine, theirs))
 #define ahead(a, b) (a.stamp > b.stamp && keeps(COMPARE_STAMPS))
 #define newerNode   (!connected && ahead(theirs, mine) && theirs.stamp % 4 > 0)
 #define newer(a, b) (ahead(a, b) || (!ahead(b, a) && descends(a, b) && keeps(COMPARE_GENERATIONS)))
 
 inline judge() {
 	/* [peerAllows] */
-	byBoth = peer.phase == idle && peer.state != detached && (sole || !leftOut || !behind(theirs));
+	byBoth = peer.phase == idle && peer.state != detached && (sole || !behind(theirs) || !(leftOut || wentBack));
 	if
 	:: outside -> byBoth = byBoth && peer.state >= consistent && descends(mine, theirs)
 	:: !outside && sole -> byBoth = byBoth && (!descends(theirs, mine) || !keeps(COMPARE_GENERATIONS))

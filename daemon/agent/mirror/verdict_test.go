@@ -74,6 +74,9 @@ func whole(s *scene)        { s.mine.Note.Whole = true }
 func notWhole(s *scene)     { s.mine.Note.Whole = false }
 func alone(s *scene)        { s.mine.Note.Alone, s.mine.Note.Period = true, period }
 func notAlone(s *scene)     { s.mine.Note.Alone = false }
+func unshared(s *scene)     { s.mine.Parent = volume }
+func refills(s *scene)      { s.mine.Note.Refill = true }
+func onlyTwo(s *scene)      { s.manifest.Lease.Candidates = []lease.NodeID{me, peer} }
 func legacy(s *scene)       { s.manifest.Lease.Mode = lease.ModeLegacy }
 func iWroteOn(s *scene)     { s.mine.Generation, s.mine.Parent = 22, s.theirs.Generation }
 func theyWroteOn(s *scene)  { s.theirs.Generation, s.theirs.Parent = 24, s.mine.Generation }
@@ -130,10 +133,6 @@ var withoutThePeer = map[string]clause{
 	"the node that leases closed on": {[]change{legacy, whole, alone, func(s *scene) { s.mine.Note.Unaided, s.answers = true, 0 }}, map[string]change{
 		"only the record has it": all(notAlone, set(me, me), func(s *scene) { s.answers = 3 }),
 	}},
-	"a disk that no resync has begun from": {[]change{set(me, me), func(s *scene) { s.mine.Parent = volume }}, map[string]change{
-		"it is outside the set": set(peer, peer),
-		"another node has data": all(heard, theirState(cluster.ReplicaDetached)),
-	}},
 	"the creator": {[]change{noRecord, func(s *scene) { s.manifest.Data.Mirror.Creator, s.mine = me, mirror.Disk{} }}, map[string]change{
 		"it is another node": func(s *scene) { s.manifest.Data.Mirror.Creator = peer },
 		"the volume has a record": func(s *scene) {
@@ -163,6 +162,7 @@ var withThePeer = map[string]clause{
 		"both are connecting":              func(s *scene) { s.mine.Link, s.theirs.Link = mirror.Connecting, mirror.Connecting },
 		"the peer's disk is detached":      theirState(cluster.ReplicaDetached),
 		"the peer's disk is gone":          theirState(cluster.ReplicaAbsent),
+		"the peer has gone back in time":   theirStamp(9),
 		"the peer has moved on":            theyMovedOn,
 		"this node has moved on":           func(s *scene) { s.mine.Note.Peer = third },
 		"the peer is one stamp ahead":      theirStamp(51),
@@ -178,6 +178,16 @@ var withThePeer = map[string]clause{
 		"the peer is forced": func(s *scene) { s.manifest.Data.Mirror.Forced, s.manifest.Data.Mirror.ForcedIn = peer, period },
 	}},
 	"the only member, one stamp behind": {[]change{heard, set(me, me), theirStamp(51)}, map[string]change{"it wrote on through the peer": theyWroteOn}},
+	"a disk that no resync has begun from": {[]change{heard, onlyTwo, noRecord, theirState(cluster.ReplicaAbsent), unshared}, map[string]change{
+		"the other candidate is not heard": unheard,
+		"a third candidate is not heard":   func(s *scene) { s.manifest.Lease.Candidates = []lease.NodeID{me, peer, third} },
+		"the other's stamp is higher":      theirStamp(51),
+		"it has been shared":               func(s *scene) { s.mine.Parent = 0 },
+	}},
+	"a node that has not met the peer that it chose": {[]change{heard, onlyTwo, noRecord, theyMovedOn, whole, refills}, map[string]change{
+		"it has dialled": notWhole,
+		"they have met":  func(s *scene) { s.mine.Note.Refill = false },
+	}},
 	"a winner that the peer has answered": {[]change{heard, func(s *scene) { s.task.Duty, s.heardEcho = mirror.Hold, true }}, map[string]change{
 		"the word is from before it won": func(s *scene) { s.heardEcho = false },
 	}},
