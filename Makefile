@@ -10,7 +10,7 @@ LDFLAGS := -s -w $(if $(VERSION),-X github.com/incumbent-ha/incumbent/api.Versio
 # Without gRPC's debug pages the watchdog, which is locked in memory, is a fifth smaller.
 TAGS    := grpcnotrace
 
-.PHONY: build demo check test compile-race bench chaos upgrade-test lint generate model soak setup install package vmtest vmtest-quick vmtest-image clean
+.PHONY: build demo demo-mirror check test compile-race bench bench-mirror chaos upgrade-test lint generate model soak setup install package vmtest vmtest-quick vmtest-image clean
 
 build: ## Put the four programs in bin/
 	go build -tags $(TAGS) -trimpath -buildvcs=false -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -20,6 +20,11 @@ demo: ## Cut a host's power in a lab cluster and measure the takeover
 	@scripts/setup.sh demo
 	@$(MAKE) --no-print-directory build
 	$(SUDO) bin/incumbent-lab demo $(DEMO_FLAGS)
+
+demo-mirror: ## Cut the power under a client that writes to a mirrored volume, in emulated hosts
+	@scripts/go.sh
+	@scripts/setup.sh vm
+	@scripts/test.sh demo-mirror
 
 check: ## Lint, vet and run the unit tests, without root
 	@scripts/go.sh --no-install
@@ -36,12 +41,12 @@ compile-race: ## Only compile the unit tests for the race detector
 	@scripts/test.sh compile-race
 
 vmtest: ## Run the tests that need a virtual machine
-	@scripts/setup.sh vm package
+	@scripts/setup.sh vm postgresql package
 	@scripts/test.sh vm
 
-vmtest-quick: ## Run one of them: an install and a freeze
+vmtest-quick: ## Run two of them: an install and a freeze, and a mirror through a power cut
 	@scripts/setup.sh vm
-	@scripts/test.sh vm TestInstallScriptAndAFreeze
+	@scripts/test.sh vm 'TestInstallScriptAndAFreeze|TestAMirrorKeepsEveryWriteThroughAPowerCut'
 
 vmtest-image: ## Only build their guests' image
 	@scripts/setup.sh vm
@@ -51,6 +56,10 @@ BENCH ?= .
 bench: ## Run the benchmarks into bench.txt, and redraw the chart: BENCH=Quiet BENCH_FLAGS='-quiet 1m'
 	@scripts/setup.sh bench
 	@scripts/test.sh bench '$(value BENCH)' $(BENCH_FLAGS)
+
+bench-mirror: ## Compare a mirror with DRBD by hand and with Pacemaker, in guests: BENCH_FLAGS='-steps rates'
+	@scripts/setup.sh vm
+	@scripts/test.sh vm '^$$' -bench Mirror -benchtime 1x $(BENCH_FLAGS)
 
 RACE ?= true
 chaos: ## Mix faults and operations in the lab: CHAOS_FLAGS='-seed 7 -for 1h' RACE=false

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the named make targets need and this machine lacks, saying so first.
 # With --no-install, it names the missing packages and fails, and so never needs root.
-# Usage: scripts/setup.sh [--no-install] demo|check|test|bench|lint|generate|model|vm|package...
+# Usage: scripts/setup.sh [--no-install] demo|check|test|bench|lint|generate|model|vm|postgresql|package...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PWD/.tools:$PATH:/usr/local/sbin:/usr/sbin:/sbin
@@ -49,7 +49,7 @@ need_tests() {
 	need containernetworking-plugins /usr/lib/cni/bridge /opt/cni/bin/bridge
 	need nginx nginx
 	need haproxy haproxy
-	need postgresql /usr/lib/postgresql/*/bin/pg_amcheck
+	need_postgresql
 	need e2fsprogs debugfs
 	need xfsprogs mkfs.xfs
 	need redis-server redis-server
@@ -82,6 +82,8 @@ need_vm() {
 	need e2fsprogs mke2fs
 	need cpio cpio
 }
+
+need_postgresql() { need postgresql /usr/lib/postgresql/*/bin/pg_amcheck; }
 
 need_cc() {
 	need gcc gcc
@@ -172,8 +174,9 @@ for target in "$@"; do
 	generate) need_generators ;;
 	model) need_model ;;
 	vm) need_vm ;;
+	postgresql) need_postgresql ;;
 	package) install_packager ;;
-	*) echo "setup.sh: unknown target '$target': use demo, check, test, bench, lint, generate, model, vm or package" >&2 && exit 2 ;;
+	*) echo "setup.sh: unknown target '$target': use demo, check, test, bench, lint, generate, model, vm, postgresql or package" >&2 && exit 2 ;;
 	esac
 done
 if ((${#missing[@]} == 0)); then

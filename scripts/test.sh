@@ -5,7 +5,7 @@
 #   unit                     only the unit tests, without root or the race detector
 #   compile-race             compiles the unit tests for the race detector, and runs none
 #   chaos true|false [FLAGS] the chaos test, with the race detector or without
-#   bench [PATTERN [FLAGS]], released, vm [PATTERN]
+#   bench [PATTERN [FLAGS]], released, vm [PATTERN [FLAGS]], demo-mirror
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export CGO_ENABLED=0
@@ -92,11 +92,19 @@ case ${1:-} in
 released) build_released && exec go test "${as_root[@]}" -tags released -run Released -v -count=1 ./lab/e2e ;;
 bench) bench "${2:-.}" "${@:3}" ;;
 chaos) chaos "${@:2}" ;;
-vm) exec go test "${as_root[@]}" -tags vm -run "${2:-.}" -v -count=1 -timeout 60m ./vmtests ;;
+vm) exec go test "${as_root[@]}" -tags vm -run "${2:-.}" -v -count=1 -timeout 120m ./vmtests "${@:3}" ;;
 esac
 
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
+
+# The demo is a test that tells what it does. The rest of its output is shown if it fails.
+if [[ ${1:-} == demo-mirror ]]; then
+	echo "The first run builds the guests' image, which takes a few minutes."
+	go test "${as_root[@]}" -tags vm -run '^TestAMirrorKeepsEveryWriteThroughAPowerCut$' -v -count=1 -timeout 30m ./vmtests 2>&1 |
+		tee "$log" | sed -un 's/^mirror: //p' && exit
+	cat "$log" && exit 1
+fi
 
 # condense SHOW-PASSES reads the output of go test -v.
 condense() {

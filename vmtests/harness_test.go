@@ -38,7 +38,7 @@ var shipped = []string{"incumbent", "incumbentd", "incumbent-watchdog"}
 type cluster struct {
 	*lab.Lab
 	*labtest.Judge
-	t *testing.T
+	t testing.TB
 	// excused are the processes that woke from a freeze, which the promise lets
 	// overlap their successors. The test that froze one judges for how long.
 	excused []string
@@ -53,7 +53,7 @@ func standard() []lab.HostSpec {
 
 // start boots and joins the hosts, or the standard ones. A host that a guest is
 // to replace has only a name.
-func start(t *testing.T, hosts ...lab.HostSpec) *cluster {
+func start(t testing.TB, hosts ...lab.HostSpec) *cluster {
 	t.Helper()
 	if len(hosts) == 0 {
 		hosts = standard()
@@ -67,7 +67,7 @@ func start(t *testing.T, hosts ...lab.HostSpec) *cluster {
 }
 
 // boot is start with no host joined.
-func boot(t *testing.T, spec lab.Spec) *cluster {
+func boot(t testing.TB, spec lab.Spec) *cluster {
 	t.Helper()
 	l := labtest.Up(t, spec)
 	c := &cluster{Lab: l, Judge: labtest.NewJudge(t, l.Dir(), vm.Patience), t: t}
@@ -185,12 +185,17 @@ func (c *cluster) moveTo(node string) trace.Run {
 }
 
 // awaitStatus asks the controller's host about "web" until the answer is as wanted.
-func (c *cluster) awaitStatus(what string, wanted func(api.PolicyStatus) bool) (status api.PolicyStatus) {
+func (c *cluster) awaitStatus(what string, wanted func(api.PolicyStatus) bool) api.PolicyStatus {
+	c.t.Helper()
+	return c.awaitPolicy("web", what, wanted)
+}
+
+func (c *cluster) awaitPolicy(name, what string, wanted func(api.PolicyStatus) bool) (status api.PolicyStatus) {
 	c.t.Helper()
 	node, ctx := api.NewClient(c.host("ctl").LivePath(api.DefaultSocket)), c.ctx()
 	defer node.Close()
-	c.await("web: "+what, func() (err error) {
-		if status, err = node.Policy(ctx, "web"); err != nil || wanted(status) {
+	c.await(name+": "+what, func() (err error) {
+		if status, err = node.Policy(ctx, name); err != nil || wanted(status) {
 			return err
 		}
 		// Each question costs every guest a report.

@@ -6,38 +6,29 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/lib/pq"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
-	"github.com/incumbent-ha/incumbent/lab/image"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-)
-
-const (
-	postgresImage = "lab.invalid/postgres:1"
-	nobody        = 65534
 )
 
 func TestPostgreSQLKeepsEveryAcknowledgedRow(t *testing.T) {
 	labtest.Require(t)
-	bin := postgresPrograms(t)
-	archive, data := postgresArchive(t, bin, ""), postgresData(t, bin)
+	bin := labtest.PostgresPrograms(t)
+	archive, data := labtest.PostgresArchive(t, bin, ""), labtest.PostgresData(t, bin)
 	c := start(t, lab.Standard(lab.Containerd, lab.Docker)...)
 	disk := c.san(256 << 20)
 	disk.run("mkfs.ext4", "-q", "-d", data)
 	c.must(c.Load(c.ctx(), archive))
 	c.apply(fmt.Sprintf("name: db\nimage: %s\ncandidates: [n1, n2]\nwitness: edge\nroutes: [{listen: 5432}]\nstopTimeout: 1s\n%s\n",
-		postgresImage, disk.volume("path: /data", "check: {interval: 100ms}")))
+		labtest.PostgresImage, disk.volume("path: /data", "check: {interval: 100ms}")))
 	holder := c.awaitSettled("db").Lease.Holders[0]
 	rows := c.insertRows()
 
@@ -194,55 +185,4 @@ func (r *inserts) awaitMore() {
 		}
 		return nil
 	})
-}
-
-// postgresPrograms is the folder of the Debian package's programs.
-func postgresPrograms(t *testing.T) string {
-	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/pg_amcheck")
-	if len(found) == 0 {
-		t.Fatal("PostgreSQL is not installed: run `make setup`")
-	}
-	return filepath.Dir(found[len(found)-1])
-}
-
-// postgresArchive makes an image of the server and all that it loads. With a
-// folder from postgresData, the image has a new database for a volume to begin with.
-func postgresArchive(t *testing.T, bin, data string) string {
-	server, share := filepath.Join(bin, "postgres"), "/usr/share/postgresql/"+filepath.Base(filepath.Dir(bin))
-	linked, err := exec.Command("ldd", server).Output()
-	labtest.Must(t, err)
-	files := map[string]string{}
-	for _, pattern := range append(regexp.MustCompile(`/\S+`).FindAllString(string(linked), -1),
-		server, filepath.Join(bin, "../lib/amcheck.so"), share+"/extension/amcheck*", share+"/timezonesets/Default", "/usr/share/zoneinfo/UTC") {
-		paths, _ := filepath.Glob(pattern)
-		for _, path := range paths {
-			files[path] = path
-		}
-	}
-	archive := filepath.Join(t.TempDir(), "postgres.tar")
-	trees := map[string]string{}
-	if data != "" {
-		trees["/data"] = data
-	}
-	labtest.Must(t, image.Spec{Tag: postgresImage, Files: files, Trees: trees, Config: v1.Config{
-		User: fmt.Sprint(nobody, ":", nobody), StopSignal: "SIGINT",
-		Cmd: []string{server, "-D", "/data/pg", "-h", "*", "-k", "", "-c", "shared_buffers=8MB", "-c", "jit=off", "-c", "recovery_init_sync_method=syncfs"},
-	}}.Save(archive))
-	return archive
-}
-
-// postgresData returns a folder with a new database cluster in pg.
-func postgresData(t *testing.T, bin string) string {
-	dir, err := os.MkdirTemp("", "incumbent-postgres") // The server's user could not reach the test's own.
-	labtest.Must(t, err)
-	t.Cleanup(func() { labtest.Must(t, os.RemoveAll(dir)) })
-	labtest.Must(t, os.Chown(dir, nobody, nobody))
-	cmd := exec.Command(filepath.Join(bin, "initdb"), "--username", "postgres", "--no-locale", "--no-sync", "--data-checksums", "--wal-segsize", "1", "pg")
-	cmd.Dir, cmd.Env = dir, []string{"TZ=UTC"}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("initdb: %v: %s", err, out)
-	}
-	labtest.Must(t, os.WriteFile(filepath.Join(dir, "pg/pg_hba.conf"), []byte("host all all all trust\n"), 0))
-	return dir
 }

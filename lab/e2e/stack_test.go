@@ -25,8 +25,8 @@ type stack struct {
 
 func TestAStackKeepsItsDataFromOneHostToThree(t *testing.T) {
 	labtest.Require(t)
-	bin := postgresPrograms(t)
-	archive := postgresArchive(t, bin, postgresData(t, bin))
+	bin := labtest.PostgresPrograms(t)
+	archive := labtest.PostgresArchive(t, bin, labtest.PostgresData(t, bin))
 	for name, hosts := range map[string][]lab.HostSpec{
 		"containerd": lab.Standard(lab.Containerd, lab.Containerd, lab.Containerd),
 		"docker":     lab.Standard(lab.Docker, lab.Docker, lab.Docker),

@@ -12,6 +12,12 @@ import (
 )
 
 func (p *process) serve(port int) error {
+	routes := p.routes()
+	if p.ledger != "" {
+		if err := serveLedger(routes, p.ledger); err != nil {
+			return err
+		}
+	}
 	web, err := net.Listen("tcp", net.JoinHostPort(p.bind, strconv.Itoa(port)))
 	if err != nil {
 		return err
@@ -24,13 +30,13 @@ func (p *process) serve(port int) error {
 	if err != nil {
 		return err
 	}
-	go func() { panic(http.Serve(web, p.routes())) }()
+	go func() { panic(http.Serve(web, routes)) }()
 	go echoStreams(streams)
 	go p.echoDatagrams(datagrams)
 	return nil
 }
 
-func (p *process) routes() http.Handler {
+func (p *process) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	whoAmI := func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(p.identity.Load()) }
 	mux.HandleFunc("GET /{$}", whoAmI)

@@ -2,7 +2,7 @@
 // of when it ran, answers clients, and misbehaves on request. It learns about its
 // lease only as any copy can, and imports nothing of the product.
 //
-//	/workload [--port 8080] [--dir /lab] [--name NAME] [--beacon ADDR:PORT] [--tick 5ms] [--ignore-sigterm] [--job DIR]
+//	/workload [--port 8080] [--dir /lab] [--name NAME] [--beacon ADDR:PORT] [--tick 5ms] [--ignore-sigterm] [--job DIR] [--ledger FILE]
 //	/workload get URL    exits 0 if the answer is 200: an exec probe
 //	/workload exit CODE
 //	/workload cat FILE
@@ -60,6 +60,7 @@ type process struct {
 	identity   atomic.Pointer[Identity]
 	unhealthy  atomic.Bool
 	jobDir     string
+	ledger     string
 	progress   atomic.Pointer[Progress]
 }
 
@@ -78,6 +79,7 @@ func Main(args []string) int {
 	flags.StringVar(&p.dir, "dir", "/lab", "the lab's folder")
 	flags.BoolVar(&p.ignoreTerm, "ignore-sigterm", false, "run on after SIGTERM")
 	flags.StringVar(&p.jobDir, "job", "", "run a job that checkpoints to this folder")
+	flags.StringVar(&p.ledger, "ledger", "", "keep the lines that clients post in this file")
 	if flags.Parse(args) != nil {
 		return 2
 	}

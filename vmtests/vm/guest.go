@@ -57,7 +57,7 @@ func Start(t testing.TB, l *lab.Lab, name string, o Options) *Guest {
 		how.within = o.Beside.InNetwork
 	}
 	g := power(t, name, how, l.Dir())
-	g.become(l, host)
+	g.become(l, host, newMachineID())
 	return g
 }
 
@@ -78,7 +78,7 @@ func power(t testing.TB, name string, how launch, labDir string) *Guest {
 		g.keepJournal()
 		p.kill()
 		g.checkTraces()
-		if console, _ := os.ReadFile(filepath.Join(how.dir, consoleFile)); t.Failed() {
+		if console, _ := os.ReadFile(filepath.Join(how.dir, consoleFile)); t.Failed() && len(console)+p.stderr.Len() > 0 {
 			t.Logf("QEMU of %s: %s\nits console: %s", name, &p.stderr, console)
 		}
 	})
@@ -98,7 +98,7 @@ func (g *Guest) checkTraces() {
 }
 
 // become gives a clone what no two hosts share, random numbers above all.
-func (g *Guest) become(l *lab.Lab, host *lab.Host) {
+func (g *Guest) become(l *lab.Lab, host *lab.Host, machineID string) {
 	g.t.Helper()
 	hosts := "127.0.0.1 localhost\n"
 	for _, h := range l.Hosts() {
@@ -108,18 +108,18 @@ func (g *Guest) become(l *lab.Lab, host *lab.Host) {
 	g.Run(fmt.Sprintf(`date -s @%d >/dev/null
 		guest-agent reseed %s
 		read -r id </proc/sys/kernel/random/uuid && echo $id >/run/boot_id && mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
-		tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
-		echo %[3]s >/etc/hostname && echo %[3]s >/proc/sys/kernel/hostname
+		echo %s >/etc/machine-id
+		echo %[4]s >/etc/hostname && echo %[4]s >/proc/sys/kernel/hostname
 		printf %%s %s >/etc/hosts
 		printf %%s %s >/etc/network.ip && ip -batch /etc/network.ip`,
-		time.Now().Unix(), rand.Text(), host.Name, Quote(hosts), Quote(network)))
+		time.Now().Unix(), rand.Text(), machineID, host.Name, Quote(hosts), Quote(network)))
 }
 
 // keepJournal prints the journal's end after a failure, or keeps it whole where
 // the lab's logs are kept. A guest that is off, stopped or stuck gives none.
 func (g *Guest) keepJournal() {
-	keep := os.Getenv("INCUMBENT_LAB_LOGS")
-	if keep == "" && !g.t.Failed() {
+	dir := keptLogs(g.t)
+	if g.launch.streamsJournal || (dir == "" && !g.t.Failed()) {
 		return
 	}
 	// A clone writes on under the machine id that it booted with.
@@ -131,14 +131,28 @@ func (g *Guest) keepJournal() {
 	case <-g.line.closed:
 	case <-time.After(labtest.Patience / 2):
 	case r := <-journal:
-		if dir := filepath.Join(keep, g.t.Name()); keep != "" {
-			labtest.Must(g.t, os.MkdirAll(dir, 0o755))
+		if dir != "" {
 			labtest.Must(g.t, os.WriteFile(filepath.Join(dir, g.Name+".journal.log"), []byte(r.Stdout), 0o644))
 		} else {
-			lines := strings.Split(r.Stdout, "\n")
-			g.t.Logf("the journal of %s:\n%s", g.Name, strings.Join(lines[max(0, len(lines)-120):], "\n"))
+			g.t.Logf("the journal of %s:\n%s", g.Name, tail(r.Stdout))
 		}
 	}
+}
+
+// keptLogs returns the folder for the test's whole logs, or "" if they are not wanted.
+func keptLogs(t testing.TB) string {
+	keep := os.Getenv("INCUMBENT_LAB_LOGS")
+	if keep == "" {
+		return ""
+	}
+	dir := filepath.Join(keep, t.Name())
+	labtest.Must(t, os.MkdirAll(dir, 0o755))
+	return dir
+}
+
+func tail(journal string) string {
+	lines := strings.Split(journal, "\n")
+	return strings.Join(lines[max(0, len(lines)-120):], "\n")
 }
 
 // Quote makes text one word of a script.

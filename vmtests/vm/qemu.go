@@ -48,6 +48,8 @@ type launch struct {
 	args []string
 	// within starts the process, in whichever network namespace.
 	within func(start func() error) error
+	// streamsJournal is true if the journal need not be fetched at the end.
+	streamsJournal bool
 }
 
 // process is a QEMU that the test has started.
