@@ -26,6 +26,8 @@ type Admin interface {
 	// ConfirmDown is the operator's word that a node is off and stays off.
 	ConfirmDown(ctx context.Context, node string) ([]Operation, error)
 	RemoveNode(ctx context.Context, node string) ([]Operation, error)
+	// ForceVolume starts a mirror that waits for its data from a copy that may lack acknowledged writes.
+	ForceVolume(ctx context.Context, req ForceRequest) ([]Operation, error)
 
 	// SetNode returns once the roster has the new settings.
 	SetNode(ctx context.Context, node string, req NodeSettings) (Enrolment, error)
@@ -106,6 +108,14 @@ type MoveRequest struct {
 	Policy string `json:"policy"`
 	To     string `json:"to"`
 	From   string `json:"from,omitempty"`
+}
+
+// ForceRequest names the node whose copy of a mirror is to be the true one. Without
+// AcceptDataLoss it is refused, with what is known of each node's copy.
+type ForceRequest struct {
+	Policy         string `json:"policy"`
+	On             string `json:"on"`
+	AcceptDataLoss bool   `json:"acceptDataLoss,omitempty"`
 }
 
 // JoinTokenRequest asks for a join token that lasts TTL, or an hour if that is zero.

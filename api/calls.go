@@ -88,6 +88,10 @@ func (c *Client) Move(ctx context.Context, req MoveRequest) ([]Operation, error)
 	return call[[]Operation](ctx, c, http.MethodPost, policyPath(req.Policy)+"/move", req)
 }
 
+func (c *Client) ForceVolume(ctx context.Context, req ForceRequest) ([]Operation, error) {
+	return call[[]Operation](ctx, c, http.MethodPost, policyPath(req.Policy)+"/force", req)
+}
+
 func (c *Client) Stop(ctx context.Context, policy string) ([]Operation, error) {
 	return call[[]Operation](ctx, c, http.MethodPost, policyPath(policy)+"/stop", nil)
 }

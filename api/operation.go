@@ -14,6 +14,8 @@ type Operation struct {
 	Message string `json:"message,omitempty"`
 	// Reason is set while something holds the operation up.
 	Reason Code `json:"reason,omitempty"`
+	// Notes say what becomes of the data. They stay once the operation is over.
+	Notes []string `json:"notes,omitempty"`
 	// Done of Total steps, such as replicas, are complete.
 	Done       int       `json:"done"`
 	Total      int       `json:"total"`
@@ -47,6 +49,7 @@ const (
 	OperationDelete      OperationKind = "delete"
 	OperationCreate      OperationKind = "create"
 	OperationRemove      OperationKind = "remove"
+	OperationForce       OperationKind = "force"
 )
 
 // OperationState is how far an operation is.
@@ -122,6 +125,7 @@ const (
 	EventSecretRemoved    EventType = "secret_removed"
 	EventVolumeRemoved    EventType = "volume_removed"
 	EventVolumeNotRemoved EventType = "volume_not_removed"
+	EventVolumeForced     EventType = "volume_forced"
 	EventAPITokenCreated  EventType = "api_token_created"
 	EventAPITokenRemoved  EventType = "api_token_removed"
 	EventKeyRotated       EventType = "signing_key_rotated"

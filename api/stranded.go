@@ -18,11 +18,12 @@ func (p *Policy) Stranded(local []Place, why, home string) *Error {
 	return &Error{Code: CodeLocalData, Message: message, Remedy: p.WaysOut(local, home)}
 }
 
-// WaysOut gives the three remedies for local places, each as a line of the policy's file.
+// WaysOut gives the remedies for local places, each as a line of the policy's file.
 func (p *Policy) WaysOut(local []Place, home string) string {
-	onDisk := "a disk that follows the copy, and carries all of its data:"
+	onDisk := "a mirror on two hosts' own disks, which follows the copy and carries all of its data:"
 	single := "one candidate, and so no failover:"
-	volume := "\n  volume: {driver: reservation, device: /dev/disk/by-id/YOUR-DISK, format: true}"
+	volume := "\n  volume: {size: 20GiB}\nor a disk that the candidates share:" +
+		"\n  volume: {driver: reservation, device: /dev/disk/by-id/YOUR-DISK, format: true}"
 	switch {
 	case p.Mode == ModeReplicated:
 		onDisk, single = "with one copy in the place of replicas, "+onDisk, "with one copy in the place of replicas, "+single

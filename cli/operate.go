@@ -30,6 +30,9 @@ func (a *app) operating(cmd *cobra.Command, start starter, done string) *cobra.C
 		if err != nil {
 			return err
 		}
+		for _, op := range ops {
+			a.notes(op.Notes, nil)
+		}
 		if wait, _ := cmd.Flags().GetBool("wait"); (noWait || !wait) && len(ops) > 0 {
 			return a.show(ops, func() {
 				for _, op := range ops {
@@ -63,7 +66,7 @@ func (a *app) moveCommand() *cobra.Command {
 	cmd := a.operating(&cobra.Command{
 		Use:   "move POLICY --to NODE",
 		Short: "Hand a policy's copy to another node",
-		Long:  "Hand a policy's copy to another node. The old copy stops before the new one\nstarts, and ingresses hold new connections meanwhile.",
+		Long:  "Hand a policy's copy to another node. The old copy stops before the new one\nstarts, and ingresses hold new connections meanwhile. A node that lacks a\nmirror's data is filled first.",
 		PreRunE: func(*cobra.Command, []string) error {
 			if to == "" {
 				return badCallf("--to NODE is missing")
@@ -77,6 +80,30 @@ func (a *app) moveCommand() *cobra.Command {
 	cmd.Flags().StringVar(&from, "from", "", "the `NODE` whose replica moves, if there are several")
 	completeFlag(cmd, "to", a.completeNode)
 	completeFlag(cmd, "from", a.completeNode)
+	return cmd
+}
+
+func (a *app) volumeForceCommand() *cobra.Command {
+	var on string
+	var accept bool
+	cmd := a.operating(&cobra.Command{
+		Use:   "force POLICY --on NODE --accept-data-loss",
+		Short: "Start a mirror from a copy that may lack writes",
+		Long: "Start a mirror that waits for its data from the copy on one node. Every write\n" +
+			"that this copy lacks is lost for good, and the other copies are overwritten.\n\n" +
+			"Without --accept-data-loss it only says what is known of each node's copy.",
+		PreRunE: func(*cobra.Command, []string) error {
+			if on == "" {
+				return badCallf("--on NODE is missing")
+			}
+			return nil
+		},
+	}, func(c *api.Client, ctx context.Context, name string) ([]api.Operation, error) {
+		return c.ForceVolume(ctx, api.ForceRequest{Policy: name, On: strings.ToLower(on), AcceptDataLoss: accept})
+	}, "forced, and serving")
+	cmd.Flags().StringVar(&on, "on", "", "the `NODE` whose copy is to be the true one")
+	cmd.Flags().BoolVar(&accept, "accept-data-loss", false, "say that you give up the writes that it lacks")
+	completeFlag(cmd, "on", a.completeNode)
 	return cmd
 }
 

@@ -118,7 +118,7 @@ func (a *app) applyCommand() *cobra.Command {
 	}
 	fileFlag(cmd, &paths)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would change, and change nothing")
-	cmd.Flags().BoolVar(&wait, "wait", false, "wait for ready copies and prepared standbys")
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait for ready copies, standbys and mirrors")
 	timeout := timeoutFlag(cmd)
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
 		policies, err := a.readPolicies(ctx, paths)
@@ -136,8 +136,8 @@ func (a *app) applyCommand() *cobra.Command {
 		}
 		w := a.newWaiter(c, *timeout)
 		var errs []error
-		for _, result := range r.Results {
-			errs = append(errs, w.applied(ctx, result))
+		for i, result := range r.Results[:min(len(r.Results), len(policies))] {
+			errs = append(errs, w.applied(ctx, result, policies[i].WithDefaults().Volume))
 		}
 		return errors.Join(errs...)
 	})

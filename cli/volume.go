@@ -24,7 +24,7 @@ func (a *app) volumeCommand() *cobra.Command {
 		RunE: showing(a, func(ctx context.Context, c *api.Client, args []string) ([]api.KeptData, error) {
 			return c.Volumes(ctx, strings.Join(args, ""))
 		}, (*screen).kept),
-	}, a.volumeRemoveCommand())
+	}, a.volumeRemoveCommand(), a.volumeForceCommand())
 	return cmd
 }
 

@@ -53,18 +53,23 @@ type waiter struct {
 	c       *api.Client
 	began   time.Time
 	timeout api.Duration
+	// advanced is when the limit last began. A fill that gets on begins it again.
+	advanced *time.Time
 }
 
 func (a *app) newWaiter(c *api.Client, timeout api.Duration) waiter {
-	return waiter{app: a, c: c, began: time.Now(), timeout: timeout}
+	return waiter{app: a, c: c, began: time.Now(), timeout: timeout, advanced: new(time.Now())}
 }
 
 // until calls check, and shows what it says is going on, until it says nothing.
 // It outlasts a restart of the controller, as operations do.
 func (w waiter) until(ctx context.Context, policy string, check func(context.Context) (string, error)) error {
 	defer w.err.clearProgress()
-	ctx, cancel := context.WithDeadline(ctx, w.began.Add(time.Duration(w.timeout)))
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	left := func() time.Duration { return time.Duration(w.timeout) - time.Since(*w.advanced) }
+	limit := time.AfterFunc(left(), func() { cancel(context.DeadlineExceeded) })
+	defer limit.Stop()
 	doing := "waiting"
 	for delay := firstPoll; ; delay = min(delay*9/8, slowestPoll) {
 		now, err := check(ctx)
@@ -73,6 +78,7 @@ func (w waiter) until(ctx context.Context, policy string, check func(context.Con
 			return nil
 		case err == nil:
 			doing = now
+			limit.Reset(left())
 		case ctx.Err() != nil:
 		case mayBeRestarting(err):
 			doing = "waiting for the controller to come back"
@@ -82,7 +88,7 @@ func (w waiter) until(ctx context.Context, policy string, check func(context.Con
 		w.err.showProgress(policy + ": " + doing)
 		if !loops.Sleep(ctx, delay) {
 			stopped := "stopped waiting"
-			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 				stopped = fmt.Sprintf("still not done after %v", w.timeout)
 			}
 			return fmt.Errorf("%s: %s: %s; the work goes on, see `incumbent ops` and `incumbent status`", policy, stopped, doing)
@@ -104,11 +110,30 @@ func (w waiter) operation(ctx context.Context, op api.Operation) (api.Operation,
 			if err != nil {
 				return "", err
 			}
+			w.notes(latest.Notes, op.Notes)
 			op = latest
 		}
-		return progressOf(op), failureOf(op)
+		return w.progressOf(op), failureOf(op)
 	})
 	return op, err
+}
+
+// notes prints those that have not been told yet.
+func (a *app) notes(notes, told []string) {
+	for _, note := range notes {
+		if !a.json && !slices.Contains(told, note) {
+			a.err.clearProgress()
+			a.out.paragraph(plain(""), note)
+		}
+	}
+}
+
+// progressOf gives a fill all the time that it takes. The controller fails one that stalls.
+func (w waiter) progressOf(op api.Operation) string {
+	if op.Reason == api.CodeDataSyncing {
+		*w.advanced = time.Now()
+	}
+	return progressOf(op)
 }
 
 func progressOf(op api.Operation) string {
@@ -137,8 +162,9 @@ func failureOf(op api.Operation) error {
 func subject(op api.Operation) string { return cmp.Or(op.Policy, op.NodeID) }
 
 // applied waits for a policy's operation, and then until it serves and could fail over at full speed.
-func (w waiter) applied(ctx context.Context, r api.ApplyResult) error {
+func (w waiter) applied(ctx context.Context, r api.ApplyResult, volume *api.Volume) error {
 	var st api.PolicyStatus
+	filled := -1
 	err := w.until(ctx, r.Policy, func(ctx context.Context) (doing string, err error) {
 		if r.Operation != 0 {
 			op, err := w.c.Operation(ctx, r.Operation)
@@ -146,7 +172,7 @@ func (w waiter) applied(ctx context.Context, r api.ApplyResult) error {
 				return "", err
 			}
 			// A change is judged by its operation alone, which may yet roll it back.
-			if doing = progressOf(op); doing != "" && r.Outcome != api.OutcomeCreated {
+			if doing = w.progressOf(op); doing != "" && r.Outcome != api.OutcomeCreated {
 				return doing, nil
 			}
 		}
@@ -158,8 +184,11 @@ func (w waiter) applied(ctx context.Context, r api.ApplyResult) error {
 		if st.Revision < r.Revision {
 			return "telling the nodes", nil
 		}
+		if st.Data.SyncPercent != nil && *st.Data.SyncPercent > filled {
+			filled, *w.advanced = *st.Data.SyncPercent, time.Now()
+		}
 		lacking, err := lacks(st)
-		return cmp.Or(lacking, doing), err
+		return cmp.Or(lacking, mirrorLacks(st, volume), doing), err
 	})
 	if err == nil && !w.json {
 		w.out.printf("%s: %s\n", st.Name, summary(st))
@@ -196,6 +225,23 @@ func lacks(st api.PolicyStatus) (string, error) {
 	default:
 		return why.Message, nil
 	}
+}
+
+// mirrorLacks says what the mirror of a policy that serves still waits for.
+func mirrorLacks(st api.PolicyStatus, volume *api.Volume) string {
+	switch d := st.Data; {
+	case !volume.Mirrored() || st.State == api.StateStopped:
+		return ""
+	case d.SyncPercent != nil:
+		return fmt.Sprintf("serving, and filling the second copy: %d%%", *d.SyncPercent)
+	case d.State != api.DataProtected && d.Reason != nil:
+		return d.Reason.Message
+	case d.State != api.DataProtected:
+		return "waiting for the second copy"
+	case d.Size < volume.Size:
+		return fmt.Sprintf("growing the mirror from %s to %s", d.Size, volume.Size)
+	}
+	return ""
 }
 
 // summary says in a few words where a policy runs.

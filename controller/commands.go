@@ -37,6 +37,10 @@ func (o *operations) Move(ctx context.Context, req api.MoveRequest) ([]api.Opera
 	return command(ctx, o, (*plan.Planner).Move, req)
 }
 
+func (o *operations) ForceVolume(ctx context.Context, req api.ForceRequest) ([]api.Operation, error) {
+	return command(ctx, o, (*plan.Planner).ForceVolume, req)
+}
+
 func (o *operations) Stop(ctx context.Context, policy string) ([]api.Operation, error) {
 	return command(ctx, o, (*plan.Planner).Stop, policy)
 }

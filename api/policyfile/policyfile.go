@@ -18,7 +18,7 @@ const MaxPolicies = 1000
 
 // hints answer the keys that people bring from other tools, for which the nearest spelling would mislead.
 var hints = map[string]string{
-	"volumes":     "unknown key; a host's paths go in `mounts`, and a disk that follows the lease in `volume`",
+	"volumes":     "unknown key; a host's paths go in `mounts`, and data that follows the lease in `volume: {size: 20GiB}`",
 	"services":    "this looks like a Compose file; name it in a policy, as in {name: app, compose: ./compose.yaml}",
 	"apiVersion":  "this looks like a Kubernetes manifest; a policy begins with `name` and `image`",
 	"policies":    "unknown key; put a line `---` between policies, or make the whole file a list",

@@ -25,7 +25,7 @@ func TestMistakesInAVolumeOrAColdStandby(t *testing.T) {
 		good + ", attach: [/bin/true]}":           "only with `driver: exec`",
 		good + ", check: {interval: 0s}}":         "it cannot be zero",
 
-		"volume: {device: /dev/sdb, path: /data}":                           "add `driver:`",
+		"volume: {device: /dev/sdb, path: /data}":                           "add `size: 20GiB`",
 		"volume: {driver: shared, device: /dev/../etc/x, path: /data}":      "is not a device",
 		"volume: {driver: shared, device: /dev/sdb, path: data}":            "volume.path",
 		"volume: {driver: shared, device: /dev/sdb, path: /run/incumbent}":  "volume.path",

@@ -73,7 +73,7 @@ func (a *admission) checkPolicy(policy *api.Policy) error {
 
 func (a *admission) checkSpec(spec Spec, earlier, batch []Spec) error {
 	policy := &spec.Policy
-	if err := a.checkColdStandby(spec); err != nil {
+	if err := cmp.Or(a.checkColdStandby(spec), a.checkVotes(spec)); err != nil {
 		return err
 	}
 	if policy.Volume != nil && !slices.ContainsFunc(spec.Data.Places, func(p api.Place) bool { return p.Folder != "" }) && policy.Volume.Path == "" {
@@ -143,15 +143,19 @@ func (a *admission) checkNames(policy *api.Policy) error {
 // checkFeatures refuses a policy that one of its participants would misread.
 func (a *admission) checkFeatures(spec Spec) error {
 	f := a.preview(spec)
-	var ofVoters []cluster.Need
+	ofVoters := only(f.m.Needs(), func(need cluster.Need) bool { return need.Voters })
 	if spec.Data.Kept() {
 		// An earlier candidate deletes unnamed volumes and mounts any disk, and an
 		// earlier voter lets a node with an older manifest win.
-		ofVoters = []cluster.Need{{Feature: cluster.FeatureData, What: "data that must be kept"}}
+		ofVoters = append(ofVoters, cluster.Need{Feature: cluster.FeatureData, What: "data that must be kept"})
 	}
 	participants := slices.Clone(f.wanted)
 	if !f.alone() {
 		participants = append(participants, wantedVoters(f).witnesses...)
+	}
+	if pol := a.policies.get(spec.Policy.Name); pol != nil && !pol.Manifest.Mirrored() && f.m.Mirrored() && f.cfg.Mode != lease.ModeLegacy {
+		// Those that are seated vote on until they have been replaced.
+		participants = append(participants, only(a.fleet.members, func(n *node) bool { return slices.Contains(f.cfg.AllVoters(), n.ID) })...)
 	}
 	for _, n := range participants {
 		needs := ofVoters
@@ -159,11 +163,15 @@ func (a *admission) checkFeatures(spec Spec) error {
 			needs = with(f.m.Needs(), ofVoters...)
 		}
 		if need, unmet := n.unmetBy(needs); unmet {
-			return api.Errorf(api.CodeDaemonOutdated, "policy %s has %s, which the release on %s would get wrong", spec.Policy.Name, need.What, n.Name).
-				WithRemedy("run `incumbent upgrade` first, or give %s no part in the policy", n.Name)
+			return misreads(spec.Policy.Name, need.What, n)
 		}
 	}
 	return nil
+}
+
+func misreads(policy, what string, n *node) error {
+	return api.Errorf(api.CodeDaemonOutdated, "policy %s has %s, which the release on %s would get wrong", policy, what, n.Name).
+		WithRemedy("run `incumbent upgrade` first, or give %s no part in the policy", n.Name)
 }
 
 // checkColdStandby refuses a policy that would lose its lease when its standbys are off.

@@ -11,7 +11,7 @@ const spares = 2
 
 // wantedCandidates follows the policy and the roster. A holder that is no
 // longer wanted stays, barred, until it has handed its slot over: to drop it
-// would stop its copy before a successor is prepared.
+// would stop its copy before a successor is prepared. So does one with a mirror that no other has yet.
 func wantedCandidates(f *facts) []lease.NodeID {
 	candidates := idsOf(f.wanted, func(n *node) bool {
 		if f.cfg.Mode == lease.ModeLegacy || f.fleet.capable(n) {
@@ -20,7 +20,7 @@ func wantedCandidates(f *facts) []lease.NodeID {
 		return slices.Contains(f.cfg.Candidates, n.ID) && (!f.fleet.lapsed(n) || f.holds(n.ID) || f.cfg.Mode != lease.ModeLease)
 	})
 	for _, id := range f.cfg.Candidates {
-		if !slices.Contains(candidates, id) && f.holds(id) && f.fleet.node(id).onRoster {
+		if n := f.fleet.node(id); !slices.Contains(candidates, id) && n.onRoster && (f.holds(id) || neededForData(f, n)) {
 			candidates = append(candidates, id)
 		}
 	}
@@ -43,10 +43,12 @@ func wantedStandbys(f *facts, successor lease.NodeID) []lease.NodeID {
 		return nil
 	}
 	room := spares + f.cfg.Slots - len(f.serving())
+	peers := without(pair(f), f.holds)
+	room -= len(peers)
 	return idsOf(f.wanted, func(n *node) bool {
 		had := slices.Contains(f.m.Standbys, n.ID)
 		switch {
-		case f.holds(n.ID), n.ID == successor:
+		case f.holds(n.ID), n.ID == successor, slices.Contains(peers, n.ID):
 			return true
 		case had && (!f.usable(n) || f.changingMode()):
 			return true

@@ -67,7 +67,8 @@ func (p *Planner) Delete(now Now, name string) ([]api.Operation, error) {
 	}
 	p.journal.event(api.Event{Type: api.EventPolicyDeleted, Policy: name, Message: name + " was deleted"})
 	s.dropQueued(gaveWay("a delete"))
-	return p.launch(s, api.OperationDelete, func(*operation) {
+	return p.launch(s, api.OperationDelete, func(op *operation) {
+		op.Notes = keptNotes(s.facts)
 		s.m.Deleted, s.pol.Fallback = true, nil
 		s.pol.dropSettings()
 	}), nil
@@ -193,8 +194,11 @@ func (p *Planner) Move(now Now, req api.MoveRequest) ([]api.Operation, error) {
 	if err := cmp.Or(checkTarget(s.facts, to), s.checkReachable(h)); err != nil {
 		return nil, err
 	}
+	if err := checkFill(s.facts, s.fleet.node(h.Node), to); err != nil {
+		return nil, err
+	}
 	return p.launch(s, api.OperationMove, func(op *operation) {
-		op.NodeID, op.Total, op.Move = to.Name, 1, move{From: h.Assignment, To: to.ID}
+		op.NodeID, op.Total, op.Move = to.Name, 1, move{From: h.Assignment, To: to.ID, Fills: true}
 	}), nil
 }
 

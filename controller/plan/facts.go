@@ -28,6 +28,8 @@ type facts struct {
 	wanted []*node
 	// holdings has one entry for each slot that may be held.
 	holdings []holding
+	// mirror is the zero value if the policy has none.
+	mirror view.Mirror
 }
 
 func factsOf(pol *policy, fl *fleet, c *counters) *facts {
@@ -44,7 +46,8 @@ func (f *facts) look() {
 }
 
 func (f *facts) lookAtSlots() {
-	f.holdings = f.fleet.evidence().Occupants(f.m, max(f.mode.Widest, f.cfg.Slots))
+	e := f.fleet.evidence()
+	f.holdings, f.mirror = e.Occupants(f.m, max(f.mode.Widest, f.cfg.Slots)), e.Mirror(f.m)
 }
 
 func (f *facts) name() string { return f.cfg.Policy }
@@ -76,9 +79,19 @@ func (f *facts) hasSeen(n *node, revision uint64) bool { return n.part(f.name())
 // hasEntered reports whether the node has saved the present mode or joint configuration.
 func (f *facts) hasEntered(n *node) bool { return n.part(f.name()).Generation >= f.mode.Entered }
 
-// serving are the holdings of the slots that the policy has now.
+// serving are the holdings of the slots that the policy has now, if they are for a copy.
 func (f *facts) serving() []holding {
-	return without(f.holdings[:min(f.cfg.Slots, len(f.holdings))], holding.Vacant)
+	return without(f.holdings[:min(f.cfg.Slots, len(f.holdings))], func(h holding) bool { return h.Vacant() || f.mends(h.Node) })
+}
+
+// mends reports whether the node has the slot only to fill its mirror's other node.
+func (f *facts) mends(id lease.NodeID) bool {
+	if !f.m.Mirrored() {
+		return false
+	}
+	n := f.fleet.node(id)
+	c := f.placement(n).Copy
+	return n.online && c != nil && c.Mends
 }
 
 func (f *facts) heldBy(id lease.NodeID) (holding, bool) {
@@ -142,9 +155,12 @@ func (f *facts) free() []*node {
 	return only(f.wanted, func(n *node) bool { return f.usable(n) && !f.holds(n.ID) })
 }
 
-// bestSuccessor is the first free candidate that is not known to fail.
+// successors are the free candidates that have the data.
+func (f *facts) successors() []*node { return only(f.free(), f.inSync) }
+
+// bestSuccessor is the first of those that is not known to fail.
 func (f *facts) bestSuccessor() *node {
-	n, _ := find(f.free(), func(n *node) bool { return !f.failing(n) })
+	n, _ := find(f.successors(), func(n *node) bool { return !f.failing(n) })
 	return n
 }
 

@@ -15,6 +15,9 @@ type move struct {
 	To lease.NodeID `json:"to,string"`
 	// Signed is set once the holder has been asked to stop.
 	Signed bool `json:"signed,omitempty"`
+	// Fills allows a mirror to be copied to To first. Left is the least of that yet seen to remain.
+	Fills bool  `json:"fills,omitempty"`
+	Left  int64 `json:"left,omitempty"`
 }
 
 func (m move) active() bool { return m.From.Node != 0 }
@@ -42,6 +45,7 @@ func (mv mover) advanceMoves() {
 	switch n := mv.fleet.member(op.NodeID); {
 	case op.Move.active():
 		mv.fail(api.Errorf(api.CodeCancelled, "%s is changing its mode", mv.name()))
+	case op.is(api.OperationDrain) && n != nil && mv.mends(n.ID) && mv.filling():
 	case op.is(api.OperationDrain) && n != nil && n.member.Drained && mv.holds(n.ID):
 		// Whoever is told that a node is drained goes on to switch it off.
 		mv.fail(nowhereToRun(mv.facts, "drain", n))
@@ -76,7 +80,7 @@ func (mv mover) nextMove() move {
 // that is not known to fail.
 func (mv mover) promotion() move {
 	h, held := mv.worstHolder()
-	better := only(mv.free(), func(n *node) bool { return held && mv.rank(n.ID) < mv.rank(h.Node) })
+	better := only(fillable(mv.facts, h), func(n *node) bool { return held && mv.rank(n.ID) < mv.rank(h.Node) })
 	if len(better) == 0 {
 		return move{}
 	}
@@ -84,7 +88,7 @@ func (mv mover) promotion() move {
 	if i < 0 && mv.cfg.Mode == lease.ModeLegacy && failedMeanwhile(mv.facts, mv.op) {
 		return move{} // It would not be given the slot, and the copy would restart for ever.
 	}
-	return move{From: h.Assignment, To: better[max(i, 0)].ID}
+	return move{From: h.Assignment, To: better[max(i, 0)].ID, Fills: true}
 }
 
 // canPassOver reports whether the operation, asked again, would choose another successor.
@@ -105,7 +109,10 @@ func evacuation(f *facts) move {
 			continue
 		}
 		if to := f.bestSuccessor(); to != nil {
-			return move{From: h.Assignment, To: to.ID}
+			return move{From: h.Assignment, To: to.ID, Fills: true}
+		}
+		if to, found := find(fillable(f, h), func(n *node) bool { return !f.failing(n) }); found {
+			return move{From: h.Assignment, To: to.ID, Fills: true}
 		}
 		if slices.ContainsFunc(serving, func(other holding) bool { return other.Ready && f.usable(f.fleet.node(other.Node)) }) {
 			return move{From: h.Assignment} // the other replicas carry on
@@ -162,13 +169,13 @@ func (mv mover) prepareMove(h holding) (bool, *api.Error) {
 	m, to := &op.Move, mv.fleet.node(op.Move.To)
 	other := m.To != 0 && m.To != m.From.Node
 	switch {
-	case h.Node == m.From.Node && (!other || (mv.usable(to) && !mv.holds(m.To))):
+	case h.Node == m.From.Node && (!other || (mv.usable(to) && !mv.holds(m.To) && (m.Fills || mv.inSync(to)))):
 		m.From = h.Assignment
 	case other && h.Node == m.To:
 		m.Signed = true // it failed over to where it was going
 		return false, nil
 	case op.is(api.OperationMove, api.OperationFailback):
-		return false, api.Errorf(api.CodeHandoffMissed, "the slot changed hands, or %s was excluded, before the handoff", to.Name).
+		return false, api.Errorf(api.CodeHandoffMissed, "the slot changed hands, or %s was no longer able to take it, before the handoff", to.Name).
 			WithRemedy("see `incumbent status %s`", mv.name())
 	default:
 		op.Move = move{}
@@ -188,6 +195,9 @@ func (mv mover) prepareMove(h holding) (bool, *api.Error) {
 			return false, api.Errorf(api.CodePrepareFailed, "%s did not prepare a standby%s", to.Name, faultOn(mv.facts, to))
 		}
 		return false, nil
+	}
+	if other && !mv.inSync(to) {
+		return false, mv.fill(mv.fleet.node(h.Node), to)
 	}
 	if m.To != 0 && votersWait(mv.facts) {
 		mv.say("waiting for voters that have just booted, been paused or been upgraded")

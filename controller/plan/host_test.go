@@ -38,9 +38,14 @@ type host struct {
 	grants    []lease.Grant
 	history   []cluster.Change
 	boxes     map[string]*box
+	replica   replica
 }
 
-func (w *world) kill(name string) { w.host(name).agent, w.host(name).boxes = nil, nil }
+func (w *world) kill(name string) {
+	h := w.host(name)
+	h.agent, h.boxes = nil, nil
+	h.replica.powerOff()
+}
 
 func (w *world) boot(name string) {
 	h := w.host(name)
@@ -124,7 +129,8 @@ func (w *world) carryOut(h *host) bool {
 	a := h.agent
 	a.Tick(w.nodeNow())
 	commands, sends, saves := slices.Concat(h.stalled, a.Commands), slices.Clone(a.Sends), slices.Clone(a.Saves)
-	busy := len(a.Commands)+len(sends)+len(saves) > 0
+	mirrors := slices.Clone(a.Mirrors)
+	busy := len(a.Commands)+len(mirrors)+len(sends)+len(saves) > 0
 	for _, c := range a.Changes {
 		c.At = w.now().Wall
 		h.history = append(h.history[max(0, len(h.history)-63):], c)
@@ -133,6 +139,9 @@ func (w *world) carryOut(h *host) bool {
 	h.stalled = nil
 	for _, c := range commands {
 		w.execute(h, c)
+	}
+	for _, c := range mirrors {
+		w.executeMirror(h, c)
 	}
 	for _, g := range saves {
 		h.grants = append(slices.DeleteFunc(h.grants, func(old lease.Grant) bool { return old.Slot == g.Slot }), g)

@@ -28,8 +28,10 @@ func nextVoters(f *facts) []lease.NodeID {
 
 // reconfiguring reports whether voters or timing are not yet as they will be.
 func reconfiguring(f *facts) bool {
-	return f.cfg.Mode == lease.ModeLease &&
-		(f.cfg.Outgoing != nil || f.cfg.Timing != wantedTiming(f) || !sameSet(f.cfg.Voters, nextVoters(f)))
+	if f.cfg.Mode != lease.ModeLease {
+		return false
+	}
+	return f.cfg.Outgoing != nil || (!recordIsStranded(f) && (f.cfg.Timing != wantedTiming(f) || !sameSet(f.cfg.Voters, nextVoters(f))))
 }
 
 // beginJoint starts a change of voters or timing, if one is due.
@@ -41,6 +43,7 @@ func (md *modes) beginJoint() {
 	}
 	renews := func(n *node) bool { return n.online && !holdsForAnother(md.facts, n) }
 	safe := md.fleet.majorityOf(md.cfg.Voters, (*node).isOnline) && // or the change could not finish
+		!recordIsStranded(md.facts) && // or one disk of a mirror would no longer be enough to start
 		md.fleet.majorityOf(voters, renews) // or the holder would lose its lease to the change
 	if safe {
 		md.cfg.Outgoing = &lease.Outgoing{Voters: md.cfg.Voters, Timing: md.cfg.Timing, Since: md.cfg.Since}

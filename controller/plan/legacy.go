@@ -44,7 +44,7 @@ func survivor(f *facts) lease.NodeID {
 		return f.cfg.Assigned[0].Node
 	}
 	// The close cut a takeover short, and must not leave the policy with no copy.
-	if free := f.free(); len(free) > 0 && !f.m.Stopped {
+	if free := f.successors(); len(free) > 0 && !f.m.Stopped {
 		return cmp.Or(f.bestSuccessor(), free[0]).ID
 	}
 	return 0
@@ -91,7 +91,7 @@ func (as assigner) mustStop(a lease.Assignment) bool {
 	case as.mode.Disabled:
 		return a.Node != as.mode.Survivor
 	case as.ledger.givenUp(n):
-		return len(as.free()) > 0 // With no successor, it may as well serve on.
+		return len(as.successors()) > 0 // With no successor, it may as well serve on.
 	case adopting && placement.Fault != nil && placement.Fault.Code == api.CodePrepareFailed:
 		return false // What fails is the adoption, and the container serves on.
 	}
@@ -139,9 +139,8 @@ func (as assigner) give(slot int, n *node) lease.Assignment {
 }
 
 func (as assigner) successor(slot int) *node {
-	free := without(as.free(), func(n *node) bool {
+	free := without(as.successors(), func(n *node) bool {
 		return (as.mode.Disabled && n.ID != as.mode.Survivor) || // a disabled policy has no failover
-			(as.m.Mirrored() && !replica(as.facts, n).Promotable) || // it would hold the slot, and start nothing
 			as.ledger.has(func(u unfenced) bool { return u.Node == n.ID }) // its report could not tell the new copy from the old
 	})
 	move := as.op.Move
@@ -149,6 +148,7 @@ func (as assigner) successor(slot int) *node {
 	for _, prefer := range []func(*node) bool{
 		// One that is failing would be stopped again at once, for as long as another is free.
 		func(n *node) bool { return asked(n) && (!as.failing(n) || as.getsATry(n)) },
+		func(n *node) bool { return as.m.Mirrored() && !as.failing(n) && n.ID == lastHolder(as.facts, slot) },
 		func(n *node) bool { return !as.failing(n) && as.prepared(n) },
 		func(n *node) bool { return !as.failing(n) },
 		asked,

@@ -64,6 +64,10 @@ func (s *pass) checkLeaving(r *recovery, n *node, verb string) error {
 	fit := func(other *node) bool {
 		return other != n && s.usable(other) && (s.holds(other.ID) || !s.failing(other))
 	}
+	if others := only(s.wanted, fit); len(others) > 0 && !s.m.Stopped &&
+		!slices.ContainsFunc(others, func(other *node) bool { return checkFill(s.facts, n, other) == nil }) {
+		return checkFill(s.facts, n, others[0])
+	}
 	if s.pol.Disabled || !slices.ContainsFunc(s.wanted, fit) {
 		return nowhereToRun(s.facts, verb, n)
 	}
@@ -97,8 +101,16 @@ func (p *Planner) Drain(now Now, name string) ([]api.Operation, error) {
 	p.setDrained(n, true)
 	var ops []api.Operation
 	for _, s := range passes {
+		notes := oneCopyNotes(s.facts, n, "that can serve while "+n.Name+" is drained, and one in all while it is off")
 		if s.holds(n.ID) && !s.m.Deleted && !s.m.Stopped {
-			ops = append(ops, p.launch(s, api.OperationDrain, func(op *operation) { op.NodeID, op.Total = n.Name, 1 })...)
+			ops = append(ops, p.launch(s, api.OperationDrain, func(op *operation) { op.NodeID, op.Total, op.Notes = n.Name, 1, notes })...)
+		} else if len(notes) > 0 {
+			// Nothing moves, so the operation is only its note.
+			op := p.journal.newOperation(api.OperationDrain, s.name()).Operation
+			op.NodeID, op.Notes = n.Name, notes
+			p.journal.finish(op, nil)
+			op, _ = p.Operation(op.ID)
+			ops = append(ops, op)
 		}
 	}
 	return ops, nil
@@ -168,9 +180,10 @@ func (p *Planner) RemoveNode(now Now, name string) ([]api.Operation, error) {
 	case n.has(api.RoleController) && n.online:
 		return nil, api.Errorf(api.CodeConflict, "%s is the controller", name).WithRemedy("move that first, with `incumbent backup` and `incumbent restore`")
 	}
+	var notes []string
 	for _, s := range p.involving(n) {
-		if n.Down {
-			break
+		if notes = append(notes, oneCopyNotes(s.facts, n, "until another candidate has been filled")...); n.Down {
+			continue
 		}
 		if slices.Contains(s.ledger.unaccounted(), n.ID) {
 			return nil, api.Errorf(api.CodeConflict, "%s may still be running a copy of %s that has no deadline", name, s.name()).
@@ -178,14 +191,15 @@ func (p *Planner) RemoveNode(now Now, name string) ([]api.Operation, error) {
 		}
 		if !s.m.Deleted && slices.Contains(homesOf(&s.m.Data), n.ID) {
 			return nil, api.Errorf(api.CodeLocalData, "%s has the only copy of the data of %s", name, s.name()).
-				WithRemedy("bring the data onto a `volume`, or delete the policy; if the host is off for good or has been reset, run `incumbent confirm-down %s --it-is-off`", name)
+				WithRemedy("bring the data onto a mirror with `volume: {size: 20GiB}`, or delete the policy; if the host is off for good or has been reset, run `incumbent confirm-down %s --it-is-off`", name)
 		}
-		if err := s.checkLeaving(p.recovery, n, "remove"); err != nil {
+		if err := cmp.Or(checkKeepsData(s.facts, n.is, "to remove "+name), s.checkLeaving(p.recovery, n, "remove")); err != nil {
 			return nil, err
 		}
 	}
 	op := p.journal.newOperation(api.OperationRemove, "").Operation
 	op.NodeID, op.State, op.Message = name, api.OperationRunning, "handing over its slots and votes"
+	op.Notes = notes
 	n.Removal, n.removingSince = op, now.Mono
 	p.journal.saveNode(n)
 	return []api.Operation{op}, nil
@@ -213,13 +227,14 @@ func (p *Planner) advanceRemovals() {
 func (p *Planner) advanceRemoval(n *node) {
 	holds, votes := false, false
 	for _, s := range p.involving(n) {
-		holds = holds || (s.holds(n.ID) && n.online) || slices.Contains(s.ledger.nodes(s.cfg), n.ID) || !s.informed()
+		holds = holds || (s.holds(n.ID) && n.online) || slices.Contains(s.ledger.nodes(s.cfg), n.ID) || !s.informed() ||
+			(!s.m.Deleted && slices.Contains(s.cfg.Candidates, n.ID) && neededForData(s.facts, n))
 		votes = votes || (n.online && reconfiguring(s.facts))
 	}
 	var err *api.Error
 	switch late := p.since(max(n.removingSince, p.started)) >= prepareLimit; {
 	case holds && late:
-		err = api.Errorf(api.CodeTimedOut, "%s still runs a copy", n.Name).WithRemedy("see `incumbent ops`")
+		err = api.Errorf(api.CodeTimedOut, "%s still runs a copy, or has data that no other node has", n.Name).WithRemedy("see `incumbent ops`")
 	case holds, votes && !late:
 		return
 	default:
@@ -272,7 +287,7 @@ func (s *pass) checkRunsWithout(n *node) error {
 	switch {
 	case wanted && slices.Contains(homesOf(&s.m.Data), n.ID):
 		return api.Errorf(api.CodeLocalData, "%s has data of %s that no other node has", n.Name, s.name()).
-			WithRemedy("give the policy a volume, or delete it, first")
+			WithRemedy("give the policy `volume: {size: 20GiB}` and a second candidate, or delete it, first")
 	case wanted && len(s.wanted) == 1:
 		return api.Errorf(api.CodeNowhereToRun, "%s is the only candidate of %s", n.Name, s.name()).
 			WithRemedy("give the policy another candidate, or delete it, first")
@@ -286,5 +301,5 @@ func (s *pass) checkRunsWithout(n *node) error {
 		return api.Errorf(api.CodeRecovering, "the controller has just started, and does not know yet where %s runs", s.name()).
 			WithRemedy("try again in a few seconds")
 	}
-	return nil
+	return checkKeepsData(s.facts, n.is, "to take the runner's role from "+n.Name)
 }

@@ -131,6 +131,7 @@ func (md *modes) enter() {
 	}
 	ready := len(md.reason.NodeIDs)+len(md.reason.RelayIDs) == 0 && // or a rolling upgrade would flip the mode to and fro
 		e.enough() &&
+		!recordIsStranded(md.facts) && // the new period voids what a mirror's disks have noted
 		len(md.ledger.Unfenced) == 0 && // the voters keep a slot only for the copy that is named
 		(md.op.ID == 0 || (md.Eager && md.op.yields())) && // a handoff cannot go on through a change of mode
 		!slices.ContainsFunc(md.cfg.Assigned, unstarted) // bootstrapping starts no legacy copy

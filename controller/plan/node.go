@@ -132,6 +132,7 @@ func (p *Planner) ObserveWindows(now Now, windows []lease.Window) {
 }
 
 func (n *node) has(role api.Role) bool { return n.onRoster && n.member.Has(role) }
+func (n *node) is(other *node) bool    { return n == other }
 func (n *node) removing() bool         { return n.Removal.ID != 0 }
 func (n *node) staying() bool          { return n.onRoster && !n.removing() }
 func (n *node) answeredOrDown() bool   { return n.report != nil || n.Down }

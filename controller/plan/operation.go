@@ -122,8 +122,11 @@ func faultOn(f *facts, n *node) string {
 	return ""
 }
 
-// copying reports whether a holder is bringing data in, and getting on with it.
+// copying reports whether a holder is bringing data in or filling a node, and getting on with it.
 func (t *tracker) copying() bool {
+	if t.filling() {
+		return true
+	}
 	for _, h := range t.serving() {
 		n := t.fleet.node(h.Node)
 		if c := t.placement(n).Copy; h.Direct && c.ToCopy > 0 && t.m.Data.Intake != nil {

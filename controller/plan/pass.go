@@ -11,6 +11,7 @@ import (
 // the whole record. It calls these in order, and hands each the [facts] and its part:
 //
 //	data.go, intake.go  the manifest's Data
+//	mirror.go           its Mirror
 //	candidates.go       its Candidates, Barred and Standbys
 //	tracker             the running operation, which a mover or a rollout advances
 //	modes               the mode, the voters and the timing
@@ -71,6 +72,7 @@ func (s *pass) advance(log *audit.Log) {
 	}
 	s.lookAtSlots()
 	s.startAutomatic()
+	endWishes(s.facts, &s.pol.Running)
 	s.logMirror()
 	s.m.Notes = (&noteWriter{s.facts, s.ledger, &s.pol.saved, &s.pol.near, log}).notes(reason)
 }
@@ -101,6 +103,10 @@ func (s *pass) advanceData() {
 		s.dropQueued(gaveWay("the data's arrival on the volume; apply it again"))
 	}
 	d := &s.m.Data
+	if s.m.Mirrored() {
+		s.pol.Withdrawn = s.pol.Withdrawn && d.Intake != nil && !restoreCreator(s.facts)
+		replaceCreator(s.facts, &s.pol.timers)
+	}
 	d.OnTrial = d.OnTrial && !s.pol.Proven
 	d.Halted = d.Halted && s.pol.Running.Failure != nil
 }

@@ -70,20 +70,22 @@ func (p *Planner) Sources(policy *api.Policy, imageVolumes map[string][]string) 
 // placeData fills in the spec's Data, and says what will happen to the data.
 // Earlier are the specs before it in the same apply.
 func (p *Planner) placeData(spec *Spec, earlier []Spec) (notes []string, err error) {
+	mirror := p.newMirrorChange(spec)
+	spec.Data = cluster.Data{}
+	if err := mirror.chooseVolume(); err != nil {
+		return nil, err
+	}
 	c := p.newDataChange(spec)
 	c.keepSources(earlier)
 	places := spec.Policy.WithFolders(spec.Survey.places(&spec.Policy), c.before.Places)
-	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true, Volumes: c.volumeNames()}
-	if m := c.before.Mirror; m != nil && m.Creator == 0 && spec.Policy.Volume.Mirrored() {
-		spec.Data.Mirror = m
-	}
+	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true, Volumes: c.volumeNames(), Mirror: spec.Data.Mirror}
 	c.broughtIn = only(fillingsFor(&c.before, spec), hasSource)
-	for _, step := range []func() error{c.checkEntries, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkViews, c.checkUnused} {
+	for _, step := range []func() error{c.checkEntries, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkViews, c.checkUnused, mirror.checkHosts} {
 		if err := step(); err != nil {
 			return nil, err
 		}
 	}
-	return c.notes, nil
+	return with(mirror.notes, c.notes...), nil
 }
 
 // dataChange is one apply, as it bears on one policy's data.
@@ -131,6 +133,9 @@ func dataLeftBy(m *cluster.Manifest, next *Spec) cluster.Data {
 	old, now := m.Policy.Volume, next.Policy.Volume
 	sameDisk := old != nil && now != nil && old.Device == now.Device &&
 		(now.UUID == "" || now.UUID == m.Data.Filesystem) // another UUID is the user's word that the disk is another
+	if m.Mirrored() || now.Mirrored() {
+		sameDisk = m.Mirrored() && next.Data.Mirror != nil && next.Data.Mirror.ID == m.Data.Mirror.ID && now.Mirrored()
+	}
 	left := cluster.Data{Mirror: m.Data.Mirror}
 	if sameDisk {
 		left.Places = only(m.Data.Places, func(p api.Place) bool { return onVolume(&m.Data, p) })

@@ -50,6 +50,8 @@ type policyRecord struct {
 	Stale bool `json:"stale,omitempty"`
 	// DataLogged is the state of the mirror that the audit log last got.
 	DataLogged api.DataState `json:"dataLogged,omitempty"`
+	// Withdrawn is set if a restore found a mirror that may not have been made, until that is known.
+	Withdrawn bool `json:"withdrawn,omitempty"`
 	// Running is the policy's one operation. An ID of 0 means none.
 	Running operation `json:"running,omitzero"`
 	Queued  operation `json:"queued,omitzero"`

@@ -20,7 +20,7 @@ func failback(f *facts, timers *timers) move {
 	}
 	var best move
 	h, held := f.worstHolder()
-	for _, n := range f.free() {
+	for _, n := range f.successors() {
 		// Each fault doubles the delay, so a copy that fails only there does not keep moving.
 		wait := delay << min(max(0, f.placement(n).Failures-1), 6)
 		fit := timers.lasted("failback", uint64(n.ID), 0) >= wait && f.fleet.since(n.steadySince) >= wait

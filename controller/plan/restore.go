@@ -123,6 +123,8 @@ func (r *recovery) heldBack(pol *policy) bool {
 	// The lost controller's manifests, those unseen and those that it signs if it
 	// comes back, must lose to this one's in both revision and generation.
 	pol.Stale, pol.Manifest.Handoffs, pol.reissue = false, nil, true
+	pol.Withdrawn = withdrawCreator(f) || pol.Withdrawn
+	endWishes(f, &pol.Running)
 	(&ledger{f, &pol.ledgerRecord, &pol.unconfirmed}).suspectAll()
 	return false
 }

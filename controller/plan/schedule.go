@@ -94,10 +94,15 @@ func (s *pass) create(spec Spec) {
 }
 
 func (s *pass) advanceOperation() {
+	if op := &s.pol.Running; op.Reason == api.CodeDataSyncing {
+		op.Reason = "" // Whatever still waits for a fill says so again.
+	}
 	switch s.pol.Running.Kind {
 	case "":
 	case api.OperationCreate, api.OperationStart:
 		s.tracker.awaitReady()
+	case api.OperationForce:
+		s.tracker.awaitForced()
 	case api.OperationStop:
 		s.tracker.awaitStopped()
 	case api.OperationDelete:
@@ -168,7 +173,7 @@ func (s *pass) startMoves(failback move) {
 		start(api.OperationDrain, m, m.From.Node)
 	} else if m := secondSlot(s.facts, &s.pol.timers); m.active() {
 		start(api.OperationRepair, m, m.From.Node)
-	} else if s.anyOutdated() && s.pol.Queued.ID == 0 && s.policies.heavyRoom() && (s.bestSuccessor() != nil || len(s.free()) == 0) {
+	} else if s.anyOutdated() && s.pol.Queued.ID == 0 && s.policies.heavyRoom() && (s.bestSuccessor() != nil || len(s.successors()) == 0) {
 		start(api.OperationRollout, move{}, 0) // one that was cut short, or that the holder missed
 	} else if failback.active() {
 		start(api.OperationFailback, failback, failback.To)

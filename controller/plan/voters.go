@@ -28,7 +28,8 @@ type electorate struct {
 func (e electorate) enough() bool { return len(e.voters) >= minVoters }
 
 // elect picks one voter for each host from the nodes that may vote.
-func elect(f *facts, seated []lease.NodeID, may func(*node) bool) electorate {
+func elect(f *facts, seated []lease.NodeID, able func(*node) bool) electorate {
+	may := func(n *node) bool { return able(n) && keepsRecords(f, n) }
 	var e electorate
 	var hosts []string
 	for _, n := range f.wanted {

@@ -179,6 +179,7 @@ func (w *world) tick() {
 			w.setHost(h)
 		}
 	}
+	w.replicate()
 	for _, from := range w.hosts {
 		for _, to := range w.hosts {
 			w.deliver(from, to, nil)

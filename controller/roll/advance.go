@@ -105,7 +105,7 @@ func (r *Roll) giveUp(late *Step, v View) {
 	var waits []string
 	for _, s := range r.Steps {
 		if s.UpdatePhase == api.UpdateWaiting {
-			waits = append(waits, fmt.Sprintf("%s still waits for %s to be back and voting", s.NodeID, strings.Join(s.UpdateWaitingFor, ", ")))
+			waits = append(waits, fmt.Sprintf("%s still waits for %s to be back, voting and in sync", s.NodeID, strings.Join(s.UpdateWaitingFor, ", ")))
 		}
 	}
 	if late.UpdatePhase != api.UpdateWaiting {
@@ -159,7 +159,8 @@ func (r *Roll) blockers(n Node, v View) []string {
 		switch {
 		case peer.ID == n.ID || (s != nil && s.Excused):
 		case s != nil && s.UpdatePhase == api.UpdateRestarting && (len(shared) > 0 || standsIn(n, peer)), // both would be down at once
-			len(shared) > 0 && !v.voting(peer, shared): // the policy may have no vote to spare
+			len(shared) > 0 && !v.voting(peer, shared), // the policy may have no vote to spare
+			v.catchesUp(peer, n):                       // if the restart cost the holder its lease, nobody could take over
 			names = append(names, peer.Name)
 		}
 	}

@@ -13,11 +13,15 @@ func (r *Roll) checkNeeds(v View) *api.Error {
 		for _, s := range r.Steps {
 			n, _ := v.node(s.Node)
 			controller := n.Has(api.RoleController)
-			if s.over() || len(s.Lacks) == 0 || (!controller && !n.MayRun(&m.Policy)) {
+			if s.over() || len(s.Lacks) == 0 {
 				continue
 			}
+			needs := m.Needs()
+			if !controller && !n.MayRun(&m.Policy) {
+				needs = slices.DeleteFunc(needs, func(need cluster.Need) bool { return !need.Voters || !takesPart(m, n.ID) })
+			}
 			left := slices.DeleteFunc(slices.Clone(cluster.Features), s.lacks)
-			if need, unmet := cluster.Unmet(m.Needs(), left, controller); unmet {
+			if need, unmet := cluster.Unmet(needs, left, controller); unmet {
 				return api.Errorf(api.CodeConflict, "policy %s has %s, which %s would get wrong with %s", m.Policy.Name, need.What, n.Name, s.Version).
 					WithRemedy("change or delete the policy first; `incumbent status %s` shows more", m.Policy.Name)
 			}

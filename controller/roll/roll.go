@@ -102,6 +102,11 @@ func begin(last *Roll, v View) *Roll {
 			r.Warnings = append(r.Warnings, api.Reason{Code: api.CodeRestartTooSlow, Message: fmt.Sprintf(
 				"%s rides out only %v, so the restart of its holder's daemon may move it", m.Policy.Name, rideOut)})
 		}
+		if c := v.mirror(m); c.Peer != 0 {
+			peer, _ := v.node(c.Peer)
+			r.Warnings = append(r.Warnings, api.Reason{Code: api.CodeDataDegraded, Message: fmt.Sprintf(
+				"the data of %s has one copy that can serve while the daemon on %s restarts", m.Policy.Name, peer.Name)})
+		}
 	}
 	return r
 }

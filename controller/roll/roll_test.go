@@ -25,6 +25,7 @@ type host struct {
 	version, next string
 	update        cluster.UpdateReport
 	backIn        time.Duration
+	mirror        *cluster.MirrorReport
 	// A host that is deaf reports, and hears no holder. One that breaks rolls back.
 	off, deaf, refuses, breaks, dies bool
 }
@@ -102,6 +103,10 @@ func (h *host) step(order cluster.UpdateOrder) bool {
 	h.Silent, h.Report = 0, &cluster.Report{Version: h.version, Update: h.update, Policies: map[string]cluster.PolicyReport{}}
 	if h.Name == "a1" || h.Name == "b1" {
 		h.Report.Policies[h.Name[:1]] = cluster.PolicyReport{Placement: &cluster.PlacementReport{Copy: &cluster.CopyReport{}}}
+	}
+	if part := h.Report.Policies["b"]; h.mirror != nil {
+		part.Mirror = h.mirror
+		h.Report.Policies["b"] = part
 	}
 	for _, holder := range []lease.NodeID{1, 4} {
 		h.Report.Peers = append(h.Report.Peers, cluster.PeerReport{Node: holder, Heard: !h.deaf, HearsUs: true})

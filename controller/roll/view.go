@@ -6,6 +6,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/view"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -95,4 +96,31 @@ func (v View) voting(n Node, policies []*cluster.Manifest) bool {
 		}
 	}
 	return true
+}
+
+// mirror is the condition of a policy's mirror, by the nodes that answer.
+func (v View) mirror(m *cluster.Manifest) view.Mirror {
+	e := view.Evidence{Down: func(lease.NodeID) bool { return false }, Report: func(id lease.NodeID) *cluster.Report {
+		if n, _ := v.node(id); n.answers() {
+			return n.Report
+		}
+		return nil
+	}}
+	for _, n := range v.Nodes {
+		e.Members = append(e.Members, n.ID)
+	}
+	return e.Mirror(m)
+}
+
+// catchesUp reports whether a peer is on its way to being in sync with a mirror that
+// only the holder could serve. One that has a problem may need this very upgrade.
+func (v View) catchesUp(peer, holder Node) bool {
+	return peer.answers() && holder.answers() && slices.ContainsFunc(v.Manifests, func(m *cluster.Manifest) bool {
+		own, theirs := holder.Report.Policies[m.Policy.Name].Mirror, peer.Report.Policies[m.Policy.Name].Mirror
+		return own != nil && own.Primary && own.Peer == peer.ID && own.Problem == nil &&
+			(theirs == nil || theirs.Problem == nil) && // It has no report until its new daemon has looked.
+			slices.Contains(m.Lease.Candidates, peer.ID) &&
+			m.Lease.Mode == lease.ModeLease && // In no other mode could it take over.
+			v.mirror(m).State != api.DataProtected
+	})
 }

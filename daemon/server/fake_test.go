@@ -173,6 +173,10 @@ func (f *fake) Amend(_ ctx, name string, r api.Amendment) (api.ApplyResult, erro
 	return did[api.ApplyResult](f, "Amend", name, r)
 }
 
+func (f *fake) ForceVolume(_ ctx, r api.ForceRequest) (ops, error) {
+	return did[ops](f, "ForceVolume", r)
+}
+
 func (f *fake) Move(_ ctx, r api.MoveRequest) (ops, error)  { return did[ops](f, "Move", r) }
 func (f *fake) Delete(_ ctx, name string) (ops, error)      { return did[ops](f, "Delete", name) }
 func (f *fake) Stop(_ ctx, name string) (ops, error)        { return did[ops](f, "Stop", name) }

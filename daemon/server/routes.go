@@ -49,6 +49,7 @@ func (s *Server) routes() []route {
 		{"PATCH /v1/policies/{name}", adminToken, s.admin(patching(Controller.Amend))},
 		{"DELETE /v1/policies/{name}", adminToken, s.admin(onName(Controller.Delete))},
 		{"POST /v1/policies/{name}/move", adminToken, s.admin(move)},
+		{"POST /v1/policies/{name}/force", adminToken, s.admin(forceVolume)},
 		{"POST /v1/policies/{name}/stop", adminToken, s.admin(onName(Controller.Stop))},
 		{"POST /v1/policies/{name}/start", adminToken, s.admin(onName(Controller.Start))},
 		{"POST /v1/policies/{name}/restart", adminToken, s.admin(onName(Controller.Restart))},
@@ -208,6 +209,13 @@ func move(c Controller, r *http.Request) (any, error) {
 	return withBody(maxBody, func(ctx context.Context, req api.MoveRequest) (any, error) {
 		req.Policy = r.PathValue("name")
 		return listed(c.Move(ctx, req))
+	})(r)
+}
+
+func forceVolume(c Controller, r *http.Request) (any, error) {
+	return withBody(maxBody, func(ctx context.Context, req api.ForceRequest) (any, error) {
+		req.Policy = r.PathValue("name")
+		return listed(c.ForceVolume(ctx, req))
 	})(r)
 }
 

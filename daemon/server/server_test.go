@@ -72,6 +72,7 @@ func TestEachCallOfTheClientReachesTheController(t *testing.T) {
 	must(c.Apply(ctx, api.ApplyRequest{Policies: []api.Policy{api.Policy{Name: "web"}.WithDefaults()}, DryRun: true}))
 	must(c.Amend(ctx, "web", api.Amendment{Witness: "w"}))
 	must(c.Move(ctx, api.MoveRequest{Policy: "web", To: "b", From: "a"}))
+	must(c.ForceVolume(ctx, api.ForceRequest{Policy: "web", On: "b", AcceptDataLoss: true}))
 	for _, call := range []func(context.Context, string) ([]api.Operation, error){
 		c.Delete, c.Stop, c.Start, c.Restart, c.Disable, c.Drain, c.Undrain, c.ConfirmDown, c.RemoveNode,
 	} {
@@ -96,7 +97,7 @@ func TestEachCallOfTheClientReachesTheController(t *testing.T) {
 	must(c.Volumes(ctx, "a&b"))
 	must(0, c.RemoveVolume(ctx, "n2", "a/b?"))
 	const want = "Init a; Join t; Backup; Restore [0 255]; Apply 1 true; Amend web {w }; " +
-		"Move {web b a}; Delete a/b?; Stop a/b?; Start a/b?; " +
+		"Move {web b a}; ForceVolume {web b true}; Delete a/b?; Stop a/b?; Start a/b?; " +
 		"Restart a/b?; Disable a/b?; Drain a/b?; Undrain a/b?; ConfirmDown a/b?; RemoveNode a/b?; Operations {web true}; " +
 		"Operation 7; Events {web 3 4}; CreateJoinToken {1h []}; JoinTokens; RemoveJoinToken ab; SetNode n2 {[relay] []}; " +
 		"SetSecret s [1]; Secrets; RemoveSecret s; " +

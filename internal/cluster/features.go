@@ -31,6 +31,8 @@ type Need struct {
 	What string
 	// ControllerOnly is true if candidates of any release get it right.
 	ControllerOnly bool
+	// Voters is true if a witness needs it too.
+	Voters bool
 }
 
 // Needs lists what the policy asks of the controller's release, and of its candidates'.
@@ -42,7 +44,7 @@ func (m *Manifest) Needs() []Need {
 		}
 	}
 	p, d := &m.Policy, &m.Data
-	need(p.Volume.Mirrored(), Need{Feature: FeatureMirror, What: "a mirror"})
+	need(p.Volume.Mirrored(), Need{Feature: FeatureMirror, What: "a mirror", Voters: true})
 	need(p.Volume != nil && p.Volume.Path == "", Need{Feature: FeatureData, What: "a volume with no path"})
 	need(len(d.Carried()) > 0, Need{Feature: FeatureData, What: "places of its own on the volume"})
 	need(d.Intake != nil && len(d.Intake.Fillings) > 0, Need{Feature: FeatureData, What: "data that is being brought onto its volume"})

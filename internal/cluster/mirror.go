@@ -13,6 +13,8 @@ type Mirror struct {
 	// Creator is the one node that may make the volume, until its first use is recorded.
 	// Another creator needs another ID.
 	Creator lease.NodeID `json:"creator,string,omitempty"`
+	// Unused are the ids of volumes that were given up before any copy wrote to them. Their disks may be overwritten.
+	Unused []uint64 `json:"unused,omitempty"`
 	// Next is the node that the holder is to have as its peer, in the place of any other.
 	Next lease.NodeID `json:"next,string,omitempty"`
 	// Forced may be promoted once with whatever it has, while the period of records is ForcedIn.

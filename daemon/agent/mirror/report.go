@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -48,7 +49,7 @@ func (r *Replica) problem() *api.Reason {
 	switch {
 	case d.Link == Connecting && d.LinkProblem != "":
 		return &api.Reason{Code: api.CodeMirrorFailed, Message: d.LinkProblem}
-	case d.Volume != 0 && d.Volume != r.volume():
+	case d.Volume != 0 && d.Volume != r.volume() && !slices.Contains(r.manifest.Data.Mirror.Unused, d.Volume):
 		return &api.Reason{Code: api.CodeMirrorFailed, Message: "the mirror's disk on this node has another volume's data"}
 	case d.State == cluster.ReplicaAbsent && r.session == nil && (r.note.Peer != 0 || r.note.Whole):
 		return &api.Reason{Code: api.CodeMirrorFailed, Message: "the mirror's disk on this node is missing"}
