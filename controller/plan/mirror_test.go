@@ -2,7 +2,6 @@ package plan_test
 
 import (
 	"maps"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -361,13 +360,53 @@ func TestARestoreBringsBackNoCreator(t *testing.T) {
 func TestVotersDoNotChangeWhileNobodyHoldsAMirror(t *testing.T) {
 	w := protected(t)
 	w.do(w.p.Stop(w.now(), "web"))
-	w.deploySpec(w.mirrored(on("n1", "n2")))
+	w.join("n4")
+	w.run(time.Second)
+	w.deploySpec(w.mirrored(on("n1", "n2", "n4")))
 	w.run(time.Minute)
 	equal(t, "voters", w.voters(), "n1 n2 n3")
 	w.kill("n2")
 	w.do(w.p.Start(w.now(), "web"))
-	w.deploySpec(w.mirrored(on("n1", "n2"), timing(api.TimingPatient)))
-	equal(t, "timing", w.web().Lease.Timing, cluster.LeaseTiming(w.web().Policy.Timing))
+	w.until("the new voters", time.Minute, func() bool { return w.voters() == "n1 n2 n4" })
+}
+
+func TestAMirrorEntersLeasesOnlyWithAHolder(t *testing.T) {
+	w := protected(t)
+	w.do(w.p.Disable(w.now(), "web"))
+	w.do(w.p.Stop(w.now(), "web"))
+	w.deploySpec(w.mirrored())
+	w.run(2 * settle)
+	equal(t, "mode", w.web().Lease.Mode, lease.ModeLegacy)
+	w.do(w.p.Start(w.now(), "web"))
+	w.reaches(lease.ModeLease, time.Minute)
+}
+
+func TestOfTwoWholeCopiesALegacySlotGoesToTheLastHolder(t *testing.T) {
+	w := protected(t)
+	w.do(w.move("n2"))
+	w.inSync("n2 n1")
+	w.do(w.p.Stop(w.now(), "web"))
+	w.settings.NoLeases = true
+	w.startController()
+	w.reaches(lease.ModeLegacy, 2*settle)
+	w.inSync("n1 n2")
+	w.do(w.p.Start(w.now(), "web"))
+	equal(t, "running", w.running(), "n2")
+}
+
+func TestALateReportOfAVolumeThatWasGivenUpIsNoFirstUse(t *testing.T) {
+	w := usual(t)
+	w.applySpec(w.mirrored(on("n1", "n2")))
+	n1, first := w.host("n1"), w.mirror().ID
+	n1.unseen, w.host("n2").replica.blocked, w.host("n2").slow = true, true, true
+	w.until("n1 has mounted it", time.Minute, func() bool { return n1.boxes["web"] != nil && n1.boxes["web"].mounted })
+	w.run(time.Second)
+	late := w.report(n1)
+	w.kill("n1")
+	w.until("another volume", time.Minute, func() bool { return w.mirror().ID != first })
+	w.p.Observe(w.now(), late)
+	w.step()
+	equal(t, "the file system", w.web().Data.Filesystem, "")
 }
 
 func TestOutsideLeasesAMirrorStaysOnItsHolder(t *testing.T) {
@@ -393,70 +432,4 @@ func TestOutsideLeasesAMirrorStaysOnItsHolder(t *testing.T) {
 	equal(t, "assigned", len(w.web().Lease.Assigned), 0)
 	w.do(w.force("n1", true))
 	equal(t, "forced", w.running(), "n1")
-}
-
-func (w *world) force(node string, accept bool) ([]api.Operation, error) {
-	return w.p.ForceVolume(w.now(), api.ForceRequest{Policy: "web", On: node, AcceptDataLoss: accept})
-}
-
-func TestForceIsRefusedUnlessItIsTheOnlyWay(t *testing.T) {
-	w := usual(t)
-	force := func(node string, accept bool) func() ([]api.Operation, error) {
-		return func() ([]api.Operation, error) { return w.force(node, accept) }
-	}
-	w.deploy()
-	w.refuses(api.CodeInvalid, "no mirror", force("n2", true))
-
-	w = protected(t)
-	w.refuses(api.CodeConflict, "has its data on n1", force("n2", true))
-	w.host("n1").unseen = true
-	w.run(5 * time.Second)
-	w.refuses(api.CodeConflict, "can start on n2 with every acknowledged write", force("n2", true))
-	w.host("n2").replica.blocked = true
-	w.run(5 * time.Second)
-	w.refuses(api.CodeBusy, "not known yet whether n1", force("n2", true))
-
-	w = protected(t, image("v1"))
-	w.do(w.p.Stop(w.now(), "web"))
-	w.refuses(api.CodeConflict, "is stopped", force("n2", true))
-
-	w = waiting(t)
-	w.refuses(api.CodeDataWaiting, "n3 has no whole copy", force("n3", true))
-	w.refuses(api.CodeInvalid, "n1: does not answer, and may have the newest writes", force("n2", false))
-	w.refuses(api.CodeInvalid, "--accept-data-loss", force("n2", false))
-	w.host("n2").replica.blocked, w.host("n3").replica.blocked = true, true
-	w.host("n1").noWatchdog = true
-	w.boot("n1")
-	w.inSync("n1")
-	w.refuses(api.CodeConflict, "nothing to force", force("n2", true))
-}
-
-func TestForceStartsFromTheChosenCopyOnce(t *testing.T) {
-	w := waiting(t)
-	w.crashy = true
-	period := w.period()
-	op := w.started(w.force("n2", true))
-	backup, cfg := maps.Clone(w.records), w.web().Lease
-	equal(t, "the wish", w.mirror(), cluster.Mirror{ID: w.mirror().ID, Forced: w.host("n2").self.Node, ForcedIn: cfg.Generation})
-	equal(t, "a new period", cfg.RecordsFrom > period && cfg.RecordsFrom == cfg.Generation && cfg.ClaimsFrom == cfg.Generation, true)
-	equal(t, "audited", slices.ContainsFunc(w.events, func(e api.Event) bool { return e.Type == api.EventVolumeForced && e.NodeID == "n2" }), true)
-	w.crashy = false
-	w.succeeds(op)
-	equal(t, "running", w.running(), "n2")
-	equal(t, "afterwards", w.mirror(), cluster.Mirror{ID: w.mirror().ID})
-	w.boot("n1")
-	w.until("protected", time.Minute, func() bool { return w.condition().State == api.DataProtected })
-
-	w.restore(backup)
-	w.catchUp(time.Minute)
-	equal(t, "after a restore", w.mirror(), cluster.Mirror{ID: w.mirror().ID})
-}
-
-func TestARestoreBringsBackNoForce(t *testing.T) {
-	w := waiting(t)
-	w.started(w.force("n2", true))
-	w.restore(maps.Clone(w.records))
-	signed := len(w.signed)
-	w.catchUp(time.Minute)
-	equal(t, "forced", w.signed[signed].Data.Mirror.Forced, 0)
 }

@@ -103,8 +103,8 @@ func (s *pass) advanceData() {
 		s.dropQueued(gaveWay("the data's arrival on the volume; apply it again"))
 	}
 	d := &s.m.Data
+	s.pol.Withdrawn = s.pol.Withdrawn && s.m.Mirrored() && d.Intake != nil && !restoreCreator(s.facts)
 	if s.m.Mirrored() {
-		s.pol.Withdrawn = s.pol.Withdrawn && d.Intake != nil && !restoreCreator(s.facts)
 		replaceCreator(s.facts, &s.pol.timers)
 	}
 	d.OnTrial = d.OnTrial && !s.pol.Proven
