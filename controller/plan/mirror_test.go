@@ -344,7 +344,7 @@ func TestARestoreBringsBackNoCreator(t *testing.T) {
 	w.applySpec(w.mirrored())
 	backup, id := maps.Clone(w.records), w.mirror().ID
 	// Only n1 has the manifest of the first use, and has served under it.
-	w.host("n1").replica.Disk.State, w.host("n1").replica.Volume = cluster.ReplicaDetached, id
+	w.host("n1").replica.State, w.host("n1").replica.Volume = cluster.ReplicaDetached, id
 	w.kill("n1")
 	w.restore(backup)
 	w.catchUp(2 * time.Minute)

@@ -136,7 +136,7 @@ func (w *worker) create(cmd mirror.Command) error {
 	if err := w.checkRoom(deviceSize(cmd.Size)); err != nil {
 		return err
 	}
-	aside, err := clearPlace(w.place.image(), cmd.Volume)
+	aside, err := w.place.clear(cmd.Volume)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -160,13 +161,14 @@ func createImage(path string, minor uint32, cmd mirror.Command) (err error) {
 	return durable.Rename(file.Name(), path)
 }
 
-// clearPlace removes the volume's own image. Any other file is set aside, and its new name is returned.
-func clearPlace(path string, volume uint64) (aside string, err error) {
+// clear removes the volume's own image, or an unused one. Any other file is set aside, and its new name is returned.
+func (p place) clear(volume uint64) (aside string, err error) {
+	path := p.image()
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
 	if im, err := openImage(path, os.O_RDONLY); err == nil {
-		if _ = im.Close(); im.Volume == volume {
+		if _ = im.Close(); im.Volume == volume || slices.Contains(p.unused, im.Volume) {
 			return "", os.Remove(path)
 		}
 	}

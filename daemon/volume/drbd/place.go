@@ -37,6 +37,8 @@ func (d Dirs) notebook(policy string) notebook {
 type place struct {
 	Dirs
 	policy, device string
+	// unused are the volumes that were given up before any copy wrote to them.
+	unused []uint64
 }
 
 const (

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -54,6 +55,9 @@ func (p place) survey(volume uint64, s status, last survey) (found survey) {
 func (p place) capacity(volume uint64, im *image) int64 {
 	room, _ := p.room() // A disk that cannot say has none.
 	if im == nil || im.Volume != volume {
+		if im != nil && slices.Contains(p.unused, im.Volume) {
+			room += im.allocated()
+		}
 		return max(0, room-headerFor(volume, room).DataAt) / mib * mib
 	}
 	return max(im.backing(), min(im.limit(), (room+im.allocated()-im.DataAt)/mib*mib))

@@ -157,7 +157,7 @@ func (w *worker) configure(m *cluster.Manifest) {
 		return
 	}
 	if w.manifest = m; m.Mirrored() {
-		w.place.device = m.Policy.Volume.Device
+		w.place.device, w.place.unused = m.Policy.Volume.Device, m.Data.Mirror.Unused
 	}
 }
 
