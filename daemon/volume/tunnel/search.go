@@ -91,7 +91,8 @@ func (t *Tunnel) search(p *peer) {
 func (t *Tunnel) find(p *peer) finding {
 	for i := 0; ; i++ {
 		before := t.received(p)
-		if knockInside(AddressOf(t.self), AddressOf(p.node)) {
+		// A session that has worked gets a second knock, in which time any mirror that uses it is heard.
+		if t.knock(p) || (i == 0 && before > 0 && t.knock(p)) {
 			return answers
 		}
 		if t.received(p) > before {
@@ -105,7 +106,7 @@ func (t *Tunnel) find(p *peer) finding {
 }
 
 func (t *Tunnel) judgeSession(p *peer) finding {
-	if knockInside(AddressOf(t.self), AddressOf(p.node)) {
+	if t.knock(p) {
 		return answers
 	}
 	return filtered
@@ -142,9 +143,9 @@ func (t *Tunnel) inKernel(p *peer) (*device, *devicePeer) {
 	return d, d.peerAt(AddressOf(p.node))
 }
 
-// knockInside reports whether TCP gets an answer. It stays off the mirrors' ports, where DRBD would take it for its peer.
-func knockInside(local, remote netip.Addr) bool {
-	began := time.Now()
+// knock reports whether TCP inside the tunnel gets an answer. It stays off the mirrors' ports, where DRBD would take it for its peer.
+func (t *Tunnel) knock(p *peer) bool {
+	began, local, remote := time.Now(), AddressOf(t.self), AddressOf(p.node)
 	dialer := net.Dialer{Timeout: answerWithin, LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, 0)), Control: bindToInterface}
 	conn, err := dialer.Dial("tcp4", netip.AddrPortFrom(remote, probePort).String())
 	if err == nil {
