@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -81,7 +82,7 @@ func (w *worker) open() (err error) {
 	}); err != nil {
 		return fmt.Errorf("an earlier daemon has yet to end: %w", err)
 	}
-	w.kernel, w.status, w.surveyor.last = nil, status{}, nil
+	w.kernel, w.status, w.surveyor.last, w.checked = nil, status{}, nil, time.Time{}
 	if w.note, err = w.notebook.load(); err != nil {
 		return errors.Join(err, lock.Close())
 	}
@@ -151,8 +152,11 @@ func (w *worker) checkRoom(size int64) error {
 	if found.capacity >= size {
 		return nil
 	}
-	return fmt.Errorf("%s has room for a volume of %d MiB, and this one has %d MiB; make room there",
-		cmp.Or(w.place.device, w.place.dir()), found.capacity/mib, size/mib)
+	where, remedy := w.place.dir(), "make room there"
+	if d := w.place.device; d != "" {
+		where, remedy = d, "enlarge it, and run `resize2fs "+d+"`"
+	}
+	return fmt.Errorf("%s has room for a volume of %d MiB, and this one has %d MiB; %s", where, found.capacity/mib, size/mib, remedy)
 }
 
 // ownImage opens the image of the policy's volume, and no other.

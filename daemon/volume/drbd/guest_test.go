@@ -5,6 +5,7 @@ package drbd
 import (
 	"context"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -60,22 +61,67 @@ func TestANewVolumeNeedsNoFirstSyncAndIsHandedOver(t *testing.T) {
 }
 
 func TestFrozenWritesWaitForAResumeThroughARestart(t *testing.T) {
+	beTheDaemon(t)
 	r := newRig(t)
 	a, b := r.pair("")
 	a.freeze(b)
-	a.beginStamp()
-	old := a
-	r.stop()
-	r.start()
+	r.killDaemon("stamp")
 	a = r.open("a", "")
-	a.stamped = old.stamped
-	if d := a.look(); !d.Frozen || !d.Primary || d.State != cluster.ReplicaUpToDate || len(a.stamped) > 0 {
-		t.Fatalf("after a restart: %+v, and %d stamps done", d, len(a.stamped))
+	if d := a.look(); !d.Frozen || !d.Primary || d.State != cluster.ReplicaUpToDate || d.Stamp.Count != 1 {
+		t.Fatalf("after a restart: %+v", d)
 	}
+	a.count = 200
+	a.beginStamp()
 	if d := a.must(mirror.OpResume); d.Frozen || d.Parent != b.last().Generation {
 		t.Fatalf("after a resume: %+v", d)
 	}
 	r.check(a.result(a.stamped))
+	if d := a.look(); d.Stamp.Count != 201 {
+		t.Fatalf("the last daemon's stamp came later: %+v", d)
+	}
+}
+
+func TestADaemonThatIsKilledInAFrozenWriteOfItsOwnEnds(t *testing.T) {
+	beTheDaemon(t)
+	r := newRig(t)
+	a, b := r.pair("")
+	a.freeze(b)
+	r.killDaemon("write")
+	if d := r.open("a", "").last(); d.Frozen || d.State != cluster.ReplicaDetached || !d.Note.Whole {
+		t.Fatalf("after a restart: %+v", d)
+	}
+}
+
+// killDaemon has another process write to the frozen replica "a", and kills its cgroup as systemd would.
+func (r *rig) killDaemon(does string) {
+	r.Helper()
+	r.stop()
+	const service = "/sys/fs/cgroup/mirror-test"
+	daemon := exec.Command("sh", "-c", `mkdir -p $1; echo $$ >$1/cgroup.procs; exec "$0" -test.run "^$2$"`, os.Args[0], service, r.Name())
+	daemon.Env, daemon.Stderr = append(os.Environ(), "DAEMON_DOES="+does, "DAEMON_DATA="+r.dirs.Data), os.Stderr
+	r.check(daemon.Start())
+	r.sh(`timeout 60 sh -c 'until cat /proc/[0-9]*/task/*/stack 2>/dev/null | grep -q drbd_make_request; do sleep 0.1; done'`)
+	r.sh(`echo 1 >%s/cgroup.kill; timeout 10 sh -c 'until rmdir %[1]s; do sleep 0.1; done'`, service)
+	_ = daemon.Wait()
+	r.start()
+}
+
+// beTheDaemon does not return in the other process of killDaemon.
+func beTheDaemon(t *testing.T) {
+	does := os.Getenv("DAEMON_DOES")
+	if does == "" {
+		return
+	}
+	r := &rig{T: t, dirs: Dirs{os.Getenv("DAEMON_DATA"), runDir + "-mirrors"}}
+	r.start()
+	a := r.open("a", "")
+	if a.count = 100; does == "stamp" {
+		a.stamp()
+	} else {
+		defer r.driver.Guard("a")()
+		r.check(a.write(8*mib, "intake"))
+	}
+	t.Fatal("a frozen write has returned")
 }
 
 func TestALoneHolderThatRebootsSendsOnlyWhatChanged(t *testing.T) {
@@ -201,6 +247,22 @@ func TestTrap4AbortFailsFrozenWrites(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTrap4AStampThatWasOnItsWayIsNotCalledWritten(t *testing.T) {
+	r := newRig(t)
+	device, _ := r.spareDisk()
+	a, _ := r.pair(device)
+	r.sh(`dmsetup suspend spare --nolockfs --noudevsync`)
+	raw := make(chan error, 1)
+	go func() { raw <- a.write(8*mib, "on its way") }()
+	a.beginStamp()
+	a.await("frozen", func(d mirror.Disk) bool { return d.Frozen })
+	a.must(mirror.OpDisconnect, mirror.OpAbort)
+	if a.result(a.stamped) == nil {
+		t.Error("the stamp was acknowledged")
+	}
+	t.Logf("the kernel's word for a direct write that was on its way: %v", a.result(raw))
 }
 
 func syncedFile(path string) error {

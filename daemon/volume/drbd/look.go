@@ -91,5 +91,8 @@ func (w *worker) dropMoved(s status) {
 	if s.primary || s.link != mirror.Connected || s.peerDisk != upToDate {
 		return
 	}
-	w.log.Warn("the mirror's file has been deleted or replaced, so its disk is detached", "file", w.place.image(), "error", w.kernel.detach(s))
+	w.log.Warn("the mirror's file has been deleted or replaced, so its disk is detached", "file", w.place.image())
+	if err := w.kernel.detach(s); err != nil {
+		w.log.Warn("cannot detach the mirror", "error", err)
+	}
 }

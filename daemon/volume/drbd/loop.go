@@ -41,11 +41,12 @@ func (im *image) loop(at, size int64) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make a loop device for %s: %w", im.Name(), err)
 	}
-	// A discard would give the file's room back. DRBD offers none if its disk does not.
-	if err := os.WriteFile(filepath.Join("/sys/block", filepath.Base(device.Name()), "queue/discard_max_bytes"), []byte("0"), 0); err != nil {
-		return nil, errors.Join(err, device.Close())
-	}
 	return device, nil
+}
+
+// refuseDiscards keeps the room of a loop device's file. DRBD offers no discards if its disk does not.
+func refuseDiscards(loop *os.File) error {
+	return os.WriteFile(filepath.Join("/sys/block", filepath.Base(loop.Name()), "queue/discard_max_bytes"), []byte("0"), 0)
 }
 
 // chooseDirect says whether a loop device with direct I/O makes each write durable. If not, a slower one without it does.

@@ -45,6 +45,8 @@ const (
 	// storeLabel marks the ext4 on a device as ours. It fills the field, which is at storeLabelAt.
 	storeLabel   = "incumbent-mirror"
 	storeLabelAt = 1024 + 120
+	// headSize must be all zeros on a device that is taken. It is read at every look.
+	headSize = 128 << 10
 	// spare is left free for the notes, and for the host.
 	spare = 16 * mib
 )
@@ -105,7 +107,7 @@ func (p place) readHead() ([]byte, error) {
 		return nil, err
 	}
 	defer device.Close()
-	head := make([]byte, mib)
+	head := make([]byte, headSize)
 	_, err = io.ReadFull(device, head)
 	return head, err
 }

@@ -74,6 +74,9 @@ func (k *kernel) attach(s status, im *image, t tuning) error {
 		return err
 	}
 	defer data.Close()
+	if err := refuseDiscards(data); err != nil {
+		return err
+	}
 	disk := t.rates()
 	disk[diskBacking], disk[diskMetadata], disk[diskMetaIndex] = data.Name(), metadata.Name(), uint32(externalMetadata)
 	disk[diskSize], disk[diskOnError], disk[diskFencing] = super.size()/sectorSize, uint32(detachOnError), uint32(freezeOnLoss)

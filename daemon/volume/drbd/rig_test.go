@@ -32,6 +32,7 @@ import (
 const (
 	testVolume = 0x1234567890abcde0
 	testSize   = 64 * mib
+	runDir     = "/run/mirror-test"
 	patience   = 30 * time.Second
 )
 
@@ -83,7 +84,7 @@ func newRig(t *testing.T) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &rig{T: t, dirs: DirsOf(data, "/run/mirror-test")}
+	r := &rig{T: t, dirs: DirsOf(data, runDir)}
 	r.start()
 	t.Cleanup(func() {
 		r.stop()

@@ -1,6 +1,7 @@
 package drbd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -162,29 +163,39 @@ func (w *worker) configure(m *cluster.Manifest) {
 }
 
 // checkHost leaves alone a host that has no part in the volume.
-func (w *worker) checkHost() (err error) {
-	wanted := w.manifest.Mirrored() && !w.manifest.Deleted && slices.Contains(w.manifest.Lease.Candidates, w.driver.Self)
-	if w.checked, w.unfit = time.Now(), "it is not a candidate"; wanted {
-		w.unfit = LoadModules(w.driver.life)
-	} else {
-		w.checked = time.Time{}
+func (w *worker) checkHost() error {
+	if err := w.findDevice(); err != nil {
+		return err
 	}
-	if w.kernel == nil {
-		k, err := findKernel()
-		if k == nil {
-			return err
-		}
-		if w.status, err = k.find(w.policy); err != nil {
-			return err
-		}
-		w.kernel = k
-	}
-	if w.unfit != "" {
+	m := w.manifest
+	if candidate := m.Mirrored() && !m.Deleted && slices.Contains(m.Lease.Candidates, w.driver.Self); !candidate && !w.status.exists() {
+		w.unfit = "it is not a candidate"
 		return nil
+	}
+	if w.checked, w.unfit = time.Now(), LoadModules(w.driver.life); w.unfit != "" {
+		return nil
+	}
+	err := w.findDevice()
+	if w.kernel == nil {
+		return cmp.Or(err, errors.New("the drbd module has not loaded; see `dmesg`"))
 	}
 	w.driver.followEvents(w.kernel)
 	w.address, err = w.driver.links.join(w.kernel, w.policy, w.status)
 	return errors.Join(err, w.driver.aside.Start())
+}
+
+// findDevice leaves no kernel unless it has been asked for the device.
+func (w *worker) findDevice() error {
+	if w.kernel != nil {
+		return nil
+	}
+	k, err := findKernel()
+	if k != nil {
+		if w.status, err = k.find(w.policy); err == nil {
+			w.kernel = k
+		}
+	}
+	return err
 }
 
 // upkeep follows the policy's timing and rate, and a change of the host's helper.
