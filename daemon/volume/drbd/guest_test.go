@@ -100,7 +100,7 @@ func (r *rig) killDaemon(does string) {
 	daemon := exec.Command("sh", "-c", `mkdir -p $1; echo $$ >$1/cgroup.procs; exec "$0" -test.run "^$2$"`, os.Args[0], service, r.Name())
 	daemon.Env, daemon.Stderr = append(os.Environ(), "DAEMON_DOES="+does, "DAEMON_DATA="+r.dirs.Data), os.Stderr
 	r.check(daemon.Start())
-	r.sh(`timeout 60 sh -c 'until cat /proc/[0-9]*/task/*/stack 2>/dev/null | grep -q drbd_make_request; do sleep 0.1; done'`)
+	r.sh(`timeout 20 sh -c 'until cat /proc/[0-9]*/task/*/stack 2>/dev/null | grep -qE "drbd_(submit_bio|make_request)"; do sleep 0.1; done'`)
 	r.sh(`echo 1 >%s/cgroup.kill; timeout 10 sh -c 'until rmdir %[1]s; do sleep 0.1; done'`, service)
 	_ = daemon.Wait()
 	r.start()

@@ -23,10 +23,10 @@ func (w *worker) look() mirror.Disk {
 			w.unfit = err.Error()
 		}
 	}
-	kernelErr := w.refresh()
-	s := w.status
-	w.seen.Store(&s)
-	found := w.surveyDisk(s)
+	s, found, kernelErr := w.read()
+	if found.moved {
+		s, found, kernelErr = w.read() // A disk that is detached during a look seems so too.
+	}
 	d := describe(s, found)
 	d.Address, d.Unfit = w.address.encode(), cmp.Or(w.unfit, d.Unfit)
 	if kernelErr != nil {
@@ -41,6 +41,13 @@ func (w *worker) look() mirror.Disk {
 		w.dropMoved(s)
 	}
 	return d
+}
+
+func (w *worker) read() (status, survey, error) {
+	err := w.refresh()
+	s := w.status
+	w.seen.Store(&s)
+	return s, w.surveyDisk(s), err
 }
 
 // surveyDisk names the volume even if the disk cannot be read.

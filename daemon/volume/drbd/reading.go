@@ -1,6 +1,7 @@
 package drbd
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -36,11 +37,11 @@ func (p place) survey(volume uint64, s status, last survey) (found survey) {
 		defer im.Close()
 		found.backing = im.backing()
 	}
-	if errors.Is(found.err, errUnusable) && !s.attached() {
-		return found
-	}
 	if errors.Is(found.err, errBlank) || errors.Is(found.err, fs.ErrNotExist) || errors.Is(found.err, errNoFrame) {
 		found.err = nil
+	}
+	if found.err != nil {
+		return found
 	}
 	found.capacity = p.capacity(volume, im)
 	switch {
@@ -80,10 +81,10 @@ func (found *survey) readAttached(s status, im *image, last survey) {
 		return
 	}
 	defer loop.Close()
-	found.moved = found.err == nil && (im == nil || !im.isBehind(loop))
+	found.moved = im == nil || !im.isBehind(loop)
 	found.label, found.hint, found.err = findLabel(loop, s.size, last.hint)
-	if im == nil || found.moved {
-		found.backing = s.size
+	if found.moved {
+		found.backing, found.label.Volume = s.size, cmp.Or(found.label.Volume, last.label.Volume)
 		return
 	}
 	found.label.Volume = im.Volume

@@ -98,7 +98,7 @@ func (k *kernel) promote(s status) error {
 func (k *kernel) resize(s status, size int64) error {
 	options := fields{resizeTo: size / sectorSize, resizeAlone: s.link == mirror.StandAlone, resizeClean: true}
 	err := k.do(admResize, s.minor, group(groupResize, options))
-	if errors.Is(err, errNeverMet) {
+	if errors.Is(err, errNeverMet) && s.link == mirror.StandAlone {
 		// DRBD takes our word for that only once it has met a peer that can too.
 		options[resizeClean] = false
 		err = k.do(admResize, s.minor, group(groupResize, options))

@@ -89,7 +89,7 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(func() {
 		r.stop()
 		if t.Failed() {
-			t.Log(r.sh("cat /proc/drbd; dmesg -c | grep -iE \"drbd|ext4|xfs\" | tail -n 40"))
+			t.Log(r.sh("cat /proc/drbd; dmesg -c | grep -iE \"drbd|ext4|xfs\" | tail -n 20"))
 		}
 		r.check(await(func() error { return TakeDown(r.dirs) }))
 		r.check(os.RemoveAll(data))
