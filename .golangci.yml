@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 25m
-  build-tags: [bench, chaos, model, released, vm]
+  build-tags: [bench, chaos, guest, model, released, vm]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -112,7 +112,8 @@ const (
 	OpDemote
 	// OpResume lets frozen writes be acknowledged, and returns once they go on.
 	OpResume
-	// OpAbort fails the frozen writes of a StandAlone replica, and leaves it detached.
+	// OpAbort fails the frozen writes of a StandAlone replica, and leaves it detached. A direct write
+	// that had reached its own disk before the freeze may still return as done, so the copy must be fenced by then.
 	OpAbort
 	// OpStamp writes Command.Stamp through the device, as durably as any write. It
 	// waits for as long as the device is frozen, and its result comes with no look.

@@ -49,6 +49,23 @@ func FailFrozen(dirs Dirs, policies ...string) error {
 // TakeDown takes down the given policies' mirrors, or all, and keeps their data. One that is
 // mounted is left so, with its link. If it is frozen, its writes are failed.
 func TakeDown(dirs Dirs, policies ...string) error {
+	if err := removeAll(dirs, policies); err != nil {
+		return err
+	}
+	// A device is mounted also while its disk is detached.
+	entries, err := os.ReadDir(dirs.Run)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if entry.IsDir() && (len(policies) == 0 || slices.Contains(policies, entry.Name())) {
+			err = errors.Join(err, place{Dirs: dirs, policy: entry.Name()}.unmount())
+		}
+	}
+	return err
+}
+
+func removeAll(dirs Dirs, policies []string) error {
 	return ours(policies, func(k *kernel, s status) (err error) {
 		if s.minor == noMinor {
 			return k.remove(s.policy(), status{})
@@ -67,7 +84,7 @@ func TakeDown(dirs Dirs, policies ...string) error {
 			return errors.Join(err, lookErr)
 		}
 		err = errors.Join(err, k.cutOff(dirs, s))
-		return errors.Join(err, k.remove(s.policy(), s), place{Dirs: dirs, policy: s.policy()}.unmount())
+		return errors.Join(err, k.remove(s.policy(), s))
 	})
 }
 

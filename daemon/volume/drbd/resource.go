@@ -138,6 +138,7 @@ func (k *kernel) detach(s status) error {
 }
 
 // abort fails frozen writes. They would be acknowledged if the device had a disk or a peer as it resumed.
+// One that had reached this disk before the freeze still returns as written, though no flush after it works.
 func (k *kernel) abort(s status) error {
 	if s.link != mirror.StandAlone {
 		return errors.New("it may have a peer still")

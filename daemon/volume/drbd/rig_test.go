@@ -278,7 +278,7 @@ func (p *replica) fills(peer *replica) int64 {
 
 func (p *replica) status() *status { return p.driver.worker(p.policy).seen.Load() }
 func (p *replica) image() string {
-	return place{p.dirs, p.policy, p.manifest.Policy.Volume.Device}.image()
+	return place{Dirs: p.dirs, policy: p.policy, device: p.manifest.Policy.Volume.Device}.image()
 }
 
 // counter is a field of a block device's statistics, from 1.
