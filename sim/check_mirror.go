@@ -33,39 +33,10 @@ func (w *world) protected() bool {
 	return false
 }
 
-// awaitData lets a healed mirror come back by itself. Only after a disk was swapped, or
-// a host was lost for good, may it need a user, who then forces the best copy that is left.
-// It reports false if none is.
-func (w *world) awaitData() bool {
-	p := w.policies[0]
-	harmed := p.swappedIn != 0 || slices.ContainsFunc(w.hosts, func(h *host) bool { return h.scrapped && h.disk.mirror.volume != 0 })
-	promoted := func() bool {
-		return slices.ContainsFunc(w.hosts, func(h *host) bool {
-			return h.drbd != nil && h.placements[0].volume.mount != nil && h.drbd.hasData() && h.placements[0].gateOpen()
-		})
-	}
-	if !harmed || w.runUntil(6*w.layout.longestHold()+3*second, promoted) || w.violation != nil {
-		return true
-	}
-	// A disk that is yet to be attached again may be the one that is needed.
-	w.runUntil(mirrorBound, func() bool { return promoted() || !slices.ContainsFunc(w.hosts, (*host).mayYetServe) })
-	if promoted() {
-		return true
-	}
-	best := w.bestMirror()
-	if best == nil {
-		return false
-	}
-	w.logf(best, "is forced")
-	w.stats[Forces]++
-	p.forfeit = true
-	return w.signer.force(best)
-}
-
 // checkMirror sees that a healed mirror gets its second copy back, and that this one would really serve.
 func (w *world) checkMirror() {
 	m := w.policies[0].signed
-	if w.violation != nil || !m.Mirrored() {
+	if w.violation != nil || w.dataGone || m == nil || !m.Mirrored() {
 		return
 	}
 	if !w.runUntil(mirrorBound, func() bool { return w.protected() && w.unserved() == nil }) {
@@ -92,6 +63,7 @@ func (w *world) checkLoss(lost, survivor *host) {
 		return
 	}
 	w.logf(lost, "is lost for good")
+	w.unattended = true
 	lost.powerOff()
 	before := p.kept[0].writes
 	limit := w.serviceBound()
@@ -111,12 +83,4 @@ func (w *world) checkReplica(p *placement) {
 // user has forced it, or a disk was swapped and the record that would show it is void.
 func (p *policy) forfeits() bool {
 	return p.forfeit || (p.swappedIn != 0 && (p.swappedIn != p.signed.Lease.RecordsFrom || p.signed.Lease.Mode != lease.ModeLease))
-}
-
-func (h *host) mayYetServe() bool {
-	if h.daemon == nil {
-		return false
-	}
-	r := h.daemon.agent.Report(h.now())[h.world.policies[0].name].Mirror
-	return r != nil && (r.Promotable || r.State == cluster.ReplicaDetached)
 }

@@ -11,17 +11,12 @@ import (
 // checkService sees that a healed cluster serves again, unattended and in time.
 func (w *world) checkService() {
 	hold := w.layout.longestHold()
-	if w.mirrored() && w.layout.planned && !w.awaitData() {
-		return
-	}
-	if !w.runUntil(w.signer.patience(), w.signer.settled) {
-		w.violate("service", "the change of manifests never ends")
-	}
-	if w.mirrored() && !w.layout.planned && !w.awaitData() {
+	if !w.runUntil(w.signer.patience(), func() bool { return w.dataGone || w.signer.settled() }) {
+		w.violate("service", "the change of manifests never ends%s", w.describeReplicas())
 		return
 	}
 	limit := w.serviceBound()
-	if !w.runUntil(limit, func() bool { return w.unserved() == nil }) {
+	if !w.runUntil(limit, func() bool { return w.dataGone || w.unserved() == nil }) {
 		w.violate("service", "%v after healing, %v%s", limit, w.unserved(), w.describeReplicas())
 	}
 	// The other checkers go on, and see whether it stays that way.

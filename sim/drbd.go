@@ -32,7 +32,7 @@ type backing struct {
 type blockWrite struct {
 	before *blockWrite
 	depth  int
-	stamp lease.Stamp
+	stamp  lease.Stamp
 }
 
 func (b *blockWrite) count() int {

@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"slices"
-
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -68,16 +66,4 @@ func (w *world) mayRevert(h *host, to *backing) bool {
 	})
 	inStep := h.drbd != nil && h.drbd.flows() && w.protected() && !to.note.Whole && !to.note.Alone
 	return behindRecord || inStep
-}
-
-// bestMirror is the host that a user who knows the truth would force, or nil.
-func (w *world) bestMirror() (best *host) {
-	for _, h := range w.hosts {
-		d := &h.disk.mirror
-		usable := d.volume != 0 && !d.inconsistent && d.stamp != lease.Stamp{} && d.uuid != "" && slices.Contains(w.policies[0].signed.Lease.Candidates, h.id)
-		if usable && h.boot != 0 && (best == nil || best.disk.mirror.stamp.Before(d.stamp)) {
-			best = h
-		}
-	}
-	return best
 }

@@ -219,7 +219,11 @@ func (o *operator) resume() {
 	}
 }
 
-func (o *operator) force(h *host) bool { return false }
+func (o *operator) force(h *host) bool {
+	return o.c.planner != nil && o.order("force", func(now plan.Now, on string) ([]api.Operation, error) {
+		return o.c.planner.ForceVolume(now, api.ForceRequest{Policy: o.wanted.Name, On: on, AcceptDataLoss: true})
+	}, h.name)
+}
 
 func (o *operator) heal() {
 	c := o.c

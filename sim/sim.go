@@ -31,6 +31,9 @@ const VolumeEvery = 8
 // MirrorEvery says which seeds have a mirror.
 const MirrorEvery = 11
 
+// plannedMirrorEvery says which of those run the real planner.
+const plannedMirrorEvery = 6
+
 // Result is the outcome of one seed.
 type Result struct {
 	// Violation is the first broken rule, or nil.
@@ -59,6 +62,9 @@ func drawWorld(seed uint64, trace io.Writer) *world {
 	dice := newDice(seed)
 	l := drawLayout(&dice)
 	switch {
+	case seed%(MirrorEvery*plannedMirrorEvery) == 0:
+		l = drawDataLayout(&dice)
+		l.useMirror(&dice)
 	case seed%MirrorEvery == 0:
 		l.addMirror(&dice)
 	case seed%DataEvery == 0:

@@ -140,7 +140,9 @@ func (w *world) heal() {
 	for _, end := range w.storm.ends {
 		w.finish(end)
 	}
-	w.signer.heal()
+	if w.signer.heal(); w.mirrored() {
+		w.attendMirror(w.now)
+	}
 	dead := pick(&w.dice, w.hosts...)
 	needed := dead.relay && slices.ContainsFunc(w.hosts, func(h *host) bool { return h.behindNAT })
 	if w.percent(30) && !needed && !w.layout.planned && !w.mirrored() {

@@ -30,6 +30,8 @@ type world struct {
 	health   health
 	boots    lease.BootID
 	healed   bool
+	// dataGone is true once no whole copy of a mirror is left, and unattended once nobody would force one.
+	dataGone, unattended bool
 	// daemons counts the starts of a daemon.
 	daemons int
 

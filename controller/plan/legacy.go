@@ -92,6 +92,8 @@ func (as assigner) mustStop(a lease.Assignment) bool {
 		return a.Node != as.mode.Survivor
 	case as.ledger.givenUp(n):
 		return len(as.successors()) > 0 // With no successor, it may as well serve on.
+	case n.online && placement.Copy == nil && !as.inSync(n) && len(as.mirror.Promotable) > 0:
+		return true // Its disk failed, and the last writes went to its peer alone.
 	case adopting && placement.Fault != nil && placement.Fault.Code == api.CodePrepareFailed:
 		return false // What fails is the adoption, and the container serves on.
 	}

@@ -1,0 +1,64 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// attendMirror is the user of a healed cluster, whose mirror has waited since the given time. It must come
+// back by itself unless a disk or a host is gone for good. Only then is the best copy that is left forced.
+func (w *world) attendMirror(since time.Duration) {
+	hold := w.layout.longestHold()
+	switch m := w.policies[0].signed; {
+	case m == nil || !m.Mirrored() || m.Deleted || slices.ContainsFunc(w.hosts, (*host).mayYetServe):
+		since = w.now
+	case w.now-since < 4*hold+2*second || !w.mirrorHarmed():
+	case w.bestMirror() == nil:
+		w.dataGone = true
+		return
+	case w.signer.force(w.bestMirror()):
+		w.logf(w.bestMirror(), "is forced")
+		w.stats[Forces]++
+		since, w.policies[0].forfeit = w.now, true
+	}
+	w.after(hold, func() {
+		if !w.unattended {
+			w.attendMirror(since)
+		}
+	})
+}
+
+func (h *host) mayYetServe() bool {
+	if h.daemon == nil {
+		return false
+	}
+	m := h.world.policies[0].signed
+	r := h.daemon.agent.Report(h.now())[m.Policy.Name].Mirror
+	formatted := m.Data.Filesystem == "" || m.Data.Filesystem == h.disk.mirror.uuid
+	return r != nil && ((r.Promotable && formatted) || r.State == cluster.ReplicaDetached)
+}
+
+// mirrorHarmed reports whether a disk was swapped, or a node that may have had one is no candidate any more.
+func (w *world) mirrorHarmed() bool {
+	p := w.policies[0]
+	return p.swappedIn != 0 || slices.ContainsFunc(w.hosts, func(h *host) bool {
+		peer := h.disk.mirror.note.Peer
+		return h.scrapped || (peer != 0 && !slices.Contains(p.signed.Lease.Candidates, peer))
+	})
+}
+
+// bestMirror is the host that a user who knows the truth would force, or nil.
+func (w *world) bestMirror() (best *host) {
+	m := w.policies[0].signed
+	for _, h := range w.hosts {
+		d := &h.disk.mirror
+		whole := d.volume == m.Data.Mirror.ID && !d.inconsistent && d.stamp != lease.Stamp{} && (m.Data.Filesystem == "" || d.uuid == m.Data.Filesystem)
+		if whole && h.boot != 0 && slices.Contains(m.Lease.Candidates, h.id) && (best == nil || best.disk.mirror.stamp.Before(d.stamp)) {
+			best = h
+		}
+	}
+	return best
+}
