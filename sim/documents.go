@@ -32,6 +32,7 @@ func (w *world) sign(m *cluster.Manifest) {
 	if m.Data.Halted && !p.signed.Data.Halted {
 		w.stats[Halts]++
 	}
+	w.noteNewMirror(m)
 	p.signed, p.served = m, m
 	p.recorded = cmp.Or(p.storage.withUUID(m.Data.Filesystem), p.recorded)
 	if w.trace != nil {

@@ -5,6 +5,7 @@ const lostWrite = "data|writes"
 
 const (
 	holderFile  = "daemon/agent/mirror/holder.go"
+	peerFile    = "daemon/agent/mirror/peer.go"
 	sessionFile = "daemon/agent/mirror/session.go"
 	verdictFile = "daemon/agent/mirror/verdict.go"
 )
@@ -100,12 +101,12 @@ var mirrorRules = []mutation{
 
 	// 7. Healing.
 	{
-		rule: "a member that cannot run takes no slot", file: sessionFile,
+		rule: "a member that cannot run takes no slot", file: peerFile,
 		old: "	return !done &&", broken: "	return !BROKEN && !done &&",
 		scene: "TestOnlyMemberThatMayNotRunFillsItsPeer",
 	},
 	{
-		rule: "no other candidate is ever filled", file: sessionFile,
+		rule: "no other candidate is ever filled", file: peerFile,
 		old: "r.now.Boot.Sub(r.peerSeen) < patience", broken: "(BROKEN || r.now.Boot.Sub(r.peerSeen) < patience)",
 		scene: "TestMirrorIsRebuiltOnAThirdCandidateOnlyAfterTheWait",
 	},

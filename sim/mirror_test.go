@@ -310,6 +310,19 @@ func TestOnlyMemberThatMayNotRunFillsItsPeer(t *testing.T) {
 	})
 }
 
+func TestPairThatMayNotRunFillsAThirdCandidate(t *testing.T) {
+	l := withMirror(3)
+	l.config().Candidates = ids{1, 2, 3}
+	play(t, 5, l, func(s rig) {
+		holder := s.mirroring(1)
+		peer := holder.host.drbd.peer.id
+		s.stopped()
+		s.edit(func(m *cluster.Manifest) { m.Lease.Barred = ids{1, peer} })
+		s.started()
+		s.mirroring(5 - peer)
+	})
+}
+
 func TestMirrorIsRebuiltOnAThirdCandidateOnlyAfterTheWait(t *testing.T) {
 	l := withMirror(3)
 	l.config().Candidates = ids{1, 2, 3}

@@ -62,3 +62,13 @@ func (w *world) bestMirror() (best *host) {
 	}
 	return best
 }
+
+// noteNewMirror lets a policy begin empty after a delete, once its user has removed every host that had its mirror.
+func (w *world) noteNewMirror(m *cluster.Manifest) {
+	p := w.policy(m.Policy.Name)
+	if old := p.signed; old != nil && old.Deleted && old.Mirrored() && m.Mirrored() && m.Data.Mirror.ID != old.Data.Mirror.ID {
+		p.forfeit = p.forfeit || !slices.ContainsFunc(w.hosts, func(h *host) bool {
+			return !h.scrapped && !h.removed && h.disk.mirror.volume == old.Data.Mirror.ID
+		})
+	}
+}

@@ -14,7 +14,7 @@ import (
 
 // ForceVolume starts a mirror from one node's copy, although that may lack acknowledged writes.
 func (p *Planner) ForceVolume(now Now, req api.ForceRequest) ([]api.Operation, error) {
-	s, err := p.idleCommand(now, req.Policy)
+	s, err := p.command(now, req.Policy) // Any operation that is under way waits for the same data.
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func (s *pass) checkWaitsForData() error {
 	status := fmt.Sprintf("see `incumbent status %s`", s.name())
 	able := idsOf(s.fleet.members, func(n *node) bool { return s.replica(n).Promotable })
 	switch {
-	case !s.m.Mirrored():
+	case !s.m.Mirrored(), s.m.Deleted:
 		return api.Errorf(api.CodeInvalid, "%s has no mirror", s.name()).WithRemedy("%s", status)
 	case s.changingMode(), !s.informed(), s.m.Stopped:
 		return s.checkServing()

@@ -104,11 +104,11 @@ func withdrawCreator(f *facts) bool {
 	return true
 }
 
-// restoreCreator names one again once every candidate has shown that the volume was never made.
+// restoreCreator names one again once every candidate has shown that the volume was never written to.
 func restoreCreator(f *facts) bool {
 	lacks := func(n *node) bool {
 		r := f.replica(n)
-		return r.Capacity > 0 && r.State == cluster.ReplicaAbsent && r.Peer == 0 && r.Record == nil && r.Problem == nil
+		return r.Capacity > 0 && r.State != cluster.ReplicaDetached && r.Stamp == lease.Stamp{} && r.Peer == 0 && r.Record == nil && r.Problem == nil
 	}
 	n, found := find(f.wanted, f.usable)
 	if !found || !f.fleet.all(f.cfg.Candidates, lacks) {

@@ -1,9 +1,6 @@
 package mirror
 
 import (
-	"slices"
-	"time"
-
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -83,45 +80,6 @@ func (r *Replica) stillWanted(s *session) bool {
 		return r.task.Duty == Hold && w.Says.Nonce == s.id && r.choosePeer() == s.peer
 	}
 	return r.task.Duty == Follow && r.nonce == s.id && r.invitedBy(w)
-}
-
-// choosePeer returns the node that a holder is to replicate to, or 0. That need not be offering.
-func (r *Replica) choosePeer() lease.NodeID {
-	peer := r.note.Peer
-	if next := r.manifest.Data.Mirror.Next; r.couldBePeer(next) {
-		return next
-	}
-	patience := time.Duration(0)
-	if v := r.manifest.Policy.Volume; v != nil {
-		patience = time.Duration(v.RebuildAfter)
-	}
-	candidates := r.manifest.Lease.Candidates
-	if r.disk.Link == Connected || (slices.Contains(candidates, peer) && r.now.Boot.Sub(r.peerSeen) < patience) {
-		return peer
-	}
-	// It goes round the candidates, in case the next one cannot be reached either.
-	at := slices.Index(candidates, peer) + 1
-	for i := range candidates {
-		id := candidates[(at+i)%len(candidates)]
-		if member, _ := r.roster.ByID(id); !member.Drained && r.couldBePeer(id) {
-			return id
-		}
-	}
-	return peer
-}
-
-// couldBePeer reports whether a node offers itself, or has taken this one's invitation.
-func (r *Replica) couldBePeer(id lease.NodeID) bool {
-	w := r.wordOf(id)
-	if w == nil || id == r.self.Node {
-		return false
-	}
-	here, _ := r.roster.ByID(r.self.Node)
-	there, _ := r.roster.ByID(id)
-	taken := r.session != nil && r.session.peer == id
-	return (w.Says.Offers || taken) &&
-		(w.Says.Fits || w.Says.Backing >= r.disk.Size) &&
-		(here.FaultDomain == "" || here.FaultDomain != there.FaultDomain)
 }
 
 // invite begins a holder's session.
@@ -218,21 +176,4 @@ func (r *Replica) advanceJoin() {
 	default:
 		r.dial(w, true)
 	}
-}
-
-// Mends reports whether this node alone has the data, and could give it to a peer.
-func (r *Replica) Mends() bool {
-	if r == nil || r.manifest.Lease.Mode != lease.ModeLease {
-		return false
-	}
-	d, newest := &r.disk, r.voters.NewestRecord(r.policy)
-	done := r.InSync(r.note.Peer)
-	if r.task.Duty != Hold {
-		done = newest != nil && newest.Has(r.note.Peer) && d.Link == Connected && d.PeerState == cluster.ReplicaUpToDate
-		for _, id := range r.manifest.Lease.Candidates {
-			w := r.wordOf(id)
-			done = done || (w != nil && w.Says.Promotable)
-		}
-	}
-	return !done && ((d.Link == Connected && attached(d.PeerState)) || r.couldBePeer(r.choosePeer()))
 }
