@@ -39,6 +39,7 @@ func (w *world) checkMirror() {
 	if w.violation != nil || w.dataGone || m == nil || !m.Mirrored() {
 		return
 	}
+	w.runFor(m.Lease.Hold()) // A voter that has only just booted is yet to be written to.
 	if !w.runUntil(mirrorBound, func() bool { return w.protected() && w.unserved() == nil }) {
 		w.violate("service", "%v after it serves again, the mirror still has one copy%s", mirrorBound, w.describeReplicas())
 		return

@@ -44,7 +44,8 @@ func (h *host) mayYetServe() bool {
 // mirrorHarmed reports whether a disk was swapped, or a node that may have had one is no candidate any more.
 func (w *world) mirrorHarmed() bool {
 	p := w.policies[0]
-	return p.swappedIn != 0 || slices.ContainsFunc(w.hosts, func(h *host) bool {
+	neverMade := w.stats[Restores] > 1 && p.signed.Data.Filesystem == "" && p.signed.Data.Mirror.Creator == 0 // It takes a delete and an apply.
+	return p.swappedIn != 0 || neverMade || slices.ContainsFunc(w.hosts, func(h *host) bool {
 		peer := h.disk.mirror.note.Peer
 		return h.scrapped || (peer != 0 && !slices.Contains(p.signed.Lease.Candidates, peer))
 	})

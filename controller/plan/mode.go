@@ -130,12 +130,12 @@ func (md *modes) enter() {
 		return !h.Direct || h.Assignment != a || h.Workload == ""
 	}
 	// Under leases a node that may not run the copy can still fill one that may.
-	stranded := md.m.Mirrored() && len(md.cfg.Assigned) == 0 && len(md.mirror.Promotable) > 0 && !md.op.Move.active()
+	mustFill := len(md.cfg.Assigned) == 0 && !md.op.Move.active() && len(md.mirror.Promotable) > 0 && len(md.successors()) == 0
 	ready := len(md.reason.NodeIDs)+len(md.reason.RelayIDs) == 0 && // or a rolling upgrade would flip the mode to and fro
 		e.enough() &&
-		!recordIsStranded(md.facts) && // the new period voids what a mirror's disks have noted
+		(!recordIsStranded(md.facts) || mustFill) && // the new period voids what a mirror's disks have noted
 		len(md.ledger.Unfenced) == 0 && // the voters keep a slot only for the copy that is named
-		(md.op.ID == 0 || stranded || (md.Eager && md.op.yields())) && // a handoff cannot go on through a change of mode
+		(md.op.ID == 0 || mustFill || (md.Eager && md.op.yields())) && // a handoff cannot go on through a change of mode
 		!slices.ContainsFunc(md.cfg.Assigned, unstarted) // bootstrapping starts no legacy copy
 	if ready {
 		md.setMode(lease.ModeBootstrapping, "")
