@@ -19,7 +19,10 @@ const (
 	openMirrorPort  = "nft delete table inet closed"
 	// patientTiming keeps a busy machine from causing takeovers of its own.
 	patientTiming = "timing: {renew: 1s, term: 15s, margin: 500ms}"
-	webImage      = "/var/lib/incumbent-data/mirrors/web.img"
+	// At a stop systemd sends SIGCONT and thaws the unit's own cgroup, so neither would do.
+	hangDaemon = "cd /sys/fs/cgroup/system.slice/incumbentd.service; mkdir hung; " +
+		"systemctl show --value --property MainPID incumbentd >hung/cgroup.procs; echo 1 >hung/cgroup.freeze"
+	webImage = "/var/lib/incumbent-data/mirrors/web.img"
 	// beforeSystemdGivesUp is its limit for one unit that does not stop. A hung unmount would follow.
 	beforeSystemdGivesUp = 90 * time.Second
 )
@@ -126,7 +129,7 @@ func TestAFrozenMirrorHoldsUpNeitherAKillNorAShutdown(t *testing.T) {
 	m.step("a shutdown with the daemon hung", func() {
 		// systemd waits for any hung daemon, mirror or not.
 		m.machines[holder].Write("/run/systemd/system/incumbentd.service.d/short.conf", []byte("[Service]\nTimeoutStopSec=3s\nRestart=no\n"))
-		m.freeze(holder, "systemctl daemon-reload; echo 1 >/sys/fs/cgroup/system.slice/incumbentd.service/cgroup.freeze")
+		m.freeze(holder, "systemctl daemon-reload; "+hangDaemon)
 		m.powerOff(holder)
 		m.awaitAlone(peer)
 		holder, _ = m.heals()
