@@ -45,7 +45,7 @@ func Survey(ctx context.Context, dirs Dirs, policy string, v *api.Volume) (found
 
 func (p place) finding() (found cluster.MirrorFinding, err error) {
 	im, err := openImage(p.image(), os.O_RDONLY)
-	fault := ""
+	var fault string
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		fault = "is missing"

@@ -218,7 +218,8 @@ func TestAMountedVolumeGrows(t *testing.T) {
 			if d := b.look(); d.Size != size || a.look().Size != size || d.Stamp != a.last().Stamp {
 				t.Fatalf("the peer, back: %+v", d)
 			}
-			r.sh(`cmp -n %d %s %s`, size, a.status().backing, b.status().backing)
+			// Not the loop devices, whose caches have what udev once read.
+			r.sh(`cmp -i %d -n %d %s %s`, headerFor(testVolume, size).DataAt, size, a.image(), b.image())
 		})
 	}
 }
