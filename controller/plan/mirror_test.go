@@ -200,6 +200,9 @@ func TestAMirrorIsMadeAnewOnlyOnceNoNodeCanHaveIt(t *testing.T) {
 	w.host("n2").replica = replica{}
 	w.boot("n2")
 	w.run(time.Second)
+	unmounted := w.mirrored(on("n3", "n4"))
+	unmounted.Survey.Mirrors[w.host("n2").self.Node] = cluster.MirrorFinding{Unfit: "its file is missing", Missing: id}
+	w.refusesApply(api.CodeDataLeftBehind, "had its data on n2, and would start without it: its file is missing", unmounted)
 	r := w.applySpec(w.mirrored())
 	says(t, r.Notes, "starts with a new one")
 	equal(t, "a new volume", w.mirror().ID != id && w.web().Data.Filesystem == "" && len(w.mirror().Unused) == 0, true)

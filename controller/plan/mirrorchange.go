@@ -89,11 +89,18 @@ func (c *mirrorChange) chooseVolume() error {
 		former := recorded != 0 && slices.Contains(c.old.cfg.Candidates, n.ID) && n.has(api.RoleRunner) && !n.Down
 		return c.silent(n) && (former || slices.Contains(c.candidates, n))
 	})
+	bereft, lost := find(c.fleet.members, func(n *node) bool {
+		missing := c.spec.Survey.Mirrors[n.ID].Missing
+		return missing != 0 && missing != id && !slices.Contains(unusedIDs(c.old.m.Data.Mirror), missing)
+	})
 	neverWas := c.known && recorded == 0
 	switch other, conflict := find(having, func(n *node) bool { return c.keeps(n) != id }); {
 	case conflict:
 		return api.Errorf(api.CodeDataAmbiguous, "policy %s: %s and %s keep two different mirrors under this name", c.name(), having[0].Name, other.Name).
 			WithRemedy("see `incumbent volume ls %s`, and remove the one that you do not want with `incumbent volume rm %[1]s --node NODE`", c.name())
+	case lost:
+		return api.Errorf(api.CodeDataLeftBehind, "policy %s had its data on %s, and would start without it: %s", c.name(), bereft.Name, c.spec.Survey.Mirrors[bereft.ID].Unfit).
+			WithRemedy("mend that or, to do without it, run `incumbent volume rm %s --node %s`", c.name(), bereft.Name)
 	case len(having) > 0 && len(inReach) == 0:
 		return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data on %s, and would start without it", c.name(), c.names(having)).
 			WithRemedy("list %s in `candidates` or, to start empty, run `incumbent volume rm %s` first", c.names(having), c.name())

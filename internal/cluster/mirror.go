@@ -96,6 +96,8 @@ type MirrorFinding struct {
 	// They are set even on a host that is unfit.
 	Volume uint64 `json:"volume,string,omitempty"`
 	Size   int64  `json:"size,omitempty"`
+	// Missing is the id of a mirror that it once kept, and whose disk it cannot find, or 0. It is then unfit.
+	Missing uint64 `json:"missing,string,omitempty"`
 }
 
 // ClosedPort is a node's UDP port for mirrors.

@@ -35,7 +35,7 @@ func Survey(ctx context.Context, dirs Dirs, policy string, v *api.Volume) (found
 			defer func() { err = errors.Join(err, p.unmount()) }()
 		}
 		if errors.Is(err, errUnusable) {
-			return cluster.MirrorFinding{Unfit: err.Error()}, nil
+			return cluster.MirrorFinding{Unfit: err.Error(), Missing: dirs.notedVolume(policy)}, nil
 		} else if err != nil {
 			return found, err
 		}
@@ -59,8 +59,8 @@ func (p place) finding() (found cluster.MirrorFinding, err error) {
 	}
 	found.Capacity = p.capacity(found.Volume, im)
 	// The note is the only sign that the node once had the data. A remade policy must not start empty in its place.
-	book := p.notebook(p.policy)
-	if note, _ := book.load(); note.Volume != 0 && note.Volume != found.Volume {
+	if noted := p.notedVolume(p.policy); noted != 0 && noted != found.Volume {
+		found.Missing = noted
 		file := p.image()
 		if p.device != "" {
 			file = "on " + p.device
@@ -69,6 +69,13 @@ func (p place) finding() (found cluster.MirrorFinding, err error) {
 			"this node's data is not needed, run `incumbent volume rm %s --node NODE`", file, fault, p.policy)
 	}
 	return found, nil
+}
+
+// notedVolume is the one that the node has a note of, or 0.
+func (d Dirs) notedVolume(policy string) uint64 {
+	book := d.notebook(policy)
+	note, _ := book.load() // A note that cannot be read names none.
+	return note.Volume
 }
 
 // Frozen lists the policies whose mirrors acknowledge no write.

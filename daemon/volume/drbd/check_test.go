@@ -44,6 +44,9 @@ func TestASurveyFindsTheKeptMirrorOrWhatHasBecomeOfIt(t *testing.T) {
 		if err != nil || got.Volume != c.volume || !strings.Contains(got.Unfit, unfit) || (unfit == "") != (got.Unfit == "") {
 			t.Errorf("%q: got %+v, %v", unfit, got, err)
 		}
+		if (got.Missing != 0) != (unfit != "") {
+			t.Errorf("%q: the noted volume is taken for missing: %+v", unfit, got)
+		}
 		if c.volume != 0 && (got.Size != 32*mib || got.Capacity < got.Size) {
 			t.Errorf("%q: got %+v", unfit, got)
 		}
