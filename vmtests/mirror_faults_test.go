@@ -32,9 +32,9 @@ type mirrorStep struct {
 // play runs the chosen steps. After each, the mirror must heal unattended with every write.
 func (m *mirrorLab) play(steps ...mirrorStep) (holder string) {
 	holder, peer := m.heals()
-	for _, s := range steps {
-		if chosen(s.name) {
-			m.step(s.name, func() {
+	for i, s := range steps {
+		if name := fmt.Sprintf("%02d %s", i+1, s.name); chosen(name) {
+			m.step(name, func() {
 				began := time.Now()
 				s.do(holder, peer)
 				holder, peer = m.heals()
@@ -53,7 +53,7 @@ func TestPostgreSQLOnAMirrorKeepsEveryAcknowledgedRow(t *testing.T) {
 	bin := labtest.PostgresPrograms(t)
 	f := faults{startMirrorLab(t, mirrorSetup(t, "postgres", labtest.PostgresArchive(t, bin, "")), labtest.PostgresData(t, bin), "n1", "n2")}
 	f.policy = "db"
-	f.applyFile(fmt.Sprintf("name: db\nimage: %s\nmounts: [\"/srv:/data\"]\nwitness: edge\n%s\nvolume: {size: 96MiB, syncRate: 8MiB}\n", labtest.PostgresImage, timing))
+	f.applyFile(fmt.Sprintf("name: db\nimage: %s\nmounts: [\"/srv:/data\"]\nwitness: edge\n%s\nvolume: {size: 96MiB, syncRate: 24MiB}\n", labtest.PostgresImage, timing))
 	f.client = f.write(f.nodes(), f.tableOn)
 	f.await("a table", func() error {
 		_, err := f.client.stores[f.status().Lease.Holders[0].HolderNodeID].(table).Exec("create table if not exists entries (id bigint primary key, body text unique)")
