@@ -227,7 +227,8 @@ func (f faults) killDaemonWhileFrozen(holder, peer string) {
 
 // failPeerUnrecorded leaves a record that names the peer, whose disk comes back consistent and short of writes.
 func (f faults) failPeerUnrecorded(holder, peer string) {
-	f.run(holder, "systemctl kill --signal STOP incumbentd")
+	// Either daemon would end the link at once.
+	f.each(f.nodes(), func(node string) { f.run(node, "systemctl kill --signal STOP incumbentd") })
 	f.dataDisk(peer).Set(vm.Failing)
 	f.client.awaitWrites(holder)
 	f.cut(holder, peer)
