@@ -27,7 +27,7 @@ volumes:
 `
 	stackPolicy = "name: web\ncompose: /srv/compose.yaml\nunmanagedData: [/lab]\n" + timing + "\n"
 	backingDir  = "/var/lib/incumbent-data/mirrors"
-	blogPort    = 8090
+	secondPort  = 8090
 )
 
 // life is a Compose stack on three machines.
@@ -96,20 +96,16 @@ func (l *life) grow(holder, peer string) {
 	}
 }
 
-// blog is a second policy on two of the machines, with a client of its own.
-func (l *life) blog(volume string, nodes ...string) faults {
-	blog := faults{&mirrorLab{cluster: l.cluster, machines: l.machines, policy: "blog", client: l.write(nodes, l.ledgerAt(blogPort))}}
-	blog.applyFile(ledgerPolicy(blog.policy, blogPort, timing, "candidates: ["+strings.Join(nodes, ", ")+"]", "volume: {path: /data, "+volume+"}"))
-	return blog
+// second applies another policy to two of the machines, with a client of its own.
+func (l *life) second(name, volume string, nodes ...string) faults {
+	f := faults{&mirrorLab{cluster: l.cluster, machines: l.machines, policy: name, client: l.write(nodes, l.ledgerAt(secondPort))}}
+	f.applyFile(ledgerPolicy(name, secondPort, timing, "candidates: ["+strings.Join(nodes, ", ")+"]", "volume: {path: /data, "+volume+"}"))
+	return f
 }
 
-// discard deletes a policy, and then what the nodes keep of it.
-func (f faults) discard(nodes ...string) {
+func (f faults) end() {
 	f.client.stop()
 	f.incumbent("delete", f.policy)
-	for _, node := range nodes {
-		f.run(node, "rm -f "+backingDir+"/"+f.policy+".*")
-	}
 }
 
 func (l *life) share(holder, peer string) {
@@ -118,12 +114,12 @@ func (l *life) share(holder, peer string) {
 	look := func() string { return l.run(holder, foreign) + "\n" + l.run(peer, foreign) }
 	before := look()
 
-	blog := l.blog("size: 320MiB, filesystem: xfs", holder, peer)
-	blog.move(blog.heals())
+	wiki := l.second("wiki", "size: 320MiB, filesystem: xfs", holder, peer)
+	wiki.move(wiki.heals())
 	l.move(l.heals())
 	l.run(holder, "systemctl restart incumbentd")
-	blog.heals()
-	blog.discard(holder, peer)
+	wiki.heals()
+	wiki.end()
 
 	l.run(holder, "dd if=/dev/zero of=/mnt/proof bs=4k count=1 conv=fsync status=none")
 	if after := look(); after != before {
@@ -190,10 +186,9 @@ func (l *life) tamper(holder, peer, script string) {
 func (l *life) loseFile(holder, peer string) { l.tamper(holder, peer, "rm web.img") }
 
 func (l *life) swapFile(holder, peer string) {
-	blog := l.blog("size: 32MiB", holder, peer)
+	blog := l.second("blog", "size: 32MiB", holder, peer)
 	blog.heals()
-	blog.client.stop()
-	l.incumbent("delete", blog.policy)
+	blog.end()
 	l.await("the other volume to be at rest", func() error {
 		if used := l.run(peer, "losetup --associated "+backingDir+"/blog.img"); used != "" {
 			return fmt.Errorf("it is %s", used)
