@@ -27,7 +27,7 @@ type trial struct {
 
 func BenchmarkMirror(b *testing.B) {
 	t := trial{faults{startMirrorLab(b, ledgerSetup(b), "", "n1", "n2")}, map[string][]float64{}}
-	t.client = t.write(t.nodes(), t.ledgerAt(testapp.HTTPPort))
+	t.client = t.write(t.nodes(), brisk, t.ledgerAt(testapp.HTTPPort))
 	steps := []mirrorStep{
 		{"rates", t.rates},
 		{"restarts", t.restarts},
@@ -132,7 +132,7 @@ func (t trial) rates(holder, peer string) {
 		}
 	}
 	t.each(t.nodes(), func(node string) { t.run(node, handDown) })
-	t.client = t.write(t.nodes(), t.ledgerAt(testapp.HTTPPort))
+	t.client = t.write(t.nodes(), brisk, t.ledgerAt(testapp.HTTPPort))
 }
 
 // bareTakeovers has a script that knows of the death at once, and decides nothing.

@@ -26,7 +26,8 @@ const (
 	// writePatience outlasts a freeze, whose writes are acknowledged late.
 	writePatience = 20 * time.Second
 	dialPatience  = 500 * time.Millisecond
-	writePace     = 50 * time.Millisecond
+	// brisk is a pause between writes that takes about half of a guest's processor.
+	brisk = 50 * time.Millisecond
 )
 
 // store is a service that keeps numbered writes, as a client reaches it on one node.
@@ -57,7 +58,7 @@ type ack struct {
 	sent, at time.Time
 }
 
-func (c *cluster) write(nodes []string, open func(node string) store) *writer {
+func (c *cluster) write(nodes []string, pause time.Duration, open func(node string) store) *writer {
 	w := &writer{c: c, stores: map[string]store{}, lastErr: map[string]error{}}
 	ctx, cancel := context.WithCancel(c.t.Context())
 	w.stop = cancel
@@ -66,7 +67,7 @@ func (c *cluster) write(nodes []string, open func(node string) store) *writer {
 	}
 	for node, s := range w.stores {
 		go func() {
-			for ; ctx.Err() == nil; time.Sleep(writePace) {
+			for ; ctx.Err() == nil; time.Sleep(pause) {
 				w.writeOne(node, s)
 			}
 		}()

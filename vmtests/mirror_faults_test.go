@@ -54,7 +54,7 @@ func TestPostgreSQLOnAMirrorKeepsEveryAcknowledgedRow(t *testing.T) {
 	f := faults{startMirrorLab(t, mirrorSetup(t, "postgres", labtest.PostgresArchive(t, bin, "")), labtest.PostgresData(t, bin), "n1", "n2")}
 	f.policy = "db"
 	f.applyFile(fmt.Sprintf("name: db\nimage: %s\nmounts: [\"/srv:/data\"]\nwitness: edge\n%s\nvolume: {size: 96MiB, syncRate: 24MiB}\n", labtest.PostgresImage, timing))
-	f.client = f.write(f.nodes(), f.tableOn)
+	f.client = f.write(f.nodes(), 2*brisk, f.tableOn)
 	f.await("a table", func() error {
 		_, err := f.client.stores[f.status().Lease.Holders[0].HolderNodeID].(table).Exec("create table if not exists entries (id bigint primary key, body text unique)")
 		return err
@@ -276,6 +276,8 @@ func (f faults) revertPeer(holder, peer string) {
 	f.move(f.heals())
 }
 
+// revertHolder leaves a record that names both. Only its stamp shows that the holder is old. The
+// holder might have had writes that the peer lacks, so even the peer must be forced, which loses none.
 func (f faults) revertHolder(holder, peer string) {
 	goBack := f.snapshot(holder)
 	f.writeFor(holder, 4*time.Second)
@@ -286,6 +288,11 @@ func (f faults) revertHolder(holder, peer string) {
 	goBack()
 	f.powerOn(holder)
 	f.refuses(holder, peer)
+	f.powerOn(peer)
+	f.awaitData("word of both disks", func(s api.PolicyStatus) bool {
+		return s.Data.State == api.DataWaiting && strings.Contains(s.Data.Reason.Message, "--on "+peer)
+	})
+	f.incumbent("volume", "force", f.policy, "--on", peer, "--accept-data-loss")
 }
 
 // refill gives the peer an empty data disk, and returns in the middle of the resync, with writes going on.

@@ -68,7 +68,7 @@ func TestWhatAMirrorLacksIsFoundBeforehand(t *testing.T) {
 		m.run("n1", "! test -e /sys/module/drbd && ! test -e /sys/module/wireguard")
 	})
 	m.applyFile(hostPolicy("size: 32MiB"))
-	m.client = m.write(m.nodes(), m.ledgerAt(testapp.HTTPPort))
+	m.client = m.write(m.nodes(), brisk, m.ledgerAt(testapp.HTTPPort))
 	holder, peer := m.awaitProtected()
 	m.step("with the tunnel up", func() {
 		m.says(false, "", "doctor", "ok hosts for mirrors")
@@ -115,7 +115,7 @@ func (m *mirrorLab) lists(row string) error {
 func TestAFrozenMirrorHoldsUpNeitherAKillNorAShutdown(t *testing.T) {
 	m := startMirrorLab(t, ledgerSetup(t), "", "n1", "n2")
 	m.applyFile(hostPolicy("size: 32MiB"))
-	m.client = m.write(m.nodes(), m.ledgerAt(testapp.HTTPPort))
+	m.client = m.write(m.nodes(), brisk, m.ledgerAt(testapp.HTTPPort))
 	holder, peer := m.awaitProtected()
 
 	m.step("a copy whose deadline passes dies, with the daemon away", func() {

@@ -27,7 +27,9 @@ volumes:
 `
 	stackPolicy = "name: web\ncompose: /srv/compose.yaml\nunmanagedData: [/lab]\n" + timing + "\n"
 	backingDir  = "/var/lib/incumbent-data/mirrors"
-	secondPort  = 8090
+	// gentle leaves a guest time for two volumes.
+	gentle     = 8 * brisk
+	secondPort = 8090
 )
 
 // life is a Compose stack on three machines.
@@ -40,7 +42,7 @@ func TestAMirrorThroughItsLife(t *testing.T) {
 	l := &life{faults{startMirrorLab(t, ledgerSetup(t), "", "n1", "n2", "n3")}, 48}
 	l.step("a stack's data is brought in", func() {
 		l.must(os.WriteFile(l.host("ctl").Path("/srv/compose.yaml"), []byte(stackFile), 0o644))
-		l.client = l.write(l.nodes(), l.ledgerAt(testapp.HTTPPort))
+		l.client = l.write(l.nodes(), gentle, l.ledgerAt(testapp.HTTPPort))
 		l.applyFile(stackPolicy + "candidates: [n1]\n")
 		l.client.awaitWrites("n1")
 		l.applyStack("")
@@ -98,7 +100,7 @@ func (l *life) grow(holder, peer string) {
 
 // second applies another policy to two of the machines, with a client of its own.
 func (l *life) second(name, volume string, nodes ...string) faults {
-	f := faults{&mirrorLab{cluster: l.cluster, machines: l.machines, policy: name, client: l.write(nodes, l.ledgerAt(secondPort))}}
+	f := faults{&mirrorLab{cluster: l.cluster, machines: l.machines, policy: name, client: l.write(nodes, gentle, l.ledgerAt(secondPort))}}
 	f.applyFile(ledgerPolicy(name, secondPort, timing, "candidates: ["+strings.Join(nodes, ", ")+"]", "volume: {path: /data, "+volume+"}"))
 	return f
 }

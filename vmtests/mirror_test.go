@@ -18,7 +18,7 @@ func TestAMirrorKeepsEveryWriteThroughAPowerCut(t *testing.T) {
 
 	const volume = "volume: {size: 32MiB, path: /data}"
 	say("Applying a policy with `%s`. The client writes from now on.", volume)
-	m.client = m.write(m.nodes(), m.ledgerAt(testapp.HTTPPort))
+	m.client = m.write(m.nodes(), brisk, m.ledgerAt(testapp.HTTPPort))
 	m.applyFile(ledgerPolicy(m.policy, testapp.HTTPPort, timing, volume))
 	holder, peer := m.awaitProtected()
 
