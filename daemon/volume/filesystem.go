@@ -76,6 +76,11 @@ func (v *volume) makeFilesystem(ctx context.Context, spec *api.Volume, path stri
 	return uuidOf(ctx, v.io(), path)
 }
 
+// mirrorFeatures are those that every supported host knows. With a newer one that its
+// own mkfs turns on, such as orphan_file, an older peer's e2fsck would refuse the takeover.
+const mirrorFeatures = "none,sparse_super,large_file,filetype,resize_inode,dir_index,ext_attr," +
+	"has_journal,extent,huge_file,flex_bg,metadata_csum,64bit,dir_nlink,extra_isize"
+
 // mkfsCommand takes a size only for a mirror, which is all zeros and must be left its last blocks.
 func mkfsCommand(v *api.Volume, path string, size int64) []string {
 	argv, kib := []string{"mkfs." + v.Filesystem, "-q"}, fmt.Sprintf("%dk", size>>10)
@@ -88,7 +93,7 @@ func mkfsCommand(v *api.Volume, path string, size int64) []string {
 	case v.Filesystem == api.FilesystemXFS:
 		return append(argv, "-K", "-d", "size="+kib, path)
 	}
-	return append(argv, "-T", "default", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1", path, kib)
+	return append(argv, "-T", "default", "-O", mirrorFeatures, "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1", path, kib)
 }
 
 // checkFilesystem replays ext4's journal and makes the repairs that lose
