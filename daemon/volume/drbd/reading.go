@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // survey is the part of a look that is read from the node's own disk.
@@ -56,12 +58,23 @@ func (p place) survey(volume uint64, s status, last survey) (found survey) {
 func (p place) capacity(volume uint64, im *image) int64 {
 	room, _ := p.room() // A disk that cannot say has none.
 	if im == nil || im.Volume != volume {
-		if im != nil && slices.Contains(p.unused, im.Volume) {
-			room += im.allocated()
-		}
+		room += p.reclaimable(im)
 		return max(0, room-headerFor(volume, room).DataAt) / mib * mib
 	}
 	return max(im.backing(), min(im.limit(), (room+im.allocated()-im.DataAt)/mib*mib))
+}
+
+// reclaimable is the room of the files that a new image takes the place of.
+func (p place) reclaimable(im *image) (room int64) {
+	if im != nil && slices.Contains(p.unused, im.Volume) {
+		room = im.allocated()
+	}
+	// A daemon that ended while it made an image has left one with all of its blocks.
+	var left unix.Stat_t
+	if unix.Lstat(p.image()+unfinished, &left) == nil {
+		room += left.Blocks * sectorSize
+	}
+	return room
 }
 
 func (found *survey) readDetached(im *image, last survey) {

@@ -22,3 +22,13 @@ func TestOnlyAVolumeThatWasGivenUpMakesRoom(t *testing.T) {
 		}
 	}
 }
+
+func TestAnImageThatWasNeverFinishedLeavesRoomForTheNext(t *testing.T) {
+	p := place{Dirs: Dirs{Data: t.TempDir()}, policy: "a"}
+	if err := os.WriteFile(p.image()+unfinished, make([]byte, 64*mib), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if got := p.reclaimable(nil); got < 64*mib {
+		t.Errorf("%d bytes count as room", got)
+	}
+}
