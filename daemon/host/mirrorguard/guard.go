@@ -7,6 +7,7 @@ package mirrorguard
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -83,11 +84,24 @@ func (g Guard) Run(ctx context.Context) {
 		for _, policy := range due {
 			delete(seen, policy)
 			g.Log.Warn("failing the writes of a frozen mirror", "policy", policy, "cause", frozen[policy].cause())
-			if err := drbd.FailFrozen(g.Dirs, policy); err != nil {
+			if err := g.FailWrites(policy); err != nil {
 				g.Log.Error("cannot fail the writes of a frozen mirror", "policy", policy, "error", err)
 			}
 		}
 	}
+}
+
+// FailWrites kills the policy's copy, and then fails its frozen writes. The kernel calls a direct
+// write good if this disk had it before the freeze, and a live copy would tell its client so.
+func (g Guard) FailWrites(policy string) error {
+	seen, err := g.Census.Look(policy, nil)
+	if err == nil {
+		err = seen.Kill()
+	}
+	if err != nil {
+		return fmt.Errorf("kill its copy first: %w", err)
+	}
+	return drbd.FailFrozen(g.Dirs, policy)
 }
 
 // look opens no file on a mirror, since that could wait for as long as it is frozen.

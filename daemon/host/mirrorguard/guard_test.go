@@ -1,8 +1,14 @@
 package mirrorguard
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/incumbent-ha/incumbent/daemon/workload/census"
+	"github.com/incumbent-ha/incumbent/gate"
 )
 
 func TestWritesFailOnlyAfterAWholeGraceWithACause(t *testing.T) {
@@ -32,5 +38,22 @@ func TestWritesFailOnlyAfterAWholeGraceWithACause(t *testing.T) {
 		if (len(due) > 0) != c.due {
 			t.Errorf("%s: due are %q", name, due)
 		}
+	}
+}
+
+func TestNoWriteFailsUnderACopyThatCannotBeKilled(t *testing.T) {
+	const policy = "guard-test"
+	paths := gate.Paths{Run: t.TempDir(), Cgroup: t.TempDir()}
+	g := Guard{Census: census.Census{StateDir: t.TempDir(), Paths: paths}}
+	if err := g.FailWrites(policy); err != nil {
+		t.Fatalf("with no copy: %v", err)
+	}
+	// It seems to have processes, and is no cgroup.
+	dir := filepath.Join(paths.Cgroup, gate.Parent(policy))
+	if err := errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, "cgroup.events"), []byte("populated 1\n"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	if g.FailWrites(policy) == nil {
+		t.Error("its writes were failed")
 	}
 }

@@ -63,7 +63,11 @@ func (h leftovers) failFrozenWrites() (done func()) {
 	var failing sync.WaitGroup
 	failing.Go(func() {
 		for h.hadMirrors() && loops.Sleep(ctx, frozenPoll) {
-			_ = drbd.FailFrozen(h.mirrors) // The stop that waits for it says that it has not ended.
+			// After a failure here, the stop that waits says that it has not ended.
+			frozen, _ := drbd.Frozen()
+			for _, policy := range frozen {
+				_ = mirrorguard.Guard{Dirs: h.mirrors, Census: h.census}.FailWrites(policy)
+			}
 		}
 	})
 	return func() {

@@ -41,6 +41,24 @@ type Seen struct {
 // Empty reports whether nothing runs.
 func (s Seen) Empty() bool { return s == Seen{} }
 
+func (s Seen) cgroups() []deadline.Record {
+	all := []deadline.Record{{Cgroup: s.Own}, {Cgroup: s.Adopted, Adopted: true}}
+	return slices.DeleteFunc(all, func(r deadline.Record) bool { return r.Cgroup == "" })
+}
+
+// Kill does not wait. A process that is blocked in I/O stays, but runs no more of its program.
+func (s Seen) Kill() error {
+	for _, r := range s.cgroups() {
+		if err := r.Cgroup.CheckKillable(); err != nil {
+			return err
+		}
+		if err := r.Shut(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Policies lists, in order, every policy of which the host may have anything.
 func (c Census) Policies(manifests map[string]*cluster.Manifest) ([]string, error) {
 	names, fencedErr := c.Paths.Policies()
@@ -161,14 +179,11 @@ func (c Census) End(ctx context.Context, policy string, m *cluster.Manifest) err
 	if err != nil {
 		return err
 	}
-	for _, r := range []deadline.Record{{Cgroup: seen.Own}, {Cgroup: seen.Adopted, Adopted: true}} {
-		if r.Cgroup == "" {
-			continue
-		}
-		if err := r.Cgroup.CheckKillable(); err != nil {
-			return err
-		}
-		if err := errors.Join(r.Shut(), r.Cgroup.WaitEmpty(ctx)); err != nil {
+	if err := seen.Kill(); err != nil {
+		return err
+	}
+	for _, r := range seen.cgroups() {
+		if err := r.Cgroup.WaitEmpty(ctx); err != nil {
 			return err
 		}
 	}
