@@ -37,7 +37,7 @@ func (c ColdStandby) withDefaults() ColdStandby {
 
 func (p *Policy) checkColdStandby(bad *Invalid) {
 	c := p.ColdStandby
-	if c == nil {
+	if c == nil || p.Volume.Mirrored() { // A mirror refuses any.
 		return
 	}
 	checkNodes(bad, "coldStandby.nodes", c.Nodes)
@@ -69,6 +69,9 @@ func (p *Policy) checkColdStandby(bad *Invalid) {
 
 func (p *Policy) checkInstances(bad *Invalid) {
 	const form = "projects/PROJECT/zones/ZONE/instances/NAME"
+	if p.ColdStandby != nil && p.Volume.Mirrored() {
+		return // told elsewhere
+	}
 	if (p.Volume == nil || p.Volume.Driver != DriverGCE) && (p.ColdStandby == nil || p.ColdStandby.Driver != DriverGCE) {
 		if len(p.Instances) > 0 {
 			bad.Add("instances", "only a volume or a cold standby with `driver: gce` needs this; remove it")

@@ -34,7 +34,7 @@ func (v Volume) withMirrorDefaults() Volume {
 func (p *Policy) checkMirror(bad *Invalid) {
 	v := p.Volume
 	if !v.Mirrored() {
-		if v.Driver != "" && (v.Size != 0 || v.RebuildAfter != 0 || v.SyncRate != 0) {
+		if slices.Contains(volumeDrivers, v.Driver) && (v.Size != 0 || v.RebuildAfter != 0 || v.SyncRate != 0) {
 			bad.Add("volume", "`size`, `rebuildAfter` and `syncRate` go only with a mirror; remove them, or remove `driver`")
 		}
 		return

@@ -105,6 +105,8 @@ var (
 	mountOption  = regexp.MustCompile(`^[a-z][a-z0-9_]*(=[A-Za-z0-9_.:/-]+)?$`)
 	uuidText     = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
+	volumeDrivers = []string{DriverMirror, DriverReservation, DriverGCE, DriverExec, DriverShared}
+
 	// unsafeOptions mount something else than the disk, or hide its failure.
 	unsafeOptions = strings.Fields("ro bind rbind move remount loop offset sizelimit nofail helper noload norecovery errors")
 )
@@ -165,7 +167,9 @@ func (v *Volume) checkDriver(bad *Invalid) {
 		bad.Add("volume", "add `size: 20GiB` to keep it on two hosts' own disks or, for a shared disk, `driver:` with reservation, gce, exec or shared")
 		return
 	}
-	bad.OneOf("volume.driver", v.Driver, DriverMirror, DriverReservation, DriverGCE, DriverExec, DriverShared)
+	if bad.OneOf("volume.driver", v.Driver, volumeDrivers...); !slices.Contains(volumeDrivers, v.Driver) {
+		return // What else is wrong depends on the driver that was meant.
+	}
 	switch {
 	case v.Driver == DriverGCE && !regionalDisk().MatchString(v.Disk):
 		bad.Add("volume.disk", "only a regional disk can be force-attached; write projects/PROJECT/regions/REGION/disks/NAME")
@@ -222,7 +226,7 @@ func (p *Policy) checkVolumePath(bad *Invalid) {
 	}
 	for _, s := range served {
 		if slices.ContainsFunc(s.Mounts, func(m Mount) bool { return m.Target == at }) {
-			bad.Add("volume.path", "%s already mounts something on %s; remove that mount", s.Name, at)
+			bad.Add("volume.path", "%s already mounts something on %s; remove `path`, and the volume carries that mount with its data", s.Name, at)
 		}
 	}
 }

@@ -43,3 +43,14 @@ func TestMistakesInAMirror(t *testing.T) {
 		}
 	}
 }
+
+func TestOneMistakeInAMirrorDrawsOneRemedy(t *testing.T) {
+	for text, want := range map[string]string{
+		"volume: {size: 20GiB, driver: drbd}":              "write mirror",
+		"volume: {size: 20GiB}\ncoldStandby: {nodes: [b]}": "remove `coldStandby`",
+	} {
+		if _, err := read("name: db\nimage: db\n" + text); err == nil || !strings.Contains(err.Error(), want) || strings.Count(err.Error(), "line ") != 1 {
+			t.Errorf("%s\ngave %v, want only %q", text, err, want)
+		}
+	}
+}
