@@ -80,6 +80,13 @@ func (w *world) checkReplica(p *placement) {
 	}
 }
 
+// checkAbort sees that a copy is fenced before its frozen writes are failed, since one of them may yet succeed.
+func (w *world) checkAbort(p *placement) {
+	if p.process != nil && !p.process.killed && p.gateOpen() && !p.unwritten {
+		w.violate("writes", "%s fails its frozen writes under a copy that could acknowledge one", p.host.name)
+	}
+}
+
 // forfeits reports whether the promise lets a copy start with writes missing. The
 // user has forced it, or a disk was swapped and the record that would show it is void.
 func (p *policy) forfeits() bool {

@@ -176,6 +176,7 @@ func (k *drbd) carryOut(cmd *mirror.Command) error {
 		h.unblock()
 	case mirror.OpAbort:
 		h.world.stats[MirrorAborts]++
+		h.world.checkAbort(&h.placements[0])
 		k.loseLink(mirror.StandAlone)
 		k.state, k.frozen = cluster.ReplicaDetached, false
 	default:

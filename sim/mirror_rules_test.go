@@ -124,6 +124,11 @@ var mirrorRules = []mutation{
 		scene:  "TestOutsideLeasesTheCopyStaysOnItsHolder",
 	},
 	{
+		rule: "a note of being alone is as good as a record", file: verdictFile,
+		old: "case e.sole() && e.current:", broken: "case e.sole() && (e.current || BROKEN):",
+		scene: "TestFormerHolderWhoseDiskFailedOutsideLeasesStaysOut",
+	},
+	{
 		rule: "a record of an earlier period counts", file: verdictFile,
 		old: "case read.Record.Period == r.period() &&", broken: "case (BROKEN || read.Record.Period == r.period()) &&",
 		scene: "TestRecordFromBeforeLeasesClosedIsVoid",

@@ -388,6 +388,31 @@ func TestOutsideLeasesTheCopyStaysOnItsHolder(t *testing.T) {
 	})
 }
 
+// n1's note that it was alone outlasts a takeover that its own word allowed.
+func TestFormerHolderWhoseDiskFailedOutsideLeasesStaysOut(t *testing.T) {
+	l := withMirror(3)
+	l.config().Candidates = ids{1, 2, 3}
+	play(t, 5, l, func(s rig) {
+		first := s.mirroring(1)
+		second := first.host.drbd.peer
+		third := s.node(5 - second.id)
+		s.assign(first.host, first.token)
+		s.wait(time.Second)
+		s.failsUnseen(first, 1)
+		cutPower(s.world, first.host)()
+		s.editMirror(func(m *cluster.Manifest) { m.Data.Mirror.Next = third.id })
+		s.assign(second, 0)
+		s.writes(s.serving(s.hold(), second.id))
+		s.until(s.hold(), ms, "the third node is filled", func() bool { return third.drbd.state == cluster.ReplicaUpToDate })
+		third.powerOff()
+		second.powerOff()
+		second.disk.mirror.stamp.Count = 1 // As if all that took under a second, so that it is not plainly ahead.
+		second.powerOn()
+		s.assign(first.host, 0)
+		s.nobodyServes(1, second.id)
+	})
+}
+
 func TestRecordFromBeforeLeasesClosedIsVoid(t *testing.T) {
 	play(t, 5, withMirror(3), func(s rig) {
 		s.leavesLeases()

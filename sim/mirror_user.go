@@ -37,8 +37,13 @@ func (h *host) mayYetServe() bool {
 	}
 	m := h.world.policies[0].signed
 	r := h.daemon.agent.Report(h.now())[m.Policy.Name].Mirror
-	formatted := m.Data.Filesystem == "" || m.Data.Filesystem == h.disk.mirror.uuid
-	return r != nil && ((r.Promotable && formatted) || r.State == cluster.ReplicaDetached)
+	return r != nil && ((r.Promotable && h.disk.mirror.mountsFor(m)) || r.State == cluster.ReplicaDetached)
+}
+
+// mountsFor is false for a disk from before the first use, or from before a place came onto it.
+func (b *backing) mountsFor(m *cluster.Manifest) bool {
+	lacks := func(s store) bool { return s.folder != local && s.folder != root && b.folders[s.folder].state < filled }
+	return m.Data.Filesystem == "" || (b.uuid == m.Data.Filesystem && (m.Data.Intake != nil || !slices.ContainsFunc(storesOf(m), lacks)))
 }
 
 // mirrorHarmed reports whether a disk was swapped, or a node that may have had one is no candidate any more.
@@ -56,7 +61,7 @@ func (w *world) bestMirror() (best *host) {
 	m := w.policies[0].signed
 	for _, h := range w.hosts {
 		d := &h.disk.mirror
-		whole := d.volume == m.Data.Mirror.ID && !d.inconsistent && d.stamp != lease.Stamp{} && (m.Data.Filesystem == "" || d.uuid == m.Data.Filesystem)
+		whole := d.volume == m.Data.Mirror.ID && !d.inconsistent && d.stamp != lease.Stamp{} && d.mountsFor(m)
 		if whole && h.boot != 0 && slices.Contains(m.Lease.Candidates, h.id) && (best == nil || best.disk.mirror.stamp.Before(d.stamp)) {
 			best = h
 		}

@@ -201,10 +201,12 @@ func (e evidence) peerAllows() bool {
 	case (leftOut && e.current) || (w.Says.Alone && !e.inSet()):
 		// The member would start with no word from this node, unless its disk failed and it wrote on through this one.
 		return w.Says.Peer == me && w.Says.State >= cluster.ReplicaConsistent && mine.descendsFrom(theirs)
-	case e.sole():
+	case e.sole() && e.current:
 		return !theirs.descendsFrom(mine)
 	case w.Says.Peer != me:
 		return false // A peer that has moved on may have left the newest copy on a third node.
+	case e.sole() && mine.generation == theirs.generation:
+		return true // Neither went on without the other, and the peer stands back.
 	case e.disk.Link == Connected:
 		return e.state() == cluster.ReplicaUpToDate
 	}
