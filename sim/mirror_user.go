@@ -13,7 +13,7 @@ import (
 func (w *world) attendMirror(since time.Duration) {
 	hold := w.layout.longestHold()
 	switch m := w.policies[0].signed; {
-	case m == nil || !m.Mirrored() || m.Deleted || slices.ContainsFunc(w.hosts, (*host).mayYetServe):
+	case m == nil || !m.Mirrored() || m.Deleted || m.Data.Mirror.Creator != 0 || slices.ContainsFunc(w.hosts, (*host).mayYetServe):
 		since = w.now
 	case w.now-since < 4*hold+2*second || !w.mirrorHarmed():
 	case w.bestMirror() == nil:

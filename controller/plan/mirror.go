@@ -79,14 +79,17 @@ func makeAnew(f *facts, creator lease.NodeID) {
 	beginRecords(f)
 }
 
-// replaceCreator finds another node to make the volume, if the one that was to has been unable for a while.
+// replaceCreator has the volume made anew, if the node that was to make it has been unable for a while.
 func replaceCreator(f *facts, timers *timers) {
 	able := func(n *node) bool { return f.usable(n) && f.replica(n).Capacity > 0 && f.replica(n).Problem == nil }
-	creator := f.m.Data.Mirror.Creator
-	lost := creator != 0 && !able(f.fleet.node(creator)) &&
+	m := f.m.Data.Mirror
+	creator := f.fleet.node(m.Creator)
+	// It may wait for a peer that is gone, though no copy has written to either.
+	waits := !f.replica(creator).Promotable && !f.replica(creator).Undecided
+	lost := m.Creator != 0 && (!able(creator) || waits) &&
 		!f.anyHeld() && // it may only be out of the controller's sight
 		f.mirror.Source == 0 && // or whoever has the volume goes on with it
-		timers.lasted("creator lost", uint64(creator), 0) >= offlineAfter
+		timers.lasted("creator lost", m.ID, 0) >= offlineAfter
 	if n, found := find(f.wanted, able); lost && found {
 		makeAnew(f, n.ID)
 		f.lookAtSlots()
