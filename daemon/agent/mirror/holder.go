@@ -282,6 +282,8 @@ func (r *Replica) advanceStamp() {
 	if next == (lease.Stamp{}) {
 		if next = r.stamp(); !r.task.Mounted {
 			next = lease.Stamp{Epoch: next.Epoch + 1}
+		} else if next == (lease.Stamp{}) {
+			return // The last daemon's could not be read yet, and stamps must not go back.
 		}
 	}
 	// Tokens order the holdings of nodes that have not seen each other's stamps.

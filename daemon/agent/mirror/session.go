@@ -156,7 +156,8 @@ func (r *Replica) join() {
 	for _, id := range r.manifest.Lease.Candidates {
 		if w := r.wordOf(id); w != nil && r.invitedBy(w) && r.couldJoin() {
 			r.session = &session{peer: id, id: r.nonce, fill: w.Invite, made: w.Invite == FillKeep}
-			r.note = Note{Volume: r.volume(), Peer: id, Period: r.period()}
+			// It is saved even if it seems unchanged, since a guard may have noted the disk as whole.
+			r.note, r.saved = Note{Volume: r.volume(), Peer: id, Period: r.period()}, nil
 			r.advanceJoin()
 			return
 		}

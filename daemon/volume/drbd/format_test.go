@@ -140,23 +140,6 @@ func TestALostPeerIsNoticedWithinTheHold(t *testing.T) {
 	}
 }
 
-func TestNoLoopDeviceLeavesAWriteInACache(t *testing.T) {
-	for _, c := range []struct {
-		kernel                [2]int
-		flag, direct, refused bool
-	}{
-		{[2]int{5, 15}, true, false, false},
-		{[2]int{6, 1}, true, true, false},
-		{[2]int{6, 1}, false, false, false},
-		{[2]int{7, 0}, true, true, false},
-		{[2]int{7, 0}, false, false, true},
-	} {
-		if direct, err := chooseDirect(c.kernel, c.flag); direct != c.direct || (err != nil) != c.refused {
-			t.Errorf("%+v: got %v, %v", c, direct, err)
-		}
-	}
-}
-
 // frozenPrimary is a status with a primary that is up to date, has lost its peer, and waits for it.
 func frozenPrimary() []byte {
 	b := binary.NativeEndian.AppendUint32(binary.NativeEndian.AppendUint32(make([]byte, 4), firstMinor), uint32(noError))

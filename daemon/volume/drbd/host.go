@@ -43,6 +43,10 @@ func thisHost() hostSystem {
 
 func (h hostSystem) unfit(ctx context.Context) string {
 	var lacks []string
+	// Before 6.0 a loop device's direct writes ignore the file's flag for synchronous writes.
+	if major, _, _ := strings.Cut(h.release(), "."); slices.Contains([]string{"4", "5"}, major) {
+		lacks = append(lacks, "a mirror needs Linux 6.0 or newer, and this is "+h.release()+"; install a newer kernel, such as Ubuntu's linux-generic-hwe-22.04, and reboot")
+	}
 	for _, module := range neededModules {
 		if !h.loaded(module) && h.moduleFile(module) == "" {
 			lacks = append(lacks, fmt.Sprintf("the kernel has no %s module; %s", module, h.moduleRemedy(module)))

@@ -56,6 +56,7 @@ func TestAnUnfitHostIsToldTheRemedyAndLoadsNothing(t *testing.T) {
 		"no drbd module; run `apt install linux-modules-extra-6.8.0-1`": noDRBD,
 		"ELRepo":                      func(h *madeUpHost) { noDRBD(h); h.put("etc/os-release", `ID_LIKE="rhel centos fedora"`) },
 		"no wireguard module":         func(h *madeUpHost) { h.put("lib/modules/6.8.0-1/modules.dep", "kernel/drbd.ko:\n") },
+		"needs Linux 6.0 or newer":    func(h *madeUpHost) { h.put("proc/sys/kernel/osrelease", "5.15.0-1") },
 		"6.5.0, are gone":             func(h *madeUpHost) { h.put("proc/sys/kernel/osrelease", "6.5.0") },
 		"9.2.8, and DRBD 9 is not":    func(h *madeUpHost) { h.version = "9.2.8" },
 		"9.1.0, and DRBD 9 is not":    func(h *madeUpHost) { h.put("sys/module/drbd/version", "9.1.0\n") },

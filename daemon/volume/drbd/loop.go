@@ -18,9 +18,9 @@ const loopTries = 20
 // Each write to it is durable when it returns. Nothing less will do, since a
 // primary does not wait for its peer's flush.
 func (im *image) loop(at, size int64) (*os.File, error) {
-	direct, err := chooseDirect(kernelVersion(), setFlag(im.File, flagSync))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", im.Name(), err)
+	if !setFlag(im.File, flagSync) {
+		return nil, fmt.Errorf("the file system of %s has no `chattr +S`, without which a write is not durable; "+
+			"keep the data folder on ext4, XFS or Btrfs, or give the volume a `device`", im.Name())
 	}
 	file, err := os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", im.Fd()), os.O_RDWR|unix.O_DSYNC, 0)
 	if err != nil {
@@ -29,11 +29,8 @@ func (im *image) loop(at, size int64) (*os.File, error) {
 	defer file.Close()
 	// One size of block on every host, since the two ends must agree, and the one that suits every disk.
 	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: blockSize, Info: unix.LoopInfo64{
-		Offset: uint64(at), Sizelimit: uint64(size), Flags: unix.LO_FLAGS_AUTOCLEAR,
+		Offset: uint64(at), Sizelimit: uint64(size), Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO,
 	}}
-	if direct {
-		config.Info.Flags |= unix.LO_FLAGS_DIRECT_IO
-	}
 	device, err := configureLoop(&config)
 	for try := 1; errors.Is(err, unix.EBUSY) && try < loopTries; try++ {
 		device, err = configureLoop(&config)
@@ -47,24 +44,6 @@ func (im *image) loop(at, size int64) (*os.File, error) {
 // refuseDiscards keeps the room of a loop device's file. DRBD offers no discards if its disk does not.
 func refuseDiscards(loop *os.File) error {
 	return os.WriteFile(filepath.Join("/sys/block", filepath.Base(loop.Name()), "queue/discard_max_bytes"), []byte("0"), 0)
-}
-
-// chooseDirect says whether a loop device with direct I/O makes each write durable. If not, a slower one without it does.
-func chooseDirect(kernel [2]int, syncFlag bool) (bool, error) {
-	before := func(major, minor int) bool { return kernel[0] < major || (kernel[0] == major && kernel[1] < minor) }
-	switch {
-	case syncFlag && !before(6, 0): // Until then, direct I/O from a loop device ignored the flag.
-		return true, nil
-	case before(6, 12): // Since then, some kernels' loop devices ignore O_DSYNC.
-		return false, nil
-	}
-	return false, errors.New("its file system has no `chattr +S`, without which a write is not durable; " +
-		"keep the data folder on ext4, XFS or Btrfs, or give the volume a `device`")
-}
-
-func kernelVersion() (version [2]int) {
-	_, _ = fmt.Sscanf(thisHost().release(), "%d.%d", &version[0], &version[1]) // Every release begins so.
-	return version
 }
 
 func configureLoop(config *unix.LoopConfig) (*os.File, error) {

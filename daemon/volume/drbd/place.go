@@ -47,7 +47,7 @@ const (
 	storeLabelAt = 1024 + 120
 	// headSize must be all zeros on a device that is taken. It is read at every look.
 	headSize = 128 << 10
-	// spare is left free for the notes, and for the host.
+	// spare is the least that is left free, for the notes.
 	spare = 16 * mib
 )
 
@@ -167,7 +167,12 @@ func (p place) room() (int64, error) {
 		dir = filepath.Dir(dir)
 		err = unix.Statfs(dir, &space)
 	}
-	return int64(space.Bavail)*space.Bsize - spare, err
+	left := int64(spare)
+	if p.device == "" {
+		// A rebuild picks its host unasked, and must not fill that one's root disk.
+		left = max(left, min(1<<30, int64(space.Blocks)*space.Bsize/20))
+	}
+	return int64(space.Bavail)*space.Bsize - left, err
 }
 
 func sizeOfDevice(path string) (int64, error) {
