@@ -201,12 +201,12 @@ func (c *cluster) ledgerAt(port int) func(node string) store {
 }
 
 func (l ledger) add(id int) error {
-	_, err := answer(l.client.Post(l.url, "text/plain", strings.NewReader(textOf(id)))) //nolint:bodyclose // answer closes it
+	_, err := answer(l.client.Post(l.url, "text/plain", strings.NewReader(textOf(id))))
 	return err
 }
 
 func (l ledger) list() ([]string, error) {
-	text, err := answer(l.client.Get(l.url)) //nolint:bodyclose // answer closes it
+	text, err := answer(l.client.Get(l.url))
 	return strings.Fields(text), err
 }
 
