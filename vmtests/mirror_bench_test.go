@@ -16,7 +16,9 @@ import (
 	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
-var deaths = flag.Int("deaths", 5, "how many times the mirror's benchmark cuts the power for each figure")
+var deaths = flag.Int("deaths", 3, "how many times the mirror's benchmark cuts the power for each figure")
+
+const trialVolume = "volume: {size: 96MiB, path: /data}"
 
 // trial is the mirror's benchmark. Every product has the same two machines, workload and client.
 type trial struct {
@@ -30,15 +32,15 @@ func BenchmarkMirror(b *testing.B) {
 	t.client = t.write(t.nodes(), brisk, t.ledgerAt(testapp.HTTPPort))
 	steps := []mirrorStep{
 		{"rates", t.rates},
-		{"restarts", t.restarts},
 		{"holder dies", func(string, string) { t.repeat(t.holderDies) }},
 		{"peer dies", func(string, string) { t.repeat(t.peerDies) }},
+		{"restarts", t.restarts},
 	}
 	var hold float64
 	if slices.ContainsFunc(steps, func(s mirrorStep) bool { return chosen(s.name) }) {
-		t.applyFile(ledgerPolicy(t.policy, testapp.HTTPPort, "volume: {size: 96MiB, path: /data}"))
-		t.play(steps...)
+		t.applyFile(ledgerPolicy(t.policy, testapp.HTTPPort, trialVolume))
 		hold = time.Duration(t.status().Lease.Takeover).Seconds()
+		t.play(steps...)
 		t.incumbent("delete", t.policy)
 	}
 	t.each(t.nodes(), func(node string) { t.run(node, "systemctl stop incumbentd incumbent-watchdog") })
@@ -99,7 +101,10 @@ func (t trial) holderDies(holder, peer string) { t.add("gap", t.outage(holder, p
 func (t trial) peerDies(holder, peer string)   { t.add("pause", t.outage(peer, holder)) }
 
 // restarts compares the longest wait for a write with that in as long a time without a restart.
-func (t trial) restarts(holder, _ string) {
+func (t trial) restarts(string, string) {
+	// An emulated daemon takes longer to start than the default term lasts.
+	t.applyFile(ledgerPolicy(t.policy, testapp.HTTPPort, trialVolume, timing))
+	holder, _ := t.awaitProtected()
 	for range *deaths {
 		began := time.Now()
 		t.ridesOut(func() {

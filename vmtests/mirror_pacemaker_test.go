@@ -113,7 +113,7 @@ func (t trial) pacemakerTakeovers() {
 	t.awaitPacemaker("n1")
 	t.machines["n1"].Pipe([]byte(pacemakerConfig), "cibadmin --modify --allow-create --scope configuration --xml-pipe")
 
-	for range *deaths {
+	for death := 1; ; death++ {
 		t.awaitPacemaker("n1", "grep -q 'Connected.*UpToDate/UpToDate' /proc/drbd")
 		var serving []string
 		began := time.Now()
@@ -125,6 +125,9 @@ func (t trial) pacemakerTakeovers() {
 		})
 		holder, peer := serving[0], t.other(serving[0])
 		t.add("pacemaker", t.outage(holder, peer))
+		if death >= *deaths {
+			return
+		}
 		t.bootForPacemaker(holder)
 		t.run(holder, "modprobe --all drbd loop; cd "+handDir+"; losetup --direct-io=on /dev/loop20 data; losetup --direct-io=on /dev/loop21 meta; "+startPacemaker)
 	}
