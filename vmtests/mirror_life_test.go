@@ -132,7 +132,8 @@ func (l *life) share(holder, peer string) {
 
 func (l *life) moveToThird(holder, peer string) {
 	third := l.third(holder, peer)
-	said := l.incumbent("move", l.policy, "--to", third)
+	said, err := l.host("ctl").Run(l.ctx(), "sh", "-c", "incumbent move "+l.policy+" --to "+third+" 2>&1") // Progress is on standard error.
+	l.must(err)
 	if l.t.Logf("the move said:\n%s", said); !strings.Contains(said, "%") {
 		l.t.Error("it showed no progress")
 	}
