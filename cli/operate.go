@@ -128,7 +128,7 @@ func (a *app) policyOperations() []*cobra.Command {
 		}, (*api.Client).Disable, "disabled"),
 		a.operating(&cobra.Command{
 			Use:        "delete POLICY",
-			Short:      "Stop every copy, and remove the policy",
+			Short:      "Stop every copy, and remove the policy; its data stays",
 			SuggestFor: []string{"rm", "remove", "down"},
 		}, (*api.Client).Delete, "deleted"),
 	}

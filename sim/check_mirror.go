@@ -64,7 +64,6 @@ func (w *world) checkLoss(lost, survivor *host) {
 		return
 	}
 	w.logf(lost, "is lost for good")
-	w.unattended = true
 	lost.powerOff()
 	before := p.kept[0].writes
 	limit := w.serviceBound()

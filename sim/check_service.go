@@ -23,6 +23,7 @@ func (w *world) checkService() {
 	if w.percent(10) {
 		w.runFor(3 * hold)
 	}
+	w.unattended = true
 	w.checkMirror()
 }
 

@@ -75,6 +75,8 @@ func (l loss) ofCopies() api.Forecast {
 		f.Message = fmt.Sprintf("%s is cut off from a majority, and %s takes over in %v", l.name(stopped[cut].Node), l.name(next[0]), takeover)
 	case l.disabled():
 		f.Outage, f.Message = true, "its copy is lost, since failover is disabled"
+	case f.Outage && len(l.data.Promotable) > 1 && l.m.Lease.Mode == lease.ModeLease:
+		f.Message = "its copy is lost, and no node that has the data can take over; one may yet fill another candidate"
 	case f.Outage:
 		f.Message = "its copy is lost, and no other candidate can take over"
 	case l.m.Lease.Mode != lease.ModeLease:
