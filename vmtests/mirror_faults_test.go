@@ -276,8 +276,7 @@ func (f faults) revertPeer(holder, peer string) {
 	f.move(f.heals())
 }
 
-// revertHolder leaves a record that names both. Only its stamp shows that the holder is old. The
-// holder might have had writes that the peer lacks, so even the peer must be forced, which loses none.
+// revertHolder leaves a record that names both. Only its stamp shows that the holder is old.
 func (f faults) revertHolder(holder, peer string) {
 	goBack := f.snapshot(holder)
 	f.writeFor(holder, 4*time.Second)
@@ -288,11 +287,17 @@ func (f faults) revertHolder(holder, peer string) {
 	goBack()
 	f.powerOn(holder)
 	f.refuses(holder, peer)
-	f.powerOn(peer)
+	f.mustBeForced(peer)
+}
+
+// mustBeForced boots a node that lost power while connected. It has every write,
+// but the other disk, which could have shown that, is old or gone.
+func (f faults) mustBeForced(node string) {
+	f.powerOn(node)
 	f.awaitData("word of both disks", func(s api.PolicyStatus) bool {
-		return s.Data.State == api.DataWaiting && strings.Contains(s.Data.Reason.Message, "--on "+peer)
+		return s.Data.State == api.DataWaiting && strings.Contains(s.Data.Reason.Message, "--on "+node)
 	})
-	f.incumbent("volume", "force", f.policy, "--on", peer, "--accept-data-loss")
+	f.incumbent("volume", "force", f.policy, "--on", node, "--accept-data-loss")
 }
 
 // refill gives the peer an empty data disk, and returns in the middle of the resync, with writes going on.

@@ -183,6 +183,7 @@ func (l *life) tamper(holder, peer, script string) {
 	l.cut(holder, peer)
 	l.powerOn(peer)
 	l.refuses(peer, holder)
+	l.mustBeForced(holder)
 	l.move(l.heals())
 }
 
