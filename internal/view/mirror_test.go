@@ -164,7 +164,7 @@ func TestMirrorForecasts(t *testing.T) {
 		{"protected", func(*world) {}, "n3", "the copy serves on", false},
 		{"the spare ranks first", func(w *world) { w.m.Lease.Candidates = []lease.NodeID{n1, n3, n2} }, "n1", "n2 takes over", false},
 		{"the peer is drained", func(w *world) { w.listed(n2).Drained = true }, "n1", "its copy is lost, and no node that has the data can take over", true},
-		{"the peer refuses", func(w *world) { w.refuses(n2, "no", n1) }, "n1", "its copy is lost, and no node that has the data can take over", true},
+		{"the peer refuses", func(w *world) { w.refuses(n2, "no", n1) }, "n1", "its copy is lost, and no other", true},
 		{"the peer has yet to hear", func(w *world) { w.unlink(n1); w.tell(record(100, 2, n1, 0), n1) }, "n1", "it alone", true},
 		{"alone", (*world).alone, "n1", "it alone is known to have the data", true},
 		{"alone", (*world).alone, "n2", "the copy serves on", false},
