@@ -13,7 +13,11 @@ import (
 func (w *world) attendMirror(since time.Duration) {
 	hold := w.layout.longestHold()
 	switch m := w.policies[0].signed; {
-	case m == nil || !m.Mirrored() || m.Deleted || m.Data.Mirror.Creator != 0 || slices.ContainsFunc(w.hosts, (*host).mayYetServe):
+	case m != nil && m.Deleted && m.Mirrored() && m.Data.Filesystem == "" && m.Data.Mirror.Creator == 0 && w.now-since > 4*hold:
+		w.dataGone = true // After a restore it is not known to be unused, and the next apply may ask for a `volume rm`.
+		return
+	case m != nil && m.Deleted:
+	case m == nil || !m.Mirrored() || m.Data.Mirror.Creator != 0 || slices.ContainsFunc(w.hosts, (*host).mayYetServe):
 		since = w.now
 	case w.now-since < 4*hold+2*second || !w.mirrorHarmed():
 	case w.bestMirror() == nil:

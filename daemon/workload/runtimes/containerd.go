@@ -221,7 +221,7 @@ func (r *containerdRuntime) Prestart(ctx context.Context, id string) (Starter, e
 	if err != nil {
 		return nil, err
 	}
-	for began := time.Now(); ; {
+	for began, missed := time.Now(), false; ; {
 		// The shim writes the file, so the output needs neither this daemon nor containerd.
 		task, err := c.NewTask(ctx, cio.LogFile(r.logs.path(id)))
 		switch {
@@ -236,6 +236,11 @@ func (r *containerdRuntime) Prestart(ctx context.Context, id string) (Starter, e
 			}
 		case metUndoing(err, id):
 			// containerd is still undoing such a start, and shows no task to wait on.
+			time.Sleep(10 * time.Millisecond)
+		case !missed && strings.Contains(err.Error(), "no such file"):
+			// The undoing may take any file away, such as the program in the root that it unmounts.
+			// Nothing has run yet, so only a file that is missing twice is the container's own fault.
+			missed = true
 			time.Sleep(10 * time.Millisecond)
 		default:
 			return nil, err
