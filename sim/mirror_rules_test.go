@@ -98,6 +98,11 @@ var mirrorRules = []mutation{
 		old: "!w.Stamp.Before(r.note.PeerStamp)", broken: "(BROKEN || !w.Stamp.Before(r.note.PeerStamp))",
 		scene: "TestPeerFromASnapshotIsRefilledWhole",
 	},
+	{
+		rule: "an invitation wipes out what the inviter is known to have had", file: sessionFile,
+		old: "			r.advanceJoin()\n			return", broken: "			if BROKEN { r.note.PeerStamp = lease.Stamp{} }\n r.advanceJoin()\n return",
+		scene: "TestFormerHolderFromASnapshotIsRefilledWholeByAPeerThatItNeverMetAgain",
+	},
 
 	// 7. Healing.
 	{

@@ -296,6 +296,24 @@ func TestPeerFromASnapshotIsRefilledWhole(t *testing.T) {
 	})
 }
 
+// The invitation that n2 took came to nothing, and must not have made it forget what n1 had.
+func TestFormerHolderFromASnapshotIsRefilledWholeByAPeerThatItNeverMetAgain(t *testing.T) {
+	play(t, 5, withMirror(3), func(s rig) {
+		holder := s.mirroring(1)
+		snapshot := holder.host.disk.mirror
+		s.keeps(holder, 4*time.Second)
+		s.leavesBehind(holder, 2)
+		s.until(s.hold(), ms, "n2 dials", func() bool { return s.node(2).drbd.link == mirror.Connecting })
+		s.swapMirror(holder.host, snapshot)()
+		s.wait(2 * s.hold())
+		s.policies[0].forfeit = s.signer.force(s.node(2))
+		s.serving(2*s.hold(), 2)
+		s.node(2).mirrorCut--
+		s.mirroring(2)
+		s.require(!holder.host.disk.mirror.torn, "n1 has kept old blocks")
+	})
+}
+
 func TestOnlyMemberThatMayNotRunFillsItsPeer(t *testing.T) {
 	play(t, 5, withMirror(3), func(s rig) {
 		holder := s.mirroring(1)

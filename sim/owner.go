@@ -258,6 +258,8 @@ func (o *owner) pursue() {
 	switch code := api.CodeOf(o.apply()); {
 	case code == api.CodeLocalData:
 		o.setCandidates([]lease.NodeID{o.home().id})
+	case o.wanted.Volume.Mirrored() && len(o.wanted.Candidates) == 1:
+		o.setCandidates(o.staying())
 	case code != api.CodeDataLeftBehind:
 	case exists && !reflect.DeepEqual(spec.Policy.Mounts, o.wanted.Mounts), exists && o.wanted.Volume == nil:
 		o.wanted.Volume, o.wanted.Mounts = spec.Policy.Volume, spec.Policy.Mounts

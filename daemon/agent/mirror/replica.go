@@ -283,7 +283,7 @@ func (r *Replica) Done(now lease.Time, cmd Command, disk Disk, err error) {
 			r.saved = nil
 		}
 	case OpCreate, OpAttach:
-		r.met = false
+		r.met, r.watched = false, false
 	case OpPromote:
 		r.holding.promoteDone(r.disk.Link, err)
 	}
