@@ -62,13 +62,13 @@ func drawWorld(seed uint64, trace io.Writer) *world {
 	dice := newDice(seed)
 	l := drawLayout(&dice)
 	switch {
+	case seed%DataEvery == 0:
+		l = drawDataLayout(&dice)
 	case seed%(MirrorEvery*plannedMirrorEvery) == 0:
 		l = drawDataLayout(&dice)
 		l.useMirror(&dice)
 	case seed%MirrorEvery == 0:
 		l.addMirror(&dice)
-	case seed%DataEvery == 0:
-		l = drawDataLayout(&dice)
 	case seed%PlannedEvery == 0:
 		l = drawPlannedLayout(&dice)
 	case seed%VolumeEvery == 0:
