@@ -29,15 +29,20 @@ const ruleVariable = "INCUMBENT_BROKEN_RULE"
 // them. They share one build, and the environment picks one for each run.
 func TestEachBrokenRuleIsCaught(t *testing.T) {
 	mutant := buildMutant(t)
-	run := func(t *testing.T, rule, test string) (string, error) {
-		cmd := exec.CommandContext(t.Context(), mutant, "-test.run=^"+test+"$")
+	run := func(t *testing.T, rule, test string, flags ...string) (string, error) {
+		cmd := exec.CommandContext(t.Context(), mutant, append(flags, "-test.run=^"+test+"$")...)
 		cmd.Env = append(os.Environ(), ruleVariable+"="+rule)
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
 	caught := func(t *testing.T, rule, test, checker string) {
 		out, err := run(t, rule, test)
-		finding := regexp.MustCompile(`seed \d+: (` + checker + `) at .*`).FindString(out)
+		byChecker := regexp.MustCompile(`seed \d+: (` + checker + `) at .*`)
+		if err != nil && !byChecker.MatchString(out) {
+			// A broken rule may do other harm in an earlier seed, as by keeping a mirror from healing.
+			out, err = run(t, rule, test, "-failing-seeds=10")
+		}
+		finding := byChecker.FindString(out)
 		if err == nil || finding == "" {
 			t.Fatalf("%s should fail by the checker %q:\n%s", test, checker, out)
 		}

@@ -2,15 +2,21 @@ package sim
 
 import (
 	"crypto/sha256"
+	"flag"
 	"strings"
 	"testing"
 )
 
+var failingSeeds = flag.Int("failing-seeds", 1, "how many failing seeds to gather before stopping")
+
 func TestSeeds(t *testing.T) {
 	const seeds = 10_000
-	stats, failures := RunRange(0, seeds, 1, 1)
+	stats, failures := RunRange(0, seeds, 1, *failingSeeds)
 	for _, f := range failures {
-		t.Fatalf("seed %d: %v\nreplay it with: go run ./sim/soak -trace %d", f.Seed, f.Violation, f.Seed)
+		t.Errorf("seed %d: %v\nreplay it with: go run ./sim/soak -trace %d", f.Seed, f.Violation, f.Seed)
+	}
+	if t.Failed() {
+		return
 	}
 	// Seeds that reach nothing would pass any checker.
 	for counter, n := range stats {
