@@ -26,6 +26,8 @@ var properties = []string{
 	"After=network.target remote-fs-pre.target iscsi.service",
 	"Restart=always", "RestartSec=1s", "StartLimitIntervalSec=0",
 	"OOMScoreAdjust=-1000", "NoNewPrivileges=yes",
+	// The guard runs systemctl as it stops, which must not get the signal too.
+	"KillMode=mixed",
 	// The daemon's unit has its own limit, and each copy may take 30 s to stop.
 	"TimeoutStopSec=90s",
 }
