@@ -18,10 +18,16 @@ type Stamp struct {
 	Count uint64 `json:"count"`
 }
 
-// Before reports whether s is the earlier stamp.
-func (s Stamp) Before(t Stamp) bool {
-	return s.Epoch < t.Epoch || (s.Epoch == t.Epoch && s.Count < t.Count)
+// Compare orders stamps, the earlier first.
+func (s Stamp) Compare(t Stamp) int {
+	return cmp.Or(cmp.Compare(s.Epoch, t.Epoch), cmp.Compare(s.Count, t.Count))
 }
+
+// Before reports whether s is the earlier stamp.
+func (s Stamp) Before(t Stamp) bool { return s.Compare(t) < 0 }
+
+// Previous is the stamp before s in its epoch. It had reached both disks by the time that s was written.
+func (s Stamp) Previous() Stamp { return Stamp{Epoch: s.Epoch, Count: max(s.Count, 1) - 1} }
 
 // Record names the nodes that have every acknowledged write. The zero value is no record.
 type Record struct {

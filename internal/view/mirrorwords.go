@@ -134,8 +134,7 @@ func (v mirrorView) whyWaiting() string {
 		return strings.Join(append(parts, "no node in reach has a copy that `incumbent volume force` could use"), "; ")
 	}
 	newest := slices.MaxFunc(forceable, func(a, b lease.NodeID) int {
-		s, t := v.part(a).Mirror.Stamp, v.part(b).Mirror.Stamp
-		return cmp.Or(cmp.Compare(s.Epoch, t.Epoch), cmp.Compare(s.Count, t.Count))
+		return v.part(a).Mirror.Stamp.Compare(v.part(b).Mirror.Stamp)
 	})
 	return strings.Join(append(parts, fmt.Sprintf("the last resort, which loses any write that %[2]s lacks, is "+
 		"`incumbent volume force %[1]s --on %[2]s --accept-data-loss`", v.m.Policy.Name, v.name(newest))), "; ")

@@ -239,7 +239,7 @@ func (r *Replica) record(first, second lease.NodeID, again bool) bool {
 	}
 	stamp := r.holding.stamped
 	if stamp == (lease.Stamp{}) {
-		stamp = before(r.stamp()) // The last daemon's last one may have been on its way.
+		stamp = r.stamp().Previous() // The last daemon's last one may have been on its way.
 	}
 	if second == 0 && first == r.self.Node && r.disk.Link != StandAlone && r.stamp().Before(stamp) {
 		r.do(Command{Op: OpLook}) // It may have reached only the peer.
@@ -299,7 +299,7 @@ func (r *Replica) advanceStamp() {
 func (r *Replica) refreshRecord() {
 	last, _ := r.voters.LastWrite(r.policy)
 	// The look may be old, but its stamp did reach this disk, and the one before it was acknowledged.
-	if stamp := before(r.stamp()); last != nil && r.now.Boot.Sub(last.At) >= refreshInterval && last.Stamp.Before(stamp) {
+	if stamp := r.stamp().Previous(); last != nil && r.now.Boot.Sub(last.At) >= refreshInterval && last.Stamp.Before(stamp) {
 		r.voters.RefreshRecord(r.now, r.policy, stamp)
 	}
 }

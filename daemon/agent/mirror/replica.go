@@ -185,13 +185,9 @@ func (r *Replica) learn() {
 	if whole && !r.note.Whole {
 		r.note.Whole = true
 		if r.met || !r.watched {
-			r.note.PeerStamp = before(d.Stamp) // The last one may have been on its way.
+			r.note.PeerStamp = d.Stamp.Previous() // The last one may have been on its way.
 		}
 	}
-}
-
-func before(s lease.Stamp) lease.Stamp {
-	return lease.Stamp{Epoch: s.Epoch, Count: max(s.Count, 1) - 1}
 }
 
 // retry is an operation's recent trouble.

@@ -157,7 +157,7 @@ func (r *Replica) join() {
 		if w := r.wordOf(id); w != nil && r.invitedBy(w) && r.couldJoin() {
 			r.session = &session{peer: id, id: r.nonce, fill: w.Invite, made: w.Invite == FillKeep}
 			// It is saved even if it seems unchanged, since a guard may have noted the disk as whole.
-			r.note, r.saved = Note{Volume: r.volume(), Peer: id, PeerStamp: before(r.stamp()), Period: r.period()}, nil
+			r.note, r.saved = Note{Volume: r.volume(), Peer: id, PeerStamp: r.stamp().Previous(), Period: r.period()}, nil
 			r.advanceJoin()
 			return
 		}

@@ -182,7 +182,7 @@ func (e evidence) newerNode() lease.NodeID {
 }
 
 // ahead allows for one stamp that was on its way, which may have been an epoch's first.
-func ahead(s, of lease.Stamp) bool { return s.Count > 1 && of.Before(before(s)) }
+func ahead(s, of lease.Stamp) bool { return s.Count > 1 && of.Before(s.Previous()) }
 
 // peerAllows reports whether the two disks together show that this one has every write.
 func (e evidence) peerAllows() bool {

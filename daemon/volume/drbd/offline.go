@@ -14,7 +14,6 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/agent/mirror"
 	"github.com/incumbent-ha/incumbent/daemon/volume/aside"
 	"github.com/incumbent-ha/incumbent/internal/loops"
-	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // This file is for a host whose daemon is not at work. None of it loads the module.
@@ -120,7 +119,7 @@ func noteWhole(book notebook, s status) error {
 		note = mirror.Note{Volume: l.Volume}
 	}
 	// The last stamp may have been on its way to the peer.
-	note.Whole, note.PeerStamp = true, lease.Stamp{Epoch: l.Stamp.Epoch, Count: max(l.Stamp.Count, 1) - 1}
+	note.Whole, note.PeerStamp = true, l.Stamp.Previous()
 	return book.save(note)
 }
 
