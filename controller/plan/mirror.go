@@ -97,10 +97,10 @@ func replaceCreator(f *facts, timers *timers) {
 }
 
 // withdrawCreator is for a restored manifest, since the lost controller may have
-// recorded the first use. It reports whether there was a creator.
+// recorded the first use. It reports whether there was a creator. A volume that
+// was rolled back or deleted before its first use never gets one, so that stays known.
 func withdrawCreator(f *facts) bool {
-	m := f.m.Data.Mirror
-	if m == nil || m.Creator == 0 {
+	if !f.m.Mirrored() || f.m.Deleted || f.m.Data.Mirror.Creator == 0 {
 		return false
 	}
 	editMirror(f, func(m *cluster.Mirror) { m.Creator = 0 })

@@ -360,6 +360,21 @@ func TestARestoreBringsBackNoCreator(t *testing.T) {
 	w.runsOn("n1", time.Minute)
 }
 
+func TestARestoreDoesNotTakeUpAVolumeThatWasGivenUp(t *testing.T) {
+	w := usual(t)
+	w.deploySpec(w.surveyed(spec(db, on("n2")), "n2:/srv/db"))
+	next := func(options ...option) plan.Spec {
+		return w.asked(w.surveyed(spec(append(options, db, sized(20), on("n1", "n2"))...), "n2:/srv/db"))
+	}
+	op := w.applySpec(next(image("too-large"))).Operation
+	first := w.mirror().ID
+	equal(t, "the rollout", w.ends(op).Error.Code, api.CodeRolledBack)
+	w.restore(maps.Clone(w.records))
+	w.catchUp(2 * time.Minute)
+	w.deploySpec(next())
+	equal(t, "given up", w.mirror().Unused, []uint64{first})
+}
+
 func TestVotersDoNotChangeWhileNobodyHoldsAMirror(t *testing.T) {
 	w := protected(t)
 	w.do(w.p.Stop(w.now(), "web"))
