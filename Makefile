@@ -1,6 +1,9 @@
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.tools:$(PATH)
 
+# The linter's cache names files by their whole paths, so two checkouts cannot share one.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
+
 PREFIX  ?= /usr/local
 UNITDIR ?= /etc/systemd/system
 ARCHES  ?= amd64 arm64
