@@ -107,7 +107,8 @@ func TestManyPoliciesShareOnePool(t *testing.T) {
 		c, _ := w.greeted()
 		must(t, c.Close())
 	}
-	w.awaitCount("hub", "relay_carried", policies)
+	// The relay's own count would include any attempt that the ingress gave up as too slow.
+	equal(t, w.nodes["edge"].Counters()["connections_relayed"], policies)
 }
 
 func TestARelayCannotReadWhatItCarries(t *testing.T) {
@@ -115,7 +116,7 @@ func TestARelayCannotReadWhatItCarries(t *testing.T) {
 	w.hold("n1", 1, echo(t, "n1"))
 	c, _ := w.greeted()
 	c.echoes(t, "a secret of the client")
-	equal(t, w.nodes["hub"].Counters()["relay_carried"], 1)
+	equal(t, w.nodes["hub"].Counters()["relay_carried"] > 0, true)
 	equal(t, w.nodes["hub"].tap.saw("INCL"), true)
 	equal(t, w.nodes["hub"].tap.saw("a secret"), false)
 }
