@@ -149,6 +149,15 @@ var mirrorSituations = []struct {
 			"is `incumbent volume force web --on n2 --accept-data-loss`",
 	},
 	{
+		"the last peer is off too, and an earlier one answers",
+		func(w *world) {
+			w.m.Lease.Voters = []lease.NodeID{n2, edge, ctl}
+			w.stranded()
+			w.silence(n3)
+		},
+		"down waiting[] why:data_waiting[n1]", "n3 does not answer, and may have a newer copy than n2; the last resort",
+	},
+	{
 		"both went down, and one is back",
 		func(w *world) {
 			w.silence(n1)

@@ -136,6 +136,11 @@ func (v mirrorView) whyWaiting() string {
 	newest := slices.MaxFunc(forceable, func(a, b lease.NodeID) int {
 		return v.part(a).Mirror.Stamp.Compare(v.part(b).Mirror.Stamp)
 	})
+	for _, id := range v.m.Lease.Candidates {
+		if v.Reports[id] == nil && !slices.Contains(v.WaitsFor, id) {
+			parts = append(parts, fmt.Sprintf("%s does not answer, and may have a newer copy than %s", v.name(id), v.name(newest)))
+		}
+	}
 	return strings.Join(append(parts, fmt.Sprintf("the last resort, which loses any write that %[2]s lacks, is "+
 		"`incumbent volume force %[1]s --on %[2]s --accept-data-loss`", v.m.Policy.Name, v.name(newest))), "; ")
 }
