@@ -11,10 +11,11 @@ import (
 
 // Volume is a block device that only the holder has.
 type Volume struct {
+	// Size is that of DriverMirror's volume.
+	Size   Bytes  `json:"size,omitempty" file:"nonzero"`
 	Driver string `json:"driver,omitempty"`
 	Device string `json:"device,omitempty"`
-	// Size is that of DriverMirror's volume, and RebuildAfter how long one of its two nodes may be gone before another is filled.
-	Size         Bytes    `json:"size,omitempty" file:"nonzero"`
+	// RebuildAfter is how long one of a mirror's two nodes may be gone before another is filled.
 	RebuildAfter Duration `json:"rebuildAfter,omitempty" file:"nonzero"`
 	// SyncRate is the most that a resync copies in a second.
 	SyncRate Bytes `json:"syncRate,omitempty" file:"nonzero"`

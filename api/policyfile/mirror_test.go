@@ -21,6 +21,7 @@ func TestASizeMakesAMirror(t *testing.T) {
 func TestMistakesInAMirror(t *testing.T) {
 	const good = "volume: {size: 20GiB"
 	for text, want := range map[string]string{
+		"volume: 20GiB":                            "expected keys such as `size: ...`",
 		"volume: {size: 20}":                       "write it with its unit",
 		"volume: {size: 20MiB}":                    "give at least 32MiB",
 		"volume: {size: 100MiB, filesystem: xfs}":  "give at least 320MiB",
