@@ -314,6 +314,25 @@ func TestFormerHolderFromASnapshotIsRefilledWholeByAPeerThatItNeverMetAgain(t *t
 	})
 }
 
+func TestAResyncThatIsCutOffGoesOnWhereItWas(t *testing.T) {
+	play(t, 40, withMirror(3), func(s rig) {
+		holder, peer := s.mirroring(1), s.node(2)
+		s.leavesBehind(holder, 2)
+		peer.mirrorCut--
+		s.until(2*s.hold(), ms/4, "a resync begins", func() bool { return peer.drbd.state == cluster.ReplicaInconsistent })
+		peer.drbd.wire.unsynced = 1 << 20
+		s.wait(3*second + time.Duration(s.below(1000))*ms)
+		before := s.stats[WholeResyncs]
+		peer.mirrorCut++
+		s.wait(3 * second)
+		peer.mirrorCut--
+		s.mirroring(1)
+		if s.stats[WholeResyncs] > before {
+			t.Error("the peer was refilled whole")
+		}
+	})
+}
+
 func TestOnlyMemberThatMayNotRunFillsItsPeer(t *testing.T) {
 	play(t, 5, withMirror(3), func(s rig) {
 		holder := s.mirroring(1)

@@ -56,8 +56,12 @@ func (h *holding) promoteDone(link Link, err error) {
 	}
 }
 
-func (h *holding) stampDone(s lease.Stamp, err error) {
-	if err == nil && s == h.tried {
+// stampDone leaves a whole interval before the next. This one may have ended only because the link did.
+func (h *holding) stampDone(now lease.Time, s lease.Stamp, err error) {
+	if s != h.tried {
+		return
+	}
+	if h.stampAt = now.Add(stampInterval); err == nil {
 		h.stamped = s
 	}
 }
@@ -270,6 +274,9 @@ func (r *Replica) advanceStamp() {
 	if !h.promoted || r.stamping || r.disk.Frozen || r.state() != cluster.ReplicaUpToDate {
 		return
 	}
+	if h.ready && r.parting() {
+		return // Only one stamp may be ahead of the peer's when its loss is noted, or it is refilled whole.
+	}
 	if !h.ready && r.stampedOwn() && (r.disk.Link != Connected || h.joined.Before(h.stamped)) {
 		return // A holding that is never recorded must not look ahead of the set's members.
 	}
@@ -291,8 +298,13 @@ func (r *Replica) advanceStamp() {
 		next = lease.Stamp{Epoch: uint64(r.task.Token)}
 	}
 	if next.Count++; r.do(Command{Op: OpStamp, Stamp: next}) {
-		h.tried, h.stampAt = next, r.now.Boot.Add(stampInterval)
+		h.tried = next
 	}
+}
+
+// parting reports whether a link is being ended. Nothing freezes at the loss of a peer that is being filled.
+func (r *Replica) parting() bool {
+	return r.busy == OpDisconnect || (r.disk.Link == Connecting && r.session == nil)
 }
 
 // refreshRecord keeps the record's stamp recent.

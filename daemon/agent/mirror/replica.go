@@ -265,7 +265,7 @@ func (r *Replica) Done(now lease.Time, cmd Command, disk Disk, err error) {
 	}
 	if cmd.Op == OpStamp {
 		r.stamping = false
-		r.holding.stampDone(cmd.Stamp, err)
+		r.holding.stampDone(now, cmd.Stamp, err)
 		return
 	}
 	r.busy = 0
