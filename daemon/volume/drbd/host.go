@@ -126,7 +126,8 @@ func (h hostSystem) moduleRemedy(module string) string {
 	case h.has("lib/modules") && !h.has(path.Join("lib/modules", release)):
 		return "the modules of the running kernel, " + release + ", are gone, so reboot into one that is installed"
 	case h.like("ubuntu"):
-		return "run `apt install linux-modules-extra-" + release + "`"
+		return "run `apt install linux-modules-extra-" + release + "` and, so that the next kernel has it too, " +
+			"install the metapackage, such as linux-image-extra-virtual or linux-modules-extra-aws"
 	case h.like("debian"):
 		return "Debian's own kernels have it: run `apt install linux-image-$(dpkg --print-architecture)`, and reboot"
 	case h.like("rhel") && module == "drbd":
