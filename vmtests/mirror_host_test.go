@@ -65,7 +65,7 @@ func TestWhatAMirrorLacksIsFoundBeforehand(t *testing.T) {
 		})
 		m.refusesVolume("size: 32MiB, device: /dev/spare", "room")
 		m.says(false, hostPolicy("size: 32MiB"), "apply --dry-run -f -", "web")
-		m.run("n1", "! test -e /sys/module/drbd && ! test -e /sys/module/wireguard")
+		m.run("n1", "! test -e /sys/module/wireguard") // drbd-utils has the other module loaded at boot.
 	})
 	m.applyFile(hostPolicy("size: 32MiB"))
 	m.client = m.write(m.nodes(), brisk, m.ledgerAt(testapp.HTTPPort))
