@@ -43,6 +43,7 @@ func (n *node) report(ctx context.Context) (*cluster.Report, error) {
 				disks := n.runner.disks
 				p.Copy.Attach, p.Copy.Filesystem = disks.Took(name), disks.Filesystem(name)
 				p.Copy.Copied, p.Copy.ToCopy = disks.Progress(name)
+				addGrowth(policy.Mirror, disks.Growth(name))
 			}
 		}
 		var missing error

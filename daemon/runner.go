@@ -125,7 +125,7 @@ func (r *runner) stop(cmd agent.Command) {
 		r.begin(cmd, limit, func(ctx context.Context) error {
 			err := r.placements.Terminate(ctx, policy)
 			if err == nil {
-				r.disks.Flush(policy) // This has all of stopTimeout, and the unmount only a term.
+				r.disks.Flush(policy) // The unmount would too, but is given less time on a disk that pauses.
 			}
 			return err
 		})

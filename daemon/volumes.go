@@ -7,6 +7,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
+	"github.com/incumbent-ha/incumbent/daemon/volume/drbd"
 	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -72,7 +73,10 @@ func (r *runner) doDisk(cmd agent.Command) error {
 	case agent.OpDiscard:
 		r.disks.Discard(policy)
 	case agent.OpUnmount:
-		r.begin(cmd, diskTimeout, func(context.Context) error {
+		r.begin(cmd, diskTimeout, func(ctx context.Context) error {
+			go r.disks.FollowBacklog(ctx, policy, cmd.Manifest.Lease.Pace().Term/4, func() {
+				r.node.loop.ask(func(now lease.Now) { r.node.loop.agent.Flushing(now, policy, cmd.Copy) })
+			})
 			if err := r.disks.Loss(policy); err != nil {
 				r.tellOfDisk(cmd, volume.Lost, err.Error())
 			}
@@ -136,4 +140,17 @@ func (r *runner) tellOfDisk(cmd agent.Command, c volume.Condition, detail string
 		n.log.Warn("the disk has failed a check", "policy", cmd.Policy, "detail", detail)
 	}
 	n.loop.post(func(now lease.Now) { n.loop.agent.ObserveDisk(now, cmd.Policy, cmd.Copy, diskNews[c], detail) })
+}
+
+// addGrowth keeps a holder from reporting room that its copy cannot use yet.
+func addGrowth(m *cluster.MirrorReport, g volume.Growth) {
+	if m == nil || !m.Primary {
+		return
+	}
+	if g.Size > 0 {
+		m.Size = min(m.Size, g.Size+drbd.Reserved)
+	}
+	if g.Err != nil && m.Problem == nil {
+		m.Problem = &api.Reason{Code: api.CodeMirrorFailed, Message: "cannot grow the file system to the size of the mirror: " + g.Err.Error()}
+	}
 }

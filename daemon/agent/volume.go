@@ -171,6 +171,16 @@ func (a *Agent) sealed(now lease.Now, p *placement) {
 	a.command(p, OpUnmount)
 }
 
+// Flushing says that a stopped copy's disk is getting on with what it left unwritten.
+// That gives the unmount another term. The lease is renewed meanwhile, so no other node has the disk.
+func (a *Agent) Flushing(now lease.Now, policy string, id CopyID) {
+	a.catchUp(now)
+	p := a.byName[policy]
+	if c := p.copyOf(id); c != nil && c.phase == sealing && c.disk.step == unmounting && !c.disk.discarded {
+		c.limit = now.Boot.Add(p.manifest.Lease.Pace().Term)
+	}
+}
+
 // guardDisk drops what a stopped copy left unwritten, as soon as the disk may be
 // another holder's.
 func (a *Agent) guardDisk(p *placement) {

@@ -98,6 +98,21 @@ func TestAnUnconfirmedUnmountReleasesNothing(t *testing.T) {
 	r.expect("detach workload_crashed prepare")
 }
 
+func TestAnUnmountHasTimeForAsLongAsItsFlushGetsOn(t *testing.T) {
+	r := mountedRig(t, api.LossRelease, OpUnmount)
+	r.observe(Exited)
+	for range 20 {
+		r.run(time.Second)
+		r.Flushing(r.now, "web", r.held[OpUnmount].Copy)
+	}
+	r.expect("close seal unmount")
+	if vote := r.voter.Votes(r.now, "web")[0]; vote.Left == 0 {
+		t.Fatalf("the lease has run out: %+v", vote)
+	}
+	r.run(5 * time.Second)
+	r.expect("discard")
+}
+
 func TestALostLeaseDiscardsWhatIsUnwritten(t *testing.T) {
 	r := mountedRig(t, api.LossReboot)
 	r.cut = true

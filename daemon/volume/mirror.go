@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -52,24 +53,43 @@ func (v *volume) guarded(do func() error) error {
 	return do()
 }
 
-// grow makes a mirror's file system fill its device. The copy can do without that, so a failure is only logged.
-func (v *volume) grow(r *record) {
-	if !r.mirrored() {
-		return
+// Growth is how far a mirror's file system has followed its device.
+type Growth struct {
+	// Size is what it was last grown to, or 0 if it has not been since it was mounted or the daemon started.
+	Size int64
+	// Err is why the last try failed, and retryAt when the next is due.
+	Err     error
+	retryAt time.Time
+}
+
+// Growth is that of the policy's mirror, or empty if that is not mounted.
+func (m *Manager) Growth(policy string) Growth {
+	if m.Filesystem(policy) == "" {
+		return Growth{}
 	}
-	size := v.Mirrors.Usable(v.policy)
-	if size <= v.grown.Load() || time.Now().UnixNano() < v.growAt.Load() || !v.growing.TryLock() {
+	return m.volume(policy).growth()
+}
+
+func (v *volume) growth() Growth { return *cmp.Or(v.grown.Load(), &Growth{}) }
+
+// grow makes a mirror's file system fill its device. The copy can do without that, so a failure ends nothing.
+func (v *volume) grow(r *record) {
+	if !r.mirrored() || !v.growing.TryLock() {
 		return
 	}
 	defer v.growing.Unlock()
+	size, last := v.Mirrors.Usable(v.policy), v.growth()
+	if size <= last.Size || time.Now().Before(last.retryAt) {
+		return
+	}
 	err := v.whileMounted(func() error {
 		_, err := growJob.Do(context.Background(), v.io(), growth{v.dir(), r.Volume.Filesystem, size})
 		return err
 	})
 	if err != nil {
-		v.growAt.Store(time.Now().Add(growRetry).UnixNano())
+		v.grown.Store(&Growth{Size: last.Size, Err: err, retryAt: time.Now().Add(growRetry)})
 		v.Log.Warn("cannot grow the file system to the size of its mirror", "policy", v.policy, "error", err)
 		return
 	}
-	v.grown.Store(size)
+	v.grown.Store(&Growth{Size: size})
 }

@@ -59,7 +59,7 @@ func (m *Manager) Mount(ctx context.Context, policy, filesystem string) error {
 	if err != nil {
 		return err
 	}
-	v.grown.Store(0)
+	v.grown.Store(nil)
 	v.grow(&r)
 	// A full disk is mounted all the same: the copy may be what frees it.
 	if err := v.check(&r); err != nil && !errors.Is(err, errFull) {

@@ -94,9 +94,9 @@ type volume struct {
 	discarded atomic.Bool
 	// progress is set during a Fill.
 	progress atomic.Pointer[intake.Progress]
-	// growing is held while a mirror's file system grows. Grown is its size, and growAt when it may next be tried.
-	growing       sync.Mutex
-	grown, growAt atomic.Int64
+	// growing is held while a mirror's file system grows, and grown has how that last ended.
+	growing sync.Mutex
+	grown   atomic.Pointer[Growth]
 }
 
 // New touches no disk.

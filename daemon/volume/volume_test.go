@@ -250,7 +250,7 @@ func TestVerdict(t *testing.T) {
 		want Condition
 	}{
 		{errFull, Full}, {unix.EIO, Failing}, {nil, Writable}, {errFull, Filled}, {unix.EIO, Failing}, {unix.EIO, Lost},
-		{nil, Writable}, {unix.EBADE, Lost},
+		{nil, Writable}, {errBacklog, Failing}, {errBacklog, Failing}, {unix.EIO, Failing}, {unix.EBADE, Lost},
 	} {
 		if got := v.add(step.err); got != step.want {
 			t.Errorf("step %d: got %d, want %d", i, got, step.want)

@@ -32,6 +32,7 @@ var (
 	errFull       = errors.New("the disk is full")
 	errNotMounted = errors.New("it is no longer mounted")
 	errGone       = errors.New("the device has gone")
+	errBacklog    = errors.New("it is busy with earlier ones")
 
 	// final are the failures that no later check can undo. EBADE is a reservation conflict.
 	final = []error{errNotMounted, errGone, unix.EROFS, unix.EBADE, unix.ENODEV, unix.ENXIO, unix.ESHUTDOWN}
@@ -88,16 +89,14 @@ func (m *Manager) Watch(ctx context.Context, policy string, report func(Conditio
 			pending = make(chan error, 1)
 			go func(done chan<- error) { done <- v.check(r) }(pending)
 		}
-		var err error
-		select {
-		case <-ctx.Done():
+		done, err := r.await(ctx, pending)
+		if ctx.Err() != nil {
 			return
-		case err = <-pending:
-			pending = nil
-		case <-time.After(time.Duration(limits.Timeout)):
-			err = fmt.Errorf("a write took longer than %v", limits.Timeout)
 		}
-		if now := verdict.add(err); now != told && ctx.Err() == nil {
+		if done {
+			pending = nil
+		}
+		if now := verdict.add(err); now != told {
 			detail := ""
 			if err != nil {
 				detail = errNoWrites(&r.Volume, err).Error()
@@ -114,6 +113,30 @@ func (m *Manager) Watch(ctx context.Context, policy string, report func(Conditio
 	}
 }
 
+// await returns the result of a check, or an error once it has had its time.
+func (r *record) await(ctx context.Context, check <-chan error) (done bool, err error) {
+	// Only a check that is slow costs a look at the device.
+	half := time.Duration(r.Volume.Check.Timeout) / 2
+	var before reading
+	for {
+		select {
+		case <-ctx.Done():
+			return false, nil
+		case err = <-check:
+			return true, err
+		case <-time.After(half):
+		}
+		switch now := r.Device.read(); {
+		case before.at.IsZero():
+			before = now
+		case now.workedSince(before):
+			return false, errBacklog
+		default:
+			return false, fmt.Errorf("a write took longer than %v", r.Volume.Check.Timeout)
+		}
+	}
+}
+
 // verdict adds up the results of checks.
 type verdict struct {
 	threshold, failures int
@@ -121,6 +144,10 @@ type verdict struct {
 }
 
 func (v *verdict) add(err error) Condition {
+	if errors.Is(err, errBacklog) {
+		v.failures = 0 // Another holder would have the same writes to do.
+		return Failing
+	}
 	if err != nil && !errors.Is(err, errFull) {
 		v.failures++
 		if v.failures >= v.threshold || slices.ContainsFunc(final, func(e error) bool { return errors.Is(err, e) }) {

@@ -53,7 +53,8 @@ func (s ReplicaState) String() string {
 // MirrorReport is a candidate's replica of a mirrored volume. It is nil until the node has looked.
 type MirrorReport struct {
 	State ReplicaState `json:"state"`
-	// Size is the replicated device's, and Capacity the largest that the node has room for.
+	// Size is the replicated device's, or less until a holder's file system has grown to fill it.
+	// Capacity is the largest that the node has room for.
 	Size     int64       `json:"size,omitempty"`
 	Capacity int64       `json:"capacity,omitempty"`
 	Stamp    lease.Stamp `json:"stamp,omitzero"`

@@ -124,7 +124,7 @@ func (w *worker) takeDown() error {
 }
 
 func (w *worker) create(cmd mirror.Command) error {
-	if cmd.Size <= 2*reserved {
+	if cmd.Size <= 2*Reserved {
 		return fmt.Errorf("%d bytes are too few for a volume", cmd.Size)
 	}
 	if err := w.takeDown(); err != nil {

@@ -70,7 +70,7 @@ func (d disk) ReadAt(b []byte, at int64) (int, error) {
 }
 
 func (d disk) stamp(size int64, count uint64) {
-	d[size-reserved] = frameFixed(labelMagic, label{size - reserved, 6, lease.Stamp{Count: count}})
+	d[size-Reserved] = frameFixed(labelMagic, label{size - Reserved, 6, lease.Stamp{Count: count}})
 }
 
 func TestTheNewestLabelIsFoundThroughGrowth(t *testing.T) {
@@ -89,7 +89,7 @@ func TestTheNewestLabelIsFoundThroughGrowth(t *testing.T) {
 	expect(64*mib, 1)
 	expect(700*mib, 1)
 	d.stamp(700*mib, 2)
-	d[800*mib] = d[64*mib-reserved] // A copy of a label is none.
+	d[800*mib] = d[64*mib-Reserved] // A copy of a label is none.
 	expect(900*mib, 2)
 	d.stamp(900*mib, 3)
 	expect(900*mib, 3)

@@ -152,7 +152,7 @@ func createImage(path string, minor uint32, cmd mirror.Command) (err error) {
 	if err := im.editSuperblock(func(s superblock) { s.begin(cmd.Fill, cmd.Volume, size) }); err != nil {
 		return err
 	}
-	if _, err := im.WriteAt(frameFixed(labelMagic, label{At: size - reserved, Volume: cmd.Volume}), im.DataAt+size-reserved); err != nil {
+	if _, err := im.WriteAt(frameFixed(labelMagic, label{At: size - Reserved, Volume: cmd.Volume}), im.DataAt+size-Reserved); err != nil {
 		return err
 	}
 	if _, err := im.WriteAt(frameFixed(imageMagic, im.header), 0); err != nil {

@@ -21,7 +21,8 @@ import (
 
 const (
 	labelMagic = "incumbent label\n"
-	reserved   = mib
+	// Reserved is the end of the device, which its file system does not get.
+	Reserved = mib
 )
 
 type label struct {
@@ -39,7 +40,7 @@ type labelHint struct{ size, at int64 }
 
 // findLabel returns the zero label if the device has none.
 func findLabel(device io.ReaderAt, size int64, hint labelHint) (label, labelHint, error) {
-	end := size - reserved
+	end := size - Reserved
 	for at := end; at > 0; at -= mib {
 		// A holder that has just grown the device is about to stamp it, which ends a long search.
 		if (end-at)%(256*mib) == 0 {

@@ -224,7 +224,7 @@ func (w *worker) stamp(cmd mirror.Command) error {
 	if !s.primary {
 		return errors.New("it is not primary")
 	}
-	l := label{s.size - reserved, cmd.Volume, cmd.Stamp}
+	l := label{s.size - Reserved, cmd.Volume, cmd.Stamp}
 	_, err := writeStamp.Do(context.Background(), &w.driver.aside, stamping{s.device(), filepath.Join(w.driver.Dirs.Run, w.policy+".stamping"), l})
 	if err == nil && w.aborts.Load() != aborts {
 		err = errors.New("its frozen writes were failed") // The kernel calls a write good if the disk had it before then.
