@@ -13,6 +13,9 @@ import (
 func (w *world) attendMirror(since time.Duration) {
 	hold := w.layout.longestHold()
 	switch m := w.policies[0].signed; {
+	case m != nil && m.Deleted && m.Mirrored() && m.Data.Filesystem == "" && m.Data.Mirror.Creator == 0 && w.now-since > 4*hold:
+		w.dataGone = true // After a restore it is not known to be unused, and the next apply may ask for a `volume rm`.
+		return
 	case m != nil && m.Deleted:
 	case m == nil || !m.Mirrored() || m.Data.Mirror.Creator != 0 || slices.ContainsFunc(w.hosts, (*host).mayYetServe):
 		since = w.now
@@ -50,7 +53,8 @@ func (b *backing) mountsFor(m *cluster.Manifest) bool {
 // mirrorHarmed reports whether a disk was swapped, or a node that may have had one is no candidate any more.
 func (w *world) mirrorHarmed() bool {
 	p := w.policies[0]
-	return p.swappedIn != 0 || slices.ContainsFunc(w.hosts, func(h *host) bool {
+	neverMade := w.stats[Restores] > 1 && p.signed.Data.Filesystem == "" && p.signed.Data.Mirror.Creator == 0 // It takes a delete and an apply.
+	return p.swappedIn != 0 || neverMade || slices.ContainsFunc(w.hosts, func(h *host) bool {
 		peer := h.disk.mirror.note.Peer
 		return h.scrapped || (peer != 0 && !slices.Contains(p.signed.Lease.Candidates, peer))
 	})

@@ -299,7 +299,8 @@ func (c *mirrorChange) checkSource() error {
 	}
 	if c.spec.Data.Mirror != nil && len(having) > 0 && !slices.Contains(having, n.ID) {
 		return api.Errorf(api.CodeDataAmbiguous, "policy %s has data to bring in on %s, while its mirror is on %s", c.name(), n.Name, c.fleet.list(having)).
-			WithRemedy("move that data to %s first, or away if the mirror has it already", c.fleet.node(having[0]).Name)
+			WithRemedy("move that data to %s first, or away if the mirror has it already; or, if the mirror's is not needed, "+
+				"delete the policy and run `incumbent volume rm %s`", c.fleet.node(having[0]).Name, c.name())
 	}
 	return nil
 }
