@@ -13,8 +13,8 @@ import (
 func (w *world) attendMirror(since time.Duration) {
 	hold := w.layout.longestHold()
 	switch m := w.policies[0].signed; {
-	case m != nil && m.Deleted && m.Mirrored() && m.Data.Filesystem == "" && m.Data.Mirror.Creator == 0 && w.now-since > 4*hold:
-		w.dataGone = true // After a restore it is not known to be unused, and the next apply may ask for a `volume rm`.
+	case m != nil && m.Deleted && firstUseUnknown(m) && w.now-since > 4*hold:
+		w.dataGone = true
 		return
 	case m != nil && m.Deleted:
 	case m == nil || !m.Mirrored() || m.Data.Mirror.Creator != 0 || slices.ContainsFunc(w.hosts, (*host).mayYetServe):
@@ -27,12 +27,21 @@ func (w *world) attendMirror(since time.Duration) {
 		w.logf(w.bestMirror(), "is forced")
 		w.stats[Forces]++
 		since, w.policies[0].forfeit = w.now, true
+	case firstUseUnknown(m):
+		w.dataGone = true
+		return
 	}
 	w.after(hold, func() {
 		if !w.unattended {
 			w.attendMirror(since)
 		}
 	})
+}
+
+// firstUseUnknown reports whether a restore has left a mirror that no copy is known to have written to. If a delete, a
+// lost disk or another restore follows, only the user can say that none did, with a `volume rm`. That is not played.
+func firstUseUnknown(m *cluster.Manifest) bool {
+	return m.Mirrored() && m.Data.Filesystem == "" && m.Data.Mirror.Creator == 0
 }
 
 func (h *host) mayYetServe() bool {
@@ -53,8 +62,7 @@ func (b *backing) mountsFor(m *cluster.Manifest) bool {
 // mirrorHarmed reports whether a disk was swapped, or a node that may have had one is no candidate any more.
 func (w *world) mirrorHarmed() bool {
 	p := w.policies[0]
-	neverMade := w.stats[Restores] > 1 && p.signed.Data.Filesystem == "" && p.signed.Data.Mirror.Creator == 0 // It takes a delete and an apply.
-	return p.swappedIn != 0 || neverMade || slices.ContainsFunc(w.hosts, func(h *host) bool {
+	return p.swappedIn != 0 || (w.stats[Restores] > 1 && firstUseUnknown(p.signed)) || slices.ContainsFunc(w.hosts, func(h *host) bool {
 		peer := h.disk.mirror.note.Peer
 		return h.scrapped || (peer != 0 && !slices.Contains(p.signed.Lease.Candidates, peer))
 	})

@@ -35,6 +35,8 @@ func TestSeedsThatOnceFailed(t *testing.T) {
 		34922:  "a freeze comes between the decision to start and the start",
 		55366:  "a voter returns with the hold of a holding whose release it missed",
 		107131: "the incoming voters wait for a raise that waits for them",
+		155628: "a mirror's creator leaves, and outside leases the slot stays with its peer",
+		188430: "a restore takes a mirror that was rolled back for one that was used",
 		110161: "the watchdog stalls twice between two looks of the daemon",
 		131334: "a woken host learns of its freeze while it cannot write the deadline",
 		133268: "one piece of evidence spans two freezes",

@@ -85,13 +85,17 @@ func replaceCreator(f *facts, timers *timers) {
 	m := f.m.Data.Mirror
 	creator := f.fleet.node(m.Creator)
 	// It may wait for a peer that is gone, though no copy has written to either.
-	waits := !f.replica(creator).Promotable && !f.replica(creator).Undecided
-	lost := m.Creator != 0 && (!able(creator) || waits) &&
-		!f.anyHeld() && // it may only be out of the controller's sight
+	waits := func(n *node) bool { return !f.replica(n).Promotable && !f.replica(n).Undecided }
+	// Outside leases the slot stays with a node that cannot use it. That one then makes the volume.
+	holder, stalled := find(f.wanted, func(n *node) bool {
+		return f.cfg.Mode == lease.ModeLegacy && f.holds(n.ID) && able(n) && waits(n)
+	})
+	lost := m.Creator != 0 && (!able(creator) || waits(creator)) &&
+		(!f.anyHeld() || stalled) && // it may only be out of the controller's sight
 		f.mirror.Source == 0 && // or whoever has the volume goes on with it
 		timers.lasted("creator lost", m.ID, 0) >= offlineAfter
 	if n, found := find(f.wanted, able); lost && found {
-		makeAnew(f, n.ID)
+		makeAnew(f, cmp.Or(holder, n).ID)
 		f.lookAtSlots()
 	}
 }
