@@ -119,7 +119,7 @@ func (v View) catchesUp(peer, holder Node) bool {
 		own, theirs := holder.Report.Policies[m.Policy.Name].Mirror, peer.Report.Policies[m.Policy.Name].Mirror
 		return own != nil && own.Primary && own.Peer == peer.ID && own.Problem == nil &&
 			(theirs == nil || theirs.Problem == nil) && // It has no report until its new daemon has looked.
-			slices.Contains(m.Lease.Candidates, peer.ID) &&
+			slices.Contains(m.Lease.Candidates, peer.ID) && !slices.Contains(m.Lease.Barred, peer.ID) &&
 			m.Lease.Mode == lease.ModeLease && // In no other mode could it take over.
 			v.mirror(m).State != api.DataProtected
 	})

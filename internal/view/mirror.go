@@ -35,12 +35,14 @@ const (
 	// CauseFilling is api.DataSyncing.
 	CauseFilling Cause = iota + 1
 
-	// CauseNoLeases and the next four are api.DataDegraded. Outside lease mode the set does not grow.
+	// CauseNoLeases and the next five are api.DataDegraded. Outside lease mode the set does not grow.
 	CauseNoLeases
 	CauseNoPeer
 	CausePeerSilent
 	// CausePeerApart answers, and is not in step.
 	CausePeerApart
+	// CausePeerBarred has every write, and may take no slot.
+	CausePeerBarred
 	// CausePeerUnready has every write, and does not say that it could take over.
 	CausePeerUnready
 
@@ -143,6 +145,8 @@ func (rs replicas) around(source lease.NodeID) Mirror {
 	switch {
 	case mode == lease.ModeLegacy || mode == lease.ModeClosing:
 		c.Cause = CauseNoLeases
+	case shared && rs.Report(c.Peer) != nil && slices.Contains(rs.m.Lease.Barred, c.Peer):
+		c.Cause = CausePeerBarred
 	case shared && rs.promotable(c.Peer) && inStep(rs.of(c.Peer), source):
 		c.State = api.DataProtected
 	case !shared && fills(own):

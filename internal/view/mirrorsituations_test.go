@@ -123,9 +123,14 @@ var mirrorSituations = []struct {
 		"degraded degraded[n2] data_degraded[n1]", "only n2 has the data: n1: its disk has failed",
 	},
 	{
+		"the peer is drained",
+		func(w *world) { w.listed(n2).Drained, w.m.Lease.Barred = true, []lease.NodeID{n2} },
+		"degraded degraded[n1 n2] data_degraded[n2]", "could not take over: it is drained",
+	},
+	{
 		"the only node with the data is drained",
 		func(w *world) { w.alone(); w.releases(n1); w.listed(n1).Drained = true },
-		"down degraded[n1] why:no_candidate[n1] data_degraded[n2]", "no candidate that has the data",
+		"down degraded[n1] why:no_candidate[n1] data_degraded[n2]", "only n1 has the data, and it is drained, until `incumbent undrain n1`",
 	},
 	{
 		"legacy mode",

@@ -64,6 +64,8 @@ func (v mirrorView) whyDegraded() (about []lease.NodeID, message string) {
 		return peer, fmt.Sprintf("%s has the data too, but does not answer, so it may not be able to take over", v.spell(peer))
 	case v.Cause == CausePeerSilent:
 		return peer, only + v.spell(peer) + " does not answer; " + v.rebuilding()
+	case v.Cause == CausePeerBarred:
+		return peer, fmt.Sprintf("%s has the data too, but could not take over: %s", v.spell(peer), v.whyBarred(v.Peer))
 	case v.Cause == CausePeerUnready:
 		return peer, fmt.Sprintf("%s has the data too, but could not take over: %s", v.spell(peer), cmp.Or(v.obstacle(v.Peer), "it has lost the link"))
 	case len(v.InSync) > 1:
@@ -72,6 +74,13 @@ func (v mirrorView) whyDegraded() (about []lease.NodeID, message string) {
 		return peer, only + cmp.Or(v.troubles(v.m.Lease.Candidates), v.spell(peer)+" is no longer a candidate, and no other has been filled")
 	}
 	return peer, only + cmp.Or(v.troubles([]lease.NodeID{v.Peer, v.Source}), v.spell(peer)+" is not in step with it")
+}
+
+func (v mirrorView) whyBarred(id lease.NodeID) string {
+	if v.member(id).Drained {
+		return fmt.Sprintf("it is drained, until `incumbent undrain %s`", v.name(id))
+	}
+	return "it may take no slot"
 }
 
 func (v mirrorView) rebuilding() string {

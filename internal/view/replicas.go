@@ -58,6 +58,9 @@ func (v mirrorView) whyNotPromotable(id lease.NodeID) string {
 // whyNoneStarts is for a slot that is free, when none of the candidates that are able has the data.
 func (v mirrorView) whyNoneStarts() (api.PolicyState, api.Reason) {
 	switch {
+	case len(v.Promotable) == 1 && v.member(v.Promotable[0]).Drained:
+		return api.StateDown, v.reason(api.CodeNoCandidate, v.Promotable,
+			"only %s has the data, and %s", v.spell(v.Promotable), v.whyBarred(v.Promotable[0]))
 	case len(v.Promotable) > 0:
 		return api.StateDown, v.reason(api.CodeNoCandidate, v.Promotable,
 			"no candidate that has the data is fit to run a copy; see to %s", v.spell(v.Promotable))

@@ -29,6 +29,11 @@ func (r *Replica) Report() *cluster.MirrorReport {
 	if report.Promotable = report.Primary || r.Promotable(); !report.Promotable {
 		report.Why, report.WaitsFor, report.Undecided = r.verdict.why, r.verdict.waitsFor, !r.verdict.refuses()
 	}
+	// A node in step with a primary has every write. Its last look at its disk, or at the record, is the older of the two.
+	inStep := report.Connected && d.PeerPrimary && report.State == cluster.ReplicaUpToDate
+	if inStep && (report.Why == missedWrites || report.Why == wentBackInTime) {
+		report.Why = "it has yet to see itself in the voters' record"
+	}
 	return report
 }
 

@@ -26,6 +26,11 @@ var (
 	notCurrent  = verdict{why: "its manifest is out of date"}
 )
 
+const (
+	missedWrites   = "its copy has missed writes"
+	wentBackInTime = "its disk has gone back in time"
+)
+
 // refuses reports whether the verdict is a no that rests on evidence.
 func (v verdict) refuses() bool {
 	return v.why != "" && v != notLookedAt && v != notTold && v != notCurrent
@@ -82,15 +87,15 @@ func (e evidence) judge() verdict {
 		return verdict{"another node's copy has been forced", e.forcedNode()}
 	case e.behind(e.stamp()):
 		if !e.record.Has(me) {
-			return verdict{"its copy has missed writes", other}
+			return verdict{missedWrites, other}
 		}
-		return verdict{"its disk has gone back in time", other}
+		return verdict{wentBackInTime, other}
 	case e.newerNode() != 0:
 		return verdict{"another node's copy is newer", e.newerNode()}
 	case e.inSet() && e.whole(), e.neverMet(), e.peerAllows():
 		return verdict{}
 	case e.record != nil && !e.record.Has(me):
-		return verdict{"its copy has missed writes", other}
+		return verdict{missedWrites, other}
 	case !e.whole():
 		return verdict{"it went down while connected, so only both disks can show which is newer", other}
 	}
