@@ -31,7 +31,8 @@ func checkNotLeavingVolume(before *cluster.Data, spec *Spec) error {
 
 func leavesVolume(policy *api.Policy, places ...api.Place) error {
 	return api.Errorf(api.CodeDataLeftBehind, "policy %s has data on its volume, as of %s, and would start on an older or empty copy on a host", policy.Name, places[0]).
-		WithRemedy("keep it on the volume. Or stop the policy, copy the data off the volume, and apply once with\n  %s", policy.UnmanagedLine(places...))
+		WithRemedy("keep it on the volume. Or stop the policy, copy the data off the volume (the manual has the steps for a mirror), "+
+			"and apply once with\n  %s", policy.UnmanagedLine(places...))
 }
 
 // replaces reports whether a place is mounted where one was that the workload has no more.
@@ -41,6 +42,38 @@ func replaces(now, was api.Place, all []api.Place) bool {
 	}
 	renamed := !slices.ContainsFunc(all, func(p api.Place) bool { return p.Service == was.Service })
 	return now.Service == was.Service || renamed
+}
+
+// checkNotSuperseded refuses to start from an original that another policy's volume has moved past, as after a rename.
+func (c *dataChange) checkNotSuperseded() error {
+	policy := &c.spec.Policy
+	fresh := without(c.spec.Data.Local(), func(p api.Place) bool { return slices.ContainsFunc(c.before.Places, p.Same) })
+	for _, f := range c.broughtIn {
+		if !f.Replace && policy.Volume.From == "" { // `from` is the user's word that the data there is wanted.
+			fresh = append(fresh, *f.Source)
+		}
+	}
+	for _, other := range c.policies {
+		m := &other.Manifest
+		if len(fresh) == 0 || other.name() == policy.Name || m.Data.Filesystem == "" {
+			continue
+		}
+		for _, s := range m.Sources() {
+			same := slices.ContainsFunc(fresh, func(p api.Place) bool { return p.Kind == s.Kind && p.Source == s.Source })
+			n, found := find(c.having([]api.Place{s.Place}), func(n *node) bool { return slices.Contains(m.Lease.Candidates, n.ID) })
+			if !s.Original || !same || !found {
+				continue
+			}
+			anyway := policy.UnmanagedLine(s.Place)
+			if policy.Volume != nil {
+				anyway = "from: " + n.Name + "    # in `volume`"
+			}
+			return api.Errorf(api.CodeDataLeftBehind, "policy %s would start from %s on %s, which may be old: the policy %s took that onto its volume, and wrote only there",
+				policy.Name, s.Name, n.Name, other.name()).
+				WithRemedy("keep the name %s, or copy its data off the volume first. To use what is on %s as it is, add\n  %s", other.name(), n.Name, anyway)
+		}
+	}
+	return nil
 }
 
 // checkLeftBehind looks at each mount of the version in force that has kept data.

@@ -169,6 +169,19 @@ func TestAFailedIntakeGivesItsVolumeUp(t *testing.T) {
 	w.inSync("n2 n1")
 }
 
+func TestAPolicyOfAnotherNameDoesNotStartFromAnOldOriginal(t *testing.T) {
+	w := usual(t)
+	next := func(options ...option) plan.Spec {
+		return w.asked(w.surveyed(spec(append([]option{db}, options...)...), "n2:/srv/db"))
+	}
+	w.deploySpec(next(sized(20), on("n1", "n2")))
+	w.do(w.p.Delete(w.now(), "web"))
+	renamed := func(p *api.Policy) { p.Name = "shop" }
+	w.refusesApply(api.CodeDataLeftBehind, "/srv/db on n2, which may be old: the policy web", next(renamed, sized(20), on("n1", "n2")))
+	w.refusesApply(api.CodeDataLeftBehind, "/srv/db on n2, which may be old: the policy web", next(renamed, on("n2")))
+	w.applySpec(next(renamed, sized(20), on("n1", "n2"), func(p *api.Policy) { p.Volume.From = "n2" }))
+}
+
 func TestAMirrorOutlivesADelete(t *testing.T) {
 	w := protected(t)
 	id, period := w.mirror().ID, w.period()

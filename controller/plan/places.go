@@ -80,7 +80,7 @@ func (p *Planner) placeData(spec *Spec, earlier []Spec) (notes []string, err err
 	places := spec.Policy.WithFolders(spec.Survey.places(&spec.Policy), c.before.Places)
 	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true, Volumes: c.volumeNames(), Mirror: spec.Data.Mirror}
 	c.broughtIn = only(fillingsFor(&c.before, spec), hasSource)
-	for _, step := range []func() error{c.checkEntries, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkViews, c.checkUnused, mirror.checkHosts} {
+	for _, step := range []func() error{c.checkEntries, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkNotSuperseded, c.checkViews, c.checkUnused, mirror.checkHosts} {
 		if err := step(); err != nil {
 			return nil, err
 		}
