@@ -5,6 +5,7 @@ package vmtests
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,6 +53,7 @@ func TestAMirrorThroughItsLife(t *testing.T) {
 		mirrorStep{"a second volume, and a resource that is not Incumbent's", l.share},
 		mirrorStep{"a move to a third candidate", l.moveToThird},
 		mirrorStep{"a rebuild on a third candidate", l.rebuild},
+		mirrorStep{"the data is copied out", l.copyOut},
 		mirrorStep{"delete, and apply again", l.remake},
 		mirrorStep{"the holder reboots", l.reboot},
 		mirrorStep{"a missing backing file", l.loseFile},
@@ -152,6 +154,19 @@ func (l *life) rebuild(holder, peer string) {
 	l.applyStack("")
 	l.awaitProtected()
 	l.cutHolder(holder, third)
+}
+
+// copyOut follows the manual on the standby.
+func (l *life) copyOut(_, peer string) {
+	page, err := os.ReadFile("../docs/mirror.md")
+	l.must(err)
+	script := regexp.MustCompile("(?s)## Getting the data out.*?```sh\n(.*?)```").FindSubmatch(page)[1]
+	l.incumbent("stop", l.policy)
+	ledgers := l.run(peer, strings.ReplaceAll(string(script), "POLICY", l.policy)+"find /mnt -name ledger -size +0; umount /mnt")
+	if ledgers == "" {
+		l.t.Error("the ledger is not there")
+	}
+	l.incumbent("start", l.policy)
 }
 
 func (l *life) remake(holder, peer string) {

@@ -202,10 +202,10 @@ func (f *filler) expect(ctx context.Context, sources ...Tree) error {
 		}
 	}
 	if free := int64(space.Bavail) * space.Bsize; need.room > free {
-		return fmt.Errorf("the data takes %s and the volume has %s free; use a larger disk, or make room on it", mebibytes(need.room), mebibytes(free))
+		return fmt.Errorf("the data takes %s and the volume has %s free; raise a mirror's `size`, use a larger disk, or make room on it", mebibytes(need.room), mebibytes(free))
 	}
 	if need.inodes > int64(space.Ffree) {
-		return fmt.Errorf("the data has %d files and the volume has room for %d; use a larger disk, or make room on it", need.inodes, space.Ffree)
+		return fmt.Errorf("the data has %d files and the volume has room for %d; raise a mirror's `size`, use a larger disk, or make room on it", need.inodes, space.Ffree)
 	}
 	f.progress.ToCopy.Add(need.bytes)
 	return nil
