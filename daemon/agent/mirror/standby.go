@@ -39,6 +39,8 @@ func (r *Replica) follow() {
 	case d.Link == Connected && !attached(r.state()):
 		// A disk that is attached to a live link is synced with none of an invitation's checks.
 		r.do(Command{Op: OpDisconnect})
+	case r.leftBehind():
+		r.do(Command{Op: OpDisconnect}) // Only a node with no link can be invited.
 	case r.session != nil && !r.session.dialled:
 		r.advanceJoin()
 	case r.state() == cluster.ReplicaDetached && d.Link == StandAlone && d.Unfit == "" && r.do(Command{Op: OpAttach}):
@@ -47,6 +49,15 @@ func (r *Replica) follow() {
 	case d.Link == StandAlone && r.session == nil:
 		r.join()
 	}
+}
+
+// leftBehind reports whether two standbys are still connected after a third node was forced.
+func (r *Replica) leftBehind() bool {
+	if r.disk.Link != Connected || r.disk.PeerPrimary {
+		return false
+	}
+	newest := r.voters.NewestRecord(r.policy)
+	return newest != nil && newest.Period == r.period() && !newest.Has(r.self.Node) && !newest.Has(r.note.Peer)
 }
 
 func (r *Replica) leave() {
