@@ -210,6 +210,11 @@ func TestAMirrorIsMadeAnewOnlyOnceNoNodeCanHaveIt(t *testing.T) {
 	w.run(time.Second)
 	w.refusesApply(api.CodeNodeUnreachable, "n2 did not answer, and may keep its data", w.mirrored())
 	w.refusesApply(api.CodeNodeUnreachable, "n2 did not answer, and may keep its data", w.mirrored(on("n1", "n3", "n4")))
+	w.run(time.Minute)
+	if _, err := w.p.ConfirmDown(w.now(), "n2"); err != nil {
+		t.Fatal(err)
+	}
+	w.refusesApply(api.CodeNodeUnreachable, "n2 did not answer, and may keep its data", w.mirrored(on("n1", "n3", "n4")))
 	w.host("n2").replica = replica{}
 	w.boot("n2")
 	w.run(time.Second)

@@ -86,7 +86,8 @@ func (c *mirrorChange) chooseVolume() error {
 		id = c.keeps(having[0])
 	}
 	silent := only(c.fleet.members, func(n *node) bool {
-		former := recorded != 0 && slices.Contains(c.old.cfg.Candidates, n.ID) && n.has(api.RoleRunner) && !n.Down
+		// One that is confirmed down keeps its disk, and may have left the candidates since.
+		former := recorded != 0 && n.has(api.RoleRunner) && !outdated(n)
 		return c.silent(n) && (former || slices.Contains(c.candidates, n))
 	})
 	bereft, lost := find(c.fleet.members, func(n *node) bool {
@@ -105,8 +106,11 @@ func (c *mirrorChange) chooseVolume() error {
 		return api.Errorf(api.CodeDataLeftBehind, "policy %s has its data on %s, and would start without it", c.name(), c.names(having)).
 			WithRemedy("list %s in `candidates` or, to start empty, run `incumbent volume rm %s` first", c.names(having), c.name())
 	case len(silent) > 0 && ((id == 0 && !neverWas) || (recorded != 0 && id != recorded)):
-		return api.Errorf(api.CodeNodeUnreachable, "policy %s: %s did not answer, and may keep its data", c.name(), c.names(silent)).
-			WithRemedy("bring that back first; a host that is gone for good goes with `incumbent node rm %s`, and one that never had the data can be left out of `candidates`", silent[0].Name)
+		remedy := fmt.Sprintf("bring that back first; a host that is gone for good goes with `incumbent node rm %s`", silent[0].Name)
+		if recorded == 0 {
+			remedy += ", and one that never had the data can be left out of `candidates`"
+		}
+		return api.Errorf(api.CodeNodeUnreachable, "policy %s: %s did not answer, and may keep its data", c.name(), c.names(silent)).WithRemedy("%s", remedy)
 	case id != 0:
 		c.spec.Data.Mirror = &cluster.Mirror{ID: id}
 		c.notef("it takes up the mirror that is kept on %s", c.names(inReach))
