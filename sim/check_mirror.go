@@ -81,7 +81,7 @@ func (w *world) checkReplica(p *placement) {
 
 // checkAbort sees that a copy is fenced before its frozen writes are failed, since one of them may yet succeed.
 func (w *world) checkAbort(p *placement) {
-	if p.process != nil && !p.process.killed && p.gateOpen() && !p.unwritten {
+	if p.process != nil && !p.process.killed && p.gateOpen() && !p.unwritten && p.made.Mirrored() {
 		w.violate("writes", "%s fails its frozen writes under a copy that could acknowledge one", p.host.name)
 	}
 }
@@ -89,5 +89,16 @@ func (w *world) checkAbort(p *placement) {
 // forfeits reports whether the promise lets a copy start with writes missing. The
 // user has forced it, or a disk was swapped and the record that would show it is void.
 func (p *policy) forfeits() bool {
-	return p.forfeit || (p.swappedIn != 0 && (p.swappedIn != p.signed.Lease.RecordsFrom || p.signed.Lease.Mode != lease.ModeLease))
+	return p.forfeit || p.stranded || (p.swappedIn != 0 && (p.swappedIn != p.signed.Lease.RecordsFrom || p.signed.Lease.Mode != lease.ModeLease))
+}
+
+func (w *world) noteStrandedRecord(m *cluster.Manifest) {
+	p := w.policy(m.Policy.Name)
+	if p.swappedIn == 0 || p.signed.Lease.Outgoing == nil || m.Lease.Outgoing != nil {
+		return
+	}
+	p.stranded = p.stranded || !m.Lease.HasMajority(func(id lease.NodeID) bool {
+		g := w.node(id).disk.grant(lease.Slot{Policy: p.name})
+		return g != nil && g.Written.Generation >= m.Lease.Since
+	})
 }

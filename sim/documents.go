@@ -33,6 +33,7 @@ func (w *world) sign(m *cluster.Manifest) {
 		w.stats[Halts]++
 	}
 	w.noteNewMirror(m)
+	w.noteStrandedRecord(m)
 	p.signed, p.served = m, m
 	p.recorded = cmp.Or(p.storage.withUUID(m.Data.Filesystem), p.recorded)
 	if w.trace != nil {

@@ -64,7 +64,8 @@ func (w *world) mirrorHarmed() bool {
 	p := w.policies[0]
 	return p.swappedIn != 0 || (w.stats[Restores] > 1 && firstUseUnknown(p.signed)) || slices.ContainsFunc(w.hosts, func(h *host) bool {
 		peer := h.disk.mirror.note.Peer
-		return h.scrapped || (peer != 0 && !slices.Contains(p.signed.Lease.Candidates, peer))
+		left := h.disk.mirror.volume == p.signed.Data.Mirror.ID && !slices.Contains(p.signed.Lease.Candidates, h.id)
+		return h.scrapped || (peer != 0 && !slices.Contains(p.signed.Lease.Candidates, peer)) || (left && firstUseUnknown(p.signed))
 	})
 }
 
@@ -84,7 +85,8 @@ func (w *world) bestMirror() (best *host) {
 // noteNewMirror lets a policy begin empty after a delete, once its user has removed every host that had its mirror.
 func (w *world) noteNewMirror(m *cluster.Manifest) {
 	p := w.policy(m.Policy.Name)
-	if old := p.signed; old != nil && old.Deleted && old.Mirrored() && m.Mirrored() && m.Data.Mirror.ID != old.Data.Mirror.ID {
+	deleted := w.stats[Deletions] > 0 // The next apply may have come before the tombstone was signed.
+	if old := p.signed; old != nil && (old.Deleted || deleted) && old.Mirrored() && m.Mirrored() && m.Data.Mirror.ID != old.Data.Mirror.ID {
 		p.forfeit = p.forfeit || !slices.ContainsFunc(w.hosts, func(h *host) bool {
 			return !h.scrapped && !h.removed && h.disk.mirror.volume == old.Data.Mirror.ID
 		})

@@ -260,6 +260,12 @@ func (o *owner) pursue() {
 		o.setCandidates([]lease.NodeID{o.home().id})
 	case o.wanted.Volume.Mirrored() && len(o.wanted.Candidates) == 1:
 		o.setCandidates(o.staying())
+	case code == api.CodeNodeUnreachable && !exists && c.healed:
+		for _, h := range c.hosts {
+			if h.scrapped && !h.removed {
+				o.remove(h)
+			}
+		}
 	case code != api.CodeDataLeftBehind:
 	case exists && !reflect.DeepEqual(spec.Policy.Mounts, o.wanted.Mounts), exists && o.wanted.Volume == nil:
 		o.wanted.Volume, o.wanted.Mounts = spec.Policy.Volume, spec.Policy.Mounts

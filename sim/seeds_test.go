@@ -36,6 +36,8 @@ func TestSeedsThatOnceFailed(t *testing.T) {
 		55366:  "a voter returns with the hold of a holding whose release it missed",
 		107131: "the incoming voters wait for a raise that waits for them",
 		155628: "a mirror's creator leaves, and outside leases the slot stays with its peer",
+		590634: "both nodes of a mirror are confirmed down and left out, and the policy is remade",
+		841423: "a third node is forced, and the former pair stay connected to each other",
 		188430: "a restore takes a mirror that was rolled back for one that was used",
 		110161: "the watchdog stalls twice between two looks of the daemon",
 		131334: "a woken host learns of its freeze while it cannot write the deadline",

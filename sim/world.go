@@ -61,8 +61,9 @@ type policy struct {
 	versions map[string]version
 	// swappedIn is the period of records in which a mirror's disk was swapped for an old
 	// or a new one, or 0. Forfeit is true from a force until a copy has started.
-	swappedIn uint64
-	forfeit   bool
+	// Stranded is true once the voters have changed after that swap, and no holder gave the new ones the record.
+	swappedIn         uint64
+	forfeit, stranded bool
 }
 
 // signer is whoever makes the manifests: the script or the real planner.
