@@ -32,7 +32,7 @@ const (
 // Two network namespaces of one guest are the hosts. They have no IPv6, and an MTU of 1300.
 const twoHosts = `modprobe wireguard
 for n in 1 2; do ip netns add n$n; ip netns exec n$n sysctl -qw net.ipv6.conf.all.disable_ipv6=1 net.ipv6.conf.default.disable_ipv6=1; done
-ip link add eth0 netns n1 mtu 1300 type veth peer eth0 netns n2 mtu 1300
+ip -n n1 link add eth0 mtu 1300 type veth peer eth0 netns n2 mtu 1300
 for n in 1 2; do printf 'addr add 10.0.0.%s/24 dev eth0\nlink set eth0 up\nlink set lo up\n' $n | ip -n n$n -batch -; done`
 
 func TestTheTunnel(t *testing.T) {
