@@ -155,15 +155,21 @@ func TestLocalDataIsBroughtOntoAMirrorByItsHome(t *testing.T) {
 	w.inSync("n2 n1")
 }
 
-func TestAFailedIntakeGivesItsVolumeUp(t *testing.T) {
-	w := usual(t)
+// failedIntake has rolled a mirror back before its first use. It returns that one's id, and makes the next try's spec.
+func failedIntake(t *testing.T) (w *world, first uint64, next func(...option) plan.Spec) {
+	w = usual(t)
 	w.deploySpec(w.surveyed(spec(db, on("n2")), "n2:/srv/db"))
-	next := func(options ...option) plan.Spec {
+	next = func(options ...option) plan.Spec {
 		return w.asked(w.surveyed(spec(append(options, db, sized(20), on("n1", "n2"))...), "n2:/srv/db"))
 	}
 	op := w.applySpec(next(image("too-large"))).Operation
-	first := w.mirror().ID
+	first = w.mirror().ID
 	equal(t, "the rollout", w.ends(op).Error.Code, api.CodeRolledBack)
+	return w, first, next
+}
+
+func TestAFailedIntakeGivesItsVolumeUp(t *testing.T) {
+	w, first, next := failedIntake(t)
 	w.deploySpec(next())
 	equal(t, "given up", w.mirror().Unused, []uint64{first})
 	w.inSync("n2 n1")
@@ -379,14 +385,7 @@ func TestARestoreBringsBackNoCreator(t *testing.T) {
 }
 
 func TestARestoreDoesNotTakeUpAVolumeThatWasGivenUp(t *testing.T) {
-	w := usual(t)
-	w.deploySpec(w.surveyed(spec(db, on("n2")), "n2:/srv/db"))
-	next := func(options ...option) plan.Spec {
-		return w.asked(w.surveyed(spec(append(options, db, sized(20), on("n1", "n2"))...), "n2:/srv/db"))
-	}
-	op := w.applySpec(next(image("too-large"))).Operation
-	first := w.mirror().ID
-	equal(t, "the rollout", w.ends(op).Error.Code, api.CodeRolledBack)
+	w, first, next := failedIntake(t)
 	w.restore(maps.Clone(w.records))
 	w.catchUp(2 * time.Minute)
 	w.deploySpec(next())
