@@ -38,10 +38,21 @@ const (
 	CodeCertificateExpiring Code = "certificate_expiring"
 )
 
+// What a candidate's checks find.
+const (
+	CodeAddressUnusable Code = "address_unusable"
+	CodePortTaken       Code = "port_taken"
+	CodeStateDiskFull   Code = "state_disk_full"
+	CodeDiskRefused     Code = "disk_refused"
+	CodeDiskUnchecked   Code = "disk_unchecked"
+	CodeDiskDegraded    Code = "disk_degraded"
+)
+
 // Why a route or the link port is not served.
 const (
-	CodePortInUse    Code = "port_in_use"
-	CodeListenFailed Code = "listen_failed"
+	CodePortInUse          Code = "port_in_use"
+	CodeListenFailed       Code = "listen_failed"
+	CodeConnectionsRefused Code = "connections_refused"
 )
 
 // What a Compose file asks for and gets in another way.

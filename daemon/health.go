@@ -28,14 +28,14 @@ func (n *node) hostState() agent.Host {
 		return agent.Host{}
 	}
 	var state agent.Host
-	for kind := range lackCodes {
+	for kind := range kindCodes {
 		if able, _ := r.able.Load(kind); able == true {
 			state.Runs = true
 		} else {
-			state.Lacks = append(state.Lacks, kind)
+			state.CannotRun = append(state.CannotRun, kind)
 		}
 	}
-	slices.Sort(state.Lacks)
+	slices.Sort(state.CannotRun)
 	if w := r.gate.Watchdog(); w.Healthy {
 		state.Beat = w.At
 	}
@@ -46,7 +46,7 @@ func (n *node) hostState() agent.Host {
 // watchdog is fed from the loop on the way, so a stuck loop gets a restart.
 func (n *node) watchHost(ctx context.Context) {
 	if n.runner != nil {
-		for kind := range lackCodes {
+		for kind := range kindCodes {
 			go n.watchKind(ctx, kind)
 		}
 	}
@@ -72,7 +72,7 @@ func (n *node) watchKind(ctx context.Context, kind cluster.WorkloadKind) {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return
 		}
-		n.problems.set(lackCodes[kind], err)
+		n.problems.set(kindCodes[kind], err)
 		if was, _ := n.runner.able.Swap(kind, err == nil); was != (err == nil) {
 			n.tellHost()
 		}

@@ -50,8 +50,8 @@ type placements interface {
 	Remove(ctx context.Context, policy string) error
 }
 
-// lackCodes has each kind of workload, with the problem of a host that cannot run it.
-var lackCodes = map[cluster.WorkloadKind]api.Code{cluster.Containers: api.CodeRuntimeMissing}
+// kindCodes has each kind of workload, with the problem of a host that cannot run it.
+var kindCodes = map[cluster.WorkloadKind]api.Code{cluster.Containers: api.CodeRuntimeMissing}
 
 // hostOpener sets the parts of a runner that touch the kernel and the runtime: all of them, or none.
 type hostOpener func(*runner) error

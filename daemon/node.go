@@ -49,6 +49,7 @@ type node struct {
 	references  referenceClocks
 	updates     updates
 	problems    problems
+	lacks       lacks
 	control     atomic.Pointer[control]
 	tally       metrics.Tally
 	certificate *state.Certificate
@@ -70,7 +71,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 		self: lease.Holder{Node: enrolled.Identity.ID(), Boot: boot},
 		docs: enrolled.Docs, grants: store, history: state.OpenHistory(d.StateDir, d.Log),
 	}
-	n.problems.log, n.certificate = d.Log, state.OpenCertificate(d.StateDir)
+	n.problems.log, n.lacks.told, n.certificate = d.Log, map[lackKey]cluster.Lack{}, state.OpenCertificate(d.StateDir)
 	n.mesh, err = mesh.Listen(mesh.Options{
 		Self: n.self, PrivateKey: enrolled.Identity.BoxPrivate, Address: fmt.Sprintf(":%d", n.config.Ports.Mesh), Handler: n.answer,
 	})
@@ -100,6 +101,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	d.tasks.Go(func() { n.updates.Run(ctx) })
 	d.tasks.Go(func() { n.startMirrorGuard(ctx) })
 	n.watchFreezes(ctx)
+	n.startChecks(ctx)
 	d.tasks.Go(func() { n.keepCertificate(ctx) })
 	if n.traffic != nil {
 		d.tasks.Go(func() { n.traffic.Run(ctx) })

@@ -98,7 +98,8 @@ func (n *Node) contends(now Now, p *policy, id NodeID, free []int) bool {
 	if !known {
 		peer = presence{heard: p.configured, able: true} // Nobody has been heard yet when a daemon or a policy is new.
 	}
-	if !peer.able || now.Boot.Sub(max(peer.heard, p.configured)) > p.pace.silence() || p.barred(id) || p.assigned(id) || p.lacksData(id) {
+	silent := now.Boot.Sub(max(peer.heard, p.configured)) > p.pace.silence()
+	if silent || !peer.able || p.standsAside(now, id) || p.barred(id) || p.assigned(id) || p.lacksData(id) {
 		return false
 	}
 	for i := range p.search.slots {

@@ -142,6 +142,9 @@ func (f *facts) exclusion(n *node) api.Code {
 	case f.cfg.Mode != lease.ModeLegacy && n.lacksWatchdog():
 		return cmp.Or(why, view.Unfit(n.report), api.CodeWatchdogMissing)
 	}
+	if lack := f.placement(n).Lacks.Worst(); lack.Severity >= cluster.Blocking {
+		return cmp.Or(why, view.Unfit(n.report), lack.Code)
+	}
 	return cmp.Or(why, view.Unfit(n.report))
 }
 

@@ -39,6 +39,8 @@ type running struct {
 	round lease.Time
 	// limit is the end of the present phase of a stop.
 	limit lease.Time
+	// harmed is since when a lack has kept clients from the copy, or 0.
+	harmed lease.Time
 	// sealAt is when a seal that failed is tried again, or 0.
 	sealAt lease.Time
 	// wasLegacy is set for good once the copy has had no deadline, and unwritten

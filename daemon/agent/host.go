@@ -21,8 +21,8 @@ type Host struct {
 	Beat lease.Time
 	// Runs is true while the node is a runner whose fences work, and that can run some kind of workload.
 	Runs bool
-	// Lacks has the kinds that it cannot run: containers, while their runtime does not answer.
-	Lacks []cluster.WorkloadKind
+	// CannotRun has the other kinds: containers, while their runtime does not answer.
+	CannotRun []cluster.WorkloadKind
 }
 
 type host struct {
@@ -31,12 +31,13 @@ type host struct {
 	// silence is how long the daemon has watched the heartbeat stand still.
 	silence time.Duration
 	leaving bool
+	lacks   cluster.Lacks
 }
 
 // SetHost gives the host's present state.
 func (a *Agent) SetHost(now lease.Now, state Host) {
 	h := &a.host
-	changed, watched := state.Runs != h.Runs || !slices.Equal(state.Lacks, h.Lacks), a.Watched()
+	changed, watched := state.Runs != h.Runs || !slices.Equal(state.CannotRun, h.CannotRun), a.Watched()
 	switch {
 	case state.Beat == 0 && h.seen == 0:
 	case h.seen == 0:
@@ -47,7 +48,7 @@ func (a *Agent) SetHost(now lease.Now, state Host) {
 		// A pause of the whole host is not the watchdog's silence.
 		h.silence += min(now.Boot.Sub(h.seen), 4*HostInterval)
 	}
-	h.seen, h.Runs, h.Lacks, h.Beat = now.Boot, state.Runs, state.Lacks, max(h.Beat, state.Beat)
+	h.seen, h.Runs, h.CannotRun, h.Beat = now.Boot, state.Runs, state.CannotRun, max(h.Beat, state.Beat)
 	if changed || watched != a.Watched() {
 		a.reconcileAll(now)
 	}
@@ -61,7 +62,7 @@ func (a *Agent) Able() bool { return a.host.Runs && a.Watched() && !a.host.leavi
 
 // canRun reports whether the host has what the policy's kind of workload needs.
 func (a *Agent) canRun(p *placement) bool {
-	return a.host.Runs && !slices.Contains(a.host.Lacks, p.manifest.WorkloadKind())
+	return a.host.Runs && !slices.Contains(a.host.CannotRun, p.manifest.WorkloadKind())
 }
 
 // Leave hands every slot over and takes no more, as a host does to shut down.

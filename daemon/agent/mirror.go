@@ -110,8 +110,7 @@ func (a *Agent) wouldRun(now lease.Now, p *placement) bool {
 		a.wakeAt(p, p.faults.pause)
 		return false
 	}
-	return a.Able() && a.canRun(p) && !m.Stopped && !slices.Contains(m.Lease.Barred, a.self.Node) &&
-		(p.faults.code != api.CodePrepareFailed || !p.mirror.Mends()) // It would fail again before its peer had the data.
+	return a.Able() && a.canRun(p) && !a.blocked(p) && !m.Stopped && !slices.Contains(m.Lease.Barred, a.self.Node)
 }
 
 // checkMending ends a holding that was only for the peer's sake, or lets it start a copy after all.

@@ -20,6 +20,7 @@ func (a *Agent) Report(now lease.Now) map[string]cluster.PolicyReport {
 		r := cluster.PolicyReport{Revision: m.Revision, Generation: m.Lease.Generation, Votes: a.node.Votes(now, p.name)}
 		if p.exists || p.copy != nil || a.candidate(p) {
 			r.Placement = p.report(now)
+			r.Placement.Lacks = a.lacks(p)
 		}
 		if p.hidesSlot() {
 			// A controller of any release frees a slot only on a report of the manifest that ended it.

@@ -59,7 +59,7 @@ func newRig(t *testing.T, timing lease.Timing, found ...Found) *rig {
 
 func (r *rig) restart(found ...Found) {
 	r.Agent = New(r.now, Options{Self: lease.Holder{Node: me, Boot: 1}, Found: found})
-	r.SetHost(r.now, Host{Beat: r.now.Boot, Runs: !r.runtimeHung, Lacks: r.lacks})
+	r.SetHost(r.now, Host{Beat: r.now.Boot, Runs: !r.runtimeHung, CannotRun: r.lacks})
 	r.sign(func(*cluster.Manifest) {})
 }
 
@@ -86,7 +86,7 @@ func (r *rig) run(d time.Duration) {
 		if !r.watchdogStalled {
 			r.watchdogBeat = r.now.Boot
 		}
-		r.SetHost(r.now, Host{Beat: r.watchdogBeat, Runs: !r.runtimeHung, Lacks: r.lacks})
+		r.SetHost(r.now, Host{Beat: r.watchdogBeat, Runs: !r.runtimeHung, CannotRun: r.lacks})
 		r.hear()
 		r.Tick(r.now)
 		r.carryOut()

@@ -39,6 +39,7 @@ type placement struct {
 	// copy is never replaced or dropped until it is confirmed gone.
 	copy   *running
 	faults faults
+	lacks  cluster.Lacks
 	cold   cold
 	// mirror is the node's replica, from the policy's first mirror on.
 	mirror *mirror.Replica
@@ -53,12 +54,10 @@ type placement struct {
 
 // advanceStandby makes, remakes or removes the containers.
 func (a *Agent) advanceStandby(now lease.Now, p *placement) {
-	m := p.manifest
 	if p.busy != 0 || !a.canRun(p) || (p.copy != nil && p.copy.phase != waiting) {
 		return
 	}
-	standby := slices.Contains(m.Standbys, a.self.Node) || p.mirror.HasDisk() // A holder picks its peer with no controller.
-	wanted := p.copy != nil || (!m.Deleted && a.candidate(p) && standby)
+	wanted := p.copy != nil || a.standsBy(p)
 	op := OpPrepare
 	switch {
 	case !wanted && !p.exists:
@@ -80,6 +79,12 @@ func (a *Agent) advanceStandby(now lease.Now, p *placement) {
 	}
 	p.busy, p.exists, p.fresh, p.made = op, true, false, ""
 	a.command(p, op)
+}
+
+// standsBy reports whether the node is to keep the policy's containers ready.
+func (a *Agent) standsBy(p *placement) bool {
+	chosen := slices.Contains(p.manifest.Standbys, a.self.Node) || p.mirror.HasDisk() // A holder picks its peer with no controller.
+	return chosen && !p.manifest.Deleted && a.candidate(p)
 }
 
 func (p *placement) prepared() bool { return p.fresh && p.made == p.manifest.Workload }
@@ -147,11 +152,15 @@ func (a *Agent) runEligibility(now lease.Now, p *placement) lease.Eligibility {
 		return lease.Ineligible // A node holds one slot of a policy.
 	case p.busy == OpStart:
 		return lease.Ineligible // A start from the last holding may still land.
+	case a.blocked(p):
+		return lease.Ineligible
 	case now.Boot < p.faults.pause:
 		a.wakeAt(p, p.faults.pause)
 		return lease.Ineligible
 	case now.Boot < p.faults.backOff:
 		a.wakeAt(p, p.faults.backOff)
+		return lease.EligibleLast
+	case len(a.lacks(p)) > 0:
 		return lease.EligibleLast
 	}
 	return lease.Eligible

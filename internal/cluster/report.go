@@ -99,6 +99,8 @@ type PlacementReport struct {
 	Fault    *api.Reason `json:"fault,omitempty"`
 	// BackOff is how much longer the node ranks last.
 	BackOff time.Duration `json:"backOff,omitempty"`
+	// Lacks are what the node's checks say that a takeover would miss.
+	Lacks Lacks `json:"lacks,omitempty"`
 	// NeverStarted is the node's word that no container of the manifest's workload
 	// has run here. A daemon that has restarted since it got the workload cannot give it.
 	NeverStarted bool `json:"neverStarted,omitempty"`

@@ -1,0 +1,53 @@
+package agent
+
+import (
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// This file acts on the daemon's checks of what a takeover would need.
+
+// SetLack gives the result of a check: a lack or, with no severity, the end of
+// one with that code. With no policy it is the host's, and so every policy's.
+func (a *Agent) SetLack(now lease.Now, policy string, l cluster.Lack) {
+	if policy == "" {
+		a.host.lacks = a.host.lacks.With(l)
+		a.reconcileAll(now)
+		return
+	}
+	p := a.placement(policy)
+	p.lacks = p.lacks.With(l)
+	a.reconcile(now, p)
+	a.settle(now)
+}
+
+// lacks are all that the node has for a policy.
+func (a *Agent) lacks(p *placement) cluster.Lacks { return slices.Concat(p.lacks, a.host.lacks) }
+
+// blocked reports whether a takeover is known to fail here.
+func (a *Agent) blocked(p *placement) bool {
+	return a.lacks(p).Worst().Severity >= cluster.Blocking ||
+		(p.faults.code == api.CodePrepareFailed && a.standsBy(p)) // It keeps trying to prepare, with no need of the slot.
+}
+
+// harm returns what has kept clients from the copy for long enough to hand it
+// over. A link that only blinks is no cause, and the wait lets the other
+// candidates say that they have lost theirs too.
+func (a *Agent) harm(now lease.Now, p *placement) (cluster.Lack, bool) {
+	c, worst := p.copy, a.lacks(p).Worst()
+	if worst.Severity < cluster.Harmful {
+		c.harmed = 0
+		return worst, false
+	}
+	if c.harmed == 0 {
+		c.harmed = now.Boot
+	}
+	due := c.harmed.Add(p.manifest.Lease.Hold() / 3)
+	if now.Boot < due {
+		a.wakeAt(p, due)
+	}
+	return worst, now.Boot >= due
+}

@@ -1,0 +1,5 @@
+package daemon
+
+import "context"
+
+func (n *node) checkStateDisk(context.Context) {}

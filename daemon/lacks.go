@@ -1,0 +1,62 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// lacks has the last result of each check of what a takeover would need, so that only changes wake the loop.
+type lacks struct {
+	mu   sync.Mutex
+	told map[lackKey]cluster.Lack
+}
+
+type lackKey struct {
+	policy string
+	code   api.Code
+}
+
+// setLack gives the agent the result of a check, which passed if err is nil. With no
+// policy it holds for all. A check calls it after each look, and never from the loop.
+func (n *node) setLack(policy string, code api.Code, severity cluster.Severity, err error) {
+	key, next := lackKey{policy, code}, cluster.Lack{Code: code}
+	if err != nil {
+		next.Message, next.Severity = err.Error(), severity
+	}
+	n.lacks.mu.Lock()
+	defer n.lacks.mu.Unlock()
+	last, had := n.lacks.told[key]
+	switch {
+	case last == next, !had && err == nil:
+		return
+	case err == nil:
+		delete(n.lacks.told, key)
+		n.log.Info("a check passes again", "policy", policy, "code", code)
+	default:
+		n.lacks.told[key] = next
+		if last.Severity != severity {
+			n.log.Warn("a check fails", "policy", policy, "code", code, "error", err)
+		}
+	}
+	n.loop.post(func(now lease.Now) { n.loop.agent.SetLack(now, policy, next) })
+}
+
+// isCandidate reports whether the node may come to run the policy's copy, and so has to check for it.
+func (n *node) isCandidate(m *cluster.Manifest) bool {
+	return !m.Deleted && slices.Contains(m.Lease.Candidates, n.self.Node)
+}
+
+// startChecks gives each check a goroutine, so that one that hangs holds up no other.
+func (n *node) startChecks(ctx context.Context) {
+	go n.checkStateDisk(ctx)
+	if n.runner != nil {
+		go n.checkAddresses(ctx)
+		go n.checkPorts(ctx)
+		go n.checkCloudDisks(ctx)
+	}
+}
