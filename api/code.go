@@ -26,6 +26,8 @@ const (
 	CodeWatchdogMissing Code = "watchdog_missing"
 	CodeDaemonOutdated  Code = "daemon_outdated"
 	CodeIdentityPending Code = "identity_pending"
+	CodeDrained         Code = "drained"
+	CodeSpare           Code = "spare"
 )
 
 // What is wrong with a host.

@@ -11,6 +11,7 @@ type PolicyStatus struct {
 	Ready    int         `json:"ready"`
 	Replicas int         `json:"replicas"`
 	Lease    LeaseStatus `json:"lease"`
+	Failover Failover    `json:"failover"`
 	// Placements has an entry for each candidate, in takeover order, and then
 	// for each other node that still has the policy's containers.
 	Placements []Placement `json:"placements"`
@@ -33,15 +34,38 @@ type PolicyStatus struct {
 	IfLost []Forecast `json:"ifLost,omitempty"`
 }
 
-// Serves reports whether every copy takes traffic. A policy that does is still degraded while its mirror is not protected.
+// Serves reports whether every copy takes traffic. A policy that does is still
+// degraded while its mirror is not protected, or one of several ways in is shut.
 func (s *PolicyStatus) Serves() bool {
 	return s.State == StateServing || (s.State == StateDegraded && s.Ready >= s.Replicas)
 }
 
+// Failover says whether a policy would get over the loss of a holder.
+type Failover struct {
+	State FailoverState `json:"state"`
+	// Standbys are the candidates that are ready to take over: all that it needs of them was checked lately.
+	Standbys []string `json:"standbys"`
+	// Reason is set for FailoverAtRisk.
+	Reason *Reason `json:"reason"`
+}
+
+// FailoverState sums that up in a word.
+type FailoverState string
+
+// The states of a failover.
+const (
+	FailoverReady  FailoverState = "ready"
+	FailoverAtRisk FailoverState = "at_risk"
+	// FailoverNone is that of a policy that is stopped, or has no more candidates than replicas.
+	FailoverNone FailoverState = "none"
+	// FailoverUnknown is the answer while no holder answers.
+	FailoverUnknown FailoverState = "unknown"
+)
+
 // Forecast is what the loss of one node would do to a policy now.
 type Forecast struct {
 	NodeID string `json:"nodeId"`
-	// Outage is true if some slot or route would stay unserved.
+	// Outage is true if some slot or route would stay unserved, or has only a node that is not ready to fall back on.
 	Outage  bool   `json:"outage"`
 	Message string `json:"message"`
 	// Successors would take the slots of the copies that stop.
@@ -180,6 +204,8 @@ type Placement struct {
 	PlacementID string         `json:"placementId"`
 	NodeID      string         `json:"nodeId"`
 	State       PlacementState `json:"state"`
+	// NotReady says why a candidate that holds no slot is not ready to take over.
+	NotReady *Reason `json:"notReady,omitempty"`
 	// NodeState is set for a policy with a volume.
 	NodeState NodeState `json:"nodeState,omitempty"`
 	// Replica is set for a candidate of a mirror that answers.
@@ -235,7 +261,7 @@ type NodeStatus struct {
 	Traffic map[string]uint64 `json:"traffic,omitempty"`
 	// Dropped counts refused datagrams and messages by cause.
 	Dropped map[string]uint64 `json:"dropped"`
-	// Holds, Standbys and Votes name policies.
+	// Holds, Standbys and Votes name policies. A standby is ready to take over.
 	Holds    []string `json:"holds"`
 	Standbys []string `json:"standbys"`
 	Votes    []string `json:"votes"`

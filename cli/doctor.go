@@ -24,8 +24,8 @@ type check struct {
 func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
-		Short: "Check every host, and say what to fix",
-		Long: "Check what every node reports of its kernel, runtime, watchdog, clock and paths,\nand say what to fix. It exits 1 if a check fails.\n" +
+		Short: "Check every host and policy, and say what to fix",
+		Long: "Check what every node reports of its kernel, runtime, watchdog, clock and paths,\nthat each policy serves, and that its failover would work. Say what to fix.\nIt exits 1 if a check fails.\n" +
 			"On a host that has not joined, it checks that host as a runner.",
 		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
 			checks, err := a.runChecks(ctx, c)
@@ -87,7 +87,7 @@ func (a *app) checkReports(ctx context.Context, c *api.Client) ([]check, error) 
 	nodes, err := c.Nodes(ctx)
 	if err == nil {
 		policies, err := c.Policies(ctx)
-		return append(examine(nodes), examineMirrors(policies)...), err
+		return slices.Concat(examine(nodes), examinePolicies(policies), examineMirrors(policies)), err
 	}
 	if api.CodeOf(err) != api.CodeNotJoined {
 		return nil, err

@@ -44,20 +44,13 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func stateOf(st api.PolicyStatus) styled {
+	if st.State == api.StateServing && st.Failover.State == api.FailoverAtRisk {
+		return styled{"serving, at risk", yellow}
+	}
 	return styled{string(st.State), map[api.PolicyState]style{
 		api.StateServing: green, api.StateDown: red,
 		api.StateDegraded: yellow, api.StateStarting: yellow, api.StateUnknown: yellow,
 	}[st.State]}
-}
-
-func standbys(st api.PolicyStatus) []string {
-	var names []string
-	for _, p := range st.Placements {
-		if p.State == api.PlacementStandby && (p.Replica == nil || p.Replica.Promotable) && !slices.Contains(st.Lease.HolderIDs(), p.NodeID) {
-			names = append(names, p.NodeID)
-		}
-	}
-	return names
 }
 
 func marginOf(st api.PolicyStatus) styled {
@@ -80,7 +73,7 @@ func (s *screen) policies(all []api.PolicyStatus) {
 	t.ifEmpty = "No policies yet. Add one with `incumbent apply -f FILE`."
 	for _, st := range all {
 		cells := []any{st.Name, stateOf(st), fmt.Sprintf("%d/%d", st.Ready, st.Replicas),
-			commas(st.Lease.HolderIDs()), commas(standbys(st)), st.Lease.Mode, marginOf(st), dataOf(st.Data)}
+			commas(st.Lease.HolderIDs()), commas(st.Failover.Standbys), st.Lease.Mode, marginOf(st), dataOf(st.Data)}
 		t.add(cells[:len(columns)]...)
 	}
 	s.table(t)
@@ -114,20 +107,26 @@ func notesOf(st api.PolicyStatus) []note {
 	for _, w := range st.Warnings {
 		notes = append(notes, note{Reason: w, label: styled{"warning: ", yellow}})
 	}
+	if r := st.Failover.Reason; r != nil && !slices.ContainsFunc(notes, func(n note) bool { return n.Message == r.Message }) {
+		notes = slices.Insert(notes, 0, note{Reason: *r, label: styled{"at risk: ", yellow}})
+	}
 	return notes
 }
 
+// somePolicies names a few policies, and counts more.
+func somePolicies(names []string) string {
+	if len(names) > 3 {
+		return plural(len(names), "policy", "policies")
+	}
+	return commas(names)
+}
+
 func (s *screen) notes(notes []note) {
-	const named = 3
 	if len(notes) > 0 {
 		s.printf("\n")
 	}
 	for _, n := range notes {
-		about := commas(n.policies)
-		if len(n.policies) > named {
-			about = plural(len(n.policies), "policy", "policies")
-		}
-		s.reason(n.label, about, n.Reason)
+		s.reason(n.label, somePolicies(n.policies), n.Reason)
 	}
 }
 
@@ -216,6 +215,11 @@ func placementTable(st api.PolicyStatus) *table {
 		}
 		if p.NodeState != "" && string(p.NodeState) != string(p.State) {
 			state.text += ", " + string(p.NodeState)
+		}
+		if slices.Contains(st.Failover.Standbys, p.NodeID) {
+			state.text += ", ready to take over"
+		} else if r := p.NotReady; r != nil && p.State == api.PlacementStandby {
+			state = styled{fmt.Sprintf("%s, not ready [%s]", state.text, r.Code), yellow}
 		}
 		if p.Outdated {
 			state.text += " (outdated)"

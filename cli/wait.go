@@ -253,7 +253,7 @@ func summary(st api.PolicyStatus) string {
 	if st.Serves() && st.Data.Reason != nil {
 		s = fmt.Sprintf("serving on %s, but its data is %s", commas(st.Lease.HolderIDs()), dataOf(st.Data).text)
 	}
-	if spare := standbys(st); len(spare) > 0 {
+	if spare := st.Failover.Standbys; len(spare) > 0 {
 		s += "; standing by on " + commas(spare)
 	}
 	return s

@@ -85,6 +85,7 @@ func (s *screen) explanation(st api.PolicyStatus, e explanation) {
 	if mirrored(st) {
 		s.explainMirror(st)
 	}
+	s.explainStandbys(st)
 	s.printf("\n%s\n", styled{"The last takeover", bold})
 	s.paragraph(plain("  "), e.story(st.Lease))
 	if silent := e.unheard(st); len(silent) > 0 {
@@ -99,6 +100,20 @@ func (s *screen) explanation(st api.PolicyStatus, e explanation) {
 			t.add("  "+f.NodeID, styled{f.Message, map[bool]style{true: red}[f.Outage]})
 		}
 		s.table(t)
+	}
+}
+
+// explainStandbys lists the candidates that are not ready. A mirror's data has a table of its own.
+func (s *screen) explainStandbys(st api.PolicyStatus) {
+	heading := styled{"Not ready to take over", bold}
+	for _, p := range st.Placements {
+		if r := p.NotReady; r != nil && r.Code != api.CodeDataDegraded && !p.Cold && st.Failover.State != api.FailoverNone {
+			if heading.text != "" {
+				s.printf("\n%s\n", heading)
+			}
+			heading.text = ""
+			s.reason(plain("  "), "", *r)
+		}
 	}
 }
 

@@ -59,7 +59,8 @@ func (t *txn) callerOf(e api.Event) (caller string) {
 	case api.EventNodeRemoved:
 		return t.remover
 	case api.EventLeaseFailover, api.EventLeaseHandoff, api.EventLeaseReacquired, api.EventLegacyAssigned, api.EventModeChanged,
-		api.EventDataProtected, api.EventDataSyncing, api.EventDataDegraded, api.EventDataWaiting:
+		api.EventDataProtected, api.EventDataSyncing, api.EventDataDegraded, api.EventDataWaiting,
+		api.EventPolicyDown, api.EventPolicyRecovered, api.EventFailoverAtRisk, api.EventFailoverRestored, api.EventNodeOffline, api.EventNodeOnline:
 		return ""
 	}
 	return t.caller

@@ -19,6 +19,7 @@ const (
 	runtimeRetry = 200 * time.Millisecond
 	// runtimeTimeout is long enough that a busy host is not taken for a hung runtime.
 	runtimeTimeout = 5 * time.Second
+	runtimeDoubt   = 1500 * time.Millisecond
 )
 
 // hostState reads the watchdog's heartbeat from tmpfs.
@@ -67,7 +68,7 @@ func (n *node) tellHost() {
 func (n *node) watchKind(ctx context.Context, kind cluster.WorkloadKind) {
 	for ctx.Err() == nil {
 		check, cancel := context.WithTimeout(ctx, runtimeTimeout)
-		err := n.runner.placements.Check(check, kind)
+		err := n.checkKind(check, kind)
 		cancel()
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return
@@ -81,5 +82,19 @@ func (n *node) watchKind(ctx context.Context, kind cluster.WorkloadKind) {
 		} else {
 			time.Sleep(runtimeRetry)
 		}
+	}
+}
+
+// checkKind has nobody count on the node while the answer is slow to come.
+func (n *node) checkKind(ctx context.Context, kind cluster.WorkloadKind) error {
+	answer := make(chan error, 1)
+	go func() { answer <- n.runner.placements.Check(ctx, kind) }()
+	select {
+	case err := <-answer:
+		n.setLack("", kindCodes[kind], 0, nil)
+		return err
+	case <-time.After(runtimeDoubt):
+		n.setLack("", kindCodes[kind], cluster.Doubtful, errors.New("its container runtime is slow to answer"))
+		return <-answer
 	}
 }

@@ -11,6 +11,28 @@ groups:
         annotations:
           summary: "{{ $labels.policy }} has too few ready copies; run incumbent status {{ $labels.policy }}"
 
+      - alert: IncumbentRouteDown
+        expr: max by (policy, route) (incumbent_route_served) == 0 and on (policy) max by (policy) (incumbent_policy_replicas) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No ingress listens on {{ $labels.route }} for {{ $labels.policy }}; run incumbent status {{ $labels.policy }}"
+
+      - alert: IncumbentFailoverAtRisk
+        expr: |
+          max by (policy) (incumbent_policy_candidates) > (max by (policy) (incumbent_policy_replicas) > 0)
+            unless max by (policy) (incumbent_standby_ready) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "No standby of {{ $labels.policy }} is ready to take over; run incumbent why {{ $labels.policy }}"
+
+      - alert: IncumbentConnectionsRefused
+        expr: increase(incumbent_traffic_events_total{what=~".*_refused"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at a limit, and counts {{ $labels.what }}; run incumbent doctor"
+
       - alert: IncumbentDataWaiting
         expr: max by (policy) (incumbent_data_in_sync) == 0
         for: 2m

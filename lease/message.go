@@ -34,8 +34,9 @@ const (
 	KindReminder Kind = 10
 	// KindReplica is from one candidate's replica of the data to another's: Payload.
 	KindReplica Kind = 11
-	// KindAside tells another candidate that the sender would take no slot of the policy: Hold is for how long.
-	KindAside Kind = 12
+	// KindStance tells another candidate that for the next Hold the sender would take
+	// no slot of the policy or, with Ready, would take one last.
+	KindStance Kind = 12
 )
 
 // Message is one step of the protocol for one slot. Many share a datagram.

@@ -75,10 +75,10 @@ type policy struct {
 	pace       Timing
 	quorum     quorum
 
-	votes  []*vote
-	search search
-	recall recall
-	aside  aside
+	votes   []*vote
+	search  search
+	recall  recall
+	stances stances
 	// remembered is the highest token that the caller has told of.
 	remembered Ballot
 	// newest is the newest record that the node has come across.
@@ -190,8 +190,8 @@ func (n *Node) receive(now Now, from Holder, m *Message) {
 		n.onRecall(p, from, m)
 	case KindReminder:
 		n.onReminder(p, from, m)
-	case KindAside:
-		n.onAside(now, p, from, m)
+	case KindStance:
+		p.onStance(now, from, m)
 	default:
 	}
 }
@@ -226,7 +226,7 @@ func (n *Node) advance(now Now, p *policy) {
 	n.advanceProvisional(now, p)
 	n.advanceSearch(now, p)
 	n.advanceRelease(now, p)
-	n.advanceAside(now, p)
+	n.advanceStance(now, p)
 }
 
 func (n *Node) wakeAt(p *policy, t Time) {

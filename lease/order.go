@@ -50,7 +50,7 @@ func (n *Node) turn(now Now, p *policy, free []int) (slot int, wait time.Duratio
 
 	steps := max(0, place-len(free)+1)
 	if steps > 0 && p.search.eligibility == EligibleLast {
-		steps++ // The others do not know that it stands back, and still leave it its turn.
+		steps++ // The others may not have heard that it stands back, and still leave it its turn.
 	}
 	v := &slots[slot]
 	if steps > 0 && v.highest < FirstBallot(p.config.Since) {
@@ -63,11 +63,11 @@ func (n *Node) turn(now Now, p *policy, free []int) (slot int, wait time.Duratio
 }
 
 // queue lists the candidates that may claim now, this node among them: named
-// successors, then by rank, then those that have just let a slot go.
+// successors, then by rank, then those that go last or have just let a slot go.
 func (n *Node) queue(now Now, p *policy, free []int, queue []NodeID) []NodeID {
 	class := func(id NodeID) int {
 		class := 1
-		if id == n.self.Node && p.search.eligibility == EligibleLast {
+		if (id == n.self.Node && p.search.eligibility == EligibleLast) || p.stanceOf(now, id) == GoesLast {
 			class = 2
 		}
 		for _, i := range free {
@@ -99,7 +99,7 @@ func (n *Node) contends(now Now, p *policy, id NodeID, free []int) bool {
 		peer = presence{heard: p.configured, able: true} // Nobody has been heard yet when a daemon or a policy is new.
 	}
 	silent := now.Boot.Sub(max(peer.heard, p.configured)) > p.pace.silence()
-	if silent || !peer.able || p.standsAside(now, id) || p.barred(id) || p.assigned(id) || p.lacksData(id) {
+	if silent || !peer.able || p.stanceOf(now, id) == StandsAside || p.barred(id) || p.assigned(id) || p.lacksData(id) {
 		return false
 	}
 	for i := range p.search.slots {

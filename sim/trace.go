@@ -93,8 +93,8 @@ func describeMessage(m *lease.Message) string {
 		return fmt.Sprintf("reminder %s of %v", slot, m.Proven)
 	case lease.KindReplica:
 		return "word of its replica"
-	case lease.KindAside:
-		return fmt.Sprintf("stands aside for %v", hold)
+	case lease.KindStance:
+		return fmt.Sprintf("stands back for %v, ready=%v", hold, m.Ready)
 	case lease.KindProvisional:
 		return "provisional " + slot
 	}

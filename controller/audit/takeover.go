@@ -142,6 +142,8 @@ func (r *Record) describe(i int, c Cluster, e api.Event) api.Event {
 		if previous.Node == h.Node {
 			e.Message = fmt.Sprintf("%s stopped its copy as planned, and took the slot again", e.NodeID)
 		}
+	case previous.Node == h.Node && previous.Ended != "" && previous.Ended != api.CodeLeaseExpired:
+		e.Type, e.Message = api.EventLeaseReacquired, fmt.Sprintf("%s took the slot again, after %s", e.NodeID, previous.Ended)
 	case previous.Node == h.Node:
 		e.Type, e.Message = api.EventLeaseReacquired, fmt.Sprintf("%s won its lapsed lease again", e.NodeID)
 	default:

@@ -41,7 +41,7 @@ func factsOf(pol *policy, fl *fleet, c *counters) *facts {
 // look must follow a change of the spec or of the data's homes, and
 // lookAtSlots one of the mode or of the assigned copies.
 func (f *facts) look() {
-	f.wanted = f.fleet.candidatesOf(&f.m.Policy, &f.m.Data)
+	f.wanted = f.inOrder(&f.m.Policy, f.fleet.candidatesOf(&f.m.Policy, &f.m.Data))
 	f.lookAtSlots()
 }
 

@@ -54,7 +54,7 @@ func sourceOf(d *cluster.Data) lease.NodeID {
 
 // creatorFor is the node that has the data to bring in, or else the best that was found fit.
 func creatorFor(f *facts, spec *Spec) lease.NodeID {
-	candidates := f.fleet.wantedBy(&spec.Policy)
+	candidates := f.inOrder(&spec.Policy, f.fleet.wantedBy(&spec.Policy))
 	able := func(n *node) bool { return n.online && !n.member.Drained && !slices.Contains(spec.Unfit, n.ID) }
 	return cmp.Or(sourceOf(&f.m.Data), cmp.Or(with(idsOf(candidates, able), idsOf(candidates, nil)...)...))
 }

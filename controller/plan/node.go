@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/audit"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -25,6 +26,8 @@ type nodeRecord struct {
 	// Down is the operator's word. It lapses when the node is heard again.
 	Down    bool          `json:"down,omitempty"`
 	Removal api.Operation `json:"removal,omitzero"`
+	// OfflineLogged is set from the node's api.EventNodeOffline until its api.EventNodeOnline.
+	OfflineLogged bool `json:"offlineLogged,omitempty"`
 }
 
 type node struct {
@@ -46,6 +49,7 @@ type node struct {
 	removingSince   time.Duration
 	windows         []lease.Window
 	windowsAt       time.Duration
+	absence         audit.Alarm
 }
 
 // SetRoster takes in the members. It must be called before anything else.

@@ -12,6 +12,7 @@ import (
 //
 //	data.go, intake.go  the manifest's Data
 //	mirror.go           its Mirror
+//	spread.go           the order of its candidates, if it names none
 //	candidates.go       its Candidates, Barred and Standbys
 //	tracker             the running operation, which a mover or a rollout advances
 //	modes               the mode, the voters and the timing
@@ -114,6 +115,9 @@ func (s *pass) advanceData() {
 func (s *pass) advanceCandidates() {
 	if s.m.Deleted {
 		return
+	}
+	if s.spread(&s.m.Policy) {
+		s.look()
 	}
 	if candidates := wantedCandidates(s.facts); len(candidates) > 0 {
 		s.rollout().noteLeaving(except(s.cfg.Candidates, candidates))

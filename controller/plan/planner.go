@@ -85,6 +85,7 @@ type Planner struct {
 	journal  *journal
 	recovery *recovery
 	log      *audit.Log
+	alarmsAt time.Duration
 	// highest is the last answer of HighestTokens, or nil if a step or an import has changed anything since.
 	highest map[string]lease.Ballot
 }
@@ -115,6 +116,7 @@ func (p *Planner) Step(now Now) Output {
 	}
 	p.advanceRemovals()
 	p.audit()
+	p.soundAlarms()
 	out := p.journal.flush()
 	if !out.Empty() {
 		p.highest = nil

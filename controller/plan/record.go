@@ -45,6 +45,7 @@ type policyRecord struct {
 	rollbackRecord
 	modeRecord
 	ledgerRecord
+	alarmRecord
 	// Stale is set from a restore until a majority of the voters has reported.
 	// Meanwhile no pass changes the manifest.
 	Stale bool `json:"stale,omitempty"`
@@ -79,6 +80,8 @@ type modeRecord struct {
 	// Entered is the generation that began the present mode or joint configuration.
 	// A node that has saved it, or a later one, never again acts by the rules before.
 	Entered uint64 `json:"entered"`
+	// Order is the takeover order of a policy that names no candidates.
+	Order []lease.NodeID `json:"order,omitempty"`
 }
 
 type ledgerRecord struct {
@@ -112,6 +115,7 @@ type policy struct {
 	timers timers
 	near   nearness
 	spells audit.Spells
+	alarms policyAlarms
 	// reissue has the next commit give out a new generation, changed or not.
 	reissue bool
 	// unconfirmed is true for a record from the disk, until something shows that the disk is no old copy.

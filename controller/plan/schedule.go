@@ -87,6 +87,7 @@ func (s *pass) create(spec Spec) {
 	s.pol.policyRecord = policyRecord{Manifest: cluster.Manifest{Revision: s.m.Revision, Data: dataLeftBy(s.m, &spec), Lease: lease.Config{
 		Policy: s.name(), Generation: s.cfg.Generation, Mode: lease.ModeLegacy,
 	}}}
+	s.spread(&spec.Policy)
 	setSpec(s.facts, spec)
 	s.m.Adopted = spec.Adopted
 	s.modes().begin()

@@ -242,8 +242,9 @@ func (a *Agent) reconcile(now lease.Now, p *placement) {
 	}
 	a.advanceStandby(now, p)
 	a.advanceCold(now, p)
-	a.node.SetEligibility(now, p.name, a.eligibility(now, p))
-	a.node.StandAside(now, p.name, p.copy == nil && a.candidate(p) && !p.manifest.Deleted && a.blocked(p))
+	eligibility := a.eligibility(now, p)
+	a.node.SetEligibility(now, p.name, eligibility)
+	a.node.SetStance(now, p.name, a.stance(p, eligibility))
 	a.advancePrestart(now, p)
 	a.notify(now, p)
 }

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"cmp"
+
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -47,8 +49,10 @@ type running struct {
 	// once a write to the map has failed.
 	wasLegacy, unwritten bool
 
-	ready, wasReady, unhealthy bool
-	detail                     string
+	ready, unhealthy bool
+	// readyAt is when the copy was first ready, or 0.
+	readyAt lease.Time
+	detail  string
 	// reason is the first that was given for a stop.
 	reason    api.Code
 	successor lease.NodeID
@@ -192,7 +196,7 @@ func (a *Agent) Observe(now lease.Now, policy string, id CopyID, seen Observatio
 	}
 	switch seen {
 	case Ready:
-		c.ready, c.wasReady, c.unhealthy = true, true, false
+		c.ready, c.readyAt, c.unhealthy = true, cmp.Or(c.readyAt, now.Boot), false
 	case Unready:
 		c.ready = false
 	case Unhealthy:

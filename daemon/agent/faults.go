@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -16,6 +17,8 @@ const (
 	rankLast = 30 * time.Second
 	// ranWell is how long a copy must run for earlier faults to be forgotten.
 	ranWell = time.Minute
+	// steady is how long a copy must have been ready for its start to have worked.
+	steady = time.Second
 )
 
 // faults is a placement's recent trouble on this node.
@@ -25,6 +28,8 @@ type faults struct {
 	message string
 	// The node takes no slot until pause, and ranks last until backOff.
 	pause, backOff lease.Time
+	// failedStart is true if the last copy failed before it was steady. Time does not mend that.
+	failedStart bool
 }
 
 func (f *faults) add(now lease.Time, code api.Code, message string) {
@@ -46,4 +51,12 @@ func (a *Agent) blame(now lease.Now, p *placement, code api.Code, message string
 		p.faults = faults{}
 	}
 	p.faults.add(now.Boot, code, message)
+	p.faults.failedStart = !p.copy.steady(now) && slices.Contains(startFaults, code)
+}
+
+// startFaults are those that the next start on the host would meet again.
+var startFaults = []api.Code{api.CodeStartFailed, api.CodeCrashed, api.CodeUnhealthy, api.CodeDiskFailed}
+
+func (c *running) steady(now lease.Now) bool {
+	return c.readyAt != 0 && now.Boot.Sub(c.readyAt) >= steady
 }

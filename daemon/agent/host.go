@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// watchdogLimit is the silence after which the watchdog counts as gone.
+	// watchdogDoubt is the silence after which nobody counts on the watchdog, and watchdogLimit that after which it is gone.
+	watchdogDoubt = 3 * time.Second
 	watchdogLimit = 10 * time.Second
 	// HostInterval is how often the daemon calls [Agent.SetHost].
 	HostInterval = 250 * time.Millisecond
@@ -37,7 +38,7 @@ type host struct {
 // SetHost gives the host's present state.
 func (a *Agent) SetHost(now lease.Now, state Host) {
 	h := &a.host
-	changed, watched := state.Runs != h.Runs || !slices.Equal(state.CannotRun, h.CannotRun), a.Watched()
+	changed, watched, late := state.Runs != h.Runs || !slices.Equal(state.CannotRun, h.CannotRun), a.Watched(), h.watchdogLate()
 	switch {
 	case state.Beat == 0 && h.seen == 0:
 	case h.seen == 0:
@@ -49,10 +50,12 @@ func (a *Agent) SetHost(now lease.Now, state Host) {
 		h.silence += min(now.Boot.Sub(h.seen), 4*HostInterval)
 	}
 	h.seen, h.Runs, h.CannotRun, h.Beat = now.Boot, state.Runs, state.CannotRun, max(h.Beat, state.Beat)
-	if changed || watched != a.Watched() {
+	if changed || watched != a.Watched() || late != h.watchdogLate() {
 		a.reconcileAll(now)
 	}
 }
+
+func (h *host) watchdogLate() bool { return h.silence >= watchdogDoubt && h.silence < watchdogLimit }
 
 // Watched reports whether the node has its watchdog.
 func (a *Agent) Watched() bool { return a.host.silence < watchdogLimit }

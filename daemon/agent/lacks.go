@@ -25,12 +25,31 @@ func (a *Agent) SetLack(now lease.Now, policy string, l cluster.Lack) {
 }
 
 // lacks are all that the node has for a policy.
-func (a *Agent) lacks(p *placement) cluster.Lacks { return slices.Concat(p.lacks, a.host.lacks) }
+func (a *Agent) lacks(p *placement) cluster.Lacks {
+	all := slices.Concat(p.lacks, a.host.lacks)
+	if a.host.watchdogLate() && p.manifest.Lease.Mode != lease.ModeLegacy {
+		all = append(all, cluster.Lack{Code: api.CodeWatchdogMissing, Severity: cluster.Doubtful, Message: "its watchdog has fallen silent"})
+	}
+	return all
+}
 
 // blocked reports whether a takeover is known to fail here.
 func (a *Agent) blocked(p *placement) bool {
-	return a.lacks(p).Worst().Severity >= cluster.Blocking ||
+	return a.lacks(p).Blocks() ||
 		(p.faults.code == api.CodePrepareFailed && a.standsBy(p)) // It keeps trying to prepare, with no need of the slot.
+}
+
+// stance is what the other candidates are told to expect of the node.
+func (a *Agent) stance(p *placement, eligibility lease.Eligibility) lease.Stance {
+	switch {
+	case p.copy != nil, !a.candidate(p), p.manifest.Deleted:
+		return lease.InTurn
+	case a.blocked(p):
+		return lease.StandsAside
+	case eligibility == lease.EligibleLast:
+		return lease.GoesLast
+	}
+	return lease.InTurn
 }
 
 // harm returns what has kept clients from the copy for long enough to hand it

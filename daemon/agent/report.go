@@ -39,7 +39,7 @@ func (a *Agent) Report(now lease.Now) map[string]cluster.PolicyReport {
 func (a *Agent) Ignored() uint64 { return a.node.Ignored }
 
 func (p *placement) report(now lease.Now) *cluster.PlacementReport {
-	r := &cluster.PlacementReport{State: p.state(), Workload: p.made, NeverStarted: p.starts == neverStarted}
+	r := &cluster.PlacementReport{State: p.state(), Workload: p.made, NeverStarted: p.starts == neverStarted, FailedStart: p.faults.failedStart}
 	c := p.copy
 	if f := p.faults; f.count > 0 && (c == nil || c.phase != serving || now.Boot.Sub(c.lease.Began) < ranWell) {
 		r.Failures, r.BackOff = f.count, max(0, f.backOff.Sub(now.Boot))
@@ -51,6 +51,7 @@ func (p *placement) report(now lease.Now) *cluster.PlacementReport {
 	r.Copy = &cluster.CopyReport{
 		Slot: c.lease.Slot, Token: c.lease.Token, Armed: c.armed(),
 		Ready: c.ready && c.phase <= serving, Age: now.Boot.Sub(c.lease.Began), Filled: c.disk.filled, Mends: c.mends,
+		Unhealthy: c.unhealthy, Unproven: p.faults.failedStart && !c.steady(now),
 	}
 	if r.Copy.Armed {
 		r.Copy.Headroom = max(0, c.lease.Deadline.Sub(now.Boot))

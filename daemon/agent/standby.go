@@ -54,6 +54,9 @@ type placement struct {
 
 // advanceStandby makes, remakes or removes the containers.
 func (a *Agent) advanceStandby(now lease.Now, p *placement) {
+	if !a.canRun(p) {
+		p.faults.failedStart = false // It was the runtime, and that has a check of its own.
+	}
 	if p.busy != 0 || !a.canRun(p) || (p.copy != nil && p.copy.phase != waiting) {
 		return
 	}
@@ -160,7 +163,7 @@ func (a *Agent) runEligibility(now lease.Now, p *placement) lease.Eligibility {
 	case now.Boot < p.faults.backOff:
 		a.wakeAt(p, p.faults.backOff)
 		return lease.EligibleLast
-	case len(a.lacks(p)) > 0:
+	case len(a.lacks(p)) > 0, p.faults.failedStart:
 		return lease.EligibleLast
 	}
 	return lease.Eligible

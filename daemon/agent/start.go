@@ -44,7 +44,7 @@ func (a *Agent) mayTakeAssigned(now lease.Now, p *placement, named lease.Assignm
 	return m.Lease.Mode == lease.ModeLegacy && // In the other modes an assignment names a copy that exists, and a new one needs a lease.
 		!m.Stopped && !m.Deleted && !a.host.leaving && // The copy would be stopped at once.
 		p.busy != OpStart && // A start of the last copy may still land.
-		(a.lacks(p).Worst().Severity < cluster.Blocking || m.AdoptsOn(a.self.Node)) && // It would fail, or clients would not reach it.
+		(!a.lacks(p).Blocks() || m.AdoptsOn(a.self.Node)) && // It would fail, or clients would not reach it.
 		(!m.Mirrored() || p.mirror.Promotable()) && // It would only wait for its data.
 		(a.canRun(p) || m.AdoptsOn(a.self.Node)) && // A container that is to be adopted runs already, whether or not its runtime answers.
 		(named.Holder == a.self || a.mayResume(now, p)) // The slot may have passed on while the host was down.

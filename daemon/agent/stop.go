@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -218,6 +219,9 @@ func (a *Agent) finish(now lease.Now, p *placement) {
 	}
 	a.notify(now, p)
 	reason := p.copy.reason
+	if p.copy.steady(now) && !slices.Contains(startFaults, reason) {
+		p.faults.failedStart = false
+	}
 	a.record(p, cluster.Change{Ended: reason})
 	a.node.Release(now, p.name, p.copy.successor, reason == api.CodeHandoff || reason == api.CodeShutdown || reason == api.CodeStopped)
 	p.copy = nil

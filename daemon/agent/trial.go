@@ -50,5 +50,5 @@ func (p *placement) wonTooEarly() bool {
 func (p *placement) mayBeMigrating() bool {
 	return p.manifest.Data.OnTrial && // A new version is being tried on kept data.
 		p.copy.workload == p.manifest.Workload && // The old version's copy migrates nothing.
-		!p.copy.wasReady // Once it has been ready, its migration is over.
+		p.copy.readyAt == 0 // Once it has been ready, its migration is over.
 }

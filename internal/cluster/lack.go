@@ -37,6 +37,9 @@ func (all Lacks) Worst() Lack {
 	return slices.MaxFunc(all, func(a, b Lack) int { return int(a.Severity) - int(b.Severity) })
 }
 
+// Blocks reports whether a takeover would fail.
+func (all Lacks) Blocks() bool { return all.Worst().Severity >= Blocking }
+
 // With returns a copy in which the lack replaces any of its code. One with no severity only ends that.
 func (all Lacks) With(l Lack) Lacks {
 	rest := slices.DeleteFunc(slices.Clone(all), func(old Lack) bool { return old.Code == l.Code })

@@ -82,6 +82,10 @@ type PolicyReport struct {
 	Placement  *PlacementReport `json:"placement,omitempty"`
 	// Mirror is set on a candidate of a policy that has one.
 	Mirror *MirrorReport `json:"mirror,omitempty"`
+	// Unserved are the indexes of the routes that this ingress cannot listen for,
+	// and Unreached the candidates to which it has no path.
+	Unserved  []int          `json:"unserved,omitempty"`
+	Unreached []lease.NodeID `json:"unreached,omitempty"`
 	// Problems are such things as a route's port being in use.
 	Problems []api.Reason `json:"problems,omitempty"`
 }
@@ -99,12 +103,17 @@ type PlacementReport struct {
 	Fault    *api.Reason `json:"fault,omitempty"`
 	// BackOff is how much longer the node ranks last.
 	BackOff time.Duration `json:"backOff,omitempty"`
+	// FailedStart is true if the node's last copy failed before it had served for a moment.
+	FailedStart bool `json:"failedStart,omitempty"`
 	// Lacks are what the node's checks say that a takeover would miss.
 	Lacks Lacks `json:"lacks,omitempty"`
 	// NeverStarted is the node's word that no container of the manifest's workload
 	// has run here. A daemon that has restarted since it got the workload cannot give it.
 	NeverStarted bool `json:"neverStarted,omitempty"`
 }
+
+// Serves reports whether the copy is ready, and is not just about to crash again.
+func (p PlacementReport) Serves() bool { return p.Copy != nil && p.Copy.Ready && !p.Copy.Unproven }
 
 // CopyReport describes a copy that may be running.
 type CopyReport struct {
@@ -117,6 +126,10 @@ type CopyReport struct {
 	// Headroom is the time left to an armed deadline.
 	Headroom time.Duration `json:"headroom,omitempty"`
 	Ready    bool          `json:"ready"`
+	// Unhealthy is true while its checks fail. The placement's fault says how.
+	Unhealthy bool `json:"unhealthy,omitempty"`
+	// Unproven is true after a failed start, until this copy has been ready for a moment.
+	Unproven bool `json:"unproven,omitempty"`
 	// Age is the time since the holding began.
 	Age time.Duration `json:"age"`
 	// Attach is how long the copy waited for its volume.

@@ -13,11 +13,14 @@ func (v view) able(id lease.NodeID) bool {
 	switch r := v.Reports[id]; {
 	case r == nil, Unfit(r) != "":
 		return false
-	case v.member(id).Drained, slices.Contains(v.m.Lease.Barred, id):
+	case v.member(id).Drained, slices.Contains(v.m.Lease.Barred, id), v.blocked(id):
 		return false
 	}
 	return v.m.Lease.Mode == lease.ModeLegacy || v.exclusion(id) == ""
 }
+
+// blocked reports whether one of a candidate's checks says that a takeover would fail.
+func (v view) blocked(id lease.NodeID) bool { return v.placement(id).Lacks.Blocks() }
 
 // Unfit is why a node can run no copy in any mode, going by its report.
 func Unfit(r *cluster.Report) api.Code { return r.Problem(api.CodeHostUnfit, api.CodeRuntimeMissing) }
@@ -31,6 +34,8 @@ func (v view) exclusion(id lease.NodeID) api.Code {
 		return api.CodeDaemonOutdated
 	case !r.Fences.Watchdog:
 		return api.CodeWatchdogMissing
+	case v.blocked(id):
+		return v.placement(id).Lacks.Worst().Code
 	}
 	return ""
 }

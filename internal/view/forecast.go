@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,25 +16,39 @@ import (
 func (v view) forecasts(held []Holding) (all []api.Forecast) {
 	mirror := v.mirror()
 	for _, m := range v.Roster.Members {
-		if v.Reports[m.ID] == nil || len(held) == 0 {
-			continue
+		if v.Reports[m.ID] != nil && len(held) > 0 {
+			all = append(all, mirror.forecast(held, m.ID).Forecast)
 		}
-		l := loss{view: v, data: mirror, held: held, lost: m.ID}
-		f := l.ofCopies()
-		if woken := l.wakeColdStandbys(); f.Outage && len(woken.started) > 0 && !woken.ofCopies().Outage {
-			f = woken.ofCopies()
-			f.Message = fmt.Sprintf("no copy serves until the cold standby %s has been started", strings.Join(v.names(woken.started), " or "))
-		}
-		if !f.Outage && l.strandsARoute() {
-			f.Outage, f.Message = true, f.Message+", but a route has no other ingress"
-			if len(f.Successors) == 0 && !holds(held, m.ID) && !held[0].Mends {
-				f.Message = "the copy runs on, but a route has no other ingress"
-			}
-		}
-		all = append(all, f)
 	}
 	slices.SortFunc(all, func(a, b api.Forecast) int { return strings.Compare(a.NodeID, b.NodeID) })
 	return all
+}
+
+// forecast is what one loss would do. Risk is set unless all would be well in the usual time.
+type forecast struct {
+	api.Forecast
+	risk *api.Reason
+}
+
+func (v mirrorView) forecast(held []Holding, lost lease.NodeID) forecast {
+	l := loss{view: v.view, data: v, held: held, lost: lost}
+	f, cause := l.ofCopies()
+	if woken := l.wakeColdStandbys(); f.Outage && len(woken.started) > 0 {
+		if rescued, _ := woken.ofCopies(); !rescued.Outage {
+			f, cause = rescued, nil
+			f.Message = fmt.Sprintf("no copy serves until the cold standby %s has been started", strings.Join(v.names(woken.started), " or "))
+		}
+	}
+	if !f.Outage && l.strandsARoute() {
+		f.Outage, f.Message, cause = true, f.Message+", but a route has no other ingress", &api.Reason{Code: api.CodeNoIngress}
+		if len(f.Successors) == 0 && !holds(held, lost) && !held[0].Mends {
+			f.Message = "the copy runs on, but a route has no other ingress"
+		}
+	}
+	if cause == nil {
+		return forecast{Forecast: f}
+	}
+	return forecast{f, new(complete(api.Reason{Code: cause.Code, NodeIDs: cause.NodeIDs, Message: fmt.Sprintf("if %s dies, %s", f.NodeID, f.Message)}))}
 }
 
 func holds(held []Holding, id lease.NodeID) bool {
@@ -50,49 +65,92 @@ type loss struct {
 	started []lease.NodeID
 }
 
-// ofCopies says which copies would stop, and who would take their slots.
-func (l loss) ofCopies() api.Forecast {
+// ofCopies says which copies would stop, and who would take their slots. The cause, which
+// needs no message, is set if that would not happen, or not in the usual time.
+func (l loss) ofCopies() (f api.Forecast, cause *api.Reason) {
 	stopped := l.vacated()
 	next := l.successors(len(stopped))
-	f := api.Forecast{NodeID: l.name(l.lost), Outage: len(next) < len(stopped)}
+	f = api.Forecast{NodeID: l.name(l.lost)}
+	outage := func(code api.Code, about []lease.NodeID, message string) (api.Forecast, *api.Reason) {
+		f.Outage, f.Message = true, message
+		return f, &api.Reason{Code: code, NodeIDs: l.names(about)}
+	}
 	cut := slices.IndexFunc(stopped, func(h Holding) bool { return h.Node != l.lost })
-	takeover := api.Duration(l.m.Lease.Hold().Round(time.Millisecond))
+	silent := filter(l.m.Lease.AllVoters(), func(id lease.NodeID) bool { return !l.voting(id) })
+	doubt := l.doubt(next)
 
 	switch {
 	case slices.Equal(l.data.InSync, []lease.NodeID{l.lost}):
-		f.Outage, f.Message = true, "it alone is known to have the data, so nothing serves until it is back"
+		return outage(api.CodeDataDegraded, nil, "it alone is known to have the data, so nothing serves until it is back")
 	case l.held[0].Mends && l.lost == l.data.Peer:
-		f.Outage, f.Message = true, "no copy serves, and none can until another node has been filled"
+		return outage(api.CodeDataSyncing, nil, "no copy serves, and none can until another node has been filled")
 	case len(stopped) == 0 && l.member(l.lost).Has(api.RoleController):
 		f.Message = l.ofSurvivor() + "; changes wait for the controller"
 	case len(stopped) == 0:
 		f.Message = l.ofSurvivor()
 	case !slices.ContainsFunc(l.m.Lease.Candidates, l.mayServe):
-		f.Message = "the majority is lost, and every copy stops"
-	case cut >= 0 && f.Outage:
-		f.Message = fmt.Sprintf("%s is cut off from a majority, and its copy stops", l.name(stopped[cut].Node))
-	case cut >= 0:
-		f.Message = fmt.Sprintf("%s is cut off from a majority, and %s takes over in %v", l.name(stopped[cut].Node), l.name(next[0]), takeover)
+		return outage(api.CodeNoMajority, silent, "the majority is lost, and every copy stops")
+	case cut >= 0 && len(next) < len(stopped):
+		return outage(api.CodeNoMajority, silent, fmt.Sprintf("%s is cut off from a majority, and its copy stops", l.name(stopped[cut].Node)))
 	case l.disabled():
-		f.Outage, f.Message = true, "its copy is lost, since failover is disabled"
-	case f.Outage && len(l.data.Promotable) > 1 && l.m.Lease.Mode == lease.ModeLease:
-		f.Message = "its copy is lost, and no node that has the data can take over; one may yet fill another candidate"
-	case f.Outage:
-		f.Message = "its copy is lost, and no other candidate can take over"
-	case l.m.Lease.Mode != lease.ModeLease:
-		f.Outage, f.Message = l.byController()
-	case l.placement(next[0]).State != api.PlacementStandby:
-		f.Message = fmt.Sprintf("%s takes over in %v, and must first prepare its containers", l.name(next[0]), takeover)
+		return outage(api.CodeDisabled, nil, "its copy is lost, since failover is disabled")
+	case len(next) < len(stopped) && len(l.data.Promotable) > 1 && l.m.Lease.Mode == lease.ModeLease:
+		return l.withNoSuccessor("its copy is lost, and no node that has the data can take over; one may yet fill another candidate")
+	case len(next) < len(stopped):
+		return l.withNoSuccessor("its copy is lost, and no other candidate can take over")
+	case doubt != nil && doubt.Code != api.CodePreparing && doubt.Code != api.CodeSpare:
+		f.Outage, f.Message = true, "its copy is lost, and the next candidate may yet try but is not ready; "+doubt.Message
+		return f, doubt
+	case l.m.Lease.Mode != lease.ModeLease && l.member(l.lost).Has(api.RoleController):
+		return outage(api.CodeAwaitingController, nil, "its copy is lost, and so is the controller that would replace it")
+	case l.m.Lease.Mode != lease.ModeLease && l.m.Policy.LegacyFailover != api.LegacyAuto:
+		return outage(api.CodeAwaitingController, nil, fmt.Sprintf("its copy is replaced only after `incumbent confirm-down %s`", l.name(l.lost)))
 	default:
-		f.Message = fmt.Sprintf("%s takes over in %v, from its standby", l.name(next[0]), takeover)
+		f.Successors, f.Message, cause = l.names(next), l.ofTakeover(stopped, next[0], doubt != nil), doubt
 	}
-	if !f.Outage {
-		f.Successors = l.names(next)
+	return f, cause
+}
+
+// ofTakeover is how the first successor would come to serve.
+func (l loss) ofTakeover(stopped []Holding, next lease.NodeID, unprepared bool) string {
+	takeover := fmt.Sprintf("%s takes over in %v", l.name(next), api.Duration(l.m.Lease.Hold().Round(time.Millisecond)))
+	switch cut := slices.IndexFunc(stopped, func(h Holding) bool { return h.Node != l.lost }); {
+	case cut >= 0:
+		takeover = fmt.Sprintf("%s is cut off from a majority, and %s", l.name(stopped[cut].Node), takeover)
+	case l.m.Lease.Mode != lease.ModeLease:
+		takeover = "the controller replaces its copy 15s later"
+	case unprepared:
+		takeover += ", and must first prepare its containers"
+	default:
+		takeover += ", from its standby"
 	}
-	if len(f.Successors) > 0 && slices.Contains(l.data.InSync, l.lost) {
-		f.Message += ", with the only copy of the data"
+	if slices.Contains(l.data.InSync, l.lost) {
+		takeover += ", with the only copy of the data"
 	}
-	return f
+	return takeover
+}
+
+// doubt is why the first of some successors that is not ready is not.
+func (l loss) doubt(successors []lease.NodeID) *api.Reason {
+	for _, id := range successors {
+		if why := l.data.notReady(id); why != nil && !slices.Contains(l.started, id) {
+			return why
+		}
+	}
+	return nil
+}
+
+// withNoSuccessor adds to a message what keeps each free candidate back.
+func (l loss) withNoSuccessor(message string) (api.Forecast, *api.Reason) {
+	cause := &api.Reason{}
+	for _, id := range l.m.Lease.Candidates {
+		if why := l.data.notReady(id); why != nil && !holds(l.held, id) && id != l.lost {
+			cause.Code, cause.NodeIDs = cmp.Or(cause.Code, why.Code), append(cause.NodeIDs, l.name(id))
+			message += "; " + why.Message
+		}
+	}
+	cause.Code = cmp.Or(cause.Code, api.CodeNoCandidate)
+	return api.Forecast{NodeID: l.name(l.lost), Outage: true, Message: message}, cause
 }
 
 // ofSurvivor is what becomes of a holder that keeps its slot.
@@ -118,19 +176,7 @@ func (l loss) vacated() []Holding {
 	return slices.CompactFunc(stopped, func(a, b Holding) bool { return a.Slot == b.Slot })
 }
 
-// byController is what becomes of the lost host's copy outside lease mode.
-func (l loss) byController() (outage bool, message string) {
-	switch {
-	case l.member(l.lost).Has(api.RoleController):
-		return true, "its copy is lost, and so is the controller that would replace it"
-	case l.m.Policy.LegacyFailover != api.LegacyAuto:
-		return true, fmt.Sprintf("its copy is replaced only after `incumbent confirm-down %s`", l.name(l.lost))
-	}
-	return false, "the controller replaces its copy 15s later"
-}
-
-// successors are the candidates that would take so many free slots, in takeover
-// order. Those that are backing off come last.
+// successors are the candidates that would take so many free slots, in the order in which they would try.
 func (l loss) successors(slots int) []lease.NodeID {
 	if slots == 0 {
 		return nil
@@ -144,10 +190,9 @@ func (l loss) successors(slots int) []lease.NodeID {
 		case l.m.Lease.Mode == lease.ModeLease && l.m.Lease.Available && !l.hearsAnother(id):
 			return false // Even with no need of a majority, a node that hears nobody starts nothing.
 		}
-		return l.able(id)
+		return l.able(id) && !l.cannotPrepare(id)
 	})
-	backingOff := func(id lease.NodeID) bool { return l.placement(id).BackOff > 0 }
-	free = append(slices.DeleteFunc(slices.Clone(free), backingOff), filter(free, backingOff)...)
+	free = append(slices.DeleteFunc(slices.Clone(free), l.goesLast), filter(free, l.goesLast)...)
 	return free[:min(slots, len(free))]
 }
 
@@ -187,8 +232,10 @@ func (l loss) wakeColdStandbys() loss {
 
 // strandsARoute reports whether some route would be left with no ingress, wherever the copy goes.
 func (l loss) strandsARoute() bool {
-	return slices.ContainsFunc(l.m.Policy.Routes, func(r api.Route) bool {
-		carrying := filter(l.ingresses(), func(id lease.NodeID) bool { return l.Reports[id] != nil && r.On(l.name(id)) })
-		return slices.Equal(carrying, []lease.NodeID{l.lost})
-	})
+	for route := range l.m.Policy.Routes {
+		if slices.Equal(l.listening(route), []lease.NodeID{l.lost}) {
+			return true
+		}
+	}
+	return false
 }

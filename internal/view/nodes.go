@@ -8,14 +8,16 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Nodes returns every member, by name.
 func (s *Snapshot) Nodes() []api.NodeStatus {
-	holders := map[*cluster.Manifest][]Holding{}
+	holders, standbys := map[*cluster.Manifest][]Holding{}, map[*cluster.Manifest][]lease.NodeID{}
 	for _, m := range s.Manifests {
 		if !m.Deleted {
 			holders[m] = view{s, m}.holdings()
+			standbys[m] = view{s, m}.mirror().standbys(holders[m])
 		}
 	}
 	all := []api.NodeStatus{}
@@ -25,7 +27,7 @@ func (s *Snapshot) Nodes() []api.NodeStatus {
 		for m, held := range holders {
 			if holds(held, member.ID) {
 				n.Holds = append(n.Holds, m.Policy.Name)
-			} else if v := (view{s, m}); v.placement(member.ID).State == api.PlacementStandby && v.mirror().hasData(member.ID) {
+			} else if slices.Contains(standbys[m], member.ID) {
 				n.Standbys = append(n.Standbys, m.Policy.Name)
 			}
 			if slices.Contains(m.Lease.AllVoters(), member.ID) {

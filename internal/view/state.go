@@ -11,6 +11,7 @@ import (
 
 // state sums the policy up and, unless every slot serves, says why not.
 func (v view) state(held []Holding, ready int) (api.PolicyState, *api.Reason) {
+	shut, allShut := v.shutWay(held)
 	switch unknown := v.unknownCopy(); {
 	case unknown != nil && (v.m.Deleted || v.m.Stopped || ready == 0):
 		return api.StateUnknown, unknown
@@ -21,6 +22,10 @@ func (v view) state(held []Holding, ready int) (api.PolicyState, *api.Reason) {
 	case v.m.Stopped:
 		return api.StateStopped, new(v.reason(api.CodeStopped, nil,
 			"the policy was stopped; `incumbent start %s` starts it", v.m.Policy.Name))
+	case ready > 0 && allShut:
+		return api.StateDown, shut
+	case ready > 0 && shut != nil:
+		return api.StateDegraded, shut
 	case ready >= v.m.Lease.Slots && v.mirror().unprotected():
 		return api.StateDegraded, nil // The first warning says why.
 	case ready >= v.m.Lease.Slots:
@@ -64,7 +69,7 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 		if about := []lease.NodeID{h.Node}; v.Reports[h.Node] == nil {
 			return api.StateUnknown, v.reason(api.CodeHolderUnreachable, about,
 				"%s holds the slot but does not answer; %s", v.spell(about), v.ifGone(h.Node))
-		} else if !h.Ready {
+		} else if !v.serves(h) {
 			return v.unready(h)
 		}
 	}
@@ -72,6 +77,10 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 		return v.noMajority()
 	}
 	able := filter(filter(free, v.able), mirror.hasData)
+	if blocked := filter(filter(free, v.blocked), mirror.hasData); len(able) == 0 && len(blocked) > 0 {
+		why := v.from(blocked[0], v.placement(blocked[0]).Lacks.Worst().Reason())
+		return api.StateDown, v.reason(why.Code, blocked, "no candidate that is free passes its checks; %s", why.Message)
+	}
 	if mirror.State != "" && len(able) == 0 {
 		return mirror.whyNoneStarts()
 	}
@@ -117,6 +126,13 @@ func (v view) ifGone(id lease.NodeID) string {
 func (v view) unready(h Holding) (api.PolicyState, api.Reason) {
 	about, p := []lease.NodeID{h.Node}, v.placement(h.Node)
 	switch p.State {
+	case api.PlacementRunning:
+		if p.Fault != nil && p.Copy.Unhealthy {
+			return api.StateDown, v.from(h.Node, *p.Fault)
+		}
+		if p.Fault != nil && p.Copy.Unproven {
+			return api.StateStarting, v.reason(api.CodeCopyNotReady, about, "%s is trying again, after its last copy failed: %s", v.spell(about), p.Fault.Message)
+		}
 	case api.PlacementPreparing:
 		return api.StateStarting, v.preparing(about)
 	case api.PlacementWaitingForDisk:

@@ -79,7 +79,8 @@ func (v view) status() api.PolicyStatus {
 	st := api.PolicyStatus{
 		Name: p.Name, Replicas: v.m.Lease.Slots, Revision: v.m.Revision, Settled: v.settled(),
 		Workload: cmp.Or(p.Image, p.Compose, p.Adopt), Routes: list(p.Routes), Address: p.Address,
-		Placements: v.placements(), History: v.history(), Recovery: v.recovery(held), Data: v.data(), Warnings: []api.Reason{},
+		Ready: v.readySlots(held), Failover: v.mirror().failover(held),
+		Placements: v.placements(held), History: v.history(), Recovery: v.recovery(held), Data: v.data(), Warnings: []api.Reason{},
 		Lease: api.LeaseStatus{
 			Mode: string(v.m.Lease.Mode), Holders: []api.Holder{}, Witness: v.witness(),
 			ExcludedNodes: v.excluded(), RetainedHolders: v.retained(),
@@ -88,17 +89,12 @@ func (v view) status() api.PolicyStatus {
 			RideOut: api.Duration(v.rideOut(held)), Takeover: api.Duration(v.m.Lease.Hold()),
 		},
 	}
-	ready := map[int]bool{}
 	for _, h := range held {
 		st.Lease.Holders = append(st.Lease.Holders, api.Holder{
 			Slot: h.Slot, HolderNodeID: v.name(h.Node), PlacementID: v.placementID(h.Node),
-			HolderSince: v.since(h), Token: uint64(h.Token), Ready: h.Ready, Mends: h.Mends,
+			HolderSince: v.since(h), Token: uint64(h.Token), Ready: v.serves(h), Mends: h.Mends,
 		})
-		if h.Ready && h.Slot < st.Replicas {
-			ready[h.Slot] = true
-		}
 	}
-	st.Ready = len(ready)
 
 	var why *api.Reason
 	st.State, why = v.state(held, st.Ready)
@@ -120,6 +116,14 @@ func (v view) status() api.PolicyStatus {
 	return st
 }
 
+func (v view) serves(h Holding) bool { return h.Ready && v.placement(h.Node).Serves() }
+
+// readySlots counts the slots that have a copy that serves.
+func (v view) readySlots(held []Holding) int {
+	ready := filter(held, func(h Holding) bool { return v.serves(h) && h.Slot < v.m.Lease.Slots })
+	return len(slices.CompactFunc(ready, func(a, b Holding) bool { return a.Slot == b.Slot }))
+}
+
 // part is a node's report on the policy. It is empty if the node did not answer.
 func (v view) part(id lease.NodeID) cluster.PolicyReport {
 	if r := v.Reports[id]; r != nil {
@@ -139,7 +143,7 @@ func (v view) placed(id lease.NodeID) bool { return v.placement(id).State != api
 
 func (v view) placementID(id lease.NodeID) string { return v.m.Policy.Name + "@" + v.name(id) }
 
-func (v view) placements() []api.Placement {
+func (v view) placements(held []Holding) []api.Placement {
 	ids := slices.Clone(v.m.Lease.Candidates)
 	for _, m := range v.Roster.Members {
 		if v.placed(m.ID) && !slices.Contains(ids, m.ID) {
@@ -150,6 +154,9 @@ func (v view) placements() []api.Placement {
 	for _, id := range ids {
 		out := api.Placement{PlacementID: v.placementID(id), NodeID: v.name(id), State: api.PlacementUnknown, NodeState: v.nodeState(id)}
 		out.Cold, out.Replica = v.m.Policy.ColdStandby.Has(out.NodeID), mirror.replica(id)
+		if slices.Contains(v.m.Lease.Candidates, id) && !holds(held, id) {
+			out.NotReady = mirror.notReady(id)
+		}
 		if r := v.Reports[id]; r != nil {
 			p := v.placement(id)
 			out.State, out.Fences, out.Failures = p.State, r.Fences, p.Failures
@@ -177,7 +184,7 @@ func (v view) settled() bool {
 			continue
 		}
 		prepared := p.Workload == v.m.Workload && p.State != api.PlacementPreparing && p.State != api.PlacementAbsent
-		hopeless := p.Fault != nil || len(r.Problems) > 0 || len(v.part(id).Problems) > 0
+		hopeless := p.Fault != nil || len(p.Lacks) > 0 || len(r.Problems) > 0 || len(v.part(id).Problems) > 0
 		if v.part(id).Revision < v.m.Revision || (slices.Contains(v.m.Standbys, id) && !prepared && !hopeless) {
 			return false
 		}
@@ -191,16 +198,6 @@ func (v view) participants() []lease.NodeID {
 	for _, id := range slices.Concat(v.m.Lease.Candidates, v.m.Lease.AllVoters(), v.ingresses()) {
 		if !slices.Contains(ids, id) {
 			ids = append(ids, id)
-		}
-	}
-	return ids
-}
-
-func (v view) ingresses() []lease.NodeID {
-	var ids []lease.NodeID
-	for _, m := range v.Roster.Members {
-		if m.Has(api.RoleIngress) && slices.ContainsFunc(v.m.Policy.Routes, func(r api.Route) bool { return r.On(m.Name) }) {
-			ids = append(ids, m.ID)
 		}
 	}
 	return ids

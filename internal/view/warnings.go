@@ -114,18 +114,23 @@ func (v view) witnessWarning() []api.Reason {
 	return []api.Reason{r}
 }
 
+// ingressWarning tells of a shut route while no copy serves. Once one does, that is the reason.
 func (v view) ingressWarning() []api.Reason {
-	if len(v.m.Policy.Routes) == 0 || len(v.ingresses()) > 0 {
-		return nil
+	if shut, _ := v.shutWay(nil); shut != nil {
+		return []api.Reason{*shut}
 	}
-	return []api.Reason{v.reason(api.CodeNoIngress, nil,
-		"no ingress listens for the policy's routes; join a host with `--roles ingress`")}
+	return nil
 }
 
 func (v view) placementWarnings(id lease.NodeID) []api.Reason {
 	var all []api.Reason
 	for _, p := range v.part(id).Problems {
 		all = append(all, v.from(id, p))
+	}
+	for _, lack := range v.placement(id).Lacks {
+		if v.Reports[id].Problem(lack.Code) == "" { // What is wrong with the whole host has been said.
+			all = append(all, v.from(id, lack.Reason()))
+		}
 	}
 	// A fault is news while it keeps the node back or unprepared. After that it is history.
 	if p := v.placement(id); p.Fault != nil && (p.BackOff > 0 || p.Fault.Code == api.CodePrepareFailed) && !v.mirrorExplains(id, p.Fault) {

@@ -3,6 +3,7 @@
 package metrics
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -51,6 +52,8 @@ var (
 	margin     = gauge("voter_margin", "How many more voters this candidate can lose.", "policy")
 	holding    = gauge("copy_held", "Whether this candidate holds a slot.", "policy")
 	ready      = gauge("copy_ready", "Whether this candidate's copy takes traffic.", "policy")
+	standby    = gauge("standby_ready", "Whether this candidate is ready to take over.", "policy")
+	route      = gauge("route_served", "Whether this node listens for the route.", "policy", "route")
 	headroom   = gauge("lease_headroom_seconds", "The time left to the holder's deadline.", "policy")
 	term       = gauge("lease_full_seconds", "The headroom just after a renewal: term and grace.", "policy")
 	takeovers  = counter("takeovers", "Slots that this node has taken.", "policy", "kind")
@@ -115,6 +118,11 @@ func (s *Sample) node(put sink) {
 	problems := slices.Clone(r.Problems)
 	for _, p := range r.Policies {
 		problems = append(problems, p.Problems...)
+		if p.Placement != nil {
+			for _, lack := range p.Placement.Lacks {
+				problems = append(problems, lack.Reason())
+			}
+		}
 		if p.Mirror != nil && p.Mirror.Problem != nil {
 			problems = append(problems, *p.Mirror.Problem)
 		}
@@ -160,6 +168,7 @@ func (s *Sample) policy(put sink, m *cluster.Manifest) {
 	put(wanted, float64(m.Lease.Slots)*truth(!m.Stopped), name)
 	put(candidates, float64(len(m.Lease.Candidates)), name)
 	put(leased, truth(m.Lease.Mode == lease.ModeLease), name)
+	s.routes(put, m)
 	p := s.Report.Policies[name].Placement
 	if p == nil {
 		return
@@ -171,7 +180,8 @@ func (s *Sample) policy(put sink, m *cluster.Manifest) {
 		s.mirror(put, m)
 	}
 	put(holding, truth(p.Copy != nil), name)
-	put(ready, truth(p.Copy != nil && p.Copy.Ready), name)
+	put(ready, truth(p.Serves() && p.Lacks.Worst().Severity < cluster.Harmful), name)
+	put(standby, truth(view.OwnStandby(s.Roster, m, s.Report)), name)
 	if pace := m.Lease.Pace(); p.Copy != nil && p.Copy.Armed {
 		put(headroom, p.Copy.Headroom.Seconds(), name)
 		put(term, (pace.Term + pace.Grace).Seconds(), name)
@@ -191,6 +201,19 @@ func (s *Sample) policy(put sink, m *cluster.Manifest) {
 	}
 	put(gateDrops, float64(s.Counts.GateDrops[name].In), name, "in")
 	put(gateDrops, float64(s.Counts.GateDrops[name].Out), name, "out")
+}
+
+// routes are on every node, so that one whose only ingress is dead shows as 0, and not as nothing.
+func (s *Sample) routes(put sink, m *cluster.Manifest) {
+	self, _ := s.Roster.ByID(s.Report.Holder.Node)
+	served := map[string]bool{}
+	for i, r := range m.Policy.Routes {
+		key := fmt.Sprintf("%s/%s", r.Listen, r.Protocol)
+		served[key] = served[key] || (self.Has(api.RoleIngress) && r.On(self.Name) && !slices.Contains(s.Report.Policies[m.Policy.Name].Unserved, i))
+	}
+	for key, yes := range served {
+		put(route, truth(yes), m.Policy.Name, key)
+	}
 }
 
 func (s *Sample) mirror(put sink, m *cluster.Manifest) {

@@ -34,7 +34,7 @@ func scrape(t *testing.T) string {
 		Counts: counts,
 		Roster: &cluster.Roster{Members: []cluster.Member{{ID: 1, Name: "n1", Roles: []api.Role{api.RoleRunner}}, {ID: 2, Name: "n2"}, {ID: 3, Name: "n3"}}},
 		Manifests: []*cluster.Manifest{{Policy: api.Policy{Name: "gone"}, Deleted: true}, {
-			Policy: api.Policy{Name: "web", Volume: &api.Volume{Driver: api.DriverMirror}}, Data: cluster.Data{Mirror: &cluster.Mirror{ID: 2}},
+			Policy: api.Policy{Name: "web", Routes: []api.Route{{Listen: "80", Protocol: "tcp"}}, Volume: &api.Volume{Driver: api.DriverMirror}}, Data: cluster.Data{Mirror: &cluster.Mirror{ID: 2}},
 			Lease: lease.Config{
 				Policy: "web", Mode: lease.ModeLease, Slots: 1, Candidates: all, Voters: all, Timing: lease.Timing{Term: 2500 * time.Millisecond},
 			},
@@ -74,6 +74,7 @@ func TestAScrapeHasTheNodesFigures(t *testing.T) {
 		`gate_dropped_packets_total{direction="out",policy="web"} 7`, `link_gate_dropped_packets_total 4`, `problem{code="port_in_use"} 1`,
 		`data_state{policy="web",state="syncing"} 1`, `data_state{policy="web",state="protected"} 0`,
 		`data_in_sync{policy="web"} 1`, `data_sync_percent{policy="web"} 75`, `problem{code="mirror_unfit"} 1`,
+		`standby_ready{policy="web"} 0`, `route_served{policy="web",route="80/tcp"} 0`,
 	} {
 		if !strings.Contains(text, "\nincumbent_"+line+"\n") {
 			t.Errorf("there is no %s", line)

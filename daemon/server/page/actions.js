@@ -77,7 +77,7 @@ export function move(policy, nodes) {
     const bar = policy.lease.excludedNodes.find(e => e.nodeId === p.nodeId)?.reason ??
       (nodes.find(n => n.name === p.nodeId)?.drained ? 'drained' : undefined);
     const work = p.replica?.promotable === false ? 'must be filled with the data first' :
-      p.state === 'standby' ? 'its standby is prepared' : 'must prepare first';
+      p.state !== 'standby' ? 'must prepare first' : p.notReady ? `not ready: ${p.notReady.code}` : 'its standby is prepared';
     return {value: p.nodeId, disabled: Boolean(bar), hint: bar ?? work};
   });
   ask({

@@ -4,7 +4,7 @@ import {outcome, tell} from './actions.js';
 import {call, hasToken, setToken, takeTokenFromAddress} from './api.js';
 import {h, patch} from './dom.js';
 import {list, map} from './map.js';
-import {card, drainGauges, needsALook, shortOfData, tones} from './policy.js';
+import {atRisk, card, drainGauges, needsALook, shortOfData, tones} from './policy.js';
 import {ranges, whole} from './timeline.js';
 import {clock, count, prose, sentence, spell} from './words.js';
 
@@ -24,10 +24,11 @@ function verdict({policies, nodes}) {
   const named = names => (names.length > 3 ? `${names.length} policies` : spell(names));
   for (const [word, says, fits = () => true] of [
     ['down', 'down'], ['unknown', 'out of sight'], ['degraded', 'serving with unprotected data', shortOfData],
-    ['degraded', 'short of replicas'], ['starting', 'starting'],
+    ['degraded', 'short of replicas', p => p.ready < p.replicas], ['degraded', 'partly out of reach'], ['starting', 'starting'],
+    ['serving', 'serving with no working failover', atRisk],
   ]) {
     const names = policies.filter(p => p.state === word && fits(p)).map(p => p.name);
-    if (names.length) return {tone: tones[word], text: `${named(names)} ${names.length > 1 ? 'are' : 'is'} ${says}`, silent};
+    if (names.length) return {tone: word === 'serving' ? 'warn' : tones[word], text: `${named(names)} ${names.length > 1 ? 'are' : 'is'} ${says}`, silent};
   }
   const serving = policies.filter(p => p.state === 'serving');
   const text = !policies.length ? 'No policies yet' :

@@ -10,9 +10,13 @@ export const tones = {serving: 'good', degraded: 'warn', starting: 'warn', unkno
 const dataTones = {protected: 'good', waiting: 'bad'};
 
 // A policy whose every copy takes traffic is still degraded while its mirror is not protected.
-export const shortOfData = policy => policy.state === 'degraded' && policy.ready >= policy.replicas;
+export const shortOfData = policy => policy.state === 'degraded' && policy.ready >= policy.replicas && Boolean(policy.data?.reason);
 
-export const needsALook = policy => policy.warnings.length > 0 || ['warn', 'bad'].includes(tones[policy.state]);
+export const atRisk = policy => policy.state === 'serving' && policy.failover.state === 'at_risk';
+
+const toneOf = policy => (atRisk(policy) ? 'warn' : tones[policy.state] ?? '');
+
+export const needsALook = policy => policy.warnings.length > 0 || ['warn', 'bad'].includes(toneOf(policy));
 
 export const note = (reason, tone) => h('p', {class: `note ${tone}`},
   prose(reason.message),
@@ -76,11 +80,14 @@ function facts(policy, nodes) {
   const {lease} = policy;
   const {margin, reachable, required} = lease.voterMargin;
   const leased = lease.mode !== 'legacy';
-  const busy = p => lease.holders.some(held => held.holderNodeId === p.nodeId);
-  const spare = policy.placements.filter(p => !busy(p) && !['absent', 'unknown'].includes(p.state) && (p.replica?.promotable ?? true));
+  const {standbys} = policy.failover;
+  // The other rows have those that are excluded, or lack a mirror's data.
+  const unready = policy.placements.filter(p =>
+    p.notReady && !['spare', 'data_degraded'].includes(p.notReady.code) && !lease.excludedNodes.some(e => e.nodeId === p.nodeId));
   const online = name => nodes.some(n => n.name === name && n.online);
   return h('dl', {class: 'facts'},
-    fact('Standbys', spare.length ? spare.map(p => chip(p.nodeId, '', p.state !== 'standby' ? p.state : p.outdated && 'outdated')) : ['none']),
+    fact('Standbys', standbys.length ? standbys.map(name => chip(name, '')) : ['none']),
+    fact('Not ready', unready.map(p => chip(p.nodeId, 'warn', p.notReady.code))),
     policy.data?.state && fact('Mirror', policy.placements.filter(p => p.replica || p.state === 'unknown').map(p => replicaChip(p, policy.data))),
     fact('Voters', lease.voters.map(name =>
       chip(name, online(name) ? '' : 'bad', [name === lease.witness?.nodeId && 'witness', !online(name) && 'silent'].filter(Boolean).join(', ')))),
@@ -102,7 +109,7 @@ export function card(policy, view, range) {
     h('header', null,
       h('div', {class: 'title'},
         h('h3', null, policy.name),
-        h('span', {class: `state ${tones[policy.state] ?? ''}`}, policy.state, policy.replicas > 1 && ` ${policy.ready}/${policy.replicas}`),
+        h('span', {class: `state ${toneOf(policy)}`}, policy.state, atRisk(policy) && ', at risk', policy.replicas > 1 && ` ${policy.ready}/${policy.replicas}`),
         policy.data?.state && dataBadge(policy.data),
         h('span', {class: `badge ${lease.mode === 'lease' ? '' : 'warn'}`, key: 'mode', title: 'Mode'}, lease.mode),
         h('span', {class: `badge ${lease.partitionMode === 'strict' ? '' : 'warn'}`, key: 'split', title: 'Partition mode'}, lease.partitionMode),
@@ -116,6 +123,7 @@ export function card(policy, view, range) {
       view.operations.filter(op => op.policy === policy.name).map(op =>
         note({message: `${op.kind}: ${op.message || op.state}`, code: op.total > 1 ? `${op.done}/${op.total}` : ''}, 'busy')),
       lease.reason && note(lease.reason, policy.state === 'down' ? 'bad' : 'busy'),
+      policy.failover.reason && policy.failover.reason.message !== lease.reason?.message && note(policy.failover.reason, 'warn'),
       // What is wrong with a node or a path is said once, beside the map.
       policy.warnings.filter(w => !view.nodes.some(n => n.warnings.some(other => other.code === w.code))).map(w => note(w, 'warn'))));
 }

@@ -7,6 +7,11 @@ tests:
       - {series: 'up{job="incumbent", instance="n2"}', values: 1x14 0x15}
       - {series: 'incumbent_policy_replicas{instance="n1", policy="web"}', values: 1x30}
       - {series: 'incumbent_copy_ready{instance="n2", policy="web"}', values: 1x14 stale}
+      - {series: 'incumbent_policy_candidates{instance="n1", policy="web"}', values: 3x30}
+      - {series: 'incumbent_standby_ready{instance="n1", policy="web"}', values: 1x14 0x15}
+      - {series: 'incumbent_route_served{instance="n1", policy="web", route="80/tcp"}', values: 0x30}
+      - {series: 'incumbent_route_served{instance="n2", policy="web", route="80/tcp"}', values: 1x14 stale}
+      - {series: 'incumbent_traffic_events_total{instance="n1", what="connections_refused"}', values: 0x24 9x5}
       - {series: 'incumbent_voter_margin{instance="n1", policy="web"}', values: 1x14 0x15}
       - {series: 'incumbent_policy_leased{instance="n1", policy="web"}', values: 1x14 0x15}
       - {series: 'incumbent_takeovers_total{instance="n1", policy="web", kind="handoff"}', values: 0+1x30}
@@ -24,7 +29,7 @@ tests:
       - {expr: ALERTS, eval_time: 14m, exp_samples: []}
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 28m
-        exp_samples: [{labels: '{}', value: 11}]
+        exp_samples: [{labels: '{}', value: 14}]
 
   - name: a spare's ignorance and a brief loss raise nothing, and waiting hides degraded
     interval: 1m

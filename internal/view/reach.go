@@ -1,0 +1,85 @@
+package view
+
+import (
+	"slices"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
+)
+
+// This file says whether clients can get to a copy: by the policy's routes, and by its floating address.
+
+// ingresses are those that should listen for one of the policy's routes.
+func (v view) ingresses() []lease.NodeID {
+	var ids []lease.NodeID
+	for _, m := range v.Roster.Members {
+		if m.Has(api.RoleIngress) && slices.ContainsFunc(v.m.Policy.Routes, func(r api.Route) bool { return r.On(m.Name) }) {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+// listening are the ingresses that answer, and do listen for a route.
+func (v view) listening(route int) []lease.NodeID {
+	return filter(v.ingresses(), func(id lease.NodeID) bool {
+		return v.Reports[id] != nil && v.m.Policy.Routes[route].On(v.name(id)) && !slices.Contains(v.part(id).Unserved, route)
+	})
+}
+
+// leadsTo reports whether any of some ingresses has a path to a candidate.
+func (v view) leadsTo(ingresses []lease.NodeID, candidate lease.NodeID) bool {
+	return slices.ContainsFunc(ingresses, func(id lease.NodeID) bool { return !slices.Contains(v.part(id).Unreached, candidate) })
+}
+
+// outOfClientsReach reports whether a route that is listened for would not get to a copy on the candidate.
+func (v view) outOfClientsReach(candidate lease.NodeID) bool {
+	for route := range v.m.Policy.Routes {
+		if listening := v.listening(route); len(listening) > 0 && !v.leadsTo(listening, candidate) {
+			return true
+		}
+	}
+	return false
+}
+
+// shutWay says why one of the ways to the copies lets no client through, or is
+// nil if all do. All is true if that goes for every way.
+func (v view) shutWay(held []Holding) (why *api.Reason, all bool) {
+	var shut []api.Reason
+	ways := len(v.m.Policy.Routes)
+	if v.m.Policy.Address != "" {
+		ways++
+		for _, h := range held {
+			if lack := v.placement(h.Node).Lacks.Worst(); lack.Severity == cluster.Harmful {
+				shut = append(shut, v.from(h.Node, lack.Reason()))
+				break
+			}
+		}
+	}
+	for route := range v.m.Policy.Routes {
+		if why := v.shutRoute(route, held); why != nil {
+			shut = append(shut, *why)
+		}
+	}
+	if len(shut) == 0 {
+		return nil, false
+	}
+	return &shut[0], len(shut) == ways
+}
+
+func (v view) shutRoute(route int, held []Holding) *api.Reason {
+	r, listening := v.m.Policy.Routes[route], v.listening(route)
+	meant := filter(v.ingresses(), func(id lease.NodeID) bool { return r.On(v.name(id)) })
+	switch {
+	case len(meant) == 0:
+		return new(v.reason(api.CodeNoIngress, nil, "no ingress listens on %s; join a host with `--roles ingress`", r.Listen))
+	case len(listening) == 0 && !slices.ContainsFunc(meant, func(id lease.NodeID) bool { return v.Reports[id] != nil }):
+		return new(v.reason(api.CodeNoIngress, meant, "no ingress listens on %s; bring back %s", r.Listen, v.spell(meant)))
+	case len(listening) == 0:
+		return new(v.reason(api.CodeNoIngress, meant, "no ingress listens on %s; the warnings of %s say why", r.Listen, v.spell(meant)))
+	case len(held) > 0 && !slices.ContainsFunc(held, func(h Holding) bool { return v.leadsTo(listening, h.Node) }):
+		return new(v.reason(api.CodeUnreachable, listening, "%s takes clients on %s, and has no path to the copy", v.spell(listening), r.Listen))
+	}
+	return nil
+}
