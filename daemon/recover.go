@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"runtime"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload/census"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -20,7 +22,7 @@ func (n *node) openRunner() []agent.Found {
 	r := &runner{node: n, preparing: map[string]task{}, watching: map[string]task{}, census: census.Census{
 		Self: n.self, StateDir: n.daemon.StateDir, Paths: n.daemon.Paths, Runtime: n.config.Runtime, Socket: n.config.Socket(),
 	}}
-	n.commands = r
+	n.commands, r.prepares = r, loops.NewTurns(runtime.NumCPU(), prepareTurn)
 	r.openDisks()
 	manifests := n.docs.Snapshot().Manifests
 	policies, err := r.census.Policies(manifests)

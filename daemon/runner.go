@@ -12,12 +12,15 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/volume/drbd"
 	"github.com/incumbent-ha/incumbent/daemon/workload/census"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
 const (
 	// prepareTimeout has room for pulling a large image.
 	prepareTimeout = 30 * time.Minute
+	// prepareTurn is longer than making containers takes, so only a pull outlasts it.
+	prepareTurn = 2 * time.Second
 	// secretsTimeout is for secrets that are just behind their manifest.
 	secretsTimeout = 5 * time.Second
 	startTimeout   = time.Minute
@@ -42,6 +45,9 @@ type runner struct {
 
 	// unprepared has, by policy, the logged cause of a prepare that keeps failing.
 	unprepared sync.Map
+
+	// prepares keeps a large apply from taking the cores from the copies that run.
+	prepares *loops.Turns
 
 	// preparing and watching are by policy.
 	preparing, watching map[string]task
@@ -190,6 +196,7 @@ func (r *runner) prepare(ctx context.Context, m *cluster.Manifest) error {
 		snapshot := r.node.docs.Snapshot()
 		secrets, err := snapshot.Secrets(m)
 		if err == nil {
+			defer r.prepares.Take(ctx)()
 			return r.placements.Prepare(ctx, m, secrets)
 		}
 		select {

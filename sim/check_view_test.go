@@ -147,8 +147,8 @@ func (w *world) checkForecast(p *policy, st api.PolicyStatus, f api.Forecast, be
 	after := w.servers(p)
 	outage := len(after) < len(before)
 	// One of a slot's two provisional copies may come to hear the other, and take another slot.
-	// And a mirror's node that may not run the copy fills another, in time.
-	cautious := f.Outage && (len(st.Lease.Holders) > len(before) || strings.Contains(f.Message, "may yet fill"))
+	// And a mirror's node that may not run the copy fills another, in time. One whose last start failed still tries.
+	cautious := f.Outage && (len(st.Lease.Holders) > len(before) || strings.Contains(f.Message, "may yet"))
 	if f.Outage != outage && !cautious {
 		w.violate("view", "of %s it said %+v, and the copies went from %v to %v", p.name, f, before, after)
 	}

@@ -100,6 +100,7 @@ func run(o daemon.Options) error {
 	o.Leave, o.Log = leave, logs.New()
 	// Libraries that log must not wait for a stalled journal either.
 	slog.SetDefault(o.Log)
+	kernel.RankSession()
 	if err := kernel.LockUsed(); err != nil {
 		o.Log.Warn("the program is not locked in memory, so a shortage of memory can delay renewals", "error", err)
 	}

@@ -14,7 +14,7 @@ func TestNoNodeGetsAPolicyThatItWouldMisread(t *testing.T) {
 	w.refusesApply(api.CodeDaemonOutdated, "a volume with no path, which the release on n2", w.surveyed(spec(db, onDisk)))
 	witness := func(p *api.Policy) { p.Witness = "n2" }
 	w.refusesApply(api.CodeDaemonOutdated, "the release on n2", w.surveyed(spec(db, onDisk, on("n1", "n3"), witness)))
-	w.deploy(named("plain"))
+	w.deploy(named("plain"), on("n3", "n2"))
 
 	w.host("n2").released = false
 	w.run(time.Second)

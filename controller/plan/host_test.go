@@ -176,7 +176,9 @@ func (w *world) report(h *host) *cluster.Report {
 	}
 	for _, peer := range w.hosts {
 		if w.linked(h, peer) {
-			r.Peers = append(r.Peers, cluster.PeerReport{Node: peer.self.Node, Heard: true, RoundTrip: max(h.rtt, peer.rtt)})
+			r.Peers = append(r.Peers, cluster.PeerReport{
+				Node: peer.self.Node, Heard: true, HearsUs: true, DirectIn: true, DirectOut: true, RoundTrip: max(h.rtt, peer.rtt),
+			})
 		}
 	}
 	return r

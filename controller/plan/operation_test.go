@@ -259,11 +259,11 @@ func TestFourRolloutsAtOnceAndNothingElseWaitsForThem(t *testing.T) {
 	w.deploy(func(p *api.Policy) { p.FailbackAfter = api.Duration(time.Second) })
 	var ids []uint64
 	for i := range 6 {
-		w.deploy(named(fmt.Sprint("p", i)))
+		w.deploy(named(fmt.Sprint("p", i)), on("n1", "n2", "n3"))
 	}
 	w.host("n2").slow = true
 	for i := range 6 {
-		ids = append(ids, w.apply(named(fmt.Sprint("p", i)), image("v2")).Operation)
+		ids = append(ids, w.apply(named(fmt.Sprint("p", i)), on("n1", "n2", "n3"), image("v2")).Operation)
 	}
 	w.run(time.Second)
 	for i, id := range ids {

@@ -82,7 +82,7 @@ func TestCandidatesFollowTheRunnersThroughAJointManifest(t *testing.T) {
 		w.join("a0")
 		w.run(10 * time.Second)
 	})
-	equal(t, "candidates", w.names(w.web().Lease.Candidates), "a0 n1 n2")
+	equal(t, "candidates", w.names(w.web().Lease.Candidates), "n1 n2 a0")
 	joint := w.signed[first]
 	equal(t, "outgoing", w.names(joint.Lease.Outgoing.Voters), "n1 n2 ctl")
 	equal(t, "the joint's since", joint.Lease.Since, joint.Lease.Generation)

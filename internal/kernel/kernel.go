@@ -1,6 +1,6 @@
 // Package kernel has the few calls to Linux that the standard library lacks: two
-// clocks, a cheap read of the small files that are polled, and locking a program
-// in memory.
+// clocks, a cheap read of the small files that are polled, locking a program
+// in memory, and ranking its session.
 package kernel
 
 import (

@@ -1,6 +1,6 @@
 // Package loops has what background loops need and the standard library lacks:
-// a sleep that can be cancelled, a grid for their chores, and a wake-up that
-// never blocks. It imports nothing of ours.
+// a sleep that can be cancelled, a grid for their chores, a wake-up that
+// never blocks, and turns to take. It imports nothing of ours.
 package loops
 
 import (

@@ -205,6 +205,55 @@ var situations = []struct {
 	{
 		"a route has no ingress",
 		func(w *world) { w.m.Policy.Routes = []api.Route{{Listen: "80", Ingresses: []string{"gone"}}} },
-		"serving n1#100 +1 no_ingress[]", "",
+		"down n1#100 +1 why:no_ingress[]", "--roles ingress",
+	},
+	{
+		"the only ingress is dead",
+		func(w *world) { w.m.Policy.Routes = []api.Route{{Listen: "80"}}; w.silence(edge) },
+		"down n1#100 +1 why:no_ingress[edge] node_unreachable[edge]", "bring back edge",
+	},
+	{
+		"one of two routes is not listened for",
+		func(w *world) {
+			w.m.Policy.Routes = []api.Route{{Listen: "80"}, {Listen: "81"}}
+			w.edit(edge, func(p *cluster.PolicyReport) { p.Unserved = []int{1} })
+		},
+		"degraded n1#100 +1 why:no_ingress[edge]", "no ingress listens on 81",
+	},
+	{
+		"the ingress has no path to the copy",
+		func(w *world) {
+			w.m.Policy.Routes = []api.Route{{Listen: "80"}}
+			w.edit(edge, func(p *cluster.PolicyReport) { p.Unreached = []lease.NodeID{n1} })
+		},
+		"down n1#100 +1 why:service_unreachable[edge]", "",
+	},
+	{
+		"the holder has lost the floating address's link",
+		func(w *world) { w.m.Policy.Address = "192.0.2.9/24"; lacks(cluster.Harmful)(w, n1) },
+		"down n1#100 +1 why:port_taken[n1] n1:port_taken", "",
+	},
+	{
+		"every candidate fails a check",
+		func(w *world) {
+			w.idle(n1)
+			for id := n1; id <= n3; id++ {
+				lacks(cluster.Blocking)(w, id)
+			}
+		},
+		"down +1 why:port_taken[n1 n2 n3] n1:port_taken n2:port_taken n3:port_taken", "n1: nginx has port 80",
+	},
+	{
+		"the copy is unhealthy, and stays",
+		func(w *world) {
+			fails(api.CodeUnhealthy, 0, false)(w, n1)
+			w.on(n1).Copy.Ready, w.on(n1).Copy.Unhealthy = false, true
+		},
+		"down n1#100? +1 why:workload_unhealthy[n1]", "n1: it broke",
+	},
+	{
+		"a copy that keeps crashing is between two crashes",
+		func(w *world) { fails(api.CodeCrashed, 0, true)(w, n1); w.on(n1).Copy.Unproven = true },
+		"starting n1#100? +1 why:copy_not_ready[n1]", "its last copy failed: it broke",
 	},
 }

@@ -43,8 +43,11 @@ func (c *cluster) serveMany(from, to int, candidates func(int) []string) {
 	c.t.Helper()
 	var files []string
 	for i := from; i < to; i++ {
-		files = append(files, policy(fmt.Sprintf("service-%03d", i),
-			`command: [/workload, --port, "0", --tick, 250ms]`, "candidates: ["+strings.Join(candidates(i), ", ")+"]"))
+		lines := []string{`command: [/workload, --port, "0", --tick, 250ms]`}
+		if named := candidates(i); named != nil {
+			lines = append(lines, "candidates: ["+strings.Join(named, ", ")+"]")
+		}
+		files = append(files, policy(fmt.Sprintf("service-%03d", i), lines...))
 	}
 	c.apply(strings.Join(files, "---\n"))
 	node := c.api("ctl")

@@ -19,7 +19,9 @@ type fault struct {
 	// fatal ends a process of ours, which the steady node is spared.
 	fatal      bool
 	runnerOnly bool
-	inject     func(s *storm, h *lab.Host) (heal func())
+	// latent waits for the next copy on its host, and no check could know of it.
+	latent bool
+	inject func(s *storm, h *lab.Host) (heal func())
 }
 
 var faults = []fault{
@@ -61,8 +63,8 @@ var faults = []fault{
 		return func() { s.startService(h.Name, service) }
 	}},
 	{name: "state disk stalled", runnerOnly: true, inject: func(s *storm, h *lab.Host) func() { return s.stallDisk(h.Name) }},
-	{name: "workload crash", runnerOnly: true, inject: misbehave(testapp.Crash)},
-	{name: "workload unhealthy", runnerOnly: true, inject: misbehave(testapp.Unhealthy)},
+	{name: "workload crash", runnerOnly: true, latent: true, inject: misbehave(testapp.Crash)},
+	{name: "workload unhealthy", runnerOnly: true, latent: true, inject: misbehave(testapp.Unhealthy)},
 	{name: "workload ignores SIGTERM", runnerOnly: true, inject: misbehave(testapp.IgnoreSIGTERM)},
 	{name: "busy cores", inject: func(s *storm, h *lab.Host) func() {
 		s.run(h.Name, "sh", "-c", strings.Repeat("setsid timeout 4 sh -c 'while :; do :; done' >/dev/null 2>&1 &\n", 4*runtime.NumCPU()))

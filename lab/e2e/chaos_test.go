@@ -31,16 +31,17 @@ const steadyNode = "n1"
 var chaosPolicies = []struct {
 	name  string
 	slots int
-	url   string
-	lines []string
+	// url is by a route, and address by the floating address.
+	url, address string
+	lines        []string
 }{
-	{"web", 1, "http://edge/", []string{
+	{"web", 1, "http://edge/", "http://10.77.0.200:8080/", []string{
 		"routes: [{listen: 80, port: 8080}]", "address: 10.77.0.200/24", "ready: {http: /healthz, port: 8080}",
 	}},
-	{"pool", 2, "http://edge:81/", []string{
+	{"pool", 2, "http://edge:81/", "", []string{
 		"mode: replicated", "replicas: 2", `command: [/workload, --port, "8090"]`, "routes: [{listen: 81, port: 8090}]",
 	}},
-	{"quick", 1, "http://edge:82/", []string{
+	{"quick", 1, "http://edge:82/", "", []string{
 		"timing: fast", "network: bridge", "candidates: [n2, n1]", "routes: [{listen: 82, port: 8080}]",
 	}},
 }
@@ -48,12 +49,12 @@ var chaosPolicies = []struct {
 // TestChaos mixes faults with planned operations. A seed fixes which are drawn,
 // though not how the hosts' processes interleave.
 func TestChaos(t *testing.T) {
-	counts := map[string]int{}
+	counts, trials := map[string]int{}, &forecasts{}
 	for seed, left := *chaosSeed, *chaosFor; left > 0 && !t.Failed(); seed, left = seed+1, left-*chaosLab {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := &storm{
 				cluster: start(t, lab.Standard(lab.Containerd, lab.Docker, lab.Containerd, lab.Docker)...),
-				dice:    rand.New(rand.NewPCG(seed, 0)), counts: counts, revisions: map[string]int{},
+				dice:    rand.New(rand.NewPCG(seed, 0)), counts: counts, forecasts: trials, revisions: map[string]int{},
 			}
 			s.rage(min(left, *chaosLab))
 		})
@@ -64,13 +65,17 @@ func TestChaos(t *testing.T) {
 		total += counts[name]
 	}
 	t.Logf("%5d faults in all", total)
+	if t.Log(trials); len(trials.beyond) == 0 {
+		t.Error("the view was never put to the test")
+	}
 }
 
 // storm is one lab's share of a chaos run.
 type storm struct {
 	*cluster
-	dice   *rand.Rand
-	counts map[string]int
+	dice      *rand.Rand
+	counts    map[string]int
+	forecasts *forecasts
 	// revisions counts the rollouts of each policy.
 	revisions map[string]int
 	// undo has the commands that end this episode's drains and stops.
@@ -92,6 +97,10 @@ func (s *storm) rage(length time.Duration) {
 	for end := time.Now().Add(length); time.Now().Before(end) && !s.t.Failed(); {
 		s.episode()
 		s.awaitService()
+		if s.dice.IntN(6) == 0 { // A fault may leave something behind.
+			s.testForecast(nil)()
+			s.awaitService()
+		}
 		usages = append(usages, s.usage(steadyNode))
 	}
 	for i, load := range loads {
@@ -107,10 +116,11 @@ func (s *storm) policyFile(i int, more ...string) string {
 }
 
 // episode begins up to three faults on different hosts, with operations among
-// them, and ends them in another order.
+// them, and ends them in another order. Meanwhile it may put the view to the test.
 func (s *storm) episode() {
 	var heals []func()
-	for _, host := range s.victims(1 + s.dice.IntN(3)) {
+	victims, foreseeable := s.victims(1+s.dice.IntN(3)), true
+	for _, host := range victims {
 		if s.dice.IntN(2) == 0 {
 			s.operate()
 			s.pause(300 * time.Millisecond)
@@ -118,10 +128,14 @@ func (s *storm) episode() {
 		f := s.drawFault(host)
 		s.t.Logf("%s %s: %s", time.Now().Format("15:04:05.000"), host.Name, f.name)
 		s.counts[f.name]++
-		heals = append(heals, f.inject(s, host))
+		heals, foreseeable = append(heals, f.inject(s, host)), foreseeable && !f.latent
 		s.pause(1500 * time.Millisecond)
 	}
-	s.pause(4 * time.Second)
+	if foreseeable && s.dice.IntN(3) > 0 {
+		s.testForecast(victims)()
+	} else {
+		s.pause(4 * time.Second)
+	}
 	for _, i := range s.dice.Perm(len(heals)) {
 		heals[i]()
 		s.pause(500 * time.Millisecond)
@@ -157,9 +171,10 @@ func (s *storm) awaitService() {
 		for slot := range p.slots {
 			s.awaitCopy(p.name, slot)
 		}
-		s.who(p.url)
+		if s.who(p.url); p.address != "" {
+			s.who(p.address)
+		}
 	}
-	s.who("http://10.77.0.200:8080/")
 	if err := s.Trace().Check(); err != nil && !s.overlapExpected {
 		s.t.Fatal(err)
 	}

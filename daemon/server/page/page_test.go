@@ -96,7 +96,7 @@ func TestInChromium(t *testing.T) {
 	t.Cleanup(server.Close)
 	n.Tab, n.url = browser.Start(t), server.URL
 	// One browser serves them all, since it is slow to start.
-	for _, step := range []func(*node){asksForAToken, worksFromTheKeyboard, fitsEveryScreen, showsALeavingPolicy, showsAMirror, keepsTextAsText, ownsUpToBeingStale} {
+	for _, step := range []func(*node){asksForAToken, worksFromTheKeyboard, fitsEveryScreen, showsALeavingPolicy, showsAFailoverAtRisk, showsAMirror, keepsTextAsText, ownsUpToBeingStale} {
 		n.answer("healthy", nil)
 		step(n)
 	}
@@ -183,6 +183,17 @@ func showsALeavingPolicy(n *node) {
 	n.Press(kb.Escape)
 }
 
+func showsAFailoverAtRisk(n *node) {
+	n.answer("healthy", func(o *api.Overview) {
+		p, drained := &o.Policies[1], &api.Reason{Code: api.CodeDrained, Message: "if n1 dies, no other candidate can take over"}
+		p.Failover, p.Placements[1].NotReady = api.Failover{State: api.FailoverAtRisk, Standbys: []string{}, Reason: drained}, drained
+	})
+	n.See("h1.warn", "web is serving with no working failover")
+	n.See("[data-policy=web] .state.warn", "serving, at risk")
+	n.See(`[data-fact="Not ready"]`, "n2 drained")
+	n.See(".note.warn", "if n1 dies")
+}
+
 // mirror gives web, which n1 holds, a mirror in some state. Its peer is n3, and n2 is a spare.
 func mirror(data api.DataStatus, peer api.Replica) func(*api.Overview) {
 	return func(o *api.Overview) {
@@ -191,7 +202,8 @@ func mirror(data api.DataStatus, peer api.Replica) func(*api.Overview) {
 		for i, r := range []api.Replica{{State: "up_to_date", Promotable: true}, {State: "absent", Why: "it has no copy of the data"}, peer} {
 			p.Placements[i].Replica = &r
 		}
-		if data.Reason != nil {
+		if p.Failover.Standbys = []string{"n3"}; data.Reason != nil {
+			p.Failover.Standbys = []string{}
 			p.State, p.Warnings = api.StateDegraded, []api.Reason{*data.Reason}
 		}
 	}
