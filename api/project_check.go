@@ -31,6 +31,7 @@ func (p *Policy) checkProject(bad *Invalid) {
 	}
 	if text, _ := json.Marshal(p.Project); len(text) > MaxProjectSize {
 		bad.Add("services", "their settings are larger than the limit of %v; move files into images or mounts", Bytes(MaxProjectSize))
+		return // The checks below compare entries in pairs.
 	}
 	for _, n := range p.Project.Networks {
 		checkPlainNames(bad, "networks", n.Name)

@@ -10,15 +10,15 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/compose"
 )
 
 // The exit statuses, besides 0.
@@ -36,6 +36,8 @@ type app struct {
 	json                        bool
 	// running is set once the call has been found well formed.
 	running bool
+	// seenThrough is set for a command that must not be left half done, however long it takes.
+	seenThrough atomic.Bool
 }
 
 // badCall is a mistake in the command line that only the command itself could find.
@@ -45,9 +47,11 @@ func badCallf(format string, args ...any) error { return badCall{fmt.Errorf(form
 
 // Main runs the command line of this process and returns its exit status.
 func Main() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+	ctx, cancel := context.WithCancel(compose.OnRunaway(context.Background(), abandon))
+	defer cancel()
 	a := &app{out: newScreen(os.Stdout), err: newScreen(os.Stderr)}
+	catchInterrupts()
+	go a.endOnInterrupt(cancel)
 	// What is piped is still read by someone, in a pager or a ticket. An error stays one line, for logs.
 	a.out.width = cmp.Or(a.out.width, 80)
 	cmd, err := a.root().ExecuteContextC(ctx)
@@ -167,6 +171,7 @@ func (a *app) finish(cmd *cobra.Command) {
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a.running = true
+		a.seenThrough.Store(cmd.CommandPath() == "incumbent reset")
 		return run(cmd, args)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/userfile"
 )
 
 // stdin is the file name that stands for standard input.
@@ -24,13 +25,13 @@ func inputName(path string) string {
 
 // readUpTo reads a file, or standard input, and stops one byte past limit.
 func readUpTo(path string, limit int) ([]byte, error) {
+	// Ctrl-C ends a pipe's writer too. It must end this program at once, before half a file is taken for the whole.
+	signal.Stop(interrupts)
+	defer catchInterrupts()
 	f := os.Stdin
-	if path == stdin {
-		// No context ends this read, so Ctrl-C must end the program.
-		signal.Reset()
-	} else {
+	if path != stdin {
 		var err error
-		if f, err = os.Open(path); err != nil {
+		if f, err = userfile.Open(path); err != nil {
 			return nil, fileError("read", path, err)
 		}
 		defer f.Close()

@@ -2,20 +2,12 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
-)
-
-// The bounds on a request's body. Bytes take a third more in base64.
-const (
-	maxBody        = 8 << 20
-	maxRestoreBody = api.MaxBackupSize/3*4 + 1<<20
 )
 
 // A handler returns what is sent as JSON, or an http.Handler that sends something else.
@@ -142,27 +134,6 @@ func (s *Server) record(h adminHandler) handler {
 			return nil, err
 		}
 		return h(c, r)
-	}
-}
-
-// withBody refuses unknown fields, so that a newer client's setting is never dropped in silence.
-func withBody[In, Out any](limit int64, call func(context.Context, In) (Out, error)) handler {
-	return func(r *http.Request) (any, error) {
-		var in In
-		decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, limit))
-		decoder.DisallowUnknownFields()
-		err := decoder.Decode(&in)
-		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			return nil, api.Errorf(api.CodeInvalid, "the request is larger than %d MiB", limit>>20).WithRemedy("send less at once")
-		}
-		if err == nil && decoder.More() {
-			err = errors.New("more follows the first value")
-		}
-		if err != nil && !errors.Is(err, io.EOF) {
-			return nil, api.Errorf(api.CodeInvalid, "Incumbent %s cannot read the request: %v", api.Version, err).
-				WithRemedy("check it, and compare releases with `incumbent version`")
-		}
-		return call(r.Context(), in)
 	}
 }
 

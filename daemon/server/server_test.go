@@ -221,7 +221,7 @@ func TestRefusalsNameTheRemedy(t *testing.T) {
 		{1, "GET /v2/policies", "", "has no route", 404},
 		{1, "POST /v1/policies", `{"policies": [{"colour": {}}]}`, `unknown field \"colour\"`, 400},
 		{1, "POST /v1/policies", `{"policies": [`, "cannot read the request", 400},
-		{1, "POST /v1/policies", `{} {"dryRun": true}`, "more follows", 400},
+		{1, "POST /v1/policies", `{} {"dryRun": true}`, "after top-level value", 400},
 		{1, "POST /v1/policies", strings.Repeat(" ", maxBody+1), "larger than 8 MiB", 400},
 		{1, "GET /v1/events?limit=-1", "", "whole number", 400},
 		{1, "GET /v1/policies/web/logs?lines=10001", "", "at most 10000", 400},

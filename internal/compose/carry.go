@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/userfile"
 )
 
 var errTooMuch = fmt.Errorf("with it the policy's files are over the limit of %v or %d files", api.Bytes(api.MaxCarriedSize), api.MaxCarriedFiles)
@@ -174,7 +175,7 @@ func (k *carrier) add(t *tree, source, relative string, info fs.FileInfo) (err e
 		f.Kind = api.CarriedFolder
 	case info.Mode().IsRegular():
 		f.Kind = api.CarriedRegular
-		f.Content, err = readUpTo(name, api.MaxCarriedSize-k.size)
+		f.Content, err = userfile.ReadUpTo(name, api.MaxCarriedSize-k.size)
 	case info.Mode()&fs.ModeSymlink != 0:
 		var to string
 		to, err = os.Readlink(name)

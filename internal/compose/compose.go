@@ -18,7 +18,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 )
 
-// maxFileSize is far above any Compose file, and keeps a wrong path from being parsed for minutes.
+// maxFileSize is far above any Compose file or file of variables, and keeps a wrong path from being parsed for minutes.
 const maxFileSize = 1 << 20
 
 // Fill reads the policy's Compose file, whose path is relative to dir, and sets
@@ -33,12 +33,14 @@ func Fill(ctx context.Context, policy *api.Policy, dir string) ([]api.Reason, er
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, path)
 	}
+	watch := startWatch(ctx, path)
+	defer watch.stop()
 	lines, err := readOutline(path)
 	if err != nil {
 		return nil, err
 	}
 	files := &trail{paths: []string{path}}
-	source, warnings, err := load(ctx, lines, files, policy.Secrets)
+	source, warnings, err := load(ctx, lines, files, &variableFiles{watch: watch, texts: map[string][]byte{}}, policy.Secrets)
 	if err != nil {
 		if bad := files.explain(err); bad != nil {
 			return nil, bad
@@ -118,21 +120,8 @@ func (c *converter) project() api.Project {
 	for _, key := range sorted(c.source.Networks) {
 		p.Networks = append(p.Networks, c.network(key))
 	}
-	done := map[string]bool{}
-	var add func(name string)
-	add = func(name string) {
-		source, enabled := c.source.Services[name]
-		if done[name] || !enabled {
-			return
-		}
-		done[name] = true
-		for _, dependency := range sorted(source.DependsOn) {
-			add(dependency)
-		}
-		p.Services = append(p.Services, c.service(source))
-	}
-	for _, name := range sorted(c.source.Services) {
-		add(name)
+	for _, name := range c.source.order {
+		p.Services = append(p.Services, c.service(c.source.Services[name]))
 	}
 	if len(p.Services) == 0 {
 		c.bad.Add("services", "there is none to run; add one, or choose a profile with COMPOSE_PROFILES in .env")

@@ -1,11 +1,10 @@
 package compose
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -38,9 +37,11 @@ type loaded struct {
 	*types.Project
 	// named are the keys of the volumes that the file gives a `name`.
 	named []string
+	// order has the services, each after those that it depends on.
+	order []string
 }
 
-func load(ctx context.Context, file outline, files *trail, secrets map[string]string) (project *loaded, warnings []string, err error) {
+func load(ctx context.Context, file outline, files *trail, variables *variableFiles, secrets map[string]string) (project *loaded, warnings []string, err error) {
 	loading.Lock()
 	defer loading.Unlock()
 	var heard collector
@@ -56,7 +57,7 @@ func load(ctx context.Context, file outline, files *trail, secrets map[string]st
 		}
 	}()
 
-	if project, err = loadProject(ctx, file, files, secrets); err != nil {
+	if project, err = loadProject(ctx, file, files, variables, secrets); err != nil {
 		return nil, nil, err
 	}
 	slices.Sort(heard.messages)
@@ -68,13 +69,13 @@ func load(ctx context.Context, file outline, files *trail, secrets map[string]st
 var emptyTail = regexp.MustCompile(`(?m)(^---(\s+#.*)*\s*)+\z`)
 
 // loadProject does as cli.ProjectOptions.LoadProject, which takes no text but that on disk.
-func loadProject(ctx context.Context, file outline, files *trail, secrets map[string]string) (*loaded, error) {
+func loadProject(ctx context.Context, file outline, files *trail, variables *variableFiles, secrets map[string]string) (*loaded, error) {
 	path, err := filepath.Abs(file.path)
 	if err != nil {
 		return nil, err
 	}
 	options, err := cli.NewProjectOptions([]string{path}, cli.WithOsEnv, withMarks(secrets), cli.WithEnvFiles(),
-		func(o *cli.ProjectOptions) error { return checkLineEnds(o.EnvFiles...) }, cli.WithDotEnv)
+		func(o *cli.ProjectOptions) error { return variables.addDotEnv(o.Environment, o.EnvFiles) })
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +86,10 @@ func loadProject(ctx context.Context, file outline, files *trail, secrets map[st
 	dir, env := filepath.Dir(path), options.Environment
 	details := types.ConfigDetails{WorkingDir: dir, Environment: env, ConfigFiles: []types.ConfigFile{{Filename: path, Content: text}}}
 	project, err := loadNoting(ctx, details, func(o *loader.Options) {
+		files.followed = 0
 		o.ResourceLoaders = append(o.ResourceLoaders, files)
+		o.Interpolate.Substitute = new(expansion).substitute
+		o.SkipResolveEnvironment, o.SkipResolveLabels = true, true
 		if name := env[consts.ComposeProjectName]; name != "" {
 			o.SetProjectName(name, true)
 		} else if len(file.docs) == 0 || !file.docs[0].Has("name") {
@@ -95,29 +99,30 @@ func loadProject(ctx context.Context, file outline, files *trail, secrets map[st
 			o.Profiles = append(o.Profiles, strings.TrimSpace(profile))
 		}
 	})
-	if err != nil {
+	if errors.Is(err, errExpanded) {
+		return nil, errExpanded // The loader repeats it for each later value.
+	} else if err != nil {
 		return nil, err
 	}
-	for name, service := range project.Services {
-		for _, variables := range service.EnvFiles {
-			if err := checkLineEnds(variables.Path); err != nil {
-				return nil, err
-			}
-		}
-		service.EnvFiles = nil // Their values are in its environment.
-		project.Services[name] = service
+	if project.order, err = startOrder(project.Project); err != nil {
+		return nil, err
 	}
-	return project, nil
+	return project, variables.addToServices(project.Project)
 }
 
 // loadNoting loads twice, since a whole load gives every volume a name.
 func loadNoting(ctx context.Context, details types.ConfigDetails, set func(*loader.Options)) (*loaded, error) {
-	whole, err := loader.LoadWithContext(ctx, details, set)
+	var options *loader.Options // The load leaves the project's name in them.
+	model, err := loader.LoadModelWithContext(ctx, details, set, func(o *loader.Options) { options = o })
+	if err != nil {
+		return nil, err
+	}
+	whole, err := toProject(model, options, details)
 	if err != nil {
 		return nil, err
 	}
 	project := &loaded{Project: whole}
-	model, err := loader.LoadModelWithContext(ctx, details, set, func(o *loader.Options) { o.SkipNormalization, o.SkipValidation = true, true })
+	model, err = loader.LoadModelWithContext(ctx, details, set, func(o *loader.Options) { o.SkipNormalization, o.SkipValidation = true, true })
 	volumes, _ := model["volumes"].(map[string]any)
 	for key, volume := range volumes {
 		if settings, _ := volume.(map[string]any); settings["name"] != nil {
@@ -125,26 +130,4 @@ func loadNoting(ctx context.Context, details types.ConfigDetails, set func(*load
 		}
 	}
 	return project, err
-}
-
-var bareReturn = regexp.MustCompile(`\r[^\r\n]`)
-
-// checkLineEnds refuses files of variables whose lines end in CR alone. The
-// loader would take all that follows for part of one value or comment.
-func checkLineEnds(paths ...string) error {
-	for _, path := range paths {
-		// A missing file is for the loader to judge, and a pipe can be read only once.
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-			continue
-		}
-		text, err := os.ReadFile(path)
-		if err != nil {
-			return err
-		}
-		if at := bareReturn.FindIndex(text); at != nil {
-			return fmt.Errorf("line %d of %s ends in a bare carriage return; save the file as UTF-8 with LF or CRLF line ends",
-				1+bytes.Count(text[:at[0]], []byte("\n")), path)
-		}
-	}
-	return nil
 }

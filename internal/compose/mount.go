@@ -3,7 +3,6 @@ package compose
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/userfile"
 )
 
 // maxConfigSize keeps a config small, since it is in the manifest.
@@ -110,23 +110,13 @@ func (c *converter) config(at string, use types.ServiceConfigObjConfig) api.File
 		c.bad.Add(at+".gid", "%q is not a number", use.GID)
 	}
 	if from.File != "" {
-		f.Content, err = readUpTo(from.File, maxConfigSize)
+		f.Content, err = userfile.ReadUpTo(from.File, maxConfigSize)
 		c.bad.Check("configs."+use.Source+".file", err)
 	}
 	if len(f.Content) > maxConfigSize {
 		c.bad.Add("configs."+use.Source, "it is larger than the limit of %v; put it in the image, or mount it", api.Bytes(maxConfigSize))
 	}
 	return f
-}
-
-// readUpTo returns one byte more than the limit of a file that is over it.
-func readUpTo(name string, limit int) ([]byte, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, int64(limit)+1))
 }
 
 func under(dir, target string) string {
