@@ -20,7 +20,16 @@ const LeaseDir = "/run/incumbent"
 // plainName can stand in a file's name and in a hosts file.
 var plainName = lazyPattern(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}$`)
 
+// maxPlaces bounds `mounts` and `unmanagedData`, whose entries are compared in pairs. A project's size bounds its own mounts.
+const maxPlaces = 1000
+
 func (p *Policy) checkProject(bad *Invalid) {
+	if n := len(p.Mounts); n > maxPlaces {
+		bad.Add("mounts", "%d mounts are too many; give at most %d", n, maxPlaces)
+	}
+	if n := len(p.UnmanagedData); n > maxPlaces {
+		bad.Add("unmanagedData", "%d entries are too many; give at most %d, or name a folder that has them", n, maxPlaces)
+	}
 	if p.Project == nil {
 		return
 	}
