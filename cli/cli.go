@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"strings"
-	"sync/atomic"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
@@ -36,8 +35,6 @@ type app struct {
 	json                        bool
 	// running is set once the call has been found well formed.
 	running bool
-	// seenThrough is set for a command that must not be left half done, however long it takes.
-	seenThrough atomic.Bool
 }
 
 // badCall is a mistake in the command line that only the command itself could find.
@@ -51,7 +48,7 @@ func Main() int {
 	defer cancel()
 	a := &app{out: newScreen(os.Stdout), err: newScreen(os.Stderr)}
 	catchInterrupts()
-	go a.endOnInterrupt(cancel)
+	go endOnInterrupt(cancel)
 	// What is piped is still read by someone, in a pager or a ticket. An error stays one line, for logs.
 	a.out.width = cmp.Or(a.out.width, 80)
 	cmd, err := a.root().ExecuteContextC(ctx)
@@ -171,7 +168,7 @@ func (a *app) finish(cmd *cobra.Command) {
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a.running = true
-		a.seenThrough.Store(cmd.CommandPath() == "incumbent reset")
+		seenThrough.Store(cmd.CommandPath() == "incumbent reset")
 		return run(cmd, args)
 	}
 }

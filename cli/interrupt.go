@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -14,14 +15,17 @@ const tidyTime = time.Second
 // interrupts has this process's Ctrl-C and SIGTERM, while they are caught.
 var interrupts = make(chan os.Signal, 1)
 
+// seenThrough is set for a command that must not be left half done, however long it takes.
+var seenThrough atomic.Bool
+
 func catchInterrupts() { signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM) }
 
 // endOnInterrupt ends the command's context at a signal. Work that heeds no
 // context, such as parsing or a write to a full pipe, then ends with the program.
-func (a *app) endOnInterrupt(cancel context.CancelFunc) {
+func endOnInterrupt(cancel context.CancelFunc) {
 	<-interrupts
 	cancel()
-	if a.seenThrough.Load() {
+	if seenThrough.Load() {
 		return
 	}
 	time.Sleep(tidyTime)
