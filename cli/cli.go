@@ -10,15 +10,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/compose"
 )
 
 // The exit statuses, besides 0.
@@ -45,9 +44,11 @@ func badCallf(format string, args ...any) error { return badCall{fmt.Errorf(form
 
 // Main runs the command line of this process and returns its exit status.
 func Main() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+	ctx, cancel := context.WithCancel(compose.OnRunaway(context.Background(), abandon))
+	defer cancel()
 	a := &app{out: newScreen(os.Stdout), err: newScreen(os.Stderr)}
+	catchInterrupts()
+	go endOnInterrupt(cancel)
 	// What is piped is still read by someone, in a pager or a ticket. An error stays one line, for logs.
 	a.out.width = cmp.Or(a.out.width, 80)
 	cmd, err := a.root().ExecuteContextC(ctx)
@@ -167,6 +168,7 @@ func (a *app) finish(cmd *cobra.Command) {
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a.running = true
+		seenThrough.Store(cmd.CommandPath() == "incumbent reset")
 		return run(cmd, args)
 	}
 }
