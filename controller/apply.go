@@ -142,6 +142,11 @@ func newDrafts(policies []api.Policy) ([]*draft, error) {
 	seen := map[string]bool{}
 	for _, p := range policies {
 		p = p.WithDefaults()
+		// The size comes first, since each wrong entry of a list costs a message.
+		if text, err := json.Marshal(p); err != nil || len(text) > maxPolicySize {
+			return nil, api.Errorf(api.CodeInvalid, "policy %s is larger than %d KiB", p.Name, maxPolicySize>>10).
+				WithRemedy("put its large files in the image")
+		}
 		if err := p.Validate(); err != nil {
 			return nil, api.Errorf(api.CodeInvalid, "policy %q: %v", p.Name, err)
 		}
@@ -150,10 +155,6 @@ func newDrafts(policies []api.Policy) ([]*draft, error) {
 		}
 		if seen[p.Name] {
 			return nil, api.Errorf(api.CodeInvalid, "two policies are named %s", p.Name).WithRemedy("rename or remove one")
-		}
-		if text, err := json.Marshal(p); err != nil || len(text) > maxPolicySize {
-			return nil, api.Errorf(api.CodeInvalid, "policy %s is larger than %d KiB", p.Name, maxPolicySize>>10).
-				WithRemedy("put its large files in the image")
 		}
 		seen[p.Name] = true
 		drafts = append(drafts, &draft{Spec: plan.Spec{Policy: p}})

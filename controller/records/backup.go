@@ -18,6 +18,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/jsoncost"
 )
 
 // A backup is the line "incumbent-backup VERSION SHA256", then gzipped JSON that
@@ -101,8 +102,15 @@ func ParseBackup(file []byte) (*Backup, error) {
 	if err != nil {
 		return nil, Damaged(err.Error())
 	}
+	plain, err := io.ReadAll(io.LimitReader(zip, maxUnpacked))
+	if err != nil {
+		return nil, Damaged(err.Error())
+	}
 	var backup Backup
-	if err := json.NewDecoder(io.LimitReader(zip, maxUnpacked)).Decode(&backup); err != nil {
+	if cost, _ := jsoncost.Of(plain, &backup); cost > maxUnpacked {
+		return nil, Damaged("it has more records than a backup can")
+	}
+	if err := json.Unmarshal(plain, &backup); err != nil {
 		return nil, Damaged(err.Error())
 	}
 	if !backup.Get(formatTable, formatKey, &version) {

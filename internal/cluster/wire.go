@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/jsoncost"
 )
 
 // The calls on the control port. Each is a POST of JSON over mutual TLS. A
@@ -49,6 +50,8 @@ const (
 	PollTime = 20 * time.Second
 	// MaxMessage bounds every request and answer, in bytes.
 	MaxMessage = 32 << 20
+	// maxDecoded bounds the memory that a message's lists and maps take.
+	maxDecoded = 64 << 20
 	// BundleBudget is the size of bodies at which a bundle takes no more manifests.
 	BundleBudget = 4 << 20
 
@@ -126,7 +129,7 @@ func (c *Caller) Call(ctx context.Context, address, path string, request, answer
 		return err
 	}
 	if resp.StatusCode == http.StatusOK {
-		return Decode("answer", data, WireVersion, answer)
+		return decodeMessage("answer", data, answer)
 	}
 	var refusal api.Error
 	if json.Unmarshal(data, &refusal) != nil || refusal.Code == "" {
@@ -163,12 +166,20 @@ func (c *Caller) Pass(address string, r *http.Request) (*http.Response, error) {
 func ReadCall(r *http.Request, limit int64, v any) error {
 	data, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, limit))
 	if err == nil {
-		err = Decode("request", data, WireVersion, v)
+		err = decodeMessage("request", data, v)
 	}
 	if err != nil && api.CodeOf(err) == "" {
 		return api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	return err
+}
+
+// decodeMessage counts before it builds. Decode words a mistake of syntax.
+func decodeMessage(what string, data []byte, v any) error {
+	if cost, _ := jsoncost.Of(data, v); cost > maxDecoded {
+		return fmt.Errorf("the %s would take more than the limit of %d MiB of memory", what, maxDecoded>>20)
+	}
+	return Decode(what, data, WireVersion, v)
 }
 
 // Handle turns a function into the server's side of a call.
