@@ -148,7 +148,9 @@ func TestADrainEndsAtItsLimit(t *testing.T) {
 	w := newWorld(t, api.Route{}, []spec{{words: "edge ingress"}, {"n1 runner", config.Limits{DrainTimeout: api.Duration(50 * time.Millisecond)}}})
 	asked := make(chan *net.TCPConn)
 	w.hold("n1", 1, serve(t, func(conn *net.TCPConn) {
-		_, _ = conn.Read(make([]byte, 64))
+		if _, err := conn.Read(make([]byte, 64)); err != nil {
+			return // an open that was made again
+		}
 		asked <- conn
 		_, _ = io.Copy(io.Discard, conn)
 	}))

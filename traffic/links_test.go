@@ -9,6 +9,8 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,6 +29,7 @@ func TestConnectionsEndWithTheirWindow(t *testing.T) {
 				w := newWorld(t, api.Route{}, relayed)
 				w.hold("n1", 1, echo(t, "n1"))
 				c, _ := w.greeted()
+				served := w.nodes["n1"].Counters()["holder_served"]
 				w.window("n1", 1, left, true, on)
 				c.isReset(t)
 
@@ -35,7 +38,7 @@ func TestConnectionsEndWithTheirWindow(t *testing.T) {
 				w.awaitCount("edge", "held", 1)
 				w.hold("n2", 2, echo(t, "n2"))
 				equal(t, next.line(t), "n2")
-				equal(t, w.nodes["n1"].Counters()["holder_served"], 1)
+				equal(t, w.nodes["n1"].Counters()["holder_served"], served)
 			})
 		}
 	}
@@ -111,6 +114,29 @@ func TestManyPoliciesShareOnePool(t *testing.T) {
 	equal(t, w.nodes["edge"].Counters()["connections_relayed"], policies)
 }
 
+// A stalled machine does this to any test. So the counters of a relay and a
+// holder, and a copy's accepts, count attempts; only the ingress counts clients.
+func TestAnOpenThatIsAnsweredLateIsMadeAgain(t *testing.T) {
+	w := newWorld(t, api.Route{}, relayed)
+	address, late := echo(t, "n1"), make(chan struct{})
+	var opens atomic.Int32
+	w.nodes["n1"].Serve(policy, func(string, int) ([]string, error) {
+		if opens.Add(1) == 1 {
+			<-late
+		}
+		return []string{address}, nil
+	})
+	w.window("n1", 1, time.Hour, true)
+	c := w.dial()
+	fmt.Fprintln(c, "sent early")
+	equal(t, c.line(t), "n1")
+	close(late)
+	equal(t, c.line(t), "sent early")
+	w.awaitCount("n1", "connections", 1)
+	equal(t, w.nodes["hub"].Counters()["relay_carried"] >= 2, true)
+	equal(t, w.nodes["edge"].Counters()["connections_relayed"], 1)
+}
+
 func TestARelayCannotReadWhatItCarries(t *testing.T) {
 	w := newWorld(t, api.Route{}, relayed)
 	w.hold("n1", 1, echo(t, "n1"))
@@ -125,6 +151,7 @@ func TestAStrangerGetsNothing(t *testing.T) {
 	w := newWorld(t, api.Route{}, specs("edge ingress", "n1 runner relay"))
 	w.hold("n1", 1, echo(t, "n1"))
 	w.greeted()
+	before := w.nodes["n1"].Counters()["handshakes_failed"]
 	stranger := cluster.NewIdentity()
 	config := cluster.KeyTLS(stranger.TLSPrivate, func(ed25519.PublicKey) error { return nil })
 	for _, try := range []struct {
@@ -152,19 +179,25 @@ func TestAStrangerGetsNothing(t *testing.T) {
 		}
 		_ = conn.Close()
 	}
-	w.awaitCount("n1", "handshakes_failed", 6)
+	// Each is counted before it is turned away. So is a member's handshake that ran out of time.
+	equal(t, w.nodes["n1"].Counters()["handshakes_failed"] >= before+6, true)
 }
 
 func TestOneStrangerCannotTakeEveryHandshake(t *testing.T) {
 	w := newWorld(t, api.Route{}, []spec{{words: "edge ingress"}, {"n1 runner", config.Limits{Handshakes: 8}}})
 	w.awaitCount("edge", "spares", 2)
 	from := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 9)}}
-	for range 20 {
+	// A handshake that runs out of time makes room, so the refusals have no exact number.
+	for w.nodes["n1"].Counters()["handshakes_refused"] < 16 {
 		if conn, err := from.Dial("tcp", w.nodes["n1"].options.Listen); err == nil {
 			defer conn.Close()
+		} else if !errors.Is(err, syscall.ECONNRESET) {
+			t.Fatal(err)
 		}
 	}
-	w.awaitCount("n1", "handshakes_refused", 16)
+	if n := w.nodes["n1"].Counters()["handshakes"]; n >= 8 {
+		t.Fatalf("one address has all %d handshakes", n)
+	}
 	w.hold("n1", 1, echo(t, "n1"))
 	for range 5 {
 		w.greeted()
