@@ -184,7 +184,7 @@ func TestAStrangerGetsNothing(t *testing.T) {
 }
 
 func TestOneStrangerCannotTakeEveryHandshake(t *testing.T) {
-	w := newWorld(t, api.Route{}, []spec{{words: "edge ingress"}, {"n1 runner", config.Limits{Handshakes: 8}}})
+	w := newWorld(t, api.Route{}, []spec{{words: "edge ingress"}, {"n1 runner", config.Limits{Handshakes: 40}}})
 	w.awaitCount("edge", "spares", 2)
 	from := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 9)}}
 	// A handshake that runs out of time makes room, so the refusals have no exact number.
@@ -195,7 +195,7 @@ func TestOneStrangerCannotTakeEveryHandshake(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if n := w.nodes["n1"].Counters()["handshakes"]; n >= 8 {
+	if n := w.nodes["n1"].Counters()["handshakes"]; n >= 40 {
 		t.Fatalf("one address has all %d handshakes", n)
 	}
 	w.hold("n1", 1, echo(t, "n1"))

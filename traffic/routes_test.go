@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -172,13 +173,33 @@ func (w *world) awaitProblem(name string, code api.Code, words ...string) {
 	})
 }
 
+func (w *world) awaitUnserved(name string, want ...int) {
+	w.t.Helper()
+	labtest.Await(w.t, name+"'s listeners", func() error {
+		if got := w.nodes[name].Unserved(policy); !slices.Equal(got, want) {
+			return fmt.Errorf("routes %v are unserved, not %v", got, want)
+		}
+		return nil
+	})
+}
+
+func tcpRoute(t *testing.T, ingresses ...string) api.Route {
+	return api.Route{Listen: api.Listen(loopback(freePort(t))), Port: 8080, Protocol: api.ProtocolTCP, Ingresses: ingresses}
+}
+
 func TestAPortInUseIsNamedAndTakenOnceFree(t *testing.T) {
 	port := freePort(t)
 	squatter, err := net.Listen("tcp", loopback(port))
 	must(t, err)
 	w := newWorld(t, api.Route{Listen: api.Listen(loopback(port))}, direct)
 	w.awaitProblem("edge", api.CodePortInUse, "policy web", strconv.Itoa(port), "edge")
+	m := *w.manifest
+	m.Policy.Routes = []api.Route{tcpRoute(t), tcpRoute(t, "elsewhere"), m.Policy.Routes[0]}
+	w.nodes["edge"].SetManifest(&m)
+	w.awaitUnserved("edge", 2)
+	w.awaitUnserved("n1")
 	must(t, squatter.Close())
+	w.awaitUnserved("edge")
 	w.hold("n1", 1, echo(t, "n1"))
 	w.greeted()
 	labtest.Await(t, "no problem", func() error {
@@ -201,6 +222,7 @@ func TestAnIngressLeavesAPortToTheCopyOnItsOwnHost(t *testing.T) {
 	w.dial()
 	w.nodes["n1"].SetManifest(on(api.NetworkHost))
 	w.awaitProblem("n1", api.CodePortInUse, "policy web", strconv.Itoa(port), "its own copy")
+	w.awaitUnserved("n1", 0)
 	l, err := net.Listen("tcp", loopback(port))
 	must(t, err)
 	must(t, l.Close())

@@ -8,6 +8,7 @@ package traffic
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -211,7 +212,7 @@ func (n *Node) listen(ctx context.Context) {
 			n.deaf = nil
 		} else if first {
 			why := fmt.Errorf("cannot listen for links: %w; free the port, or set ports.link in the config", err)
-			n.deaf = new(n.reason(listenCode(err), why, time.Now()))
+			n.deaf = new(n.reason(codeOf(err), why, time.Now()))
 		}
 		n.mu.Unlock()
 		if err == nil {
@@ -239,7 +240,10 @@ func (n *Node) returnMemory(peak uint64) uint64 {
 	return open
 }
 
-func listenCode(err error) api.Code {
+func codeOf(err error) api.Code {
+	if _, ok := errors.AsType[*link.Refusal](err); ok {
+		return api.CodeConnectionsRefused
+	}
 	if ingress.InUse(err) {
 		return api.CodePortInUse
 	}
@@ -265,7 +269,7 @@ func (n *Node) Problems(policy string) []api.Reason {
 		reasons[0].NodeIDs = []string{self.Name}
 	}
 	for _, p := range n.ingress.Problems(policy) {
-		reasons = append(reasons, n.reason(listenCode(p.Err), fmt.Errorf("on %s, %w", self.Name, p.Err), p.Since))
+		reasons = append(reasons, n.reason(codeOf(p.Err), fmt.Errorf("on %s, %w", self.Name, p.Err), p.Since))
 	}
 	if m == nil || !routesAt(self, m) {
 		return reasons
@@ -278,6 +282,25 @@ func (n *Node) Problems(policy string) []api.Reason {
 		}
 	}
 	return reasons
+}
+
+// Unserved returns the indexes of a policy's routes that this node should listen
+// for and does not. A route is among them until its listener is open.
+func (n *Node) Unserved(policy string) []int {
+	self, _ := n.host.Roster().ByID(n.host.Self)
+	n.mu.Lock()
+	m := n.manifests[policy]
+	n.mu.Unlock()
+	if m == nil {
+		return nil
+	}
+	var unserved []int
+	for i, r := range m.Policy.Routes {
+		if serves(self, r) && !n.ingress.Listens(policy, r) {
+			unserved = append(unserved, i)
+		}
+	}
+	return unserved
 }
 
 func routesAt(member cluster.Member, m *cluster.Manifest) bool {

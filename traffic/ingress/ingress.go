@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -37,7 +38,9 @@ var errReserved = errors.New("its own copy needs that port on this host; give th
 
 func (r *Route) target() link.Target { return link.TargetOf(r.Policy, r.Route) }
 
-// Problem is a route that cannot be served.
+func (r *Route) socket() socket { return socket{r.Policy, r.Protocol, r.Listen} }
+
+// Problem is a route that cannot be served, or that refuses clients at a limit.
 type Problem struct {
 	Policy string
 	Err    error
@@ -52,14 +55,16 @@ type Ingress struct {
 	host   *link.Host
 	dialer *link.Dialer
 	// flows keeps half of the connections for TCP: a UDP flow takes one forged datagram.
-	flows *link.Budget
+	flows    *link.Shares
+	refusals refusals
 
 	moved, dropped atomic.Uint64
 
 	listeners map[socket]*listener // only Sync uses it
 
-	mu       sync.Mutex
-	problems map[socket]Problem
+	mu        sync.Mutex
+	problems  map[socket]Problem
+	listening map[socket]bool
 }
 
 // socket names a listener. It outlives changes to the rest of its route.
@@ -68,6 +73,15 @@ type socket struct {
 	listen           api.Listen
 }
 
+func (at socket) where() string {
+	if path, ok := at.listen.Socket(); ok {
+		return "socket " + path
+	}
+	return fmt.Sprintf("%s port %s", at.protocol, at.listen)
+}
+
+func (at socket) String() string { return at.where() + " of policy " + at.policy }
+
 type listener struct {
 	io.Closer
 	route atomic.Pointer[Route]
@@ -75,7 +89,10 @@ type listener struct {
 
 // New returns an ingress with no routes.
 func New(host *link.Host, dialer *link.Dialer) *Ingress {
-	return &Ingress{host: host, dialer: dialer, flows: link.NewBudget(max(1, host.Limits.Connections/2)), listeners: map[socket]*listener{}}
+	return &Ingress{
+		host: host, dialer: dialer, listeners: map[socket]*listener{}, refusals: refusals{host: host, spells: map[socket]*spell{}},
+		flows: link.NewShares(host.Self, "half of limits.connections for UDP", max(1, host.Limits.Connections/2)),
+	}
 }
 
 // Sync listens on these routes and no others. Call it again to retry those that
@@ -83,7 +100,7 @@ func New(host *link.Host, dialer *link.Dialer) *Ingress {
 func (in *Ingress) Sync(ctx context.Context, routes []Route) {
 	wanted := map[socket]bool{}
 	for _, r := range routes {
-		wanted[socket{r.Policy, r.Protocol, r.Listen}] = !r.Reserved
+		wanted[r.socket()] = !r.Reserved
 	}
 	for at, l := range in.listeners {
 		if !wanted[at] {
@@ -93,7 +110,7 @@ func (in *Ingress) Sync(ctx context.Context, routes []Route) {
 	}
 	problems := map[socket]Problem{}
 	for _, r := range routes {
-		at := socket{r.Policy, r.Protocol, r.Listen}
+		at := r.socket()
 		if l := in.listeners[at]; l != nil {
 			l.route.Store(&r)
 			continue
@@ -106,16 +123,22 @@ func (in *Ingress) Sync(ctx context.Context, routes []Route) {
 		}
 		in.listeners[at] = l
 	}
+	in.refusals.forget(wanted)
+	maps.DeleteFunc(wanted, func(at socket, _ bool) bool { return in.listeners[at] == nil })
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.problems = problems
+	in.problems, in.listening = problems, wanted
+}
+
+// Listens reports whether a policy's route has its listener.
+func (in *Ingress) Listens(policy string, r api.Route) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.listening[socket{policy, r.Protocol, r.Listen}]
 }
 
 func (in *Ingress) problem(at socket, err error) Problem {
-	where := fmt.Sprintf("%s port %s", at.protocol, at.listen)
-	if path, ok := at.listen.Socket(); ok {
-		where = "socket " + path
-	}
+	where := at.where()
 	if errors.Is(err, syscall.EADDRINUSE) {
 		err = fmt.Errorf("policy %s cannot listen on %s: %w; stop the program that has it, or change the route's listen", at.policy, where, syscall.EADDRINUSE)
 	} else {
@@ -131,16 +154,14 @@ func (in *Ingress) problem(at socket, err error) Problem {
 	return Problem{Policy: at.policy, Err: err, Since: old.Since}
 }
 
-// Problems lists a policy's routes that could not be listened on.
+// Problems lists a policy's routes that could not be listened on, and those that
+// have lately refused clients, whose errors wrap a *link.Refusal.
 func (in *Ingress) Problems(policy string) []Problem {
+	found := in.refusals.problems()
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	var found []Problem
-	for _, p := range in.problems {
-		if p.Policy == policy {
-			found = append(found, p)
-		}
-	}
+	found = slices.AppendSeq(found, maps.Values(in.problems))
+	found = slices.DeleteFunc(found, func(p Problem) bool { return p.Policy != policy })
 	slices.SortFunc(found, func(a, b Problem) int { return a.Since.Compare(b.Since) })
 	return found
 }
@@ -148,7 +169,7 @@ func (in *Ingress) Problems(policy string) []Problem {
 // Count adds the ingress's counters.
 func (in *Ingress) Count(into map[string]uint64) {
 	into["connections_moved"], into["datagrams_dropped"] = in.moved.Load(), in.dropped.Load()
-	into["flows"] = in.flows.Used()
+	into["flows"], into["clients_refused"] = in.flows.Used(), in.refusals.total()
 }
 
 func (in *Ingress) listen(ctx context.Context, l *listener) error {
@@ -170,18 +191,31 @@ func (in *Ingress) listen(ctx context.Context, l *listener) error {
 		return err
 	}
 	l.Closer = stream
+	name := r.socket().String()
 	go link.Accept(stream, func(client link.Socket) {
-		r := l.route.Load()
-		if r.Stopped || !in.host.Connections.Take() {
-			link.Reset(client)
-			return
+		party := link.Party{Route: name}
+		if from, ok := client.RemoteAddr().(*net.TCPAddr); ok {
+			party.Client = link.ClientOf(from.AddrPort().Addr())
 		}
-		go func() {
-			defer in.host.Connections.Give()
-			in.serve(ctx, client, r)
-		}()
+		in.admit(ctx, client, l.route.Load(), party)
 	})
 	return nil
+}
+
+func (in *Ingress) admit(ctx context.Context, client link.Socket, r *Route, party link.Party) {
+	if r.Stopped {
+		link.Reset(client)
+		return
+	}
+	if err := in.host.Connections.Take(party, 1); err != nil {
+		in.refusals.note(r, err)
+		link.Reset(client)
+		return
+	}
+	go func() {
+		defer in.host.Connections.Give(party, 1)
+		in.serve(ctx, client, r, party)
+	}()
 }
 
 // listenUnix replaces a socket that a dead process left, and nothing else.

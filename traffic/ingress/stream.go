@@ -21,14 +21,15 @@ const (
 
 // serve carries a client's connection to a copy, and on to the next copy each
 // time that a handoff finds it between two HTTP requests.
-func (in *Ingress) serve(ctx context.Context, client link.Socket, r *Route) {
+func (in *Ingress) serve(ctx context.Context, client link.Socket, r *Route, party link.Party) {
 	var first *link.Buffer
 	for {
-		stream, err := in.dialer.Dial(ctx, r.target())
+		stream, err := in.dialer.Dial(ctx, r.target(), party)
 		if err == nil {
 			err = start(stream, client, r)
 		}
 		if err != nil {
+			in.refusals.note(r, err)
 			first.Free()
 			link.Reset(client)
 			return

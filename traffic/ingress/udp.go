@@ -27,11 +27,13 @@ const (
 
 // port is a UDP route's socket and its flows.
 type port struct {
-	in     *Ingress
-	conn   *net.UDPConn
-	route  *atomic.Pointer[Route]
-	stop   context.CancelFunc
-	queued atomic.Int64
+	in    *Ingress
+	conn  *net.UDPConn
+	route *atomic.Pointer[Route]
+	stop  context.CancelFunc
+	name  string
+	// queued counts bytes.
+	queued *link.Shares
 
 	mu    sync.Mutex
 	flows map[ends]*flow
@@ -45,6 +47,7 @@ type ends struct{ client, local netip.AddrPort }
 type flow struct {
 	ends
 	port  *port
+	party link.Party
 	queue chan []byte
 	heard atomic.Bool // a reply has come since the last look
 }
@@ -55,6 +58,7 @@ func (in *Ingress) listenUDP(ctx context.Context, l *listener) error {
 		return err
 	}
 	p := &port{in: in, conn: conn.(*net.UDPConn), route: &l.route, flows: map[ends]*flow{}}
+	p.name, p.queued = l.route.Load().socket().String(), link.NewShares(in.host.Self, "queue of datagrams", portQueue)
 	if err := askDestinations(p.conn); err != nil {
 		return errors.Join(err, conn.Close())
 	}
@@ -87,21 +91,19 @@ func (p *port) read(ctx context.Context) {
 
 func (p *port) enqueue(ctx context.Context, e ends, data []byte) bool {
 	r := p.route.Load()
-	if r.Stopped || p.queued.Load() > portQueue {
+	if r.Stopped {
 		return false
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	f := p.flows[e]
 	if f == nil {
-		if !p.in.flows.Take() {
+		party := link.Party{Route: p.name, Client: link.ClientOf(e.client.Addr())}
+		if err := p.in.takeFlow(party); err != nil {
+			p.in.refusals.note(r, err)
 			return false
 		}
-		if !p.in.host.Connections.Take() {
-			p.in.flows.Give()
-			return false
-		}
-		f = &flow{ends: e, port: p, queue: make(chan []byte, flowQueue)}
+		f = &flow{ends: e, port: p, party: party, queue: make(chan []byte, flowQueue)}
 		p.flows[e] = f
 		go f.run(ctx)
 	}
@@ -110,20 +112,32 @@ func (p *port) enqueue(ctx context.Context, e ends, data []byte) bool {
 		datagram = proxyHeaderOf(proxyDatagram, e.client, e.local)
 	}
 	datagram = append(datagram, data...)
-	select {
-	case f.queue <- datagram:
-		p.queued.Add(int64(len(datagram)))
-		return true
-	default:
+	if len(f.queue) == flowQueue || p.queued.Take(f.party, len(datagram)) != nil {
 		return false
 	}
+	f.queue <- datagram // There is room, since only this sends.
+	return true
+}
+
+func (in *Ingress) takeFlow(party link.Party) error {
+	if err := in.flows.Take(party, 1); err != nil {
+		return err
+	}
+	err := in.host.Connections.Take(party, 1)
+	if err != nil {
+		in.flows.Give(party, 1)
+	}
+	return err
 }
 
 func (f *flow) run(ctx context.Context) {
-	defer f.port.in.flows.Give()
-	defer f.port.in.host.Connections.Give()
+	in := f.port.in
+	defer in.flows.Give(f.party, 1)
+	defer in.host.Connections.Give(f.party, 1)
 	for {
-		stream, err := f.port.in.dialer.Dial(ctx, f.port.route.Load().target())
+		r := f.port.route.Load()
+		stream, err := in.dialer.Dial(ctx, r.target(), f.party)
+		in.refusals.note(r, err)
 		if err == nil {
 			f.carry(ctx, stream)
 		}
@@ -142,7 +156,7 @@ func (f *flow) retire(hopeless bool) bool {
 	}
 	delete(f.port.flows, f.ends)
 	for len(f.queue) > 0 {
-		f.port.queued.Add(-int64(len(<-f.queue)))
+		f.port.queued.Give(f.party, len(<-f.queue))
 		f.port.in.dropped.Add(1)
 	}
 	return true
@@ -161,7 +175,7 @@ func (f *flow) carry(ctx context.Context, stream *link.Stream) {
 	for queue := f.queue; ; {
 		select {
 		case datagram := <-queue:
-			f.port.queued.Add(-int64(len(datagram)))
+			f.port.queued.Give(f.party, len(datagram))
 			if stream.Send(link.BufferOf(datagram)) != nil {
 				return
 			}

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -19,7 +20,7 @@ type Dialer struct {
 	host     *Host
 	windows  *Windows
 	sessions *Sessions
-	held     *Budget
+	held     *Shares
 
 	opened, relayed, expired atomic.Uint64
 
@@ -34,7 +35,7 @@ type way struct{ node, via lease.NodeID }
 
 // NewDialer returns a dialer with no paths.
 func NewDialer(h *Host, w *Windows, s *Sessions) *Dialer {
-	return &Dialer{host: h, windows: w, sessions: s, held: NewBudget(h.Limits.HeldConnections)}
+	return &Dialer{host: h, windows: w, sessions: s, held: NewShares(h.Self, "limits.heldConnections", h.Limits.HeldConnections)}
 }
 
 // Sync keeps every path to every runner of the roster until ctx ends, or none
@@ -70,34 +71,40 @@ func (d *Dialer) Sync(ctx context.Context, needed bool) {
 
 // Dial returns a stream that a ready copy has accepted. While there is none it
 // holds the caller, within the limits. No byte of the client's has gone anywhere
-// before it returns, so every failure on the way is safe to try again.
-func (d *Dialer) Dial(ctx context.Context, target Target) (*Stream, error) {
+// before it returns, so every failure on the way is safe to try again. The error
+// is a *Refusal if this node, a relay or the holder has no room for the party.
+func (d *Dialer) Dial(ctx context.Context, target Target, party Party) (*Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.host.Limits.HoldTimeout))
 	defer cancel()
-	held, since := false, time.Now()
+	held, client, refused := false, caller{party, time.Now()}, map[*span]error{}
 	for ctx.Err() == nil {
-		link, changed, err := d.windows.pick(target.Policy)
+		link, changed, err := d.windows.pick(target.Policy, refused)
 		if err != nil {
 			return nil, err
 		}
 		if link != nil {
-			s, err := d.attempt(ctx, since, link, target)
+			s, err := d.attempt(ctx, client, link, target)
 			d.windows.judge(link, err)
 			if err == nil {
 				s.atEnd(func() { link.open.Add(-1) })
 				return s, nil
 			}
 			link.open.Add(-1)
+			if isRefusal(err) {
+				refused[link] = err
+			}
 			continue
 		}
 		if !held {
-			if held = d.held.Take(); !held {
-				return nil, ErrBusy
+			if err := d.held.Take(party, 1); err != nil {
+				return nil, err
 			}
-			defer d.held.Give()
+			held = true
+			defer d.held.Give(party, 1)
 		}
 		select {
 		case <-changed:
+			clear(refused)
 		case <-ctx.Done():
 		}
 	}
@@ -111,12 +118,13 @@ type declined string
 func (e declined) Error() string { return "the holder declined: " + string(e) }
 
 // attempt tries a link's paths, best first.
-func (d *Dialer) attempt(ctx context.Context, since time.Time, link *span, target Target) (*Stream, error) {
+func (d *Dialer) attempt(ctx context.Context, client caller, link *span, target Target) (*Stream, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(link.ctx, cancel)()
+	failure := errNoPath
 	for _, p := range d.ranked(link.node) {
-		w, trusted, err := p.take(ctx, since)
+		w, trusted, err := p.take(ctx, client)
 		if errors.Is(err, errNoPath) {
 			p.hurry()
 			continue
@@ -124,12 +132,16 @@ func (d *Dialer) attempt(ctx context.Context, since time.Time, link *span, targe
 		if err != nil {
 			return nil, err
 		}
-		s, err := d.open(ctx, w, link, target)
+		s, err := d.open(ctx, w, link, target, client.party)
 		if err == nil {
 			s.when(trusted, s.challenge)
 			return s, nil
 		}
-		if _, ok := errors.AsType[declined](err); ok || errors.Is(err, ErrBusy) || ctx.Err() != nil || !link.live() {
+		if bad, ok := errors.AsType[tls.RecordHeaderError](err); ok && w.leg != nil && string(bad.RecordHeader[:]) == relayFull {
+			failure = d.host.refusedBy(w.leg.relay)
+			continue
+		}
+		if _, ok := errors.AsType[declined](err); ok || isRefusal(err) || ctx.Err() != nil || !link.live() {
 			return nil, err
 		}
 		p.fail(err)
@@ -138,7 +150,7 @@ func (d *Dialer) attempt(ctx context.Context, since time.Time, link *span, targe
 			return nil, err
 		}
 	}
-	return nil, errNoPath
+	return nil, failure
 }
 
 // ranked returns a node's paths, with those that failed of late at the end.
@@ -158,7 +170,7 @@ func (d *Dialer) ranked(node lease.NodeID) []*path {
 }
 
 // open puts a spare behind a link's filter and asks the holder for the copy.
-func (d *Dialer) open(ctx context.Context, w *wire, link *span, target Target) (_ *Stream, err error) {
+func (d *Dialer) open(ctx context.Context, w *wire, link *span, target Target, party Party) (_ *Stream, err error) {
 	s := &Stream{wire: w, span: link, filter: d.windows.filter}
 	defer func() {
 		if err != nil {
@@ -174,17 +186,17 @@ func (d *Dialer) open(ctx context.Context, w *wire, link *span, target Target) (
 	member := d.host.whileMember(link.node, s.Reset)
 	s.atEnd(func() { member() })
 	if w.leg != nil {
-		w.leg.policy = target.Policy
+		w.leg.binding = request(party, w.leg.takesParty, kindBind, []byte(target.Policy))
 	}
 	stop := context.AfterFunc(ctx, s.Reset)
-	kind, why, err := w.ask(kindOpen, target.encode())
+	kind, why, err := w.ask(request(party, w.takesParty, kindOpen, target.encode()))
 	switch {
 	case !stop():
 		return nil, ctx.Err()
 	case err != nil:
 		return nil, err
 	case kind == kindBusy:
-		return nil, ErrBusy
+		return nil, d.host.refusedBy(link.node)
 	case kind == kindDecline:
 		return nil, declined(why)
 	case kind != kindAccept:

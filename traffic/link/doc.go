@@ -12,5 +12,6 @@
 // client needs it. So one small pool serves every policy, and no spare waits out
 // a retransmission back-off for having sat behind a closed filter.
 //
-// wire.go states the frames, and limits.go every bound and timeout.
+// wire.go states the frames, and limits.go every bound and timeout. shares.go
+// divides the limits among routes and clients.
 package link

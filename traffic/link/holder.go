@@ -168,7 +168,7 @@ func (h *Holder) Count(into map[string]uint64) {
 
 // callBack dials the leg that a relay has rung for.
 func (h *Holder) callBack(relay string, t ticket) {
-	if !h.host.accepted.Take() {
+	if !h.host.accepted.take() {
 		return
 	}
 	go func() {
@@ -182,7 +182,7 @@ func (h *Holder) callBack(relay string, t ticket) {
 				return
 			}
 		}
-		h.host.accepted.Give()
+		h.host.accepted.give()
 	}()
 }
 
@@ -193,16 +193,16 @@ func (h *Holder) serve(w *wire, peer lease.NodeID) {
 	defer s.Reset()
 	defer h.host.whileMember(peer, s.Reset)()
 	s.when(h.life, s.Reset)
-	target, err := h.spare(w, peer)
-	h.host.accepted.Give()
+	target, party, err := h.spare(w, peer)
+	h.host.accepted.give()
 	if err != nil {
 		return
 	}
-	if !h.host.Connections.Take() {
-		h.refuse(w, kindBusy, ErrBusy)
+	if err := h.host.Connections.Take(party, 1); err != nil {
+		h.refuse(w, kindBusy, err)
 		return
 	}
-	defer h.host.Connections.Give()
+	defer h.host.Connections.Give(party, 1)
 	c, addresses, err := h.enter(target)
 	if err != nil {
 		h.refuse(w, kindDecline, err)
@@ -228,27 +228,34 @@ func (h *Holder) serve(w *wire, peer lease.NodeID) {
 }
 
 // spare answers pings until the ingress asks for a copy.
-func (h *Holder) spare(w *wire, peer lease.NodeID) (Target, error) {
+func (h *Holder) spare(w *wire, peer lease.NodeID) (Target, Party, error) {
 	defer w.within(0)
+	var party Party
 	for {
 		w.within(spareSilence)
 		kind, payload, err := readMessage(w)
 		if err != nil {
-			return Target{}, err
+			return Target{}, party, err
 		}
 		if m, _ := h.host.Roster().ByID(peer); !m.Has(api.RoleIngress) {
-			return Target{}, errors.New("the peer is not an ingress")
+			return Target{}, party, errors.New("the peer is not an ingress")
 		}
 		h.mu.Lock()
 		h.heard[peer] = time.Now()
 		h.mu.Unlock()
 		switch kind {
 		case kindOpen:
-			return parseTarget(payload)
+			target, err := parseTarget(payload)
+			return target, party.orPolicy(target.Policy), err
+		case kindParty:
+			party, err = parseParty(payload)
 		case kindPing:
-			_ = w.send(kindPong, nil)
+			_ = w.send(kindPong, []byte(takesParty))
 		default:
-			return Target{}, errFrame
+			err = errFrame
+		}
+		if err != nil {
+			return Target{}, party, err
 		}
 	}
 }

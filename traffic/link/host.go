@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,9 +27,9 @@ type Host struct {
 	Limits config.Limits
 	Log    *slog.Logger
 	// Connections counts the connections of every role.
-	Connections *Budget
+	Connections *Shares
 
-	accepted *Budget
+	accepted *budget
 	identity *cluster.Identity
 	server   *tls.Config
 	own      string // the IP address at which this node reaches its own link port
@@ -63,17 +64,24 @@ func NewHost(identity *cluster.Identity, listen string, limits config.Limits, lo
 	}
 	h := &Host{
 		Self: identity.ID(), Limits: affordable(limits, int(min(files.Cur, math.MaxInt32))), Log: log,
-		accepted: NewBudget(maxAccepted), identity: identity, own: own, members: map[lease.NodeID]*member{},
+		accepted: &budget{limit: maxAccepted}, identity: identity, own: own, members: map[lease.NodeID]*member{},
 	}
 	if h.Limits.Connections < limits.Connections {
 		log.Warn("the limit on open files allows fewer connections than are configured; raise LimitNOFILE",
 			"files", files.Cur, "connections", h.Limits.Connections)
 	}
-	h.Connections = NewBudget(h.Limits.Connections)
+	h.Connections = NewShares(h.Self, "limits.connections", h.Limits.Connections)
 	h.roster.Store(&cluster.Roster{})
 	h.server = identity.ServerTLS(h.Roster)
 	h.server.DynamicRecordSizingDisabled = true
 	return h, nil
+}
+
+// refusedBy is the error of a client for which another node had no room.
+func (h *Host) refusedBy(node lease.NodeID) error {
+	refusal := *h.Connections.refusal
+	refusal.Node = node
+	return &refusal
 }
 
 // Roster is the roster in force. It is never nil.
@@ -185,7 +193,8 @@ func (h *Host) greet(ctx context.Context, id lease.NodeID, tcp *net.TCPConn, ove
 }
 
 func (w *wire) ping() error {
-	kind, _, err := w.ask(kindPing, nil)
+	kind, abilities, err := w.ask(appendFrame(nil, kindPing, nil))
+	w.takesParty = strings.Contains(abilities, takesParty)
 	if err == nil && kind != kindPong {
 		return errFrame
 	}

@@ -39,6 +39,8 @@ const (
 	maxAccepted = 1024
 	// maxRegistered bounds the links that one node registers on a relay.
 	maxRegistered = 4096
+	// maxParty bounds the names of a route and a client.
+	maxParty = 512
 	// reservedFiles are the descriptors kept for the rest of the daemon.
 	reservedFiles = 1024
 )
@@ -51,34 +53,21 @@ func affordable(l config.Limits, files int) config.Limits {
 	return l
 }
 
-// ErrBusy refuses a connection that would go past a limit.
-var ErrBusy = errors.New("a limit on connections is reached")
+var errSpares = errors.New("the node has too many spares")
 
-// Budget counts things of which there may be only so many.
-type Budget struct {
-	limit   int64
-	used    atomic.Int64
-	refused atomic.Uint64
+// budget counts things of which there may be only so many, whoever has them.
+type budget struct {
+	limit int64
+	used  atomic.Int64
 }
 
-// NewBudget returns a budget of limit.
-func NewBudget(limit int) *Budget { return &Budget{limit: int64(limit)} }
-
-// Take takes one, if there is one left.
-func (b *Budget) Take() bool {
+// take takes one, if there is one left.
+func (b *budget) take() bool {
 	if b.used.Add(1) > b.limit {
-		b.used.Add(-1)
-		b.refused.Add(1)
+		b.give()
 		return false
 	}
 	return true
 }
 
-// Give gives one back.
-func (b *Budget) Give() { b.used.Add(-1) }
-
-// Used is how many are taken.
-func (b *Budget) Used() uint64 { return uint64(max(0, b.used.Load())) }
-
-// Refused is how many were asked for in vain.
-func (b *Budget) Refused() uint64 { return b.refused.Load() }
+func (b *budget) give() { b.used.Add(-1) }

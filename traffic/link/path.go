@@ -36,14 +36,22 @@ type path struct {
 	// waiting are the clients that lack a spare, the oldest first. A takeover
 	// frees a crowd at once, and whoever was held longest must not come last.
 	waiting []*waiter
+	// served got the last spare that was waited for.
+	served Party
 	// taken counts the spares used in this tick and the one before.
 	taken    [2]int
 	backOff  time.Duration
 	nextDial time.Time
 }
 
-type waiter struct {
+// caller is a client's connection, and when it arrived.
+type caller struct {
+	party Party
 	since time.Time
+}
+
+type waiter struct {
+	caller
 	spare chan *wire
 }
 
@@ -132,8 +140,12 @@ func (p *path) keep(ctx context.Context, w *wire) {
 		p.trusted, p.distrust = context.WithCancel(context.Background())
 	}
 	if len(p.waiting) > 0 {
-		p.waiting[0].spare <- w
-		p.waiting = slices.Delete(p.waiting, 0, 1)
+		// No party is served twice running while another waits, so one client's
+		// burst takes at most half of the handshakes.
+		next := max(0, slices.IndexFunc(p.waiting, func(w *waiter) bool { return w.party != p.served }))
+		p.served = p.waiting[next].party
+		p.waiting[next].spare <- w
+		p.waiting = slices.Delete(p.waiting, next, next+1)
 		return
 	}
 	select {
@@ -209,9 +221,9 @@ func (p *path) hurry() {
 	loops.Poke(p.wake)
 }
 
-// take returns a spare for a client that arrived at since, and a context that
-// ends if the path is distrusted. It waits only while the path works.
-func (p *path) take(ctx context.Context, since time.Time) (*wire, context.Context, error) {
+// take returns a spare for a client, and a context that ends if the path is
+// distrusted. It waits only while the path works.
+func (p *path) take(ctx context.Context, client caller) (*wire, context.Context, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.working() {
@@ -220,7 +232,7 @@ func (p *path) take(ctx context.Context, since time.Time) (*wire, context.Contex
 	loops.Poke(p.wake)
 	w := p.poll()
 	if w == nil {
-		w = p.await(ctx, since)
+		w = p.await(ctx, client)
 	}
 	if w == nil {
 		return nil, nil, cmp.Or(ctx.Err(), errNoPath)
@@ -230,9 +242,9 @@ func (p *path) take(ctx context.Context, since time.Time) (*wire, context.Contex
 }
 
 // await queues for the next spare, with the lock let go meanwhile.
-func (p *path) await(ctx context.Context, since time.Time) *wire {
-	me, up := &waiter{since: since, spare: make(chan *wire, 1)}, p.up
-	at, _ := slices.BinarySearchFunc(p.waiting, since, func(w *waiter, t time.Time) int { return w.since.Compare(t) })
+func (p *path) await(ctx context.Context, client caller) *wire {
+	me, up := &waiter{caller: client, spare: make(chan *wire, 1)}, p.up
+	at, _ := slices.BinarySearchFunc(p.waiting, client.since, func(w *waiter, t time.Time) int { return w.since.Compare(t) })
 	p.waiting = slices.Insert(p.waiting, at, me)
 	p.mu.Unlock()
 	select {

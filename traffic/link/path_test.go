@@ -28,7 +28,7 @@ func TestTheClientThatWaitedLongestGetsTheNextSpare(t *testing.T) {
 				if age == impatient {
 					own = ctx
 				}
-				if _, _, err := p.take(own, now.Add(-time.Duration(age)*time.Second)); !errors.Is(err, context.Canceled) {
+				if _, _, err := p.take(own, caller{since: now.Add(-time.Duration(age) * time.Second)}); !errors.Is(err, context.Canceled) {
 					served <- age
 				}
 			}()
@@ -43,6 +43,32 @@ func TestTheClientThatWaitedLongestGetsTheNextSpare(t *testing.T) {
 			if got := <-served; got != want {
 				t.Errorf("the spare went to a client of %d s, before one of %d s", got, want)
 			}
+		}
+	})
+}
+
+func TestOneClientsBurstDoesNotTakeEverySpare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &path{spares: make(chan *wire, 1), wake: make(chan struct{}, 1)}
+		p.keep(t.Context(), &wire{})
+		p.poll()
+		served := make(chan rune)
+		for _, client := range "aaaabc" {
+			go func() {
+				_, _, _ = p.take(t.Context(), caller{Party{Client: string(client)}, time.Now()})
+				served <- client
+			}()
+			time.Sleep(time.Millisecond)
+		}
+		var order []rune
+		for range 6 {
+			p.mu.Lock()
+			p.keep(t.Context(), &wire{})
+			p.mu.Unlock()
+			order = append(order, <-served)
+		}
+		if string(order) != "abacaa" {
+			t.Errorf("the spares went to %s", string(order))
 		}
 	})
 }
@@ -64,7 +90,7 @@ func crowd(t *testing.T, handshake func(context.Context) error) (served int64) {
 		for range 100 {
 			all.Go(func() {
 				for since := time.Now(); ctx.Err() == nil; time.Sleep(trialMax) {
-					if _, _, err := p.take(ctx, since); err == nil {
+					if _, _, err := p.take(ctx, caller{since: since}); err == nil {
 						count.Add(1)
 						return
 					}

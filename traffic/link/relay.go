@@ -57,7 +57,7 @@ func (r *Relay) serve(life context.Context, w *wire, peer cluster.Member) {
 		}
 		switch {
 		case kind == kindPing:
-			_ = w.send(kindPong, nil)
+			_ = w.send(kindPong, []byte(takesParty))
 		case kind == kindRegister || kind == kindUnregister:
 			r.register(peer.ID, g, payload, kind == kindRegister)
 		case kind == kindCall && len(payload) == len(ticket{})+8:
@@ -109,7 +109,7 @@ func (r *Relay) ring(ctx context.Context, from, to lease.NodeID, callers ticket)
 	caller, _ := r.host.Roster().ByID(from)
 	r.mu.Lock()
 	g := r.guests[to]
-	if g == nil || !caller.Has(api.RoleIngress) || r.tickets[callers] != nil || !r.host.accepted.Take() {
+	if g == nil || !caller.Has(api.RoleIngress) || r.tickets[callers] != nil || !r.host.accepted.take() {
 		r.mu.Unlock()
 		return false
 	}
@@ -189,16 +189,20 @@ func (p *pair) reset() {
 func (p *pair) carry(session context.Context) {
 	defer p.reset()
 	host, windows := p.relay.host, p.relay.windows
-	policy, err := "", io.ErrUnexpectedEOF
+	policy, party, err := "", Party{}, io.ErrUnexpectedEOF
 	if p.caller != nil && p.callee != nil {
 		go p.forward(p.caller, p.callee)
-		policy, err = p.spare()
+		policy, party, err = p.spare()
 	}
-	host.accepted.Give()
-	if err != nil || !host.Connections.Take() {
+	host.accepted.give()
+	if err != nil {
 		return
 	}
-	defer host.Connections.Give()
+	if host.Connections.Take(party, 1) != nil {
+		p.refuse()
+		return
+	}
+	defer host.Connections.Give(party, 1)
 	link := windows.enter(policy, p.node)
 	if link == nil {
 		return
@@ -219,22 +223,33 @@ func (p *pair) carry(session context.Context) {
 }
 
 // spare passes on the handshake and the pings, until the ingress names a link.
-func (p *pair) spare() (policy string, err error) {
+func (p *pair) spare() (policy string, party Party, err error) {
 	for {
 		_ = p.caller.SetReadDeadline(time.Now().Add(spareSilence))
 		kind, payload, err := readMessage(p.caller)
 		switch {
 		case err != nil:
-			return "", err
 		case kind == kindBind:
-			return payload, p.caller.SetReadDeadline(time.Time{})
-		case kind != kindPass:
-			return "", errors.New("a leg sent data for no link")
+			return payload, party.orPolicy(payload), p.caller.SetReadDeadline(time.Time{})
+		case kind == kindParty:
+			party, err = parseParty(payload)
+		case kind == kindPass:
+			_, err = io.WriteString(p.callee, payload)
+		default:
+			err = errors.New("a leg sent data for no link")
 		}
-		if _, err := io.WriteString(p.callee, payload); err != nil {
-			return "", err
+		if err != nil {
+			return "", party, err
 		}
 	}
+}
+
+// refuse says that there is no room, and waits until the ingress has heard. A bare
+// reset would look like a broken path, and cost every other client its spares.
+func (p *pair) refuse() {
+	_ = p.caller.SetDeadline(time.Now().Add(answerWithin))
+	_, _ = io.WriteString(p.caller, relayFull)
+	_, _ = io.Copy(io.Discard, p.caller)
 }
 
 func (p *pair) forward(to, from *net.TCPConn) {

@@ -15,9 +15,12 @@ func TestVersion1Link(t *testing.T) {
 	if target, _ := parseTarget(payload); err != nil || kind != kindOpen || target != (Target{Policy: "web", Service: "db", Port: 53, UDP: true}) {
 		t.Errorf("the frame is %d %+v, %v", kind, target, err)
 	}
+	if party, err := parseParty("192.0.2.1 tcp port 80"); err != nil || party != (Party{Route: "tcp port 80", Client: "192.0.2.1"}) {
+		t.Errorf("the party is %+v, %v", party, err)
+	}
 	for i, kind := range []Kind{
 		Data, End, Leave, kindBye, kindAbort, kindPing, kindPong, kindOpen, kindAccept, kindDecline, kindBusy,
-		kindRegister, kindUnregister, kindCall, kindRinging, kindNoAnswer, kindRing, kindPass, kindBind,
+		kindRegister, kindUnregister, kindCall, kindRinging, kindNoAnswer, kindRing, kindPass, kindBind, kindParty,
 	} {
 		if int(kind) != i+1 {
 			t.Errorf("kind %d has become %d", i+1, kind)

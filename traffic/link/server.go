@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/netip"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -15,20 +13,14 @@ type Server struct {
 	host       *Host
 	relay      *Relay
 	holder     *Holder
-	handshakes *Budget
+	handshakes *Shares
 	strangers  atomic.Uint64
 	warned     atomic.Bool
-
-	mu sync.Mutex
-	// greeting counts each address's handshakes. None may have more than half,
-	// so that one stranger cannot keep the members out.
-	greeting map[netip.Addr]int
-	crowded  uint64
 }
 
 // NewServer returns a server for a node's roles.
 func NewServer(h *Host, r *Relay, holder *Holder) *Server {
-	return &Server{host: h, relay: r, holder: holder, handshakes: NewBudget(h.Limits.Handshakes), greeting: map[netip.Addr]int{}}
+	return &Server{host: h, relay: r, holder: holder, handshakes: NewShares(h.Self, "limits.handshakes", h.Limits.Handshakes)}
 }
 
 // Listen opens a stream listener whose sockets can be filtered: a socket filter
@@ -60,14 +52,16 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) {
 	context.AfterFunc(ctx, func() { _ = l.Close() })
 	Accept(l, func(conn Socket) {
 		tcp := conn.(*net.TCPConn)
-		from := tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
-		if !s.begin(from) {
+		// A stranger may have a whole /64, or share one with the members.
+		addr := tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
+		from := Party{Route: ClientOf(addr), Client: addr.String()}
+		if s.handshakes.Take(from, 1) != nil {
 			Reset(tcp)
 			return
 		}
 		go func() {
 			serve, err := s.greet(ctx, tcp)
-			s.end(from)
+			s.handshakes.Give(from, 1)
 			if err != nil {
 				s.turnAway(tcp, err)
 				return
@@ -75,29 +69,6 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) {
 			serve()
 		}()
 	})
-}
-
-func (s *Server) begin(from netip.Addr) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if 2*s.greeting[from] >= s.host.Limits.Handshakes {
-		s.crowded++
-		return false
-	}
-	if !s.handshakes.Take() {
-		return false
-	}
-	s.greeting[from]++
-	return true
-}
-
-func (s *Server) end(from netip.Addr) {
-	s.handshakes.Give()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.greeting[from]--; s.greeting[from] == 0 {
-		delete(s.greeting, from)
-	}
 }
 
 // greet finds out who has connected and what for, and returns what serves it.
@@ -120,8 +91,8 @@ func (s *Server) greet(ctx context.Context, tcp *net.TCPConn) (serve func(), err
 		return func() { s.relay.serve(ctx, w, peer) }, err
 	case purpose == purposeDirect:
 		w, peer, err := s.host.admit(tcp)
-		if err == nil && !s.host.accepted.Take() {
-			err = ErrBusy
+		if err == nil && !s.host.accepted.take() {
+			err = errSpares
 		}
 		return func() { s.holder.serve(w, peer.ID) }, err
 	}
@@ -141,8 +112,6 @@ func (s *Server) turnAway(tcp *net.TCPConn, why error) {
 
 // Count adds the server's counters.
 func (s *Server) Count(into map[string]uint64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	into["handshakes"], into["handshakes_refused"] = s.handshakes.Used(), s.handshakes.Refused()+s.crowded
+	into["handshakes"], into["handshakes_refused"] = s.handshakes.Used(), s.handshakes.Refused()
 	into["handshakes_failed"] = s.strangers.Load()
 }

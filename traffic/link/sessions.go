@@ -190,5 +190,5 @@ func (ss *Sessions) call(ctx context.Context, relay, node lease.NodeID) (*wire, 
 	if err != nil {
 		return nil, err
 	}
-	return ss.host.greet(ctx, node, tcp, &callerLeg{Conn: tcp})
+	return ss.host.greet(ctx, node, tcp, &callerLeg{Conn: tcp, relay: relay, takesParty: w.takesParty})
 }

@@ -48,6 +48,9 @@ func streamPair(t *testing.T) (ingress, holder *Stream) {
 	must(t, err)
 	_, _, err = readMessage(holder.wire)
 	must(t, errors.Join(err, holder.wire.send(kindPong, nil), <-greeted))
+	if ingress.wire.takesParty {
+		t.Fatal("an older release, whose pong is empty, would be sent a frame that it cannot read")
+	}
 	t.Cleanup(func() { ingress.Reset(); holder.Reset() })
 	return ingress, holder
 }

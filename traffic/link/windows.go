@@ -3,7 +3,6 @@ package link
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -257,31 +256,30 @@ func (w *Windows) Count(into map[string]uint64) {
 // connections does not besiege a copy that declines them.
 type health struct {
 	failed  bool
-	busy    bool // the failure was the holder's limit
 	trial   bool // one connection may try
 	backOff time.Duration
 }
 
-// pick counts a connection on the ready link that has the fewest. With none to
-// use, it returns a channel that is closed when it is worth asking again, or
-// ErrBusy if the ready holders are all full.
-func (w *Windows) pick(policy string) (*span, <-chan struct{}, error) {
+// pick counts a connection on the ready link that has the fewest, among those
+// that have not refused this client. With none to use, it returns a channel that
+// is closed when it is worth asking again, or the refusal if all have refused.
+func (w *Windows) pick(policy string, refused map[*span]error) (*span, <-chan struct{}, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	p := w.policy(policy)
 	var best *span
-	ready, busy := 0, 0
+	var refusal error
+	recovering := false
 	for _, e := range p.links {
 		s := e.span
 		if s == nil || !s.window.Ready || !s.live() {
 			continue
 		}
-		ready++
 		switch {
+		case refused[s] != nil:
+			refusal = refused[s]
 		case s.health.failed && !s.health.trial:
-			if s.health.busy {
-				busy++
-			}
+			recovering = true
 		case best == nil || cmp.Or(cmp.Compare(s.open.Load(), best.open.Load()), cmp.Compare(s.picked, best.picked)) < 0:
 			best = s
 		}
@@ -292,8 +290,8 @@ func (w *Windows) pick(policy string) (*span, <-chan struct{}, error) {
 		best.open.Add(1)
 		return best, nil, nil
 	}
-	if busy > 0 && busy == ready {
-		return nil, nil, ErrBusy
+	if refusal != nil && !recovering {
+		return nil, nil, refusal
 	}
 	if p.changed == nil {
 		p.changed = make(chan struct{})
@@ -301,11 +299,12 @@ func (w *Windows) pick(policy string) (*span, <-chan struct{}, error) {
 	return nil, p.changed, nil
 }
 
-// judge records how an attempt on a link ended.
+// judge records how an attempt on a link ended. A refusal is about one party's
+// share, and shows that the link works.
 func (w *Windows) judge(s *span, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err == nil {
+	if err == nil || isRefusal(err) {
 		if s.health.failed {
 			s.health = health{}
 			w.announce(s.policy)
@@ -313,7 +312,7 @@ func (w *Windows) judge(s *span, err error) {
 		return
 	}
 	wait := min(max(2*s.health.backOff, trialMin), trialMax)
-	s.health = health{failed: true, busy: errors.Is(err, ErrBusy), backOff: wait}
+	s.health = health{failed: true, backOff: wait}
 	if s.retry != nil {
 		s.retry.Reset(wait)
 		return

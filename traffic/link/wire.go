@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Every connection to the link port opens with magic, a version and a purpose.
@@ -77,7 +78,7 @@ const (
 
 	// On a spare. A stream may carry a ping too, which only TCP acknowledges.
 	kindPing    Kind = 6
-	kindPong    Kind = 7
+	kindPong    Kind = 7  // the sender's abilities, a letter each
 	kindOpen    Kind = 8  // a Target
 	kindAccept  Kind = 9  // the copy has accepted
 	kindDecline Kind = 10 // why not; nothing has reached the copy
@@ -95,7 +96,17 @@ const (
 	// leg is behind a link filter and has no more framing.
 	kindPass Kind = 18 // bytes for the other leg
 	kindBind Kind = 19 // a policy
+
+	// Before kindOpen or kindBind, to a node whose pong has takesParty.
+	kindParty Kind = 20 // a Party
 )
+
+// takesParty is the ability to read kindParty.
+const takesParty = "p"
+
+// relayFull is a relay's answer to a kindBind for which it has no room. The relay
+// cannot speak inside the TLS, so this is the header of no valid record.
+const relayFull = "FULL!"
 
 const headerSize = 4
 
@@ -176,6 +187,8 @@ type wire struct {
 	under *gatherer
 	tcp   *net.TCPConn
 	leg   *callerLeg // nil unless this is an ingress's end, through a relay
+	// takesParty is what the peer's last pong said.
+	takesParty bool
 	// sending keeps a frame's records together.
 	sending sync.Mutex
 }
@@ -196,11 +209,11 @@ func (w *wire) send(kind Kind, payload []byte) error {
 	return w.write(appendFrame(nil, kind, payload))
 }
 
-// ask sends a frame and waits for the answer.
-func (w *wire) ask(kind Kind, payload []byte) (Kind, string, error) {
+// ask sends frames and waits for the answer.
+func (w *wire) ask(frames []byte) (Kind, string, error) {
 	w.within(answerWithin)
 	defer w.within(0)
-	if err := w.send(kind, payload); err != nil {
+	if err := w.write(frames); err != nil {
 		return 0, "", err
 	}
 	return readMessage(w)
@@ -226,8 +239,18 @@ func (w *wire) await() {
 // callerLeg frames what an ingress writes to a relay, until it names a link.
 type callerLeg struct {
 	net.Conn
-	policy string // set just before the write that binds
-	bound  bool
+	relay      lease.NodeID
+	takesParty bool   // the relay does
+	binding    []byte // set just before the write that binds
+	bound      bool
+}
+
+// request is the frames that ask for a connection on behalf of a party.
+func request(party Party, takesParty bool, kind Kind, payload []byte) (frames []byte) {
+	if takesParty {
+		frames = appendFrame(nil, kindParty, party.encode())
+	}
+	return appendFrame(frames, kind, payload)
 }
 
 func (l *callerLeg) Write(p []byte) (int, error) {
@@ -235,10 +258,10 @@ func (l *callerLeg) Write(p []byte) (int, error) {
 		return l.Conn.Write(p)
 	}
 	var out []byte
-	if l.policy == "" {
+	if l.binding == nil {
 		out = appendFrame(nil, kindPass, p)
 	} else {
-		out, l.bound = append(appendFrame(nil, kindBind, []byte(l.policy)), p...), true
+		out, l.bound = append(l.binding, p...), true
 	}
 	if _, err := l.Conn.Write(out); err != nil {
 		return 0, err

@@ -10,6 +10,7 @@ import (
 
 func FuzzWhatIsReadWritesBackTheSame(f *testing.F) {
 	f.Add(appendFrame(nil, kindOpen, Target{Policy: "web", Service: "db", Port: 53, UDP: true}.encode()))
+	f.Add(appendFrame(nil, kindParty, Party{Route: "tcp port 80", Client: "2001:db8::/64"}.encode()))
 	f.Add(preamble(purposeLeg, make([]byte, len(ticket{}))...))
 	f.Add([]byte{byte(Data), 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -25,6 +26,9 @@ func FuzzWhatIsReadWritesBackTheSame(f *testing.F) {
 		}
 		if target, err := parseTarget(payload); err == nil && string(target.encode()) != payload {
 			t.Fatal("the target differs")
+		}
+		if party, err := parseParty(payload); err == nil && string(party.encode()) != payload {
+			t.Fatal("the party differs")
 		}
 	})
 }
