@@ -1,5 +1,75 @@
 package daemon
 
-import "context"
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
 
-func (n *node) checkAddresses(context.Context) {}
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/gate/address"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
+)
+
+const (
+	// addressSurvey is for a change of which no message came.
+	addressSurvey = 30 * time.Second
+	// addressRetry is the wait while an address is unusable. No message comes of a route, or of an error that has passed.
+	addressRetry = 2 * time.Second
+	// addressPause lets a burst of messages share one survey, and bounds a quarrel with a network manager.
+	addressPause = 25 * time.Millisecond
+)
+
+// checkAddresses follows the host's network. It mends the floating addresses that
+// are held here, and says of each policy whether clients would reach its address.
+func (n *node) checkAddresses(ctx context.Context) {
+	placements, ok := n.runner.placements.(*workload.Manager)
+	if !ok {
+		return
+	}
+	watcher := address.Watch(ctx, n.runner.gate.Paths(), n.log)
+	var last map[string]error
+	for {
+		snapshot, look := n.docs.Snapshot(), watcher.Look()
+		// During a rollout, the address that is held may not be the manifest's.
+		faults := placements.FollowAddresses(look)
+		for policy, m := range snapshot.Manifests {
+			if prefix, err := netip.ParsePrefix(m.Policy.Address); err == nil && n.isCandidate(m) && faults[policy] == nil {
+				if err := look.Check(policy, prefix); err != nil {
+					faults[policy] = err
+				}
+			}
+		}
+		n.setAddressLacks(last, faults)
+		last = faults
+		wait := addressSurvey
+		if len(faults) > 0 {
+			wait = addressRetry
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-snapshot.Replaced():
+		case <-loops.Next(wait):
+		case <-watcher.Changed():
+			loops.Sleep(ctx, addressPause)
+		}
+	}
+}
+
+func (n *node) setAddressLacks(last, faults map[string]error) {
+	for policy := range last {
+		if faults[policy] == nil {
+			n.setLack(policy, api.CodeAddressUnusable, cluster.Harmful, nil)
+		}
+	}
+	for policy, err := range faults {
+		severity := cluster.Harmful
+		if errors.Is(err, address.ErrUnknown) {
+			severity = cluster.Doubtful
+		}
+		n.setLack(policy, api.CodeAddressUnusable, severity, err)
+	}
+}

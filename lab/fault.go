@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,6 +29,7 @@ type Fault struct {
 	Total bool
 
 	// Loss, Duplicate and Delay are percentages of the packets. Delay needs a DelayLine.
+	// The second network has only Loss.
 	Loss, Duplicate, Delay int
 }
 
@@ -48,6 +50,19 @@ func (l *Lab) Partition(side, other []string) error {
 // Isolate drops everything from and to the host.
 func (h *Host) Isolate() error {
 	return h.lab.Impair(Fault{From: h.Name, Total: true, Loss: 100}, Fault{To: h.Name, Total: true, Loss: 100})
+}
+
+// SetSecondLink takes the carrier from the host's second card, as a pulled cable
+// does, or gives it back. A boot gives it back too, so with the host off it does nothing.
+func (h *Host) SetSecondLink(up bool) error {
+	if !h.SecondNetwork {
+		return fmt.Errorf("%s is not on the second network", h.Name)
+	}
+	set := netlink.LinkSetDown
+	if up {
+		set = netlink.LinkSetUp
+	}
+	return h.lab.inSwitch(func() error { return withPort(h.secondCard().port, set) })
 }
 
 // Heal ends the faults that name the host.
@@ -182,7 +197,7 @@ func outPort(to *Host) string {
 	if to == nil {
 		return ""
 	}
-	return fmt.Sprintf("oifname %q", to.Name)
+	return fmt.Sprintf("oifname { %q, %q }", to.Name, to.secondCard().port)
 }
 
 // addressedTo leaves out broadcasts, whose copies would come back to their sender.

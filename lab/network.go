@@ -20,9 +20,37 @@ const (
 	switchName    = "switch"
 	switchProcess = "incumbent-lab-switch"
 	bridgeName    = "br0"
-	// Interface is every host's one network card.
+	secondBridge  = "br1"
+	// Interface is the network card that every host has.
 	Interface = "eth0"
+	// SecondInterface is a host's card on the second network: 10.78.0.0/24 and
+	// fd78::/64, where its addresses end as they do on the first.
+	SecondInterface = "eth1"
 )
+
+// card is a host's connection to one network.
+type card struct {
+	// name is the interface in the host. The port and its bridge are in the switch.
+	name, port, bridge string
+	ipv4, ipv6         netip.Addr
+}
+
+func (h *Host) cards() []card {
+	cards := []card{{Interface, h.Name, bridgeName, h.IPv4(), h.IPv6()}}
+	if h.SecondNetwork {
+		cards = append(cards, h.secondCard())
+	}
+	return cards
+}
+
+// secondCard has a dot in its port's name, which no host's name has.
+func (h *Host) secondCard() card {
+	n := 10 + h.index
+	return card{
+		SecondInterface, fmt.Sprint("second.", n), secondBridge,
+		netip.AddrFrom4([4]byte{10, 78, 0, byte(n)}), netip.MustParseAddr(fmt.Sprint("fd78::", n)),
+	}
+}
 
 // IPv4 is the host's address in 10.77.0.0/24.
 func (h *Host) IPv4() netip.Addr { return netip.AddrFrom4([4]byte{10, 77, 0, byte(10 + h.index)}) }
@@ -38,12 +66,12 @@ func (h *Host) Addr() netip.Addr {
 	return h.IPv4()
 }
 
-// MAC is fixed, or a rebooted host would hide behind its peers' ARP entries.
+// MAC is fixed, or a rebooted host would hide behind its peers' ARP entries. Both of its cards have it.
 func (h *Host) MAC() net.HardwareAddr {
 	return net.HardwareAddr{0x02, 0x77, 0, 0, 0, byte(10 + h.index)}
 }
 
-// startSwitch starts the process whose network namespace holds the bridge.
+// startSwitch starts the process whose network namespace holds the bridges.
 func (l *Lab) startSwitch() error {
 	if err := errors.Join(l.cgroup.make(), l.cgroup.delegate()); err != nil {
 		return err
@@ -63,11 +91,15 @@ func (l *Lab) startSwitch() error {
 	}
 	go func() { _ = cmd.Wait() }()
 	return l.inSwitch(func() error {
-		// Without snooping, neighbour discovery works from the first packet.
-		return netlink.LinkAdd(&netlink.Bridge{
-			LinkAttrs:         netlink.LinkAttrs{Name: bridgeName, Flags: net.FlagUp, TxQLen: -1},
-			MulticastSnooping: new(false),
-		})
+		var err error
+		for _, name := range []string{bridgeName, secondBridge} {
+			// Without snooping, neighbour discovery works from the first packet.
+			err = errors.Join(err, netlink.LinkAdd(&netlink.Bridge{
+				LinkAttrs:         netlink.LinkAttrs{Name: name, Flags: net.FlagUp, TxQLen: -1},
+				MulticastSnooping: new(false),
+			}))
+		}
+		return err
 	})
 }
 
@@ -130,67 +162,79 @@ func inNetworkOf(pid int, f func() error) error {
 
 // plugIn cables the network namespace of a new pid 1 to the switch.
 func (h *Host) plugIn(pid int) error {
-	err := h.lab.inSwitch(func() error {
-		bridge, err := netlink.LinkByName(bridgeName)
-		if err != nil {
-			return err
-		}
-		port := netlink.NewVeth(netlink.LinkAttrs{
-			Name: h.Name, MTU: h.lab.spec.MTU, MasterIndex: bridge.Attrs().Index, Flags: net.FlagUp, TxQLen: -1,
-		})
-		port.PeerName, port.PeerHardwareAddr, port.PeerNamespace = Interface, h.MAC(), netlink.NsPid(pid)
-		return netlink.LinkAdd(port)
-	})
-	if err != nil {
+	if err := h.lab.inSwitch(func() error { return h.eachCard(func(c card) error { return h.addPort(c, pid) }) }); err != nil {
 		return fmt.Errorf("plug in: %w", err)
 	}
 	if err := h.lab.restoreFaults(); err != nil {
 		return err
 	}
-	return inNetworkOf(pid, h.configureCard)
+	return inNetworkOf(pid, func() error {
+		loopback, err := netlink.LinkByName("lo")
+		if err != nil {
+			return err
+		}
+		return errors.Join(netlink.LinkSetUp(loopback), h.eachCard(h.configureCard))
+	})
 }
 
-func (h *Host) configureCard() error {
-	loopback, err := netlink.LinkByName("lo")
+func (h *Host) eachCard(do func(card) error) (err error) {
+	for _, c := range h.cards() {
+		err = errors.Join(err, do(c))
+	}
+	return err
+}
+
+func (h *Host) addPort(c card, pid int) error {
+	bridge, err := netlink.LinkByName(c.bridge)
 	if err != nil {
 		return err
 	}
-	card, err := netlink.LinkByName(Interface)
+	port := netlink.NewVeth(netlink.LinkAttrs{
+		Name: c.port, MTU: h.lab.spec.MTU, MasterIndex: bridge.Attrs().Index, Flags: net.FlagUp, TxQLen: -1,
+	})
+	port.PeerName, port.PeerHardwareAddr, port.PeerNamespace = c.name, h.MAC(), netlink.NsPid(pid)
+	return netlink.LinkAdd(port)
+}
+
+func (h *Host) configureCard(c card) error {
+	link, err := netlink.LinkByName(c.name)
 	if err != nil {
 		return err
 	}
-	errs := []error{netlink.LinkSetUp(loopback), netlink.LinkSetUp(card)}
+	errs := []error{netlink.LinkSetUp(link)}
 	if !h.lab.spec.IPv6Only {
-		errs = append(errs, netlink.AddrAdd(card, &netlink.Addr{IPNet: &net.IPNet{IP: h.IPv4().AsSlice(), Mask: net.CIDRMask(24, 32)}}))
+		errs = append(errs, netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: c.ipv4.AsSlice(), Mask: net.CIDRMask(24, 32)}}))
 	}
-	err = netlink.AddrAdd(card, &netlink.Addr{IPNet: &net.IPNet{IP: h.IPv6().AsSlice(), Mask: net.CIDRMask(64, 128)}, Flags: unix.IFA_F_NODAD})
+	err = netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: c.ipv6.AsSlice(), Mask: net.CIDRMask(64, 128)}, Flags: unix.IFA_F_NODAD})
 	if h.lab.spec.IPv6Only { // otherwise a machine without IPv6 will do
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
 
-// unplugged calls f with the host's port down, and then removes the port.
+// unplugged calls f with the host's ports down, and then removes the ports.
 func (h *Host) unplugged(f func() error) error {
 	return h.lab.inSwitch(func() error {
-		port, err := netlink.LinkByName(h.Name)
-		if errors.As(err, new(netlink.LinkNotFoundError)) {
-			return f()
-		} else if err != nil {
-			return err
-		}
-		if err := netlink.LinkSetDown(port); err != nil && !errors.Is(err, unix.ENODEV) {
+		if err := h.eachCard(func(c card) error { return withPort(c.port, netlink.LinkSetDown) }); err != nil {
 			return err
 		}
 		if err := f(); err != nil {
 			return err
 		}
-		// It may have gone already, with the host's namespace.
-		if err := netlink.LinkDel(port); err != nil && !errors.Is(err, unix.ENODEV) {
-			return err
-		}
-		return nil
+		return h.eachCard(func(c card) error { return withPort(c.port, netlink.LinkDel) })
 	})
+}
+
+// withPort is called in the switch's namespace. It does nothing to a port that has gone with its host's namespace.
+func withPort(name string, do func(netlink.Link) error) error {
+	port, err := netlink.LinkByName(name)
+	if err == nil {
+		err = do(port)
+	}
+	if errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ENODEV) {
+		return nil
+	}
+	return err
 }
 
 // Dial connects from the host to an address or another host's name, with a port.

@@ -52,6 +52,8 @@ type HostSpec struct {
 	Disabled []Service
 	// BehindNAT lets the host only dial out, from ports that RebindNAT changes.
 	BehindNAT bool
+	// SecondNetwork gives the host a second card, on a network that only such hosts share.
+	SecondNetwork bool
 }
 
 // HasRole reports whether the host's node has the role.
@@ -76,7 +78,7 @@ func (s Spec) check() error {
 		return fmt.Errorf("a lab has 1 to %d hosts, not %d", MaxHosts, len(s.Hosts))
 	}
 	tools := []string{"nsenter", "nft"}
-	seen := map[string]bool{switchName: true, bridgeName: true, delayPort: true, "lo": true}
+	seen := map[string]bool{switchName: true, bridgeName: true, secondBridge: true, delayPort: true, "lo": true}
 	for _, h := range s.Hosts {
 		if !validName.MatchString(h.Name) || seen[h.Name] {
 			return fmt.Errorf("%q cannot name a host: it is taken, or not up to 15 lower-case letters, digits and dashes", h.Name)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -106,6 +107,20 @@ func (m *Manager) Arm(policy string, l lease.Lease) error {
 		return ErrNotPrepared
 	}
 	return f.Arm(l)
+}
+
+// FollowAddresses mends the floating addresses that are held here, and returns, by policy, why clients cannot reach one.
+func (m *Manager) FollowAddresses(look address.Look) map[string]error {
+	m.mu.Lock()
+	placements := maps.Clone(m.placements)
+	m.mu.Unlock()
+	faults := map[string]error{}
+	for policy, p := range placements {
+		if err := p.floating.Follow(look); err != nil {
+			faults[policy] = err
+		}
+	}
+	return faults
 }
 
 // leaseFile is /run/incumbent/lease.json as a copy reads it.

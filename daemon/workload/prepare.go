@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 
-	"github.com/incumbent-ha/incumbent/gate/address"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
@@ -42,9 +41,12 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 	if err := p.noteOriginal(manifest); err != nil {
 		return err
 	}
-	// A missing network is found now, rather than in the middle of a takeover.
-	if err := withFloating(manifest.Policy.Address, address.Check); err != nil {
-		return err
+	// A node that cannot hold the address takes no slot, and so needs no check here.
+	// But an original has its slot already, and a start that fails would end it.
+	if p.adopts(manifest) {
+		if err := withFloating(manifest.Policy.Address, p.floating.Admit); err != nil {
+			return err
+		}
 	}
 	if err := os.MkdirAll(p.File(), 0o700); err != nil {
 		return err

@@ -1,7 +1,7 @@
 // Package address puts a policy's floating address on the host that holds its
 // slot. It owns that address, the address filter that silences it at the deadline with
 // no process alive and keeps clients from a copy that is not ready, and its
-// announcements.
+// announcements. It follows the host's links, and says when none would do.
 //
 // It reads the placement's lease and never writes it, and it never removes an
 // address that it did not add.
@@ -17,6 +17,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -50,80 +51,180 @@ type Floating struct {
 	// noTCX acts like a kernel before 6.6.
 	noTCX bool
 
+	// moved asks for the announcements to begin again.
+	moved chan struct{}
+
 	mu     sync.Mutex
 	wanted netip.Prefix
-	ready  bool
-	hush   context.CancelFunc
+	// at is where the address is, behind its filter. It is zero while the address is off the host.
+	at deadline.Address
+	// stale is true while conntrack may have flows from before the address led to the copy.
+	stale bool
+	ready bool
+	hush  context.CancelFunc
 }
 
 // New touches nothing. The end of life leaves the address as it is, to the next daemon.
 func New(life context.Context, paths deadline.Paths, policy string, log *slog.Logger) *Floating {
-	return &Floating{life: life, paths: paths, policy: policy, log: log.With("policy", policy), hush: func() {}}
+	return &Floating{life: life, paths: paths, policy: policy, log: log.With("policy", policy), moved: make(chan struct{}, 1), hush: func() {}}
+}
+
+// Admit says why Hold would find no place for an address. It changes nothing.
+func (f *Floating) Admit(prefix netip.Prefix) error {
+	host, err := survey(f.paths)
+	if err == nil {
+		_, err = host.place(f.policy, prefix)
+	}
+	return about(prefix, err)
 }
 
 // Hold adds the address, behind its filter, to the interface that is on its
 // subnet. Call it before the copy starts, which may bind to it. An address that
-// an earlier daemon added is kept as it is.
+// an earlier daemon held is taken up whatever has become of its network, and Follow reports that.
 func (f *Floating) Hold(prefix netip.Prefix) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.wanted = prefix
-	if _, err := f.hold(); err != nil {
-		return fmt.Errorf("floating address %s: %w", prefix, err)
+	old, _ := deadline.ReadAddress(f.paths, f.policy) // hold reads it again, and reports a failure.
+	err := f.hold()
+	if old.Prefix.Addr() == prefix.Addr() && !errors.Is(err, ErrNoLease) {
+		return nil
 	}
-	return nil
+	return about(prefix, err)
 }
 
-func (f *Floating) hold() (deadline.Address, error) {
+// Follow mends a held address after a change to the host's network, and says why
+// clients cannot reach it, if they cannot. Call it with each Look.
+func (f *Floating) Follow(look Look) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.wanted.IsValid() {
+		return nil
+	}
+	if look.missed || look.links[f.at.Link] {
+		loops.Poke(f.moved)
+	}
+	// The look may be older than the last change that was made here, so hold makes its own.
+	if host, err := look.network(); err == nil && !f.settled(host) {
+		if err := f.hold(); err != nil && !errors.Is(err, ErrNoLease) {
+			return about(f.wanted, err)
+		}
+	}
+	return look.Check(f.policy, f.wanted)
+}
+
+// settled reports whether hold would change nothing.
+func (f *Floating) settled(host network) bool {
+	want, err := host.place(f.policy, f.wanted)
+	if err != nil {
+		return f.at.Link == 0 && !slices.ContainsFunc(host.nics, func(n nic) bool { return n.has(f.policy) })
+	}
+	return want.Link == f.at.Link && host.inPlace(want) && f.hasReadiness() && len(f.unfiltered(want.Filtered)) == 0
+}
+
+// liveLease opens the lease. A stop closes it before it calls Drop, so a start that it overtook ends here.
+func (f *Floating) liveLease() (*deadline.Map, error) {
 	clock, err := deadline.NewClock()
 	if err != nil {
-		return deadline.Address{}, err
+		return nil, err
 	}
 	lease, err := deadline.OpenMap(f.paths, clock, f.policy)
 	if err != nil {
-		return deadline.Address{}, err
+		return nil, err
+	}
+	if l, err := lease.Read(); err != nil || !l.Live(deadline.Now()) {
+		lease.Close()
+		return nil, errors.Join(ErrNoLease, err)
+	}
+	return lease, nil
+}
+
+// hold puts the address where it belongs now, or takes it off if it has no place or no filter.
+//
+// The address is never on the host without its filter, and neither is there without
+// a record. So the record is written first, then the filter is attached, and the address comes last.
+func (f *Floating) hold() error {
+	lease, err := f.liveLease()
+	if err != nil {
+		return err
 	}
 	defer lease.Close()
-	// A stop closes the lease before it calls Drop, so a start that it overtook ends here.
-	if l, err := lease.Read(); err != nil || !l.Live(deadline.Now()) {
-		return deadline.Address{}, errors.Join(ErrNoLease, err)
-	}
-	host, err := survey()
+	old, err := f.takeUp()
 	if err != nil {
-		return deadline.Address{}, err
+		return err
 	}
-	if old, err := deadline.ReadAddress(f.paths, f.policy); err == nil {
-		// The address is added last, so if it is there, so is its filter.
-		if old.Prefix.Addr() == f.wanted.Addr() && host.has(old.Link, old.Prefix) {
-			return old, nil
-		}
-		if _, err := remove(f.paths, f.policy); err != nil {
-			return old, err
-		}
-		if host, err = survey(); err != nil {
-			return old, err
-		}
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return old, err
-	}
-	a, err := host.place(f.wanted)
+	host, err := survey(f.paths)
 	if err != nil {
-		return a, err
+		return err
 	}
-	if err := deadline.WriteAddress(f.paths, f.policy, a); err != nil {
-		return a, err
+	a, err := host.place(f.policy, f.wanted)
+	if err != nil {
+		return errors.Join(err, f.takeOff(old))
 	}
-	if err := f.attach(a, lease); err != nil {
-		return a, fmt.Errorf("attach its filter: %w", err)
+	stays := a.Link == old.Link && a.Prefix == old.Prefix && host.inPlace(a)
+	if !stays {
+		if err := f.takeOff(old); err != nil {
+			return err
+		}
 	}
-	return a, netlink.AddrAdd(device(a.Link), kernelAddress(a.Prefix))
+	// An interface that has left the subnet may still be on its wire, and keeps the filter.
+	for _, index := range old.Filtered {
+		if _, exists := host.nic(index); !exists {
+			f.unpin(index)
+		} else if !slices.Contains(a.Filtered, index) {
+			a.Filtered = append(a.Filtered, index)
+		}
+	}
+	if !stays || !slices.Equal(a.Filtered, old.Filtered) {
+		err = deadline.WriteAddress(f.paths, f.policy, a)
+	}
+	if err == nil {
+		err = f.filter(a, lease)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("attach its filter: %w", err), f.takeOff(old))
+	}
+	if !stays {
+		if err := netlink.AddrAdd(device(a.Link), kernelAddress(a.Prefix)); err != nil {
+			return fmt.Errorf("add it: %w", err)
+		}
+		f.stale = true
+		loops.Poke(f.moved)
+	}
+	f.at = a
+	return nil
+}
+
+// takeUp returns the record of the wanted address, or zero. What it cannot build on, it removes.
+func (f *Floating) takeUp() (deadline.Address, error) {
+	old, err := deadline.ReadAddress(f.paths, f.policy)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		// Pins with no record are from before the runtime directory was emptied.
+		err = os.RemoveAll(pinDir(f.paths, f.policy))
+	case err == nil && old.Prefix.Addr() == f.wanted.Addr() && f.hasReadiness():
+		return old, nil
+	case err == nil:
+		f.at = deadline.Address{}
+		_, err = remove(f.paths, f.policy)
+	}
+	return deadline.Address{}, err
+}
+
+// takeOff takes the address off its interface, and leaves its filter and record.
+func (f *Floating) takeOff(a deadline.Address) error {
+	err := unassign(a)
+	if err == nil {
+		f.at = deadline.Address{}
+	}
+	return err
 }
 
 // Keep says whether the copy of a held address is ready. One that is not gets
 // no new clients. Call it after Hold and at each change.
 //
-// Until Drop or the end of ctx it adds the address again if it vanishes, and
-// announces it once the copy is ready or has dialled out from it.
+// Until Drop or the end of ctx it announces the address, once the copy is ready
+// or has dialled out from it.
 func (f *Floating) Keep(ctx context.Context, ready bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -131,18 +232,19 @@ func (f *Floating) Keep(ctx context.Context, ready bool) {
 		return
 	}
 	f.hush()
-	f.ready = ready
+	f.ready, f.stale = ready, true
 	_, _ = f.tellFilter() // keep tries again, and logs a failure.
 	var held context.Context
 	held, f.hush = context.WithCancel(f.life)
-	go f.keep(held, ctx, f.wanted.Addr(), ready)
+	go f.keep(held, ctx, f.wanted.Addr())
 }
 
 // keep outlives wanted, so that the filter stays shut while an unhealthy copy stops.
-func (f *Floating) keep(held, wanted context.Context, ip netip.Addr, ready bool) {
+func (f *Floating) keep(held, wanted context.Context, ip netip.Addr) {
 	failing, begun := false, false
 	for wait := firstRepeat; held.Err() == nil; wait *= 2 {
-		a, due, err := f.tend(held, wanted)
+		a, stale, err := f.tend(held, wanted)
+		due := a.Link != 0
 		if due {
 			err = errors.Join(err, announce(a))
 		}
@@ -150,34 +252,45 @@ func (f *Floating) keep(held, wanted context.Context, ip netip.Addr, ready bool)
 			f.log.Warn("cannot keep the floating address", "address", ip, "error", err)
 		}
 		failing = err != nil
+		if stale {
+			f.clearFlows(flows{to: ip, spareTCP: true})
+		}
 		if due && !begun {
 			begun, wait = true, firstRepeat
-			// A UDP flow that came before the copy's ports were mapped would never reach it.
-			// An unhealthy copy needs its entries, to go on sending from the address.
-			if ready {
-				f.clearFlows(flows{to: ip, spareTCP: true})
-			}
 		}
 		if wait = min(wait, refresh); !begun {
 			wait = min(wait, dialPoll)
 		}
-		loops.Sleep(held, wait)
+		select {
+		case <-held.Done():
+		case <-time.After(wait):
+		case <-f.moved:
+			begun = false
+		}
 	}
 }
 
-// tend brings the address and its filter up to date, and says whether to announce it.
-func (f *Floating) tend(held, wanted context.Context) (a deadline.Address, due bool, err error) {
+// tend brings the filter up to date. It returns the address if that is to be
+// announced, and says whether its flows are to be cleared then.
+func (f *Floating) tend(held, wanted context.Context) (a deadline.Address, stale bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if held.Err() != nil {
 		return a, false, nil
 	}
-	spoke, filterErr := f.tellFilter()
-	if wanted.Err() != nil {
-		return a, false, filterErr
+	spoke, err := f.tellFilter()
+	if wanted.Err() != nil || f.at.Link == 0 || (!f.ready && !spoke) {
+		return a, false, err
 	}
-	a, err = f.hold()
-	return a, err == nil && (f.ready || spoke), errors.Join(filterErr, err)
+	lease, leaseErr := f.liveLease()
+	if leaseErr != nil {
+		return a, false, errors.Join(err, leaseErr)
+	}
+	lease.Close()
+	// A UDP flow that came before the copy's ports were mapped would never reach it.
+	// An unhealthy copy needs its entries, to go on sending from the address.
+	stale, f.stale = f.stale && f.ready, false
+	return f.at, stale, err
 }
 
 // Drop takes away the address, whichever daemon added it, and then its filter.
@@ -186,7 +299,7 @@ func (f *Floating) Drop() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.hush()
-	f.wanted, f.ready = netip.Prefix{}, false
+	f.wanted, f.at, f.ready = netip.Prefix{}, deadline.Address{}, false
 	ip, err := remove(f.paths, f.policy)
 	if ip.IsValid() {
 		// This reads the whole table, and a release need not wait for it.
@@ -208,14 +321,25 @@ func remove(paths deadline.Paths, policy string) (netip.Addr, error) {
 	} else if err != nil {
 		return netip.Addr{}, err
 	}
-	err = netlink.AddrDel(device(a.Link), kernelAddress(a.Prefix))
-	if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.ENODEV) && !errors.Is(err, unix.ENXIO) {
-		return netip.Addr{}, fmt.Errorf("remove the floating address %s: %w", a.Prefix, err)
+	if err := unassign(a); err != nil {
+		return netip.Addr{}, err
 	}
 	if err := detach(paths, policy, a); err != nil {
 		return netip.Addr{}, fmt.Errorf("detach the filter of %s: %w", a.Prefix, err)
 	}
 	return a.Prefix.Addr(), os.Remove(paths.AddressFile(policy))
+}
+
+// unassign does nothing if the address or its interface is gone.
+func unassign(a deadline.Address) error {
+	if a.Link == 0 {
+		return nil
+	}
+	err := netlink.AddrDel(device(a.Link), kernelAddress(a.Prefix))
+	if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.ENODEV) && !errors.Is(err, unix.ENXIO) {
+		return fmt.Errorf("remove the floating address %s: %w", a.Prefix, err)
+	}
+	return nil
 }
 
 func device(index int) netlink.Link {

@@ -63,7 +63,7 @@ func TestFloating(t *testing.T) {
 		t.Run("keeps an unhealthy copy's flows", func(t *testing.T) { testFlowsOfAnUnhealthyCopy(t, netip.MustParsePrefix("10.99.0.201/24")) })
 		t.Run("leaves the host's own address alone", func(t *testing.T) {
 			f := floating(t.Context(), false)
-			if err := f.Hold(netip.MustParsePrefix("10.99.0.1/24")); err == nil {
+			if own := netip.MustParsePrefix("10.99.0.1/24"); f.Admit(own) == nil || f.Hold(own) == nil {
 				t.Fatal("took it")
 			}
 			must(t, f.Drop())
@@ -137,8 +137,6 @@ func testLife(t *testing.T, fence *gate.Fence, noTCX bool, prefix netip.Prefix, 
 		}
 		return nil
 	})
-	sh(t, fmt.Sprintf("ip address del %s dev near", prefix)) // as a network manager may
-	awaitAnswer(t, ip)
 
 	// A second daemon takes it up and dies, and then the lease runs out.
 	die()

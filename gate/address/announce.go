@@ -18,10 +18,10 @@ import (
 const sendTimeout = time.Second
 
 // announce makes neighbours replace the former holder in their caches. The
-// frames pass the filter, so a late one is dropped.
+// frames pass the filter, so a late one is dropped. A link that is down gets none.
 func announce(a deadline.Address) error {
 	ifi, err := net.InterfaceByIndex(a.Link)
-	if err != nil {
+	if err != nil || ifi.Flags&net.FlagRunning == 0 {
 		return err
 	}
 	if a.Prefix.Addr().Is4() {

@@ -6,10 +6,15 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 )
+
+// network is a host's interfaces at one moment.
+type network struct {
+	nics []nic
+	// leavesBy is the index of the interface that the routes give for a destination, or 0.
+	leavesBy func(netip.Addr) int
+}
 
 // nic is a network interface.
 type nic struct {
@@ -17,113 +22,171 @@ type nic struct {
 	name     string
 	ethernet bool
 	// bare is a physical port that is in no bond or bridge.
-	bare      bool
-	addresses []netip.Prefix
+	bare        bool
+	up, carrier bool
+	// addresses are in the kernel's order.
+	addresses []assigned
 }
 
-// network is a host's interfaces.
-type network []nic
-
-// Check says why this host has no interface for an address.
-func Check(prefix netip.Prefix) error {
-	host, err := survey()
-	if err == nil {
-		_, err = host.nearest(prefix)
-	}
-	if err != nil {
-		return fmt.Errorf("floating address %s: %w", prefix, err)
-	}
-	return nil
+// assigned is an address of an interface.
+type assigned struct {
+	netip.Prefix
+	// policy is empty for the host's own.
+	policy string
+	// tentative is an IPv6 address that has not passed duplicate detection, and is no source.
+	tentative bool
+	// primary is an IPv4 address that may be the source on any route. The first is preferred.
+	primary bool
 }
 
-func survey() (network, error) {
-	links, err := whole(netlink.LinkList)
-	if err != nil {
-		return nil, err
+// closeness is the length of the subnet that one of the host's own addresses
+// shares with a floating address, or -1. A host address, as from DHCPv6, is
+// matched by the floating address's own prefix.
+func (a assigned) closeness(floating netip.Prefix) int {
+	switch {
+	case a.policy != "" || a.Addr() == floating.Addr():
+	case a.Contains(floating.Addr()):
+		return a.Bits()
+	case floating.Contains(a.Addr()):
+		return 0
 	}
-	addresses, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
-	if err != nil {
-		return nil, err
-	}
-	var host network
-	for _, l := range links {
-		attrs := l.Attrs()
-		n := nic{index: attrs.Index, name: attrs.Name, ethernet: attrs.EncapType == "ether", bare: l.Type() == "device" && attrs.MasterIndex == 0}
-		for _, a := range addresses {
-			if ip, ok := netip.AddrFromSlice(a.IP); ok && a.LinkIndex == n.index {
-				bits, _ := a.Mask.Size()
-				n.addresses = append(n.addresses, netip.PrefixFrom(ip.Unmap(), bits))
-			}
-		}
-		host = append(host, n)
-	}
-	return host, nil
+	return -1
 }
 
-// whole repeats a listing that a change cut across, as containers that start do.
-func whole[T any](list func() ([]T, error)) (all []T, err error) {
-	for range 20 {
-		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return all, err
-}
-
-func (host network) has(index int, prefix netip.Prefix) bool {
-	return slices.ContainsFunc(host, func(n nic) bool { return n.index == index && slices.Contains(n.addresses, prefix) })
-}
-
-// closeness is the length of the subnet that the interface shares with a
-// floating address, or -1. An interface that has only a host address, as from
-// DHCPv6, is matched by the floating address's own prefix.
 func (n nic) closeness(floating netip.Prefix) int {
 	best := -1
-	for _, own := range n.addresses {
-		switch {
-		case !n.ethernet || own.Addr() == floating.Addr():
-		case own.Contains(floating.Addr()):
-			best = max(best, own.Bits())
-		case floating.Contains(own.Addr()):
-			best = max(best, 0)
+	for _, a := range n.addresses {
+		if n.ethernet {
+			best = max(best, a.closeness(floating))
 		}
 	}
 	return best
 }
 
-func (host network) nearest(floating netip.Prefix) (nic, error) {
-	var best nic
-	for _, n := range host {
-		if n.closeness(floating) > best.closeness(floating) {
-			best = n
-		}
-	}
-	if best.index == 0 {
-		return best, errors.New("no Ethernet interface of this host is on its subnet; choose an address on a network that all candidates share")
-	}
-	return best, nil
+// hasSource reports whether the host has an address of its own to send from. Without one it would use the floating address.
+func (n nic) hasSource(floating netip.Prefix) bool {
+	return slices.ContainsFunc(n.addresses, func(a assigned) bool { return a.closeness(floating) >= 0 && !a.tentative })
 }
 
-// place decides where an address goes that the host does not have yet.
-func (host network) place(floating netip.Prefix) (deadline.Address, error) {
-	ip := floating.Addr()
-	for _, n := range host {
-		if slices.ContainsFunc(n.addresses, func(p netip.Prefix) bool { return p.Addr() == ip }) {
-			return deadline.Address{}, fmt.Errorf("%s has it already, and not for this policy; choose a free address, or remove it there", n.name)
+func (n nic) has(policy string) bool {
+	return slices.ContainsFunc(n.addresses, func(a assigned) bool { return a.policy == policy })
+}
+
+// fault says why the interface carries nothing.
+func (n nic) fault() error {
+	switch {
+	case !n.up:
+		return fmt.Errorf("%s is down; bring it up", n.name)
+	case !n.carrier:
+		return fmt.Errorf("%s has no carrier; check its cable and its switch port", n.name)
+	}
+	return nil
+}
+
+func (host network) nic(index int) (n nic, found bool) {
+	i := slices.IndexFunc(host.nics, func(n nic) bool { return n.index == index })
+	if i < 0 {
+		return n, false
+	}
+	return host.nics[i], true
+}
+
+// nearest are the interfaces on the address's subnet. One on a wider subnet may
+// be on another wire, and so is no substitute for one that is down.
+func (host network) nearest(floating netip.Prefix) (all []nic) {
+	best := 0
+	for _, n := range host.nics {
+		switch c := n.closeness(floating); {
+		case c > best:
+			best, all = c, []nic{n}
+		case c == best:
+			all = append(all, n)
 		}
 	}
-	home, err := host.nearest(floating)
+	return all
+}
+
+// home picks the interface for a policy's address. It prefers one that works, and then the one that has it.
+func (host network) home(policy string, floating netip.Prefix) (nic, error) {
+	for _, n := range host.nics {
+		if slices.ContainsFunc(n.addresses, func(a assigned) bool { return a.Addr() == floating.Addr() && a.policy != policy }) {
+			return nic{}, fmt.Errorf("%s has it already, and not for this policy; choose a free address, or remove it there", n.name)
+		}
+	}
+	nearest := host.nearest(floating)
+	if len(nearest) == 0 {
+		return nic{}, errors.New("no Ethernet interface of this host has an address on its subnet; " +
+			"bring that network up, or choose an address on one that all candidates share")
+	}
+	rank := func(n nic) (rank int) {
+		if n.hasSource(floating) {
+			rank += 4
+		}
+		if n.fault() == nil {
+			rank += 2
+		}
+		if n.has(policy) {
+			rank++
+		}
+		return rank
+	}
+	best := slices.MaxFunc(nearest, func(a, b nic) int { return rank(a) - rank(b) })
+	if best.hasSource(floating) {
+		return best, nil
+	}
+	if err := best.fault(); err != nil {
+		return nic{}, err
+	}
+	return nic{}, fmt.Errorf("the host's own address on %s has not passed duplicate detection; if this lasts, look for another host that has it", best.name)
+}
+
+// check says why clients would not reach a policy's address on this host.
+func (host network) check(policy string, floating netip.Prefix) error {
+	home, err := host.home(policy, floating)
+	if err != nil {
+		return err
+	}
+	if err := home.fault(); err != nil {
+		return err
+	}
+	// By default Linux goes on routing through an interface that has lost its carrier.
+	for _, n := range host.nearest(floating) {
+		if n.fault() != nil && host.leavesBy(host.neighbour(floating.Addr())) == n.index {
+			return fmt.Errorf("%s works, but the route to the subnet leads through %s, which has no carrier; "+
+				"mend that link, or set the sysctl ignore_routes_with_linkdown", home.name, n.name)
+		}
+	}
+	return nil
+}
+
+// neighbour is the nearest address to ip that is not on this host.
+func (host network) neighbour(ip netip.Addr) netip.Addr {
+	for flip := byte(1); ; flip++ {
+		bytes := ip.AsSlice()
+		bytes[len(bytes)-1] ^= flip
+		other, _ := netip.AddrFromSlice(bytes)
+		has := func(n nic) bool {
+			return slices.ContainsFunc(n.addresses, func(a assigned) bool { return a.Addr() == other })
+		}
+		if flip == 0xff || !slices.ContainsFunc(host.nics, has) {
+			return other
+		}
+	}
+}
+
+// place decides where a policy's address belongs, and which interfaces need its filter.
+func (host network) place(policy string, floating netip.Prefix) (deadline.Address, error) {
+	home, err := host.home(policy, floating)
 	if err != nil {
 		return deadline.Address{}, err
 	}
-	a := deadline.Address{Prefix: floating, Link: home.index}
-	// The first IPv4 address of a subnet takes all later ones with it when it goes.
-	if ip.Is4() && !slices.ContainsFunc(home.addresses, func(p netip.Prefix) bool { return p.Masked() == floating.Masked() }) {
-		a.Prefix = netip.PrefixFrom(ip, 32)
-	}
+	// It is a subnet of its own. In the host's, it could be promoted to primary when
+	// the host's address is replaced, and would then own the subnet's route and later addresses.
+	ip := floating.Addr()
+	a := deadline.Address{Prefix: netip.PrefixFrom(ip, ip.BitLen()), Link: home.index}
 	// Linux answers ARP for an address on every interface, so each that may be
 	// on the same wire gets the filter.
-	for _, n := range host {
+	for _, n := range host.nics {
 		mayHear := n.closeness(floating) >= 0 || // It is on the subnet.
 			(n.ethernet && n.bare) // A physical port may be on the same wire, whatever its addresses.
 		if mayHear {
@@ -131,4 +194,13 @@ func (host network) place(floating netip.Prefix) (deadline.Address, error) {
 		}
 	}
 	return a, nil
+}
+
+// inPlace reports whether the address is on its interface, and not ahead of the
+// host's own. The first IPv4 address is the source on routes that name none.
+func (host network) inPlace(a deadline.Address) bool {
+	n, _ := host.nic(a.Link)
+	floating := slices.IndexFunc(n.addresses, func(b assigned) bool { return b.Prefix == a.Prefix })
+	own := slices.IndexFunc(n.addresses, func(b assigned) bool { return b.primary && b.policy == "" })
+	return floating >= 0 && (a.Prefix.Addr().Is6() || own < floating)
 }

@@ -7,38 +7,81 @@ import (
 	"testing"
 )
 
-func TestPlace(t *testing.T) {
-	ethernet := func(index int, bare bool, addresses ...string) nic {
-		n := nic{index: index, name: fmt.Sprint("eth", index), ethernet: true, bare: bare}
-		for _, a := range addresses {
-			n.addresses = append(n.addresses, netip.MustParsePrefix(a))
+// ethernet is an interface that works. An address may be followed by its policy, or by "tentative".
+func ethernet(index int, bare bool, addresses ...string) nic {
+	n := nic{index: index, name: fmt.Sprint("eth", index), ethernet: true, bare: bare, up: true, carrier: true}
+	for _, text := range addresses {
+		prefix, note, _ := strings.Cut(text, " ")
+		a := assigned{Prefix: netip.MustParsePrefix(prefix), tentative: note == "tentative"}
+		if !a.tentative {
+			a.policy = note
 		}
-		return n
+		n.addresses = append(n.addresses, a)
 	}
-	host := network{
-		{index: 1, name: "wg0", bare: true, addresses: []netip.Prefix{netip.MustParsePrefix("172.16.0.1/24")}},
+	return n
+}
+
+func TestPlace(t *testing.T) {
+	tunnel := ethernet(1, true, "172.16.0.1/24")
+	tunnel.ethernet = false
+	host := network{nics: []nic{
+		tunnel,
 		ethernet(2, false, "10.0.0.1/8"),
 		ethernet(3, false, "10.1.0.1/24", "2001:db8::1/128"),
 		ethernet(4, true),
 		ethernet(5, false, "192.0.2.1/24"),
-	}
+	}}
 	for floating, want := range map[string]string{
-		"10.1.0.9/24":    "10.1.0.9/24 on 3, filtered on [2 3 4]",
+		"10.1.0.9/24":    "10.1.0.9/32 on 3, filtered on [2 3 4]",
 		"10.1.0.9/16":    "10.1.0.9/32 on 3, filtered on [2 3 4]",
-		"10.2.0.9/8":     "10.2.0.9/8 on 2, filtered on [2 3 4]",
+		"10.2.0.9/8":     "10.2.0.9/32 on 2, filtered on [2 3 4]",
 		"192.0.2.9/32":   "192.0.2.9/32 on 5, filtered on [4 5]",
-		"2001:db8::9/64": "2001:db8::9/64 on 3, filtered on [3 4]",
+		"2001:db8::9/64": "2001:db8::9/128 on 3, filtered on [3 4]",
 		"172.16.0.9/24":  "no Ethernet interface",
 		"fd00::9/64":     "no Ethernet interface",
 		"192.0.2.1/25":   "eth5 has it already",
 	} {
-		a, err := host.place(netip.MustParsePrefix(floating))
+		a, err := host.place("web", netip.MustParsePrefix(floating))
 		got := fmt.Sprintf("%s on %d, filtered on %v", a.Prefix, a.Link, a.Filtered)
 		if err != nil {
 			got = err.Error()
 		}
 		if !strings.HasPrefix(got, want) {
 			t.Errorf("%s: got %q, want %q", floating, got, want)
+		}
+	}
+}
+
+func TestCheck(t *testing.T) {
+	const own, other, ours = "10.1.0.1/24", "10.1.0.2/24", "10.1.0.9/32 web"
+	unplugged := func(n nic) nic { n.carrier = false; return n }
+	down := func(n nic) nic { n.up = false; return unplugged(n) }
+	for name, c := range map[string]struct {
+		nics  []nic
+		route int
+		want  string
+	}{
+		"held":                       {[]nic{ethernet(2, true, own, ours)}, 2, "on eth2"},
+		"down":                       {[]nic{down(ethernet(2, true, own, ours))}, 0, "eth2 is down"},
+		"no carrier":                 {[]nic{unplugged(ethernet(2, true, own))}, 2, "eth2 has no carrier"},
+		"only floating addresses":    {[]nic{ethernet(2, true, ours, "10.1.0.8/32 db")}, 0, "no Ethernet interface"},
+		"another policy's":           {[]nic{ethernet(2, true, own, "10.1.0.9/32 db")}, 2, "eth2 has it already"},
+		"the host's, beside ours":    {[]nic{ethernet(2, true, own, ours), ethernet(3, true, "10.1.0.9/24")}, 2, "eth3 has it already"},
+		"no source yet":              {[]nic{ethernet(2, true, own+" tentative")}, 2, "the host's own address on eth2"},
+		"stays where it is":          {[]nic{ethernet(2, true, own), ethernet(3, true, other, ours)}, 2, "on eth3"},
+		"moves to one that works":    {[]nic{down(ethernet(2, true, own, ours)), ethernet(3, true, other)}, 3, "on eth3"},
+		"routed through a dead link": {[]nic{unplugged(ethernet(2, true, own, ours)), ethernet(3, true, other)}, 2, "eth3 works, but"},
+		"a wider subnet will not do": {[]nic{down(ethernet(2, true, own, ours)), ethernet(3, true, "10.0.0.1/8")}, 3, "eth2 is down"},
+	} {
+		floating := netip.MustParsePrefix("10.1.0.9/24")
+		host := network{c.nics, func(netip.Addr) int { return c.route }}
+		home, _ := host.home("web", floating)
+		got := "on " + home.name
+		if err := host.check("web", floating); err != nil {
+			got = err.Error()
+		}
+		if !strings.HasPrefix(got, c.want) {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
 }

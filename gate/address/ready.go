@@ -2,6 +2,7 @@ package address
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 
 	"github.com/cilium/ebpf"
@@ -25,6 +26,26 @@ const shutFor = 3 * refresh
 
 func (f *Floating) readinessPath() string {
 	return filepath.Join(pinDir(f.paths, f.policy), readinessPin)
+}
+
+func (f *Floating) hasReadiness() bool {
+	_, err := os.Stat(f.readinessPath())
+	return err == nil
+}
+
+// openReadiness makes and pins the map if there is none.
+func (f *Floating) openReadiness(spec *ebpf.MapSpec) (*ebpf.Map, error) {
+	if f.hasReadiness() {
+		return ebpf.LoadPinnedMap(f.readinessPath(), nil)
+	}
+	m, err := ebpf.NewMap(spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(writeReadiness(m, f.ready), m.Pin(f.readinessPath())); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
 }
 
 func writeReadiness(m *ebpf.Map, ready bool) error {

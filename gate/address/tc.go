@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -38,53 +41,115 @@ func pinDir(paths deadline.Paths, policy string) string {
 
 func filterName(policy string) string { return "incumbent:" + policy }
 
-func (f *Floating) attach(a deadline.Address, lease *deadline.Map) error {
-	spec, err := bpf.LoadAddress()
+// post is a hook of one interface.
+type post struct {
+	hook
+	index int
+}
+
+func (f *Floating) linkPin(p post) string {
+	return filepath.Join(pinDir(f.paths, f.policy), fmt.Sprintf("%s_%d", p.name, p.index))
+}
+
+// unpin lets go of the TCX links of an interface that is gone.
+func (f *Floating) unpin(index int) {
+	for _, h := range []hook{ingress, egress} {
+		_ = os.Remove(f.linkPin(post{h, index})) // Drop removes what is left.
+	}
+}
+
+// unfiltered asks the kernel which hooks lack the filter. A record cannot say: an
+// interface may be made again with its old index, and a network manager may delete a qdisc.
+func (f *Floating) unfiltered(interfaces []int) (open []post) {
+	for _, index := range interfaces {
+		for _, h := range []hook{ingress, egress} {
+			if p := (post{h, index}); !f.hasTCX(p) {
+				if ours, _ := clsactFilters(f.policy, p); len(ours) == 0 {
+					open = append(open, p)
+				}
+			}
+		}
+	}
+	return open
+}
+
+func (f *Floating) hasTCX(p post) bool {
+	l, err := link.LoadPinnedLink(f.linkPin(p), nil)
+	if err != nil {
+		return false
+	}
+	defer l.Close()
+	info, err := l.Info()
+	return err == nil && info.TCX() != nil && int(info.TCX().Ifindex) == p.index
+}
+
+// filter attaches the filter wherever it is missing, and disturbs none that is there.
+func (f *Floating) filter(a deadline.Address, lease *deadline.Map) error {
+	if !f.hasReadiness() {
+		// A filter that is left would not hear of the copy's readiness.
+		if err := errors.Join(detach(f.paths, f.policy, a), os.MkdirAll(pinDir(f.paths, f.policy), 0o700)); err != nil {
+			return err
+		}
+	}
+	open := f.unfiltered(a.Filtered)
+	if len(open) == 0 {
+		return nil
+	}
+	objects, err := f.load(a.Prefix.Addr(), lease)
 	if err != nil {
 		return err
 	}
-	ip := a.Prefix.Addr()
-	if err := errors.Join(spec.Variables["address"].Set(ip.As16()), spec.Variables["ipv6"].Set(ip.Is6())); err != nil {
-		return err
-	}
-	var objects bpf.AddressObjects
-	if err := spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{MapReplacements: lease.Shared()}); err != nil {
-		return err
-	}
 	defer objects.Close()
-	// Pins with no record are from before the runtime directory was emptied.
-	if err := errors.Join(detach(f.paths, f.policy, a), os.MkdirAll(pinDir(f.paths, f.policy), 0o700)); err != nil {
-		return err
-	}
-	if err := errors.Join(writeReadiness(objects.Readiness, f.ready), objects.Readiness.Pin(f.readinessPath())); err != nil {
-		return err
-	}
-	for _, index := range a.Filtered {
-		for h, program := range map[hook]*ebpf.Program{ingress: objects.AddressIngress, egress: objects.AddressEgress} {
-			err := f.attachTCX(index, h, program)
-			// TCX came with Linux 6.6, and takes 63 programs to a hook.
-			if errors.Is(err, ebpf.ErrNotSupported) || errors.Is(err, unix.ERANGE) {
-				err = f.attachClsact(index, h, program)
-			}
-			if err != nil {
-				return err
-			}
+	programs := map[hook]*ebpf.Program{ingress: objects.AddressIngress, egress: objects.AddressEgress}
+	for _, p := range open {
+		err := f.attachTCX(p, programs[p.hook])
+		// TCX came with Linux 6.6, and takes 63 programs to a hook.
+		if errors.Is(err, ebpf.ErrNotSupported) || errors.Is(err, unix.ERANGE) {
+			err = f.attachClsact(p.index, p.hook, programs[p.hook])
+		}
+		// An interface that has gone since the survey hears nothing.
+		if err != nil && (!errors.Is(err, unix.ENODEV) || p.index == a.Link) {
+			return err
 		}
 	}
 	return nil
 }
 
-func (f *Floating) attachTCX(index int, h hook, program *ebpf.Program) error {
+// load makes the filter's programs. All of one address share the pinned map of its readiness.
+func (f *Floating) load(ip netip.Addr, lease *deadline.Map) (*bpf.AddressObjects, error) {
+	spec, err := bpf.LoadAddress()
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(spec.Variables["address"].Set(ip.As16()), spec.Variables["ipv6"].Set(ip.Is6())); err != nil {
+		return nil, err
+	}
+	readiness, err := f.openReadiness(spec.Maps["readiness"])
+	if err != nil {
+		return nil, err
+	}
+	defer readiness.Close()
+	shared := maps.Clone(lease.Shared())
+	shared["readiness"] = readiness
+	var objects bpf.AddressObjects
+	return &objects, spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{MapReplacements: shared})
+}
+
+func (f *Floating) attachTCX(p post, program *ebpf.Program) error {
 	if f.noTCX {
 		return ebpf.ErrNotSupported
 	}
 	// First, because a program ahead of it could accept a frame for good.
-	l, err := link.AttachTCX(link.TCXOptions{Interface: index, Program: program, Attach: h.tcx, Anchor: link.Head()})
+	l, err := link.AttachTCX(link.TCXOptions{Interface: p.index, Program: program, Attach: p.tcx, Anchor: link.Head()})
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	return l.Pin(filepath.Join(pinDir(f.paths, f.policy), fmt.Sprintf("%s_%d", h.name, index)))
+	// An earlier interface with this index may have left its pin.
+	if err := os.RemoveAll(f.linkPin(p)); err != nil {
+		return err
+	}
+	return l.Pin(f.linkPin(p))
 }
 
 func (f *Floating) attachClsact(index int, h hook, program *ebpf.Program) error {
@@ -113,18 +178,25 @@ func (f *Floating) attachClsact(index int, h hook, program *ebpf.Program) error 
 	})
 }
 
+// clsactFilters lists the policy's.
+func clsactFilters(policy string, p post) ([]netlink.Filter, error) {
+	filters, err := whole(func() ([]netlink.Filter, error) { return netlink.FilterList(device(p.index), p.clsact) })
+	return slices.DeleteFunc(filters, func(filter netlink.Filter) bool {
+		program, isBPF := filter.(*netlink.BpfFilter)
+		return !isBPF || program.Name != filterName(policy)
+	}), err
+}
+
 func detach(paths deadline.Paths, policy string, a deadline.Address) error {
 	for _, index := range a.Filtered {
 		for _, h := range []hook{ingress, egress} {
-			filters, err := whole(func() ([]netlink.Filter, error) { return netlink.FilterList(device(index), h.clsact) })
+			filters, err := clsactFilters(policy, post{h, index})
 			if err != nil {
 				return err
 			}
 			for _, filter := range filters {
-				if ours, ok := filter.(*netlink.BpfFilter); ok && ours.Name == filterName(policy) {
-					if err := netlink.FilterDel(ours); err != nil {
-						return err
-					}
+				if err := netlink.FilterDel(filter); err != nil {
+					return err
 				}
 			}
 		}
