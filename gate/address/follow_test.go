@@ -140,6 +140,7 @@ func (m *managed) isFiltered() {
 func (m *managed) comesBack() {
 	sh(m.T, "ip address flush dev near scope global")
 	m.await("no Ethernet interface", "")
+	must(m.T, floating(m.Context(), false).Hold(m.at(100))) // A daemon that starts now keeps the copy.
 	cache(m.T, m.ip, formerMAC)
 	sh(m.T, m.add(3, "near"))
 	m.await("", "near")
