@@ -82,6 +82,7 @@ func (p *Policy) checkInstances(bad *Invalid) {
 		bad.Add("candidates", "`driver: gce` needs the candidates by name; list them, and give each one's VM in `instances`")
 	}
 	seen := map[string]string{}
+	var zones []string
 	for _, node := range p.Candidates[:min(len(p.Candidates), MaxCandidates)] {
 		switch instance, given := p.Instances[node]; {
 		case !given:
@@ -94,15 +95,23 @@ func (p *Policy) checkInstances(bad *Invalid) {
 			bad.Add("instances."+node, "this VM is outside the region of `volume.disk`, and could never attach it; name one in the disk's two zones")
 		default:
 			seen[instance] = node
+			zones = append(zones, strings.Split(instance, "/")[gcePlace])
 		}
 	}
+	slices.Sort(zones)
+	if zones = slices.Compact(zones); len(zones) > 2 && p.Volume != nil && p.Volume.Driver == DriverGCE {
+		bad.Add("instances", "a regional disk is in two zones, and these VMs are in %s; keep the candidates that are in the disk's, and make another host the `witness`",
+			strings.Join(zones, ", "))
+	}
 }
+
+// gcePlace is the index of the region in projects/P/regions/R/..., and of the zone in projects/P/zones/Z/...
+const gcePlace = 3
 
 // reaches is false for a VM in another region than a regional disk's. A zone's name begins with its region's.
 func (v *Volume) reaches(instance string) bool {
 	if v == nil || !regionalDisk().MatchString(v.Disk) {
 		return true
 	}
-	const place = 3 // in projects/P/regions/R/... and projects/P/zones/Z/...
-	return strings.HasPrefix(strings.Split(instance, "/")[place], strings.Split(v.Disk, "/")[place]+"-")
+	return strings.HasPrefix(strings.Split(instance, "/")[gcePlace], strings.Split(v.Disk, "/")[gcePlace]+"-")
 }

@@ -57,6 +57,6 @@ func (n *node) startChecks(ctx context.Context) {
 	if n.runner != nil {
 		go n.checkAddresses(ctx)
 		go n.checkPorts(ctx)
-		go n.checkCloudDisks(ctx)
 	}
+	go n.checkDisksAndPower(ctx)
 }

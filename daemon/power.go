@@ -2,12 +2,18 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/host"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/gce"
+	"github.com/incumbent-ha/incumbent/internal/hook"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -48,6 +54,48 @@ func (n *node) switchPower(order agent.PowerOrder) {
 		log.Error(err.Error(), "code", api.CodePowerFailed)
 	}
 	n.loop.post(func(now lease.Now) { n.loop.agent.PowerDone(now, order, err) })
+}
+
+// powerChecks are the checks that this node, as a voter, could start a policy's cold standbys.
+func (n *node) powerChecks(m *cluster.Manifest) []*diskCheck {
+	p := &m.Policy
+	if p.ColdStandby == nil || m.Deleted || !slices.Contains(m.Lease.AllVoters(), n.self.Node) {
+		return nil
+	}
+	var all []*diskCheck
+	for _, standby := range p.ColdStandby.Nodes {
+		if standby == n.config.Name {
+			continue
+		}
+		c, argv, instance := &diskCheck{diskCheckKey: diskCheckKey{p.Name, standby}}, p.ColdStandby.Start, p.Instances[standby]
+		c.subject, c.cloud = []any{argv, instance}, p.ColdStandby.Driver == api.DriverGCE
+		c.look = func(ctx context.Context) (cluster.Lacks, bool) {
+			if c.cloud {
+				return gce.CheckStart(ctx, n.config.GCE, instance)
+			}
+			if err := hook.Find("the `start` command", argv); err != nil {
+				return cluster.Lacks{{Code: api.CodePowerFailed, Severity: cluster.Blocking, Message: err.Error()}}, true
+			}
+			return nil, true
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+// powerProblem names each cold standby that this node could not start.
+func powerProblem(checks map[diskCheckKey]*diskCheck) error {
+	var all []string
+	for _, c := range checks {
+		if c.standby != "" && len(c.lacks) > 0 {
+			all = append(all, fmt.Sprintf("could not start %s, the cold standby of %s: %s", c.standby, c.policy, c.lacks.Worst().Message))
+		}
+	}
+	if len(all) == 0 {
+		return nil
+	}
+	slices.Sort(all)
+	return errors.New(strings.Join(all, "; "))
 }
 
 // checkIdle refuses to stop a host that any policy still has a use for.

@@ -39,6 +39,8 @@ func TestMistakesInAVolumeOrAColdStandby(t *testing.T) {
 
 		cloud + "instances: {a: " + vm + "a, b: projects/p/zones/r2-a/instances/b}": "instances.b: this VM is outside the region",
 
+		strings.Replace(cloud, "b]", "b, c]", 1) + "instances: {a: " + vm + "a, b: projects/p/zones/r-b/instances/b, c: projects/p/zones/r-c/instances/c}": "these VMs are in r-a, r-b, r-c",
+
 		spared + "nodes: [c], start: [x], stop: [y]}":                    "list it in `candidates`",
 		spared + "nodes: [a], start: [x], stop: [y]}":                    "is the first candidate",
 		spared + "nodes: [b], start: [x]}":                               "give both",

@@ -21,6 +21,12 @@ const (
 
 var errNoReservations = errors.New("the disk has no persistent reservations; name a whole SCSI-3 or NVMe disk that has, or use another `driver`")
 
+func isForeign(key uint64) bool { return key != 0 && key&^tokenBits != keyMark }
+
+func errForeign(key uint64) error {
+	return fmt.Errorf("other software has reserved the disk, with the key %#x; check `device`, or clear the reservation", key)
+}
+
 // reservations are the commands of a disk that has them, from this host.
 type reservations interface {
 	// holder is the key that has the disk reserved, or 0.
@@ -70,8 +76,8 @@ func takeOver(ctx context.Context, disk reservations, token uint64) error {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case err != nil:
-		case held != 0 && held&^tokenBits != keyMark:
-			return fmt.Errorf("other software has reserved the disk, with the key %#x; check `device`, or clear the reservation", held)
+		case isForeign(held):
+			return errForeign(held)
 		case held > key:
 			return fmt.Errorf("the disk is reserved for a newer holder, token %d against %d here; if that was in an earlier cluster, clear the reservation",
 				held&tokenBits, token)

@@ -1,33 +1,29 @@
 // Package gce makes the few Compute Engine calls that a regional disk and a cold
-// standby need. It owns their retries and operations, and decides nothing.
+// standby need. It owns their retries and operations, and the read-only checks
+// of whether they would work. It does not decide when to make them.
 package gce
 
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/oauth2"
-	"golang.org/x/oauth2/google"
 
 	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
-// metadata is the credentials that stand for the VM's own service account.
-const metadata = "metadata"
-
 const (
-	scope = "https://www.googleapis.com/auth/compute"
 	// The wait before a retry doubles from firstRetry to longestRetry.
 	firstRetry   = 250 * time.Millisecond
 	longestRetry = 16 * time.Second
@@ -35,35 +31,38 @@ const (
 	callTimeout = 20 * time.Second
 	waitTimeout = 150 * time.Second
 	maxAnswer   = 4 << 20
+	// patience is how long a host tries to reach the API before it has begun anything there.
+	patience = 30 * time.Second
 )
 
 // Client is safe for concurrent use.
 type Client struct {
 	endpoint string
+	tokens   oauth2.TokenSource
 	http     *http.Client
+	patience time.Duration
 }
 
 // New reads the credentials, and contacts nobody.
-func New(o config.GCE) (*Client, error) {
-	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, &http.Client{Timeout: callTimeout})
-	var tokens oauth2.TokenSource
-	switch o.Credentials {
-	case "":
-		return nil, errors.New("this node has no login for Compute Engine; set `gce.credentials` in its config")
-	case metadata:
-		tokens = google.ComputeTokenSource("")
-	default:
-		key, err := os.ReadFile(o.Credentials)
-		if err != nil {
-			return nil, fmt.Errorf("read `gce.credentials`: %w", err)
-		}
-		account, err := google.JWTConfigFromJSON(bytes.TrimPrefix(key, []byte("\xef\xbb\xbf")), scope)
-		if err != nil {
-			return nil, fmt.Errorf("%s is not a service account's JSON key: %w", o.Credentials, err)
-		}
-		tokens = account.TokenSource(ctx)
+func New(o config.GCE) (*Client, error) { return newClient(o, computeScope) }
+
+func newClient(o config.GCE, scope string) (*Client, error) {
+	tokens, err := login(o.Credentials, scope)
+	if err != nil {
+		return nil, err
 	}
-	return &Client{strings.TrimSuffix(o.Endpoint, "/"), &http.Client{Transport: &oauth2.Transport{Source: tokens}}}, nil
+	return &Client{strings.TrimSuffix(o.Endpoint, "/"), tokens, &http.Client{Transport: &oauth2.Transport{Source: tokens}}, patience}, nil
+}
+
+// compute is the URL of a path in the Compute Engine API.
+func (c *Client) compute(path string) string { return c.endpoint + "/" + path }
+
+// beside is the URL of a path in another of Google's APIs. It follows from the
+// endpoint, so that a private one leads to no public one.
+func (c *Client) beside(service, path string) string {
+	root := strings.TrimSuffix(c.endpoint, "/compute/v1")
+	root = strings.Replace(root, "://www.googleapis.com", "://compute.googleapis.com", 1)
+	return strings.Replace(root, "://compute", "://"+service, 1) + "/" + path
 }
 
 // Error is a refusal of a call, or the failure of an operation.
@@ -73,7 +72,7 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	return fmt.Sprintf("Compute Engine answered %d %s: %s", e.Status, e.Reason, e.Message)
+	return fmt.Sprintf("Google Cloud answered %d %s: %s", e.Status, e.Reason, e.Message)
 }
 
 // passing are the reasons that go away by themselves. Rate limits come as 403,
@@ -93,7 +92,14 @@ func worthRetrying(err error) bool {
 	if login, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return busy(login.Response.StatusCode)
 	}
-	return true
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return !untrusted
+}
+
+// answered is false for the error of a call that may not have reached the API.
+func answered(err error) bool {
+	_, is := errors.AsType[*Error](err)
+	return is
 }
 
 // retry calls try until it succeeds, fails for good, or ctx ends.
@@ -113,12 +119,20 @@ func retry(ctx context.Context, again func(error) bool, try func() error) error 
 	}
 }
 
-func (c *Client) call(ctx context.Context, limit time.Duration, method, path string, out any) error {
-	return retry(ctx, worthRetrying, func() error { return c.send(ctx, limit, method, path, nil, out) })
+// get gives up on an API that this host cannot reach, since another host may.
+func (c *Client) get(ctx context.Context, path string, out any) error {
+	heard := time.Now()
+	again := func(err error) bool {
+		if answered(err) {
+			heard = time.Now()
+		}
+		return worthRetrying(err) && (answered(err) || time.Since(heard) < c.patience)
+	}
+	return retry(ctx, again, func() error { return c.send(ctx, callTimeout, http.MethodGet, c.compute(path), nil, out) })
 }
 
 // send is one try of a call.
-func (c *Client) send(ctx context.Context, limit time.Duration, method, path string, in, out any) error {
+func (c *Client) send(ctx context.Context, limit time.Duration, method, url string, in, out any) error {
 	var body []byte
 	if in != nil {
 		var err error
@@ -128,7 +142,7 @@ func (c *Client) send(ctx context.Context, limit time.Duration, method, path str
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, c.endpoint+"/"+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -149,14 +163,16 @@ func refusal(status int, answer *json.Decoder) error {
 	var body struct {
 		Error struct {
 			Message string
-			Errors  []struct{ Reason string }
+			// Status is all the reason that some APIs give.
+			Status string
+			Errors []struct{ Reason string }
 		}
 	}
 	err := &Error{Status: status, Message: http.StatusText(status)}
 	if answer.Decode(&body) == nil && body.Error.Message != "" {
 		err.Message = body.Error.Message
 	}
-	if len(body.Error.Errors) > 0 {
+	if err.Reason = body.Error.Status; len(body.Error.Errors) > 0 {
 		err.Reason = body.Error.Errors[0].Reason
 	}
 	return err

@@ -18,7 +18,9 @@ import (
 // cloud is a local server, and a client that knows no other.
 type cloud struct {
 	*Client
-	t *testing.T
+	t      *testing.T
+	api    *gcetest.Server
+	config config.GCE
 
 	mu   sync.Mutex
 	acts []string
@@ -48,7 +50,8 @@ func newCloud(t *testing.T, act func(verb string) error, front func(http.Respons
 	t.Cleanup(server.Close)
 	key := filepath.Join(t.TempDir(), "key.json")
 	c.must(os.WriteFile(key, append([]byte("\xef\xbb\xbf"), api.Key(server.URL)...), 0o600))
-	c.Client, err = New(config.GCE{Endpoint: server.URL + "/compute/v1/", Credentials: key})
+	c.api, c.config = api, config.GCE{Endpoint: server.URL + "/compute/v1/", Credentials: key}
+	c.Client, err = New(c.config)
 	c.must(err)
 	return c
 }

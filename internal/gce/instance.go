@@ -2,7 +2,6 @@ package gce
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/url"
 	"path"
@@ -69,16 +68,36 @@ func (i *Instance) Detach(ctx context.Context, disk string) error {
 			return err
 		}
 	}
-	var vm struct{ Disks []attachedDisk }
-	if err := i.client.call(ctx, callTimeout, http.MethodGet, i.path, &vm); err != nil {
+	var vm machine
+	if err := i.client.get(ctx, i.path, &vm); err != nil {
 		return err
 	}
-	for _, d := range vm.Disks {
-		if strings.HasSuffix("/"+d.Source, "/"+disk) {
-			return i.operate(ctx, "detachDisk", url.Values{"deviceName": {d.DeviceName}}, nil, nil)
-		}
+	if device, has := vm.device(disk); has {
+		return i.operate(ctx, "detachDisk", url.Values{"deviceName": {device}}, nil, nil)
 	}
 	return nil
+}
+
+// machine is what the API says of a VM.
+type machine struct {
+	Status          string
+	Disks           []attachedDisk
+	ServiceAccounts []account
+}
+
+type account struct {
+	Email  string
+	Scopes []string
+}
+
+// device is the name under which the VM lists a disk.
+func (vm machine) device(disk string) (name string, has bool) {
+	for _, d := range vm.Disks {
+		if strings.HasSuffix("/"+d.Source, "/"+disk) {
+			return d.DeviceName, true
+		}
+	}
+	return "", false
 }
 
 type operation struct {
@@ -90,10 +109,7 @@ type operation struct {
 }
 
 func (i *Instance) operate(ctx context.Context, verb string, query url.Values, body any, may func(context.Context) error) error {
-	failedInPassing := func(err error) bool {
-		_, answered := errors.AsType[*Error](err)
-		return answered && worthRetrying(err)
-	}
+	failedInPassing := func(err error) bool { return answered(err) && worthRetrying(err) }
 	return retry(ctx, failedInPassing, func() error {
 		// A call that is sent again with its id begins no second operation.
 		query.Set("requestId", uuid.NewString())
@@ -104,7 +120,7 @@ func (i *Instance) operate(ctx context.Context, verb string, query url.Values, b
 					return err
 				}
 			}
-			return i.client.send(ctx, callTimeout, http.MethodPost, i.path+"/"+verb+"?"+query.Encode(), body, &op)
+			return i.client.send(ctx, callTimeout, http.MethodPost, i.client.compute(i.path+"/"+verb+"?"+query.Encode()), body, &op)
 		})
 		if err != nil {
 			return err
@@ -116,13 +132,17 @@ func (i *Instance) operate(ctx context.Context, verb string, query url.Values, b
 	})
 }
 
+func operationPath(instance, name string) string {
+	return path.Join(instance, "../../operations", url.PathEscape(name))
+}
+
 // await loops, since a wait may return at any time before the operation is done.
 func (i *Instance) await(ctx context.Context, op operation) error {
 	i.Pending = op.Name
-	wait := path.Join(i.path, "../../operations", url.PathEscape(op.Name), "wait")
+	wait := i.client.compute(operationPath(i.path, op.Name) + "/wait")
 	for op.Status != "DONE" {
 		pace := time.After(firstRetry)
-		if err := i.client.call(ctx, waitTimeout, http.MethodPost, wait, &op); err != nil {
+		if err := retry(ctx, worthRetrying, func() error { return i.client.send(ctx, waitTimeout, http.MethodPost, wait, nil, &op) }); err != nil {
 			return err
 		}
 		if op.Status != "DONE" {

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -16,17 +14,14 @@ import (
 
 // cloud gives the lab a Compute Engine API, and returns a function that waits
 // for its next call. The test carries each one out.
-func (c *cluster) cloud() (expect func(call string)) {
+func (c *cluster) cloud() (server *gcetest.Server, expect func(call string)) {
 	c.t.Helper()
 	calls := make(chan string, 100)
-	server, err := gcetest.New(func(verb, host string) error {
+	server = c.serveCloud(func(verb, host string) error {
 		calls <- verb + " " + host
 		return nil
 	})
-	c.must(err)
-	c.must(os.WriteFile(filepath.Join(c.Dir(), "key.json"), server.Key(gcetest.LabURL), 0o600))
-	c.must(server.ServeIn(c.t.Context(), c.host("client")))
-	return func(want string) {
+	return server, func(want string) {
 		c.t.Helper()
 		select {
 		case call := <-calls:
@@ -45,7 +40,9 @@ func TestAColdStandbyIsStartedServesAndIsStoppedAgain(t *testing.T) {
 		hosts[i].Config = gcetest.LabConfig("/lab/key.json")
 	}
 	c := start(t, hosts...)
-	disk, expect := c.san(64<<20), c.cloud()
+	disk := c.san(64 << 20)
+	cloud, expect := c.cloud()
+	grant := c.denyInCloud(cloud, "compute.instances.start")
 
 	tooMany := policy("web", "candidates: [n1, n2, n3]", "coldStandby: {nodes: [n2, n3]}", gcetest.Instances("n1", "n2", "n3"))
 	if out, status := c.try("ctl", tooMany, "incumbent", "apply", "-f", "-"); status == 0 || !strings.Contains(out, "majority") {
@@ -54,6 +51,11 @@ func TestAColdStandbyIsStartedServesAndIsStoppedAgain(t *testing.T) {
 
 	first := c.serve(job, disk.volume("path: /data", "format: true"), "candidates: [n1, n2]", "witness: edge", "failbackAfter: 500ms",
 		gcetest.Instances("n1", "n2"), "coldStandby: {nodes: [n2], resetFailed: true, startAfter: 1s, stopAfter: 2s}")
+	c.awaitStatus("ctl", "web", "the witness to say that it could not start n2", func(s api.PolicyStatus) bool {
+		return hasReason(s.Warnings, api.CodePowerFailed, "edge")
+	})
+	grant()
+	c.awaitStatus("ctl", "web", "the warning to end", func(s api.PolicyStatus) bool { return !hasReason(s.Warnings, api.CodePowerFailed) })
 	expect("stop n2")
 	c.must(c.host("n2").Kill())
 	progress := c.awaitProgress(first, testapp.Progress{})

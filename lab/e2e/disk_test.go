@@ -226,15 +226,19 @@ func (j *jobLab) blockVolume(node string) (unblock func()) {
 }
 
 func (j *jobLab) missDevice() {
-	said := j.apply(policy("bad", "volume: {driver: shared, device: /dev/nothing, path: /data, deviceTimeout: 10ms}"))
+	said := j.apply(policy("bad", "volume: {driver: shared, device: /dev/absent, path: /data}"))
 	if !strings.Contains(said, string(api.CodeDiskUnfenced)) {
 		j.t.Errorf("apply gave no warning: %s", said)
 	}
-	j.awaitStatus("ctl", "bad", "the cause", func(s api.PolicyStatus) bool {
+	for _, node := range j.runners() {
+		j.awaitExclusion("bad", node, api.CodeDiskRefused)
+	}
+	j.apply(policy("late", "volume: {driver: exec, attach: ['true'], device: /dev/nothing, path: /data, deviceTimeout: 10ms}"))
+	j.awaitStatus("ctl", "late", "the cause", func(s api.PolicyStatus) bool {
 		r := s.Lease.Reason
 		return r != nil && r.Code == api.CodeDiskFailed && strings.Contains(r.Message, "/dev/nothing did not appear")
 	})
-	if runs := j.Trace().Policy("bad"); len(runs) > 0 {
+	if runs := slices.Concat(j.Trace().Policy("bad"), j.Trace().Policy("late")); len(runs) > 0 {
 		j.t.Fatalf("a copy ran with no disk:\n%v", runs)
 	}
 }

@@ -1,9 +1,10 @@
 // Package gcetest is a local server that speaks the part of the Compute Engine
-// API that Incumbent uses, as its reference describes it. What a call does to a
-// disk or a host is the test's to carry out. It contacts nothing.
+// API that Incumbent uses, and of IAM and Monitoring, as their references describe
+// it. What a call does to a disk or a host is the test's to carry out. It contacts nothing.
 package gcetest
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
@@ -15,6 +16,7 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -24,8 +26,11 @@ import (
 // Disk is the one regional disk that there is.
 const Disk = "projects/lab/regions/r1/disks/data"
 
-// Instance is a host's VM.
-func Instance(host string) string { return "projects/lab/zones/r1-a/instances/" + host }
+// Instance is a host's VM, in the first of the disk's zones.
+func Instance(host string) string { return InstanceIn("r1-a", host) }
+
+// InstanceIn is a host's VM in a zone. The disk is in r1-a and r1-b.
+func InstanceIn(zone, host string) string { return "projects/lab/zones/" + zone + "/instances/" + host }
 
 // Failure is an error that an action ends its operation with.
 type Failure struct {
@@ -50,6 +55,7 @@ type Server struct {
 	user, device string
 	// operations are by name, which is the id of their request.
 	operations map[string]*operation
+	project    Project
 }
 
 type operation struct {
@@ -63,18 +69,25 @@ type operation struct {
 func New(act func(verb, host string) error) (*Server, error) {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	s := &Server{ServeMux: http.NewServeMux(), act: act, key: key, token: rand.Text(), operations: map[string]*operation{}}
-	const zone = " /compute/v1/projects/lab/zones/r1-a/"
+	s.project = soundProject()
+	const zone = " /compute/v1/projects/lab/zones/{zone}/"
 	s.HandleFunc("POST /token", s.signIn)
 	s.HandleFunc("GET"+zone+"instances/{host}", s.signedIn(s.get))
 	s.HandleFunc("POST"+zone+"instances/{host}/{verb}", s.signedIn(s.begin))
 	s.HandleFunc("POST"+zone+"operations/{name}/wait", s.signedIn(s.wait))
+	s.HandleFunc("GET"+zone+"operations/{name}", s.signedIn(s.getOperation))
+	s.HandleFunc("POST"+zone+"instances/{host}/testIamPermissions", s.signedIn(s.testInstance))
+	s.HandleFunc("GET /compute/v1/projects/lab/regions/r1/disks/{disk}", s.signedIn(s.getDisk))
+	s.HandleFunc("POST /compute/v1/projects/lab/regions/r1/disks/{disk}/testIamPermissions", s.signedIn(s.testDisk))
+	s.HandleFunc("POST /v1/projects/-/serviceAccounts/"+account+":testIamPermissions", s.signedIn(s.testPermissions))
+	s.HandleFunc("GET /v3/projects/lab/timeSeries", s.signedIn(s.listReplicaStates))
 	return s, err
 }
 
 // Key is a service account's JSON key for the server at a URL.
 func (s *Server) Key(url string) []byte {
 	private := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(s.key)})
-	return fmt.Appendf(nil, `{"type": "service_account", "client_email": "node@lab.invalid", "private_key": %q, "token_uri": %q}`, private, url+"/token")
+	return fmt.Appendf(nil, `{"type": "service_account", "client_email": %q, "private_key": %q, "token_uri": %q}`, account, private, url+"/token")
 }
 
 func reply(w http.ResponseWriter, status int, body map[string]any) {
@@ -95,7 +108,7 @@ func (s *Server) signIn(w http.ResponseWriter, r *http.Request) {
 	dot := strings.LastIndex(assertion, ".")
 	signature, _ := base64.RawURLEncoding.DecodeString(assertion[dot+1:]) // A bad one does not verify.
 	signed := sha256.Sum256([]byte(assertion[:max(dot, 0)]))
-	if rsa.VerifyPKCS1v15(&s.key.PublicKey, crypto.SHA256, signed[:], signature) != nil {
+	if rsa.VerifyPKCS1v15(&s.key.PublicKey, crypto.SHA256, signed[:], signature) != nil || s.now().KeyRevoked {
 		reply(w, http.StatusBadRequest, map[string]any{"error": "invalid_grant"})
 		return
 	}
@@ -113,24 +126,39 @@ func (s *Server) signedIn(handle http.HandlerFunc) http.HandlerFunc {
 }
 
 func (s *Server) get(w http.ResponseWriter, r *http.Request) {
-	const link = "https://compute.lab.invalid/compute/v1/"
+	if !s.allows(w, "compute.instances.get") || !s.hasInstance(w, r) {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	disks := []any{map[string]string{"source": link + "projects/lab/zones/r1-a/disks/" + path.Base(Disk), "deviceName": "boot"}}
 	if s.user == r.PathValue("host") {
 		disks = append(disks, map[string]string{"source": link + Disk, "deviceName": s.device})
 	}
-	reply(w, http.StatusOK, map[string]any{"disks": disks})
+	reply(w, http.StatusOK, map[string]any{
+		"disks": disks, "status": cmp.Or(s.project.VMs[r.PathValue("host")], "RUNNING"),
+		"serviceAccounts": []any{map[string]any{"email": account, "scopes": []string{"https://www.googleapis.com/auth/cloud-platform"}}},
+	})
 }
 
 func (s *Server) begin(w http.ResponseWriter, r *http.Request) {
 	host, verb, query := r.PathValue("host"), r.PathValue("verb"), r.URL.Query()
+	if !s.allows(w, "compute.instances."+verb) || !s.hasInstance(w, r) {
+		return
+	}
 	work := func() error { return s.act(verb, host) }
 	switch verb {
 	case "attachDisk":
 		var disk struct{ Source, DeviceName string }
 		if json.NewDecoder(r.Body).Decode(&disk) != nil || !strings.HasSuffix(disk.Source, Disk) {
 			Refuse(w, http.StatusNotFound, "notFound", fmt.Sprintf("there is no disk %q", disk.Source))
+			return
+		}
+		if !s.allows(w, "compute.disks.use", "iam.serviceAccounts.actAs") {
+			return
+		}
+		if !slices.Contains(zones, r.PathValue("zone")) {
+			Refuse(w, http.StatusBadRequest, "invalid", "the disk has no replica in the zone of the instance")
 			return
 		}
 		work = func() error { return s.attach(host, disk.DeviceName, query.Get("forceAttach") == "true") }
@@ -188,6 +216,9 @@ func (s *Server) setUser(err error, host, device string) error {
 
 // wait returns early the first time, as the real one may.
 func (s *Server) wait(w http.ResponseWriter, r *http.Request) {
+	if !s.allows(w, "compute.zoneOperations.get") {
+		return
+	}
 	name := r.PathValue("name")
 	s.mu.Lock()
 	op, early := s.operations[name], false

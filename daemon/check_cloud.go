@@ -1,5 +1,0 @@
-package daemon
-
-import "context"
-
-func (n *node) checkCloudDisks(context.Context) {}

@@ -1,0 +1,24 @@
+package hook
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// Find sees that the program of a command from a policy is there to be run. Like
+// [RunPrivate], it calls the command by name and quotes nothing of it.
+func Find(name string, argv []string) error {
+	if len(argv) == 0 {
+		return nil
+	}
+	program := argv[0]
+	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
+		program = "/" + program // It is run from there.
+	}
+	if _, err := exec.LookPath(program); err != nil {
+		return fmt.Errorf("%s cannot be run: %w; install its program on this host", name, withoutPath(withoutPath(err)))
+	}
+	return nil
+}
