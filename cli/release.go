@@ -17,6 +17,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/release"
+	"github.com/incumbent-ha/incumbent/internal/userfile"
 )
 
 const maxSums = 1 << 20
@@ -28,7 +29,7 @@ type releaseFolder string
 func (f releaseFolder) open(ctx context.Context, name string) (io.ReadCloser, error) {
 	if !strings.Contains(string(f), "://") {
 		path := filepath.Join(string(f), name)
-		file, err := os.Open(path)
+		file, err := userfile.Open(path)
 		if err != nil {
 			return nil, fileError("read", path, err)
 		}

@@ -61,10 +61,25 @@ func (n *node) report(ctx context.Context) (*cluster.Report, error) {
 		r.Problems = append(r.Problems, n.traffic.Problems("")...)
 		for name, policy := range r.Policies {
 			policy.Problems = append(policy.Problems, n.traffic.Problems(name)...)
+			policy.Unserved, policy.Unreached = n.traffic.Unserved(name), n.traffic.Unreached(name)
+			r.Policies[name] = policy
+		}
+	} else {
+		n.reportNoRoutes(r)
+	}
+	return r, nil
+}
+
+// reportNoRoutes is for a node that carries no traffic at all.
+func (n *node) reportNoRoutes(r *cluster.Report) {
+	for name, policy := range r.Policies {
+		if m := n.docs.Snapshot().Manifests[name]; m != nil {
+			for route := range m.Policy.Routes {
+				policy.Unserved = append(policy.Unserved, route)
+			}
 			r.Policies[name] = policy
 		}
 	}
-	return r, nil
 }
 
 // problems are what is wrong with the node. Each is logged once as it comes and once as it goes.

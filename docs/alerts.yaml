@@ -28,10 +28,10 @@ groups:
           summary: "No standby of {{ $labels.policy }} is ready to take over; run incumbent why {{ $labels.policy }}"
 
       - alert: IncumbentConnectionsRefused
-        expr: increase(incumbent_traffic_events_total{what=~".*_refused"}[5m]) > 0
+        expr: increase(incumbent_traffic_events_total{what="clients_refused"}[5m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is at a limit, and counts {{ $labels.what }}; run incumbent doctor"
+          summary: "{{ $labels.instance }} refuses clients, since it is at a limit; run incumbent doctor"
 
       - alert: IncumbentDataWaiting
         expr: max by (policy) (incumbent_data_in_sync) == 0

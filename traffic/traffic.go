@@ -303,6 +303,18 @@ func (n *Node) Unserved(policy string) []int {
 	return unserved
 }
 
+// Unreached returns a policy's candidates to which this node, as its ingress, has no path.
+func (n *Node) Unreached(policy string) []lease.NodeID {
+	self, _ := n.host.Roster().ByID(n.host.Self)
+	n.mu.Lock()
+	m := n.manifests[policy]
+	n.mu.Unlock()
+	if m == nil || !routesAt(self, m) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(m.Lease.Candidates), func(id lease.NodeID) bool { return n.dialer.Unreachable(id) == nil })
+}
+
 func routesAt(member cluster.Member, m *cluster.Manifest) bool {
 	return slices.ContainsFunc(m.Policy.Routes, func(r api.Route) bool { return serves(member, r) })
 }

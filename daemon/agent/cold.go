@@ -103,7 +103,7 @@ func (a *Agent) needsStandby(now lease.Now, p *placement) bool {
 	if p.manifest.Stopped || len(votes) == 0 || p.copy != nil || (votes[0].Renewed && votes[0].Left > 0) {
 		return false
 	}
-	if a.candidate(p) && a.Able() && a.canRun(p) && !slices.Contains(p.manifest.Lease.Barred, a.self.Node) {
+	if a.candidate(p) && a.Able() && a.canRun(p) && !a.blocked(p) && !slices.Contains(p.manifest.Lease.Barred, a.self.Node) {
 		return !a.hearsMajority(now, p, nil) // It is the standby's vote that is missing.
 	}
 	return !a.node.HasSuccessor(now, p.name)

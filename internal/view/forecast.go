@@ -222,9 +222,10 @@ func (l loss) inTouch(a, b lease.NodeID) bool {
 	return !known || (p.AToB && p.BToA) || (p.Heard && !slices.Equal(p.Relays, []string{l.name(l.lost)}))
 }
 
-// wakeColdStandbys is the loss with those started, if a voter would be left to start them.
+// wakeColdStandbys is the loss with those started, if a voter would be left that could start them.
 func (l loss) wakeColdStandbys() loss {
-	if l.m.Lease.Mode == lease.ModeLease && slices.ContainsFunc(l.m.Lease.AllVoters(), l.votes) {
+	couldStart := func(id lease.NodeID) bool { return l.votes(id) && l.Reports[id].Problem(api.CodePowerFailed) == "" }
+	if l.m.Lease.Mode == lease.ModeLease && slices.ContainsFunc(l.m.Lease.AllVoters(), couldStart) {
 		l.started = filter(l.m.Lease.Candidates, func(id lease.NodeID) bool { return l.resting(id) && !l.member(id).Drained })
 	}
 	return l

@@ -47,6 +47,7 @@ func TestForecasts(t *testing.T) {
 		{func(w *world) { cold(w); w.listed(n2).Drained = true }, "edge n1", "the majority is lost"},
 		{func(w *world) { cold(w); w.m.Lease.Barred = []lease.NodeID{n2} }, "n1", "the majority is lost"},
 		{func(w *world) { w.m.Lease.Barred = []lease.NodeID{n2} }, "n1", "no other candidate"},
+		{func(w *world) { cold(w); w.Reports[edge].Problems = []api.Reason{{Code: api.CodePowerFailed}} }, "n1", "the majority is lost"},
 		{func(w *world) { cold(w); w.silence(edge) }, "n1", "the majority is lost"},
 		{func(w *world) { w.listed(n2).Drained = true }, "n1", "no other candidate"},
 		{func(w *world) { w.Reports[n2].Fences.Watchdog = false }, "n1", "no other candidate"},

@@ -24,7 +24,11 @@ func (v view) ingresses() []lease.NodeID {
 // listening are the ingresses that answer, and do listen for a route.
 func (v view) listening(route int) []lease.NodeID {
 	return filter(v.ingresses(), func(id lease.NodeID) bool {
-		return v.Reports[id] != nil && v.m.Policy.Routes[route].On(v.name(id)) && !slices.Contains(v.part(id).Unserved, route)
+		if v.Reports[id] == nil {
+			return false
+		}
+		part, knows := v.Reports[id].Policies[v.m.Policy.Name]
+		return knows && v.m.Policy.Routes[route].On(v.name(id)) && !slices.Contains(part.Unserved, route)
 	})
 }
 

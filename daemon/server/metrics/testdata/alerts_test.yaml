@@ -11,7 +11,7 @@ tests:
       - {series: 'incumbent_standby_ready{instance="n1", policy="web"}', values: 1x14 0x15}
       - {series: 'incumbent_route_served{instance="n1", policy="web", route="80/tcp"}', values: 0x30}
       - {series: 'incumbent_route_served{instance="n2", policy="web", route="80/tcp"}', values: 1x14 stale}
-      - {series: 'incumbent_traffic_events_total{instance="n1", what="connections_refused"}', values: 0x24 9x5}
+      - {series: 'incumbent_traffic_events_total{instance="n1", what="clients_refused"}', values: 0x24 9x5}
       - {series: 'incumbent_voter_margin{instance="n1", policy="web"}', values: 1x14 0x15}
       - {series: 'incumbent_policy_leased{instance="n1", policy="web"}', values: 1x14 0x15}
       - {series: 'incumbent_takeovers_total{instance="n1", policy="web", kind="handoff"}', values: 0+1x30}
