@@ -46,6 +46,7 @@ type Admin interface {
 	JoinTokens(ctx context.Context) ([]JoinToken, error)
 	RemoveJoinToken(ctx context.Context, id string) error
 
+	// SetSecret returns once the rollouts have begun. They are in the answer's Uses.
 	SetSecret(ctx context.Context, name string, value []byte) (Secret, error)
 	Secrets(ctx context.Context) ([]Secret, error)
 	RemoveSecret(ctx context.Context, name string) error
@@ -89,7 +90,7 @@ type ApplyResult struct {
 	Notes []string `json:"notes,omitempty"`
 	// Revision is that of the policy's manifest after the call.
 	Revision uint64 `json:"revision,omitempty"`
-	// Operation is the id of the rollout or scaling that was started, if any.
+	// Operation is the id of the one that is putting the policy into effect, if any.
 	Operation uint64 `json:"operation,omitempty"`
 }
 
@@ -143,9 +144,21 @@ type Secret struct {
 	UpdatedAt time.Time `json:"updatedAt"`
 	// Policies are those that name the secret.
 	Policies []string `json:"policies"`
+	// Uses says which version each of those has, as it is applied now.
+	Uses []SecretUse `json:"uses"`
 	// Missing is true for a version that was set after the backup from which
 	// the controller was restored. It must be set again to reach a new node.
 	Missing bool `json:"missing,omitempty"`
+}
+
+// SecretUse is one policy's use of a secret.
+type SecretUse struct {
+	Policy string `json:"policy"`
+	// Version is the one in force: the old one until a rollout has succeeded, and
+	// after it is rolled back. It is 0 while the copies are not known to have any one.
+	Version uint64 `json:"version"`
+	// Operation is the id of the rollout that is bringing the latest version, if any.
+	Operation uint64 `json:"operation,omitempty"`
 }
 
 // Scope is what an API token may do.

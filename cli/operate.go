@@ -18,12 +18,7 @@ type starter func(c *api.Client, ctx context.Context, name string) ([]api.Operat
 // operating makes cmd start operations and see them through. Done says what
 // is true of the named thing afterwards.
 func (a *app) operating(cmd *cobra.Command, start starter, done string) *cobra.Command {
-	var noWait bool
-	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the work has begun")
-	// Waiting is the default, but people who know `apply --wait` will type it here.
-	cmd.Flags().Bool("wait", true, "")
-	cmd.Flags().Lookup("wait").Hidden = true
-	timeout := timeoutFlag(cmd)
+	waits, timeout := waitFlags(cmd)
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
 		name := strings.ToLower(args[0])
 		ops, err := start(c, ctx, name)
@@ -33,7 +28,7 @@ func (a *app) operating(cmd *cobra.Command, start starter, done string) *cobra.C
 		for _, op := range ops {
 			a.notes(op.Notes, nil)
 		}
-		if wait, _ := cmd.Flags().GetBool("wait"); (noWait || !wait) && len(ops) > 0 {
+		if !waits() && len(ops) > 0 {
 			return a.show(ops, func() {
 				for _, op := range ops {
 					a.out.printf("%s: %s begun as operation %d; `incumbent ops` follows it\n", subject(op), op.Kind, op.ID)

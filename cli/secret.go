@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,7 +29,7 @@ func (a *app) secretSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "set NAME",
 		Short:   "Set a secret from standard input or a file",
-		Long:    "Set a secret from standard input or a file; at a terminal, it asks for it. A new\nvalue is rolled out to the policies that name the secret.",
+		Long:    "Set a secret from standard input or a file; at a terminal, it asks for it. The\nvalue is rolled out to the policies that name the secret and do not have it, and\nthe command fails if one of those rollouts does.",
 		Example: "  incumbent secret set db-url\n  incumbent secret set db-url -f db-url.txt",
 		Args: func(cmd *cobra.Command, args []string) error {
 			// The argument is not repeated: it is probably the secret.
@@ -37,34 +39,73 @@ func (a *app) secretSetCommand() *cobra.Command {
 			}
 			return argumentsOf(cmd.Use)(cmd, args)
 		},
-		RunE: showing(a, func(ctx context.Context, c *api.Client, args []string) (api.Secret, error) {
-			if err := api.CheckSecretName(args[0]); err != nil {
-				return api.Secret{}, badCall{err}
-			}
-			value, err := a.readSecret(ctx, path)
-			if err != nil {
-				return api.Secret{}, err
-			}
-			if line, ok := bytes.CutSuffix(value, []byte("\n")); ok && !raw {
-				value = bytes.TrimSuffix(line, []byte("\r"))
-			}
-			if !raw {
-				value = bytes.TrimPrefix(value, []byte("\ufeff"))
-			}
-			if len(value) == 0 {
-				return api.Secret{}, errors.New("the value is empty; give it on standard input, or with -f FILE")
-			}
-			return c.SetSecret(ctx, args[0], value)
-		}, func(s *screen, set api.Secret) {
-			s.printf("%s: set, version %d\n", set.Name, set.Version)
-			if len(set.Policies) > 0 {
-				s.printf("It is used by %s; `incumbent ops` follows the rollout.\n", commas(set.Policies))
-			}
-		}),
 	}
 	cmd.Flags().StringVarP(&path, "file", "f", stdin, "the `FILE` that holds the value")
 	cmd.Flags().BoolVar(&raw, "raw", false, "keep a final line ending and a byte order mark")
+	waits, timeout := waitFlags(cmd)
+	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+		if err := api.CheckSecretName(args[0]); err != nil {
+			return badCall{err}
+		}
+		value, err := a.readSecret(ctx, path)
+		if err != nil {
+			return err
+		}
+		if line, ok := bytes.CutSuffix(value, []byte("\n")); ok && !raw {
+			value = bytes.TrimSuffix(line, []byte("\r"))
+		}
+		if !raw {
+			value = bytes.TrimPrefix(value, []byte("\ufeff"))
+		}
+		if len(value) == 0 {
+			return errors.New("the value is empty; give it on standard input, or with -f FILE")
+		}
+		set, err := c.SetSecret(ctx, args[0], value)
+		if err != nil {
+			return err
+		}
+		if !a.json {
+			a.out.printf("%s: set, version %d\n", set.Name, set.Version)
+		}
+		var errs []error
+		if waits() {
+			w := a.newWaiter(c, *timeout)
+			for i := range set.Uses {
+				errs = append(errs, w.secretRolledOut(ctx, &set, &set.Uses[i]))
+			}
+		}
+		return errors.Join(append(errs, a.show(set, func() { a.out.secretUses(set) }))...)
+	})
 	return cmd
+}
+
+// secretRolledOut waits until a policy has the secret's latest version, and brings its use up to date.
+func (w waiter) secretRolledOut(ctx context.Context, set *api.Secret, use *api.SecretUse) error {
+	switch {
+	case use.Version == set.Version:
+		return nil
+	case use.Operation == 0:
+		return fmt.Errorf("%s does not have version %d of %s, and its rollout cannot begin yet; see `incumbent status %[1]s`", use.Policy, set.Version, set.Name)
+	}
+	op, err := w.operation(ctx, api.Operation{ID: use.Operation, Policy: use.Policy})
+	if op.Finished() {
+		use.Operation = 0
+	}
+	if err == nil {
+		use.Version = set.Version
+	}
+	return err
+}
+
+// secretUses leaves out a policy whose rollout has failed, since the error tells of that.
+func (s *screen) secretUses(set api.Secret) {
+	for _, use := range set.Uses {
+		if use.Version == set.Version {
+			s.printf("%s: has version %d\n", use.Policy, use.Version)
+		} else if use.Operation != 0 {
+			s.printf("%s: rollout begun as operation %d; `incumbent ops` follows it\n", use.Policy, use.Operation)
+		}
+	}
 }
 
 func (a *app) readSecret(ctx context.Context, path string) ([]byte, error) {
@@ -90,7 +131,29 @@ func (s *screen) secrets(secrets []api.Secret) {
 		if secret.Missing {
 			set = styled{"not in the backup: set it again", yellow}
 		}
-		t.add(secret.Name, secret.Version, set, commas(secret.Policies))
+		t.add(secret.Name, secret.Version, set, usersOf(secret))
 	}
 	s.table(t)
+}
+
+// usersOf gives each policy with the version that it has.
+func usersOf(secret api.Secret) styled {
+	names, behind := slices.Clone(secret.Policies), false
+	for _, use := range secret.Uses {
+		has := fmt.Sprint("version ", use.Version)
+		if use.Version == 0 {
+			has = "version unknown"
+		}
+		if use.Operation != 0 {
+			has += ", rolling out"
+		}
+		if i := slices.Index(secret.Policies, use.Policy); i >= 0 {
+			names[i] += " (" + has + ")"
+		}
+		behind = behind || use.Version != secret.Version
+	}
+	if behind {
+		return styled{commas(names), yellow}
+	}
+	return plain(commas(names))
 }

@@ -21,12 +21,25 @@ const (
 	slowestPoll = 500 * time.Millisecond
 	// hopelessFailures on each candidate end a wait early: the nodes will try on, but a person should look.
 	hopelessFailures = 2
+	// steadyFor is how long a copy on a node that has been failing must serve before it is believed.
+	steadyFor = 2 * time.Second
+	// stuckFor is how long a cause that only a person can mend is given to end after all.
+	stuckFor = 5 * time.Second
 )
 
 func timeoutFlag(cmd *cobra.Command) *api.Duration {
 	timeout := api.Duration(10 * time.Minute)
 	cmd.Flags().Var(durationFlag{&timeout}, "timeout", "the longest to wait")
 	return &timeout
+}
+
+// waitFlags are those of a command that waits for its work unless it is told not to.
+func waitFlags(cmd *cobra.Command) (waits func() bool, timeout *api.Duration) {
+	noWait := cmd.Flags().Bool("no-wait", false, "return once the work has begun")
+	// Waiting is the default, but people who know `apply --wait` will type it here.
+	wait := cmd.Flags().Bool("wait", true, "")
+	cmd.Flags().Lookup("wait").Hidden = true
+	return func() bool { return *wait && !*noWait }, timeoutFlag(cmd)
 }
 
 // busy shows that a single call is at work, once it has taken long enough to wonder.
@@ -164,6 +177,7 @@ func subject(op api.Operation) string { return cmp.Or(op.Policy, op.NodeID) }
 // applied waits for a policy's operation, and then until it serves and could fail over at full speed.
 func (w waiter) applied(ctx context.Context, r api.ApplyResult, volume *api.Volume) error {
 	var st api.PolicyStatus
+	var stuck, serving spell
 	filled := -1
 	err := w.until(ctx, r.Policy, func(ctx context.Context) (doing string, err error) {
 		if r.Operation != 0 {
@@ -187,13 +201,90 @@ func (w waiter) applied(ctx context.Context, r api.ApplyResult, volume *api.Volu
 		if st.Data.SyncPercent != nil && *st.Data.SyncPercent > filled {
 			filled, *w.advanced = *st.Data.SyncPercent, time.Now()
 		}
+		why := needsAPerson(st)
+		if stuck.lasted(string(why.Code)) >= stuckFor {
+			return "", fmt.Errorf("%s is %s: %s; it stays applied, and serves once that is mended", st.Name, st.State, coded(why.Message, why.Code))
+		} else if why.Code != "" {
+			return why.Message, nil
+		}
 		lacking, err := lacks(st)
+		if copies := doubtedCopies(st); serving.lasted(copies) < steadyFor && copies != "" {
+			lacking = cmp.Or(lacking, "checking that the copy stays ready")
+		}
 		return cmp.Or(lacking, mirrorLacks(st, volume), doing), err
 	})
 	if err == nil && !w.json {
 		w.out.printf("%s: %s\n", st.Name, summary(st))
 	}
 	return err
+}
+
+// spell measures for how long a text has stayed the same. An empty one never lasts.
+type spell struct {
+	text  string
+	since time.Time
+}
+
+func (s *spell) lasted(text string) time.Duration {
+	if text == "" || text != s.text {
+		*s = spell{text, time.Now()}
+		return 0
+	}
+	return time.Since(s.since)
+}
+
+// doubtedCopies names the ready copies on nodes that have been failing. With no probe, one is ready between any two crashes.
+func doubtedCopies(st api.PolicyStatus) (copies string) {
+	for _, h := range st.Lease.Holders {
+		for _, p := range st.Placements {
+			if h.Ready && p.NodeID == h.HolderNodeID && p.Failures > 0 {
+				copies += fmt.Sprintln(p.NodeID, h.Token, p.Failures)
+			}
+		}
+	}
+	return copies
+}
+
+// causes are the reasons that may say why a policy does not serve. Outside lease
+// mode the status's own reason may be about the mode, and the first warning then says it.
+func causes(st api.PolicyStatus) []api.Reason {
+	if st.Lease.Reason == nil || (st.State != api.StateDown && st.State != api.StateDegraded) {
+		return nil
+	}
+	all := []api.Reason{*st.Lease.Reason}
+	if st.Lease.Mode != api.LeaseModeLease && len(st.Warnings) > 0 {
+		all = append(all, st.Warnings[0])
+	}
+	return all
+}
+
+// needsAPerson is the zero value, unless the policy has no ingress, or a slot that every free candidate is excluded from.
+func needsAPerson(st api.PolicyStatus) api.Reason {
+	for _, why := range causes(st) {
+		excludes := func(e api.ExcludedNode) bool { return e.Reason == why.Code && slices.Contains(why.NodeIDs, e.NodeID) }
+		if why.Code == api.CodeNoIngress || (st.Ready < st.Replicas && slices.ContainsFunc(st.Lease.ExcludedNodes, excludes)) {
+			return why
+		}
+	}
+	return api.Reason{}
+}
+
+// failsEverywhere returns an error once the workload has failed often enough on each candidate.
+func failsEverywhere(st api.PolicyStatus) error {
+	for _, why := range causes(st) {
+		tried := slices.DeleteFunc(slices.Clone(st.Placements), func(p api.Placement) bool {
+			return p.Fault == nil || p.Failures < hopelessFailures || !slices.Contains(why.NodeIDs, p.NodeID)
+		})
+		if st.State != api.StateDown || len(tried) == 0 || len(tried) != len(why.NodeIDs) {
+			continue
+		}
+		cause := coded(why.Message, why.Code)
+		if why.Code == api.CodeCrashed {
+			cause += "; a copy must keep running"
+		}
+		return fmt.Errorf("%s: %s; the nodes keep trying, see `incumbent logs %[1]s`", st.Name, cause)
+	}
+	return nil
 }
 
 // lacks says what a policy still waits for, or why waiting is of no use.
@@ -207,11 +298,8 @@ func lacks(st api.PolicyStatus) (string, error) {
 	case why == nil:
 		return string(st.State), nil
 	}
-	tried := slices.DeleteFunc(slices.Clone(st.Placements), func(p api.Placement) bool {
-		return p.Fault == nil || p.Failures < hopelessFailures || !slices.Contains(why.NodeIDs, p.NodeID)
-	})
-	if st.State == api.StateDown && len(tried) > 0 && len(tried) == len(why.NodeIDs) {
-		return "", fmt.Errorf("%s: %s; the nodes keep trying, see `incumbent logs %[1]s`", st.Name, coded(why.Message, why.Code))
+	if err := failsEverywhere(st); err != nil {
+		return "", err
 	}
 	switch why.Code { // the usual steps of a start, in fewer words than status has for them
 	case api.CodeTakeoverPending:

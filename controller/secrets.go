@@ -46,7 +46,7 @@ func (t *txn) keepValue(record secretRecord, secret cluster.Secret) {
 // secrets sets, lists and removes secrets.
 type secrets struct{ store *store }
 
-// SetSecret stores a value. A new value rolls the policies that name the secret.
+// SetSecret stores a value, and rolls it out to the policies that name the secret and do not have it.
 func (s *secrets) SetSecret(ctx context.Context, name string, value []byte) (secret api.Secret, err error) {
 	if err := api.CheckSecretName(name); err != nil {
 		return secret, api.Errorf(api.CodeInvalid, "%v", err)
@@ -66,9 +66,12 @@ func (s *secrets) SetSecret(ctx context.Context, name string, value []byte) (sec
 			record.UpdatedAt, record.Removed = t.now.Wall, false
 			t.keepValue(record, cluster.Secret{SecretRef: cluster.SecretRef{Name: name, Version: record.Version}, Value: value})
 			t.record(api.Event{Type: api.EventSecretSet, Message: fmt.Sprintf("secret %s was set to version %d", name, record.Version)})
-			t.planner.SecretChanged(t.now, name, record.Version)
 		}
-		secret = api.Secret{Name: name, Version: record.Version, UpdatedAt: record.UpdatedAt, Policies: users(t.planner.SecretsInUse(), name)}
+		t.planner.RollOutSecret(t.now, name, record.Version)
+		secret = api.Secret{
+			Name: name, Version: record.Version, UpdatedAt: record.UpdatedAt,
+			Policies: users(t.planner.SecretsInUse(), name), Uses: t.planner.SecretUses(name, record.Version),
+		}
 		return nil
 	})
 	return secret, err
@@ -90,7 +93,11 @@ func checkSecretValue(value []byte) error {
 // Secrets lists the secrets by name, without their values.
 func (s *secrets) Secrets(context.Context) (list []api.Secret, err error) {
 	err = s.store.withPlanner(func(p *plan.Planner) error {
-		return s.store.view(func(tx *records.Tx) { list = listSecrets(tx, p.SecretsInUse()) })
+		err := s.store.view(func(tx *records.Tx) { list = listSecrets(tx, p.SecretsInUse()) })
+		for i, secret := range list {
+			list[i].Uses = p.SecretUses(secret.Name, secret.Version)
+		}
+		return err
 	})
 	return list, err
 }

@@ -87,7 +87,7 @@ func (p *Planner) admit(specs []Spec, dryRun bool) ([]api.ApplyResult, error) {
 
 // applying is the operation, if any, that is still putting the last apply into effect.
 func (pol *policy) applying() uint64 {
-	if pol.Running.rollsOut() && pol.Queued.ID == 0 {
+	if (pol.Running.rollsOut() || pol.Running.is(api.OperationCreate)) && pol.Queued.ID == 0 {
 		return pol.Running.ID
 	}
 	return pol.Queued.ID

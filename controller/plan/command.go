@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -92,8 +93,8 @@ func (p *Planner) Start(now Now, name string) ([]api.Operation, error) {
 	if err != nil || (!s.m.Stopped && !s.pol.Disabled) {
 		return nil, err
 	}
-	return p.launch(s, api.OperationStart, func(*operation) {
-		s.m.Stopped = false
+	return p.launch(s, api.OperationStart, func(op *operation) {
+		s.m.Stopped, op.Enables = false, s.pol.Disabled
 		s.pol.enable()
 	}), nil
 }
@@ -129,6 +130,9 @@ func (p *Planner) Restart(now Now, name string) ([]api.Operation, error) {
 	var slots []int
 	for _, h := range s.serving() {
 		if err := s.checkReachable(h); err != nil {
+			return nil, err
+		}
+		if err := checkLack(s.facts, s.fleet.node(h.Node), cluster.Blocking); err != nil {
 			return nil, err
 		}
 		slots = append(slots, h.Slot)
@@ -212,6 +216,8 @@ func checkTarget(f *facts, to *node) error {
 		return api.Errorf(api.CodeConflict, "%s already runs a copy of %s", to.Name, f.name()).WithRemedy("choose a node that runs none")
 	case to.member.Drained:
 		return api.Errorf(api.CodeNodeExcluded, "%s is drained", to.Name).WithRemedy("run `incumbent undrain %s`", to.Name)
+	case to.online && f.lacking(to):
+		return checkLack(f, to, cluster.Doubtful)
 	case why != "":
 		return api.Errorf(api.CodeNodeExcluded, "%s is excluded: %s", to.Name, why).WithRemedy("see `incumbent nodes`")
 	}

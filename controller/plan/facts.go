@@ -142,11 +142,17 @@ func (f *facts) exclusion(n *node) api.Code {
 	case f.cfg.Mode != lease.ModeLegacy && n.lacksWatchdog():
 		return cmp.Or(why, view.Unfit(n.report), api.CodeWatchdogMissing)
 	}
-	if lack := f.placement(n).Lacks.Worst(); lack.Severity >= cluster.Blocking {
-		return cmp.Or(why, view.Unfit(n.report), lack.Code)
+	if f.blocked(n) {
+		return cmp.Or(why, view.Unfit(n.report), f.lack(n).Code)
 	}
 	return cmp.Or(why, view.Unfit(n.report))
 }
+
+// lack is the worst that the node's checks have found, or the zero value.
+func (f *facts) lack(n *node) cluster.Lack { return f.placement(n).Lacks.Worst() }
+
+func (f *facts) lacking(n *node) bool { return f.lack(n).Severity >= cluster.Doubtful }
+func (f *facts) blocked(n *node) bool { return f.lack(n).Severity >= cluster.Blocking }
 
 // usable reports whether the controller may plan a copy on the node.
 func (f *facts) usable(n *node) bool {
@@ -161,10 +167,14 @@ func (f *facts) free() []*node {
 // successors are the free candidates that have the data.
 func (f *facts) successors() []*node { return only(f.free(), f.inSync) }
 
-// bestSuccessor is the first of those that is not known to fail.
+// bestSuccessor is the first of those that is not known to fail and, if there is one, has no lack.
 func (f *facts) bestSuccessor() *node {
-	n, _ := find(f.successors(), func(n *node) bool { return !f.failing(n) })
-	return n
+	sound := without(f.successors(), f.failing)
+	if len(sound) == 0 {
+		return nil
+	}
+	n, _ := find(sound, func(n *node) bool { return !f.lacking(n) })
+	return cmp.Or(n, sound[0])
 }
 
 func (f *facts) prepared(n *node) bool {

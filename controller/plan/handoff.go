@@ -15,6 +15,8 @@ type move struct {
 	To lease.NodeID `json:"to,string"`
 	// Signed is set once the holder has been asked to stop.
 	Signed bool `json:"signed,omitempty"`
+	// Faults is how many failures To had had by then.
+	Faults int `json:"faults,omitempty"`
 	// Fills allows a mirror to be copied to To first. Left is the least of that yet seen to remain.
 	Fills bool  `json:"fills,omitempty"`
 	Left  int64 `json:"left,omitempty"`
@@ -36,6 +38,7 @@ func (mv mover) advanceMoves() {
 			op.Total = max(op.Total, op.Done+1)
 		}
 		if done, err := mv.advanceMove(); err != nil {
+			mv.failRemoval(err)
 			mv.fail(err)
 			return
 		} else if !done {
@@ -49,10 +52,23 @@ func (mv mover) advanceMoves() {
 	case op.is(api.OperationDrain) && n != nil && n.member.Drained && mv.holds(n.ID):
 		// Whoever is told that a node is drained goes on to switch it off.
 		mv.fail(nowhereToRun(mv.facts, "drain", n))
+	case op.is(api.OperationDrain, api.OperationRestart) && op.Done < op.Total:
+		mv.awaitReady() // A copy left by itself before its handoff, and may not have come up again.
 	default:
 		done := !op.is(api.OperationReconfigure, api.OperationReorder) || !reconfiguring(mv.facts)
 		mv.await(done, mv.overdue("reconfigure", 2*mv.holdWait()+mv.stopLimit()),
 			"changing the voters or the timing", "the new voters or timing of "+mv.name()+" take force once a majority has them")
+	}
+}
+
+// failRemoval keeps a node in the cluster if its copy could not be handed over. It may be the only one that can run it.
+func (mv mover) failRemoval(err *api.Error) {
+	n := mv.fleet.node(mv.op.Move.From.Node)
+	if n.removing() && n.online {
+		mv.journal.finish(n.Removal, api.Errorf(err.Code, "the handoff of %s failed: %s", mv.name(), err.Message).
+			WithRemedy("%s is still a member; see `incumbent status %s`", n.Name, mv.name()))
+		n.Removal = api.Operation{}
+		mv.journal.saveNode(n)
 	}
 }
 
@@ -76,11 +92,11 @@ func (mv mover) nextMove() move {
 	return move{}
 }
 
-// promotion takes a copy to a better-ranked candidate, and if it can, to one
-// that is not known to fail.
+// promotion takes a copy to a better-ranked candidate that has no lack, and if
+// it can, to one that is not known to fail.
 func (mv mover) promotion() move {
 	h, held := mv.worstHolder()
-	better := only(fillable(mv.facts, h), func(n *node) bool { return held && mv.rank(n.ID) < mv.rank(h.Node) })
+	better := only(fillable(mv.facts, h), func(n *node) bool { return held && mv.rank(n.ID) < mv.rank(h.Node) && !mv.lacking(n) })
 	if len(better) == 0 {
 		return move{}
 	}
@@ -135,25 +151,41 @@ func (mv mover) advanceMove() (bool, *api.Error) {
 	if !m.Signed {
 		return mv.prepareMove(h)
 	}
+	to := mv.fleet.node(m.To)
 	stopping := h.Node == m.From.Node && h.Token == m.From.Token
+	// A copy that is remade in place may be back between two reports, so its own age counts too.
+	lasted := mv.steady(h) && h.Age+mv.fleet.since(mv.fleet.node(h.Node).heard) >= steadyFor
+	meantFor := m.To != 0 && !op.rollsOut() // A rollout is content with any node, and judges failures itself.
 	switch {
 	case stopping:
 		mv.say("stopping the copy on %s", mv.fleet.node(h.Node).Name)
 	case h.Vacant() && m.To == 0:
 		return mv.moved(), nil
-	case h.Ready && m.To != 0 && h.Node != m.To && !op.rollsOut():
-		to := mv.fleet.node(m.To)
-		return false, api.Errorf(api.CodeHandoffMissed, "%s did not keep the slot%s, and %s serves it", to.Name, faultOn(mv.facts, to), mv.fleet.node(h.Node).Name).
-			WithRemedy("see `incumbent status %s`", mv.name())
-	case h.Ready && (!op.rollsOut() || mv.steady(h)):
+	case lasted && (!meantFor || h.Node == m.To):
 		return mv.moved(), nil
+	case lasted, meantFor && !h.Ready && mv.failedOn(to) && mv.keepsFailing() != nil:
+		return false, api.Errorf(api.CodeHandoffMissed, "%s did not keep the slot%s, and %s", to.Name, causeOn(mv.facts, to), mv.whereabouts(h)).
+			WithRemedy("see `incumbent status %[1]s` and `incumbent logs %[1]s`", mv.name())
+	case h.Ready:
+		mv.say("checking that the new copy stays ready")
 	default:
 		mv.say("waiting for the new copy to be ready")
 	}
+	if err := mv.blockedEverywhere(); err != nil {
+		return false, err
+	}
 	if !mv.copying() && mv.overdue("handoff", mv.startLimit()) {
-		return false, api.Errorf(api.CodeTimedOut, "gave up %s", op.Message).WithRemedy("see `incumbent logs %s`", mv.name())
+		return false, api.Errorf(api.CodeTimedOut, "gave up %s%s; %s", op.Message, causeOn(mv.facts, to), mv.whereabouts(h)).
+			WithRemedy("see `incumbent logs %s`", mv.name())
 	}
 	return false, nil
+}
+
+// failedOn reports whether the successor has had a fault since the holder was asked to stop.
+// A node tells of its old faults again once its copy stops, but not with a back-off.
+func (mv mover) failedOn(to *node) bool {
+	p := mv.placement(to)
+	return p.Failures > mv.op.Move.Faults && p.BackOff > 0
 }
 
 func (mv mover) moved() bool {
@@ -169,6 +201,8 @@ func (mv mover) prepareMove(h holding) (bool, *api.Error) {
 	m, to := &op.Move, mv.fleet.node(op.Move.To)
 	other := m.To != 0 && m.To != m.From.Node
 	switch {
+	case op.is(api.OperationMove, api.OperationFailback) && h.Node != m.To && mv.lacking(to):
+		return false, checkLack(mv.facts, to, cluster.Doubtful)
 	case h.Node == m.From.Node && (!other || (mv.usable(to) && !mv.holds(m.To) && (m.Fills || mv.inSync(to)))):
 		m.From = h.Assignment
 	case other && h.Node == m.To:
@@ -183,6 +217,9 @@ func (mv mover) prepareMove(h holding) (bool, *api.Error) {
 	}
 	if m.To == m.From.Node && slices.Contains(mv.cfg.Barred, m.To) && !slices.ContainsFunc(mv.wanted, mv.usable) {
 		return false, nowhereToRun(mv.facts, "stop the copy on", to) // it would not be let take the slot again
+	}
+	if m.To == m.From.Node && mv.blocked(to) && (!op.rollsOut() || mv.mode.Disabled || len(mv.successors()) == 0) {
+		return false, checkLack(mv.facts, to, cluster.Blocking) // it would not take the slot again
 	}
 	if other && (!mv.prepared(to) || mv.pausing(to)) {
 		mv.m.Standbys = wantedStandbys(mv.facts, mv.op.Move.To)
@@ -203,7 +240,7 @@ func (mv mover) prepareMove(h holding) (bool, *api.Error) {
 		mv.say("waiting for voters that have just booted, been paused or been upgraded")
 		return false, nil
 	}
-	m.Signed = true
+	m.Signed, m.Faults = true, mv.placement(to).Failures
 	mv.say("stopping the copy on %s", mv.fleet.node(m.From.Node).Name)
 	if mv.cfg.Mode != lease.ModeLegacy {
 		mv.m.Handoffs = []cluster.Handoff{{Token: m.From.Token, Slot: m.From.Slot, To: m.To}}

@@ -28,6 +28,8 @@ type host struct {
 	// blind is a daemon without cluster.FeatureCensus that does not look at its host, and
 	// gives in its report only this sign of that.
 	blind func(*cluster.Report)
+	// brief has each copy that starts from now on be ready for a second, and exit.
+	brief bool
 	// slow holds back its prepares.
 	slow bool
 	rtt  time.Duration

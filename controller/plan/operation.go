@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -22,6 +23,8 @@ type operation struct {
 	Pending []int `json:"pending,omitempty"`
 	// Reorder moves copies to the best-ranked candidates as well.
 	Reorder bool `json:"reorder,omitempty"`
+	// Enables is set on a start that ends a disable.
+	Enables bool `json:"enables,omitempty"`
 	// Failure is set while it is not known whether a failed rollout may be undone.
 	Failure *api.Error `json:"failure,omitempty"`
 	// Cause is set while a rollout is being undone.
@@ -104,22 +107,9 @@ func (t *tracker) startLimit() time.Duration {
 	return time.Duration(probe.StartTimeout) + t.stopLimit()
 }
 
-func (t *tracker) steady(h holding) bool {
-	c := t.placement(t.fleet.node(h.Node)).Copy
-	// A copy that is already old has shown that it lasts.
-	return t.timers.lasted("steady", uint64(h.Token), uint64(h.Node)) >= steadyFor || (c != nil && c.Age >= t.startLimit())
-}
-
 func (t *tracker) cannotPrepare(n *node) bool {
 	fault := t.placement(n).Fault
 	return t.failing(n) && fault != nil && fault.Code == api.CodePrepareFailed && t.hasSeen(n, t.op.Revision)
-}
-
-func faultOn(f *facts, n *node) string {
-	if fault := f.placement(n).Fault; fault != nil {
-		return " (" + fault.Message + ")"
-	}
-	return ""
 }
 
 // copying reports whether a holder is bringing data in or filling a node, and getting on with it.
@@ -140,20 +130,13 @@ func (t *tracker) copying() bool {
 // neverReady says why waiting any longer for a ready copy is pointless, if it is.
 func (t *tracker) neverReady() *api.Error {
 	op := t.op
-	var last *node
-	for _, n := range t.wanted {
-		if n.online && t.hasSeen(n, op.Revision) && t.placement(n).Fault != nil {
-			last = n
-		}
+	if err := cmp.Or(t.keepsFailing(), t.blockedEverywhere()); err != nil {
+		return err
 	}
 	spares := only(t.free(), func(n *node) bool { return slices.Contains(t.m.Standbys, n.ID) })
 	if len(spares) == 0 {
 		// A copy that is remade in place is prepared by its holder.
 		spares = only(t.wanted, func(n *node) bool { h, holds := t.heldBy(n.ID); return holds && h.Workload == "" })
-	}
-	if last != nil && t.failures(op.Revision) >= op.Faults+patience {
-		return api.Errorf(api.CodeCrashed, "the copy keeps failing, as on %s%s", last.Name, faultOn(t.facts, last)).
-			WithRemedy("see `incumbent logs %s`", t.name())
 	}
 	if len(spares) > 0 && !slices.ContainsFunc(spares, func(n *node) bool { return !t.cannotPrepare(n) }) {
 		return api.Errorf(api.CodePrepareFailed, "%s cannot prepare the containers%s", spares[0].Name, faultOn(t.facts, spares[0]))
@@ -169,20 +152,54 @@ func (t *tracker) neverReady() *api.Error {
 	started := slices.ContainsFunc(t.serving(), func(h holding) bool { return h.Workload == t.m.Workload && !h.Ready })
 	pulling := !started && (preparing || (op.Move.active() && !op.Move.Signed))
 	if t.overdue("pull", t.startLimit()+prepareLimit) || (!pulling && t.overdue("start", t.startLimit())) {
-		return api.Errorf(api.CodeTimedOut, "the copy was not ready within %s", api.Duration(t.startLimit().Round(time.Second))).
+		return api.Errorf(api.CodeTimedOut, "the copy was not ready within %s%s", api.Duration(t.startLimit().Round(time.Second)), lacksOn(t.facts, t.free())).
 			WithRemedy("see `incumbent logs %s`", t.name())
 	}
 	return nil
 }
 
 func (t *tracker) awaitReady() {
-	ready, want := t.readyCopies()
-	t.op.Done, t.op.Total = min(ready, want), want
-	t.say("waiting for a copy to be ready")
-	if ready >= want {
+	if t.copiesLast() {
 		t.succeed()
-	} else if err := t.neverReady(); err != nil {
+	}
+}
+
+// copiesLast reports whether every copy is steady. It fails the operation if they never will be.
+func (t *tracker) copiesLast() bool {
+	ready, want := t.readyCopies()
+	if t.op.Done, t.op.Total = min(t.steadyCopies(), want), want; t.op.Done == want {
+		return true
+	}
+	t.say("waiting for a copy to be ready")
+	if err := t.neverReady(); ready >= want {
+		t.say("checking that the copy stays ready")
+	} else if err != nil {
 		t.fail(err)
+	}
+	return false
+}
+
+// awaitEnabled waits for the failover that a disable took away: leases if the policy can have them, and standbys.
+func (t *tracker) awaitEnabled() {
+	if !t.copiesLast() {
+		return
+	}
+	behind := func(n *node) bool { return n.online && !t.hasEntered(n) }
+	entered := (t.cfg.Mode == lease.ModeLease && !t.fleet.any(with(t.cfg.Candidates, t.cfg.Voters...), behind)) ||
+		(t.cfg.Mode == lease.ModeLegacy && impossible(t.facts) != nil)
+	switch n, missing := t.missingStandby(); {
+	case !entered && t.overdue("enable", t.stopLimit()+2*t.holdWait()):
+		why := cmp.Or(t.m.Notes.Reason, &api.Reason{Message: "its nodes have not all followed"})
+		t.fail(api.Errorf(api.CodeTimedOut, "%s serves, but is not in lease mode yet: %s", t.name(), why.Message).
+			WithRemedy("it goes on by itself; see `incumbent status %s`", t.name()))
+	case !entered:
+		t.say("waiting for the policy to enter lease mode")
+	case !missing:
+		t.succeed()
+	case t.cannotPrepare(n) || t.overdue("prepare", prepareLimit):
+		t.fail(api.Errorf(api.CodePrepareFailed, "%s serves, but %s did not prepare a standby%s", t.name(), n.Name, faultOn(t.facts, n)))
+	default:
+		t.say("preparing a standby on %s", n.Name)
 	}
 }
 

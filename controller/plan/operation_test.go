@@ -274,6 +274,7 @@ func TestFourRolloutsAtOnceAndNothingElseWaitsForThem(t *testing.T) {
 	w.do(w.p.Restart(w.now(), "p4"))
 	w.do(w.move("n3"))
 	w.runsOn("n1", 2*time.Second) // by failback
+	w.run(3 * time.Second)
 	w.do(w.p.Disable(w.now(), "web"))
 	equal(t, "the fifth rollout", w.operation(ids[4]).State, api.OperationQueued)
 	w.host("n2").slow = false

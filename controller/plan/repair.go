@@ -20,7 +20,7 @@ func failback(f *facts, timers *timers) move {
 	}
 	var best move
 	h, held := f.worstHolder()
-	for _, n := range f.successors() {
+	for _, n := range without(f.successors(), f.lacking) {
 		// Each fault doubles the delay, so a copy that fails only there does not keep moving.
 		wait := delay << min(max(0, f.placement(n).Failures-1), 6)
 		fit := timers.lasted("failback", uint64(n.ID), 0) >= wait && f.fleet.since(n.steadySince) >= wait
@@ -58,21 +58,24 @@ func brokenLong(f *facts, timers *timers) bool {
 	return missing && timers.lasted("broken", 0, 0) >= repairEvery
 }
 
+func (t *tracker) missingStandby() (*node, bool) {
+	standbys := wantedStandbys(t.facts, t.op.Move.To)
+	return find(t.free(), func(n *node) bool { return slices.Contains(standbys, n.ID) && !t.prepared(n) })
+}
+
 func (t *tracker) advanceRepair(heavyRoom func() bool) {
 	op := t.op
 	if m := op.Move; m.active() {
 		t.m.Handoffs = []cluster.Handoff{{Token: m.From.Token, Slot: m.From.Slot}}
 		t.say("%s holds two slots, and hands one over", op.NodeID)
-		if h := t.holdings[m.From.Slot]; h.Token > m.From.Token {
+		if h := t.holdings[m.From.Slot]; h.Token > m.From.Token && t.steady(h) {
 			t.succeed()
-		} else if t.overdue("second slot over", t.stopLimit()) {
-			t.fail(api.Errorf(api.CodeTimedOut, "no other node took the second slot of %s", op.NodeID))
+		} else if t.overdue("second slot over", t.startLimit()) {
+			t.fail(api.Errorf(api.CodeTimedOut, "no other node serves the second slot of %s", op.NodeID))
 		}
 		return
 	}
-	standbys := wantedStandbys(t.facts, op.Move.To)
-	n, missing := find(t.free(), func(n *node) bool { return slices.Contains(standbys, n.ID) && !t.prepared(n) })
-	switch {
+	switch n, missing := t.missingStandby(); {
 	case !missing:
 		t.succeed()
 	case n.busy():

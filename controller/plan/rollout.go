@@ -10,9 +10,6 @@ import (
 const (
 	// patience is how many failures show that a copy will not do better next time.
 	patience = 3
-	// steadyFor is how long a new copy must stay ready before the next is
-	// replaced. One with no probe is ready even if it is about to crash.
-	steadyFor = 2 * time.Second
 	// rankLast is the part of a node's back-off in which it still takes a slot.
 	rankLast = 30 * time.Second
 )
@@ -36,10 +33,11 @@ func (r *rollout) advance() {
 		r.advanceVerdict()
 		return
 	}
-	ready, want := r.readyCopies()
-	op.Done, op.Total = min(ready, want), want
+	_, want := r.readyCopies()
+	steady := min(r.steadyCopies(), want)
+	op.Done, op.Total = steady, want
 	done, err := r.step()
-	if op.Done = min(ready, want); !done && err == nil {
+	if op.Done = steady; !done && err == nil {
 		err = r.neverReady()
 	}
 	switch {
@@ -75,7 +73,7 @@ func (r *rollout) step() (bool, *api.Error) {
 	i := slices.IndexFunc(old, func(h holding) bool { return !h.Ready })
 	if i < 0 {
 		_, want := r.readyCopies()
-		unready := without(serving, func(h holding) bool { return slices.Contains(old, h) || (h.Ready && r.steady(h)) })
+		unready := without(serving, func(h holding) bool { return slices.Contains(old, h) || r.steady(h) })
 		if len(serving) < want || len(unready) > 0 {
 			r.say("waiting for the new copy to be ready")
 			return false, nil

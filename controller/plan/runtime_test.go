@@ -16,6 +16,8 @@ type box struct {
 	running  bool
 	mounted  bool
 	copy     agent.CopyID
+	// exitAt is when a copy that is ready exits, or 0.
+	exitAt time.Duration
 }
 
 type start struct {
@@ -78,7 +80,10 @@ func (w *world) execute(h *host, c agent.Command) {
 		}
 		b.lease, b.copy = c.Lease, c.Copy
 		w.checkStart(h, c)
-		b.running = true
+		b.running, b.exitAt = true, 0
+		if image == "brief" || h.brief {
+			b.exitAt = w.clock + time.Second
+		}
 		h.agent.Done(now, c, nil)
 		switch {
 		case image == "crashing", image == "crashing-on-"+h.name, c.Manifest.SecretVersions["db"] == 666:
@@ -91,6 +96,13 @@ func (w *world) execute(h *host, c agent.Command) {
 	default:
 	}
 	h.agent.Done(now, c, nil)
+}
+
+func (w *world) endBriefCopies(h *host) {
+	if b := h.boxes["web"]; b != nil && b.running && b.exitAt != 0 && w.clock >= b.exitAt {
+		b.running = false
+		h.agent.Observe(w.nodeNow(), "web", b.copy, agent.Exited, "web exited with status 0")
+	}
 }
 
 func (w *world) checkStart(h *host, c agent.Command) {

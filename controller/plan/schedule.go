@@ -97,10 +97,15 @@ func (s *pass) advanceOperation() {
 	if op := &s.pol.Running; op.Reason == api.CodeDataSyncing {
 		op.Reason = "" // Whatever still waits for a fill says so again.
 	}
+	s.tracker.timeCopies()
 	switch s.pol.Running.Kind {
 	case "":
 	case api.OperationCreate, api.OperationStart:
-		s.tracker.awaitReady()
+		if s.pol.Running.Enables {
+			s.tracker.awaitEnabled()
+		} else {
+			s.tracker.awaitReady()
+		}
 	case api.OperationForce:
 		s.tracker.awaitForced()
 	case api.OperationStop:

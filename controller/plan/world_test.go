@@ -177,6 +177,7 @@ func (w *world) tick() {
 		if h.agent != nil {
 			w.fetch(h)
 			w.setHost(h)
+			w.endBriefCopies(h)
 		}
 	}
 	w.replicate()
