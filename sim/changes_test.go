@@ -304,9 +304,24 @@ func TestRestartOfAFailingLegacyCopyComesToRest(t *testing.T) {
 		setLeases(o.operator, false)
 		s.await("the policy has closed", s.inMode(lease.ModeLegacy))
 		holder := s.serving(s.signer.patience(), 1, 2, 3)
+		// With two faults behind it, the node is failing before the restart has seen enough faults to give up.
+		for range 2 {
+			holder.exit()
+			holder = s.serving(10*time.Second, holder.host.id)
+			s.keeps(holder, 2*time.Second)
+		}
 		holder.host.storageFails++
 		s.await("the restart is accepted", func() bool { return o.order("restart", o.c.planner.Restart, "p1") })
 		s.until(3*s.hold(), ms, "the copy is gone", func() bool { return holder.process == nil })
+		tries := map[lease.Ballot]bool{}
+		s.until(10*time.Second, ms, "another node is given the slot", func() bool {
+			a, named := s.manifest().Lease.Assignment(0)
+			if named && a.Node == holder.host.id {
+				tries[a.Token] = true
+			}
+			return named && a.Node != holder.host.id
+		})
+		s.require(len(tries) == 1, "the failing node was given the slot %d times", len(tries))
 		next := slices.DeleteFunc(ids{1, 2, 3}, func(id lease.NodeID) bool { return id == holder.host.id })
 		s.serving(10*time.Second, next...)
 	})

@@ -109,6 +109,7 @@ func TestAProjectsFilesReachItsCandidatesAlone(t *testing.T) {
 	serves(first.Node, "one")
 	c.run("ctl", "sh", "-ec", "cp -R /srv/site /srv/clone; touch /srv/key")
 	c.reapplyingTouchesNothing("site", "/srv/clone/policy.yaml", 1)
+	c.awaitIdle() // or the create would give way to the rollout
 
 	write("ctl", "/srv/site/site/pages/first", "two", 0o644)
 	c.incumbent("apply", "-f", "/srv/site/policy.yaml")
