@@ -21,8 +21,6 @@ const (
 	slowestPoll = 500 * time.Millisecond
 	// hopelessFailures on each candidate end a wait early: the nodes will try on, but a person should look.
 	hopelessFailures = 2
-	// steadyFor is how long a copy on a node that has been failing must serve before it is believed.
-	steadyFor = 2 * time.Second
 	// stuckFor is how long a cause that only a person can mend is given to end after all.
 	stuckFor = 5 * time.Second
 )
@@ -177,7 +175,7 @@ func subject(op api.Operation) string { return cmp.Or(op.Policy, op.NodeID) }
 // applied waits for a policy's operation, and then until it serves and could fail over at full speed.
 func (w waiter) applied(ctx context.Context, r api.ApplyResult, volume *api.Volume) error {
 	var st api.PolicyStatus
-	var stuck, serving spell
+	var stuck spell
 	filled := -1
 	err := w.until(ctx, r.Policy, func(ctx context.Context) (doing string, err error) {
 		if r.Operation != 0 {
@@ -208,9 +206,6 @@ func (w waiter) applied(ctx context.Context, r api.ApplyResult, volume *api.Volu
 			return why.Message, nil
 		}
 		lacking, err := lacks(st)
-		if copies := doubtedCopies(st); serving.lasted(copies) < steadyFor && copies != "" {
-			lacking = cmp.Or(lacking, "checking that the copy stays ready")
-		}
 		return cmp.Or(lacking, mirrorLacks(st, volume), doing), err
 	})
 	if err == nil && !w.json {
@@ -231,18 +226,6 @@ func (s *spell) lasted(text string) time.Duration {
 		return 0
 	}
 	return time.Since(s.since)
-}
-
-// doubtedCopies names the ready copies on nodes that have been failing. With no probe, one is ready between any two crashes.
-func doubtedCopies(st api.PolicyStatus) (copies string) {
-	for _, h := range st.Lease.Holders {
-		for _, p := range st.Placements {
-			if h.Ready && p.NodeID == h.HolderNodeID && p.Failures > 0 {
-				copies += fmt.Sprintln(p.NodeID, h.Token, p.Failures)
-			}
-		}
-	}
-	return copies
 }
 
 // causes are the reasons that may say why a policy does not serve. Outside lease

@@ -233,3 +233,18 @@ func TestSecretThatWasRolledBackIsShownAndTriedAgain(t *testing.T) {
 		w.run(time.Minute)
 	})
 }
+
+func TestRemovalInLegacyModeWaitsForTheNewCopy(t *testing.T) {
+	w := newWorld(t, "n1", "n2")
+	w.deploy()
+	w.setBrief("n2")
+	w.failsSaying(w.started(w.p.RemoveNode(w.now(), "n1")), api.CodeHandoffMissed, exited)
+	w.runsOn("n1", time.Minute)
+}
+
+func TestLegacySlotLeavesANodeThatALackKeepsFromStarting(t *testing.T) {
+	w := newWorld(t, "n1", "n2")
+	w.setLack(cluster.Blocking, "n1")
+	w.deploy()
+	equal(t, "running", w.running(), "n2")
+}

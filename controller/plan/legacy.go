@@ -94,6 +94,8 @@ func (as assigner) mustStop(a lease.Assignment) bool {
 		return len(as.successors()) > 0 // With no successor, it may as well serve on.
 	case n.online && placement.Copy == nil && !as.inSync(n) && len(as.mirror.Promotable) > 0:
 		return true // Its disk failed, and the last writes went to its peer alone.
+	case n.online && placement.Copy == nil && as.blocked(n) && !adopting:
+		return as.bestSuccessor() != nil // It starts no copy while a check fails.
 	case adopting && placement.Fault != nil && placement.Fault.Code == api.CodePrepareFailed:
 		return false // What fails is the adoption, and the container serves on.
 	}

@@ -225,7 +225,9 @@ func (p *Planner) advanceRemovals() {
 }
 
 func (p *Planner) advanceRemoval(n *node) {
-	holds, votes := false, false
+	// Its handoffs last until their new copies have, although the policy may no longer name it by then.
+	handsOff := func(pol *policy) bool { return pol.Running.Move.From.Node == n.ID }
+	holds, votes := n.online && slices.ContainsFunc(p.policies, handsOff), false
 	for _, s := range p.involving(n) {
 		holds = holds || (s.holds(n.ID) && n.online) || slices.Contains(s.ledger.nodes(s.cfg), n.ID) || !s.informed() ||
 			(!s.m.Deleted && slices.Contains(s.cfg.Candidates, n.ID) && neededForData(s.facts, n))

@@ -13,8 +13,7 @@ import (
 // This file says whether an operation's copies have lasted and, if they have not, why and where they are.
 
 const (
-	// steadyFor is how long a copy must stay ready to count. One with no probe is ready even if it is about to crash.
-	steadyFor = 2 * time.Second
+	steadyFor = cluster.SteadyAfter
 	// lackPatience gives the nodes' checks time to pass again.
 	lackPatience = 5 * time.Second
 )

@@ -92,6 +92,11 @@ func (r *rollout) step() (bool, *api.Error) {
 		op.Move.To = to.ID
 	} else if err := r.neverReady(); err != nil {
 		return false, err
+	} else if n := r.fleet.node(h.Node); r.blocked(n) || (!r.hasSeen(n, op.Revision) && slices.ContainsFunc(r.wanted, r.blocked)) {
+		// The holder might not take the slot again.
+		op.Move = move{}
+		r.say("waiting for a candidate that could run the new copy")
+		return false, nil
 	}
 	_, err := r.advanceMove()
 	return false, err

@@ -53,6 +53,8 @@ type running struct {
 	// readyAt is when the copy was first ready, or 0.
 	readyAt lease.Time
 	detail  string
+	// blamed is set once a fault of this copy has been counted.
+	blamed bool
 	// reason is the first that was given for a stop.
 	reason    api.Code
 	successor lease.NodeID

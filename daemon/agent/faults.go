@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -17,8 +18,6 @@ const (
 	rankLast = 30 * time.Second
 	// ranWell is how long a copy must run for earlier faults to be forgotten.
 	ranWell = time.Minute
-	// steady is how long a copy must have been ready for its start to have worked.
-	steady = time.Second
 )
 
 // faults is a placement's recent trouble on this node.
@@ -51,12 +50,24 @@ func (a *Agent) blame(now lease.Now, p *placement, code api.Code, message string
 		p.faults = faults{}
 	}
 	p.faults.add(now.Boot, code, message)
-	p.faults.failedStart = !p.copy.steady(now) && slices.Contains(startFaults, code)
+	p.faults.failedStart, p.copy.blamed = !p.copy.steady(now) && slices.Contains(startFaults, code), true
+}
+
+// forgive forgets the faults from before a copy that has now ended, as far as that copy has outlived them.
+func (p *placement) forgive(now lease.Now) {
+	c := p.copy
+	switch {
+	case !c.steady(now) || c.blamed:
+	case now.Boot.Sub(c.lease.Began) >= ranWell:
+		p.faults = faults{}
+	default:
+		p.faults.failedStart = false
+	}
 }
 
 // startFaults are those that the next start on the host would meet again.
 var startFaults = []api.Code{api.CodeStartFailed, api.CodeCrashed, api.CodeUnhealthy, api.CodeDiskFailed}
 
 func (c *running) steady(now lease.Now) bool {
-	return c.readyAt != 0 && now.Boot.Sub(c.readyAt) >= steady
+	return c.readyAt != 0 && now.Boot.Sub(c.readyAt) >= cluster.SteadyAfter
 }

@@ -88,7 +88,7 @@ func TestAFailedStartIsForgottenOnlyOnceACopyHasServed(t *testing.T) {
 	if r.observe(Ready); r.reported().Serves() {
 		t.Error("it is believed at once")
 	}
-	if r.run(steady); !r.reported().Serves() {
+	if r.run(cluster.SteadyAfter); !r.reported().Serves() {
 		t.Error("it is never believed")
 	}
 	if r.observe(Exited); r.reported().FailedStart {

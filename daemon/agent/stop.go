@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"slices"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -219,9 +218,7 @@ func (a *Agent) finish(now lease.Now, p *placement) {
 	}
 	a.notify(now, p)
 	reason := p.copy.reason
-	if p.copy.steady(now) && !slices.Contains(startFaults, reason) {
-		p.faults.failedStart = false
-	}
+	p.forgive(now)
 	a.record(p, cluster.Change{Ended: reason})
 	a.node.Release(now, p.name, p.copy.successor, reason == api.CodeHandoff || reason == api.CodeShutdown || reason == api.CodeStopped)
 	p.copy = nil

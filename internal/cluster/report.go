@@ -103,7 +103,7 @@ type PlacementReport struct {
 	Fault    *api.Reason `json:"fault,omitempty"`
 	// BackOff is how much longer the node ranks last.
 	BackOff time.Duration `json:"backOff,omitempty"`
-	// FailedStart is true if the node's last copy failed before it had served for a moment.
+	// FailedStart is true if the node's last copy failed before it was steady.
 	FailedStart bool `json:"failedStart,omitempty"`
 	// Lacks are what the node's checks say that a takeover would miss.
 	Lacks Lacks `json:"lacks,omitempty"`
@@ -114,6 +114,9 @@ type PlacementReport struct {
 
 // Serves reports whether the copy is ready, and is not just about to crash again.
 func (p PlacementReport) Serves() bool { return p.Copy != nil && p.Copy.Ready && !p.Copy.Unproven }
+
+// SteadyAfter is how long a copy must stay ready for its start to have worked. One with no probe is ready even if it is about to crash.
+const SteadyAfter = 2 * time.Second
 
 // CopyReport describes a copy that may be running.
 type CopyReport struct {
@@ -128,7 +131,7 @@ type CopyReport struct {
 	Ready    bool          `json:"ready"`
 	// Unhealthy is true while its checks fail. The placement's fault says how.
 	Unhealthy bool `json:"unhealthy,omitempty"`
-	// Unproven is true after a failed start, until this copy has been ready for a moment.
+	// Unproven is true after a failed start, until this copy is steady.
 	Unproven bool `json:"unproven,omitempty"`
 	// Age is the time since the holding began.
 	Age time.Duration `json:"age"`
