@@ -90,7 +90,15 @@ func (d Dir) Close() error { return d.write("cgroup.freeze", "1") }
 func (d Dir) Open() error { return d.write("cgroup.freeze", "0") }
 
 // Kill sends SIGKILL to the whole subtree; no fork escapes it.
-func (d Dir) Kill() error { return d.write("cgroup.kill", "1") }
+func (d Dir) Kill() error {
+	if err := d.write("cgroup.kill", "1"); err != nil {
+		return err
+	}
+	// What the freezer of cgroup v1 holds dies only once it is thawed, and runs nothing
+	// before that. If this fails, the cgroup is not seen empty.
+	_ = d.thawV1()
+	return nil
+}
 
 func (d Dir) write(name, value string) error {
 	f, err := os.OpenFile(d.file(name), os.O_WRONLY, 0)

@@ -58,6 +58,7 @@ func Open(o Options) (*Host, error) {
 	}
 	h := &Host{options: o, runtime: runtime, kept: kept.Open(folders.DataDir, runtime), cgroups: cgroups}
 	h.life, h.close = context.WithCancel(context.Background())
+	go h.tendFirewall()
 	return h, nil
 }
 
@@ -71,7 +72,7 @@ func (h *Host) Close() error {
 func (h *Host) Check(ctx context.Context) error { return h.runtime.Check(ctx) }
 
 // New implements [workload.Kind].
-func (h *Host) New(p *workload.Placement) workload.Workload { return &project{h, p} }
+func (h *Host) New(p *workload.Placement) workload.Workload { return &project{Host: h, Placement: p} }
 
 // Kept is the data on this node's own disk.
 func (h *Host) Kept() *kept.Store { return h.kept }

@@ -3,6 +3,9 @@ package containers
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,41 +20,113 @@ const (
 	reliefInterval = 100 * time.Millisecond
 	// idleInterval is the pace while the runtime keeps up.
 	idleInterval = 500 * time.Millisecond
+	// abandonedAfter is how many looks in a row must find a pipe unread. They take about a second.
+	abandonedAfter = 10
 )
+
+// pipe is one stream of a container's output.
+type pipe struct {
+	fd, size int
+	// logged is true if the runtime reads it. A container may have put a pipe of its own in that one's place.
+	logged bool
+	// left is what was in it after the last look, and unread counts the looks in a row by which none of that had gone.
+	left, unread int
+}
+
+// abandoned stays true once it is: containerd's shim never reads a stream again after a write to the log has failed.
+func (p *pipe) abandoned() bool { return p.logged && p.unread >= abandonedAfter }
+
+func (p *pipe) look() {
+	waiting, _ := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
+	if waiting > 0 && waiting >= p.left {
+		p.unread++
+	} else if !p.abandoned() {
+		p.unread = 0
+	}
+	p.left = waiting
+}
+
+func (p *pipe) take() []byte {
+	text := make([]byte, p.left)
+	n, _ := unix.Read(p.fd, text)
+	p.left = 0
+	return text[:max(n, 0)]
+}
 
 // relieveOutput keeps a copy from blocking on its own output when dockerd
 // hangs or the log's disk stalls. It widens the pipes, and drops what is in
 // one that has half filled: lost log lines are better than a stalled service.
-func relieveOutput(life context.Context, p *process) {
-	type pipe struct{ fd, size int }
-	var pipes []pipe
+// Given a log, it notes each loss there, and copies what the runtime has abandoned.
+func relieveOutput(life context.Context, p *process, log *relog) {
+	var pipes []*pipe
 	for _, stream := range []int{unix.Stdout, unix.Stderr} {
 		if fd, size, ok := openPipe(fmt.Sprintf("/proc/%d/fd/%d", p.pid, stream)); ok {
 			defer unix.Close(fd)
-			pipes = append(pipes, pipe{fd, size})
+			pipes = append(pipes, &pipe{fd: fd, size: size, logged: log != nil && parentHas(p.pid, fd)})
 		}
 	}
+	exited := p.exited
 	for pause := idleInterval; len(pipes) > 0; {
 		select {
 		case <-life.Done():
 			return
-		case <-p.exited:
-			return
+		case <-exited:
+			exited = nil
 		case <-loops.Next(pause):
 		}
-		pause = idleInterval
-		for _, each := range pipes {
-			waiting, _ := unix.IoctlGetInt(each.fd, unix.TIOCINQ)
-			if waiting > 0 {
-				pause = reliefInterval
-			}
-			// A pipe of small writes is full at just over half its size.
-			if waiting >= each.size/2 {
-				_, _ = unix.Read(each.fd, make([]byte, waiting))
-				pause = reliefInterval / 10
-			}
+		pause = relieve(pipes, log)
+		// Its last words may still be on their way to the log.
+		if exited == nil && !slices.ContainsFunc(pipes, func(p *pipe) bool { return p.logged && p.left > 0 }) {
+			return
 		}
 	}
+}
+
+// relieve looks at the pipes once, and returns the time until the next look.
+func relieve(pipes []*pipe, log *relog) time.Duration {
+	pause := idleInterval
+	for _, p := range pipes {
+		was := p.abandoned()
+		if p.look(); p.abandoned() && !was {
+			log.owe(noteTookOver)
+		}
+		// A pipe of small writes is full at just over half its size.
+		if p.left >= p.size/2 {
+			pause = reliefInterval / 10
+		} else if p.left > 0 {
+			pause = min(pause, reliefInterval)
+		}
+	}
+	if log != nil {
+		log.offer(func() (text []byte) {
+			for _, p := range pipes {
+				if p.abandoned() {
+					text = append(text, p.take()...)
+				}
+			}
+			return text
+		})
+	}
+	for _, p := range pipes {
+		if p.left >= p.size/2 && len(p.take()) > 0 && p.logged {
+			log.owe(noteLost)
+		}
+	}
+	return pause
+}
+
+// parentHas reports whether a process's parent has the pipe open.
+func parentHas(pid, fd int) bool {
+	name, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd))
+	parent := statusField(pid, "PPid")
+	if err != nil || len(parent) != 1 {
+		return false
+	}
+	open, _ := filepath.Glob("/proc/" + parent[0] + "/fd/*")
+	return slices.ContainsFunc(open, func(path string) bool {
+		other, _ := os.Readlink(path)
+		return other == name
+	})
 }
 
 // openPipe opens the reading end of an unnamed pipe that a process writes to.

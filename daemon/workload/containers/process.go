@@ -19,6 +19,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/internal/kernel"
 )
 
 // process is a container's first process. The container has a pid namespace
@@ -27,6 +28,7 @@ type process struct {
 	// pid is 0 for a container that was found with no process.
 	pid     int
 	pidfd   *os.File
+	cgroup  cgroup.Dir
 	exited  chan struct{}
 	address netip.Addr
 }
@@ -53,7 +55,7 @@ func findProcess(life context.Context, cgroups cgroup.Dir, s service) (*process,
 		} else if err != nil {
 			return nil, err
 		}
-		p := &process{pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd"), exited: make(chan struct{})}
+		p := &process{pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd"), cgroup: cgroups.Join(s.Cgroup), exited: make(chan struct{})}
 		// The number may have passed to another process before the pidfd held it.
 		if now, err := cgroup.Of(pid); err != nil || !strings.HasPrefix(now, s.Cgroup) {
 			p.pidfd.Close()
@@ -69,7 +71,6 @@ func findProcess(life context.Context, cgroups cgroup.Dir, s service) (*process,
 			}
 		}
 		go p.await(life)
-		go relieveOutput(life, p)
 		return p, nil
 	}
 	return noProcess(), nil
@@ -137,12 +138,23 @@ func (p *process) signal(signal syscall.Signal) {
 	}
 }
 
+// stat gives the fields of /proc/PID/stat that come after the name.
+func (p *process) stat() []string {
+	text, _ := kernel.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid))
+	return strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
+}
+
+// stopped reports whether a signal such as SIGSTOP holds the process. A tracer's brief stops do not count.
+func (p *process) stopped() bool {
+	fields := p.stat()
+	return len(fields) > 0 && fields[0] == "T"
+}
+
 // parked reports whether the process has run no program since it was forked. A
 // runtime leaves one so between making a container's task and starting it.
 func (p *process) parked() bool {
 	const flagsField, forkedWithNoExec = 6, 0x40 // PF_FORKNOEXEC, counted from after the name
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid))
-	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
+	fields := p.stat()
 	if len(fields) <= flagsField {
 		return false
 	}

@@ -15,6 +15,7 @@ import (
 type project struct {
 	*Host
 	*workload.Placement
+	refusals refusals
 }
 
 func (*project) NewRecord() workload.Record { return new(Record) }
@@ -36,9 +37,14 @@ func (p *project) Prepare(ctx context.Context, m *cluster.Manifest, secrets map[
 	if err != nil {
 		return nil, err
 	}
+	group.Broken = p.refusals.due()
 	prepared, err := p.makeContainers(ctx, m, group)
 	if err != nil {
 		return nil, runtimes.Discreet(err)
+	}
+	if len(group.Broken) > 0 {
+		p.options.Log.Warn("containers that would not start were made again, with the same volumes", "policy", p.Policy)
+		p.refusals.remade()
 	}
 	for _, warning := range prepared.Warnings {
 		p.options.Log.Warn(warning, "policy", p.Policy)

@@ -16,6 +16,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/probe"
 	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
+	"github.com/incumbent-ha/incumbent/gate/deadline"
 )
 
 // confirmWait is how long a runtime has to confirm an exit that the cgroup shows.
@@ -129,11 +130,14 @@ func (r *run) launch(ctx context.Context, s service) error {
 			// Only a runtime that still answers has refused. One that was cut off may have gone on.
 			if ctx.Err() != nil || r.runtime.Check(ctx) != nil {
 				r.launched.Store(true)
+			} else if r.leased() { // Otherwise the fence has killed it.
+				r.refusals.note(s, err)
 			}
 			return fmt.Errorf("start %s: %w", s.Name, runtimes.Discreet(err))
 		}
 	}
 	r.launched.Store(true)
+	r.refusals.note(s, nil)
 	proc, err := r.attach(s)
 	if err != nil || proc.pid != 0 {
 		return err
@@ -153,7 +157,25 @@ func (r *run) attach(s service) (*process, error) {
 		return nil, fmt.Errorf("find the process of %s: %w", s.Name, err)
 	}
 	r.processes[s.Name].Store(proc)
+	if proc.pid != 0 {
+		go relieveOutput(r.life, proc, r.relog(s))
+	}
 	return proc, nil
+}
+
+// relog returns nil if the runtime's log is not ours to write.
+func (r *run) relog(s service) *relog {
+	logs, ok := r.runtime.(runtimes.LogAppender)
+	if !ok {
+		return nil
+	}
+	return &relog{write: func(note string, text []byte) error { return logs.AppendLog(s.ID, note, text) }}
+}
+
+// leased reports whether the fence lets the copy run.
+func (r *run) leased() bool {
+	l, err := r.Fence().Lease()
+	return err == nil && l.Live(deadline.Now())
 }
 
 func (r *run) awaitHealthy(ctx context.Context, s service) error {

@@ -9,10 +9,15 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
-// handlerPoll is how often a process that had no handler for its stop signal is looked at again.
-const handlerPoll = 10 * time.Millisecond
+const (
+	// handlerPoll is how often a process that had no handler for its stop signal is looked at again.
+	handlerPoll = 10 * time.Millisecond
+	// unpausePoll is how often a copy that is being stopped is looked at for a pause.
+	unpausePoll = 100 * time.Millisecond
+)
 
 // Terminate sends each container its stop signal, once all that depend on it
 // have exited, and waits for the last. It needs no runtime.
@@ -21,6 +26,16 @@ func (r *run) Terminate(ctx context.Context) error {
 	for _, s := range r.record.Services {
 		stopped[s.Name] = make(chan struct{})
 	}
+	// All are woken at once, and again if they are paused meanwhile: one that stops may need another.
+	stopping, done := context.WithCancel(ctx)
+	defer done()
+	go func() {
+		for again := true; again; again = loops.Sleep(stopping, unpausePoll) {
+			for _, s := range r.record.Services {
+				r.process(s).unpause()
+			}
+		}
+	}()
 	var all sync.WaitGroup
 	for _, s := range r.record.Services {
 		all.Go(func() {
@@ -58,9 +73,14 @@ func TerminateAll(ctx context.Context, dir cgroup.Dir) error {
 	if err != nil {
 		return err
 	}
+	cgroups, err := cgroup.Mount()
+	if err != nil {
+		return err
+	}
 	for _, pid := range pids {
-		if isFirst(pid) {
-			_ = syscall.Kill(pid, syscall.SIGTERM) // It may have exited.
+		if own, err := cgroup.Of(pid); err == nil && isFirst(pid) {
+			// It may have exited.
+			_, _, _ = syscall.Kill(pid, syscall.SIGTERM), syscall.Kill(pid, syscall.SIGCONT), cgroups.Join(own).Unpause()
 		}
 	}
 	return dir.WaitEmpty(ctx)

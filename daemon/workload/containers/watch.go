@@ -11,7 +11,6 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/probe"
-	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
@@ -34,7 +33,7 @@ func (r *run) Watch(ctx context.Context, policy *api.Policy, progress workload.P
 		report(agent.Exited, "the daemon restarted while the copy was starting")
 		return
 	}
-	w := &watch{run: r, report: report}
+	w := &watch{run: r, report: report, pauseLimit: pauseLimit(policy), paused: map[string]string{}}
 
 	var lasting []service
 	var checked []probe.Service
@@ -53,6 +52,11 @@ func (r *run) Watch(ctx context.Context, policy *api.Policy, progress workload.P
 		w.checks = append(w.checks, &check{plan: plan, state: from})
 	}
 	w.active = len(lasting)
+	for _, s := range lasting {
+		if r.process(s).pause() != "" {
+			w.paused[s.Name] = ""
+		}
+	}
 	if !slices.ContainsFunc(lasting, func(s service) bool { return !r.record.Restarts && r.process(s).gone() }) {
 		w.update(func() {})
 	}
@@ -70,10 +74,13 @@ func (r *run) Watch(ctx context.Context, policy *api.Policy, progress workload.P
 // watch adds up the news of a copy's services.
 type watch struct {
 	*run
-	report func(agent.Observation, string)
+	report     func(agent.Observation, string)
+	pauseLimit time.Duration
 
 	mu     sync.Mutex
 	checks []*check
+	// paused has the services that are, each with a detail once that has lasted too long.
+	paused map[string]string
 	// active counts the services that have not finished their work.
 	active int
 	exit   string
@@ -91,11 +98,19 @@ func (w *watch) update(change func()) {
 	defer w.mu.Unlock()
 	change()
 	now, detail := agent.Ready, ""
+	if len(w.paused) > 0 {
+		now = agent.Unready
+	}
 	for _, c := range w.checks {
 		if c.state == probe.Unhealthy {
 			now, detail = agent.Unhealthy, c.cause
 		} else if c.state == probe.Starting && now == agent.Ready {
 			now = agent.Unready
+		}
+	}
+	for _, s := range w.record.Services {
+		if cause := w.paused[s.Name]; cause != "" {
+			now, detail = agent.Unhealthy, cause
 		}
 	}
 	if w.exit != "" {
@@ -118,6 +133,7 @@ func (w *watch) supervise(ctx context.Context, s service) string {
 			return w.describeExit(ctx, s)
 		}
 		w.update(func() {
+			delete(w.paused, s.Name)
 			for _, c := range own {
 				c.state = probe.Starting
 			}
@@ -137,7 +153,22 @@ func (w *watch) supervise(ctx context.Context, s service) string {
 	}
 }
 
+// checkUntilExit checks nothing during a pause, when a check would fail or pass for no merit of the service's.
 func (w *watch) checkUntilExit(ctx context.Context, s service, own []*check) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	p := pauses{proc: w.process(s)}
+	p.changes, _ = w.cgroups.Join(s.Cgroup).Changes(ctx)
+	w.mu.Lock()
+	_, paused := w.paused[s.Name]
+	w.mu.Unlock()
+	for runs := !paused || w.sitOut(ctx, s, p); runs; {
+		runs = w.checkUntilPause(ctx, s, own, p) && w.sitOut(ctx, s, p)
+	}
+}
+
+// checkUntilPause reports false if the service has exited instead, or the context has ended.
+func (w *watch) checkUntilPause(ctx context.Context, s service, own []*check, p pauses) bool {
 	checking, stop := context.WithCancel(ctx)
 	defer stop()
 	for _, c := range own {
@@ -153,10 +184,7 @@ func (w *watch) checkUntilExit(ctx context.Context, s service, own []*check) {
 			})
 		})
 	}
-	select {
-	case <-w.process(s).exited:
-	case <-ctx.Done():
-	}
+	return p.await(ctx, true)
 }
 
 func (w *watch) describeExit(ctx context.Context, s service) string {
@@ -194,7 +222,7 @@ func (w *watch) restart(ctx context.Context, s service, pause time.Duration) err
 	if !loops.Sleep(ctx, pause) {
 		return ctx.Err()
 	}
-	if l, err := w.Fence().Lease(); err != nil || !l.Live(deadline.Now()) {
+	if !w.leased() {
 		return workload.ErrStopping
 	}
 	w.options.Log.Warn("restarting a service that exited", "policy", w.Policy, "service", s.Name, "status", status)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
 
 	cni "github.com/containerd/go-cni"
 	"github.com/vishvananda/netlink"
@@ -17,11 +18,12 @@ import (
 )
 
 const (
+	bridgeName    = "incumbent0"
 	bridgeSubnet  = "10.213.0.0/16"
 	bridgeGateway = "10.213.0.1"
 	// The firewall plugin lets traffic past the FORWARD policy that Docker sets.
 	bridgeConfig = `{"cniVersion": "0.4.0", "name": "incumbent", "plugins": [
-		{"type": "bridge", "bridge": "incumbent0", "isGateway": true, "ipMasq": true, "hairpinMode": true,
+		{"type": "bridge", "bridge": %q, "isGateway": true, "hairpinMode": true,
 		 "ipam": {"type": "host-local", "subnet": %q, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": %q}},
 		{"type": "portmap", "capabilities": {"portMappings": true}},
 		{"type": "firewall"}]}`
@@ -34,7 +36,13 @@ var pluginDirs = []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}
 // is wired in advance, because the plugins take longer than the start itself.
 // Its folder, like the namespaces, is gone after a reboot.
 type bridge struct {
+	firewall
 	dir string
+	// rewiring is held to make a container's rules again, and shared by those that leave.
+	rewiring     sync.RWMutex
+	masquerading sync.Mutex
+	// started has the containers that were started since they were last prepared.
+	started sync.Map
 }
 
 // membership is written before a container joins, so that a join that was cut
@@ -48,18 +56,18 @@ type membership struct {
 func netnsName(id string) string { return "incumbent-" + id }
 func netnsPath(id string) string { return "/run/netns/" + netnsName(id) }
 
-func (b bridge) plugins() (cni.CNI, error) {
-	config := fmt.Appendf(nil, bridgeConfig, bridgeSubnet, filepath.Join(b.dir, "addresses"))
+func (b *bridge) plugins() (cni.CNI, error) {
+	config := fmt.Appendf(nil, bridgeConfig, bridgeName, bridgeSubnet, filepath.Join(b.dir, "addresses"))
 	return cni.New(cni.WithPluginDir(pluginDirs), cni.WithConfListBytes(config))
 }
 
-func (b bridge) read(id string) (membership, bool) {
+func (b *bridge) read(id string) (membership, bool) {
 	var m membership
 	text, err := os.ReadFile(filepath.Join(b.dir, id+".json"))
 	return m, err == nil && json.Unmarshal(text, &m) == nil
 }
 
-func (b bridge) write(id string, m membership) error {
+func (b *bridge) write(id string, m membership) error {
 	text, err := json.Marshal(m)
 	if err != nil {
 		return err
@@ -68,7 +76,8 @@ func (b bridge) write(id string, m membership) error {
 }
 
 // join returns the container's address. It changes nothing for one that has joined.
-func (b bridge) join(ctx context.Context, id string, ports []api.Port) (string, error) {
+func (b *bridge) join(ctx context.Context, id string, ports []api.Port) (string, error) {
+	b.started.Delete(id)
 	if m, ok := b.read(id); ok && m.Address != "" {
 		if _, err := os.Stat(netnsPath(id)); err == nil {
 			return m.Address, nil
@@ -92,6 +101,9 @@ func (b bridge) join(ctx context.Context, id string, ports []api.Port) (string, 
 		return "", fmt.Errorf("make a network namespace: %w", err)
 	}
 	result, err := plugins.Setup(ctx, id, netnsPath(id), cni.WithCapabilityPortMap(m.Ports))
+	if err == nil {
+		err = b.masquerade(ctx)
+	}
 	if err != nil {
 		return "", fmt.Errorf("%w; `network: bridge` needs iptables and the CNI plugins (Debian's containernetworking-plugins)", err)
 	}
@@ -100,10 +112,18 @@ func (b bridge) join(ctx context.Context, id string, ports []api.Port) (string, 
 		return "", errors.New("the CNI plugins gave it no address")
 	}
 	m.Address = eth.IPConfigs[0].IP.String()
+	// A reload may have come while the plugins ran, when the container had no address to be looked for by.
+	defer b.stale.Store(true)
 	return m.Address, b.write(id, m)
 }
 
-func (b bridge) leave(ctx context.Context, id string) error {
+// starting puts a container's rules ahead of the standbys' after a reload.
+func (b *bridge) starting(id string) { b.started.Store(id, true) }
+
+func (b *bridge) leave(ctx context.Context, id string) error {
+	b.started.Delete(id)
+	b.rewiring.RLock()
+	defer b.rewiring.RUnlock()
 	if m, ok := b.read(id); ok {
 		plugins, err := b.plugins()
 		if err == nil {

@@ -41,8 +41,8 @@ const (
 type containerdRuntime struct {
 	Options
 	client *containerd.Client
-	bridge bridge
-	logs   *logFiles
+	*bridge
+	logs *logFiles
 	// shelving is held while a volume is moved, or a container comes to have one.
 	shelving sync.Mutex
 }
@@ -59,7 +59,7 @@ func openContainerd(o Options) (Runtime, error) {
 	}
 	return &containerdRuntime{
 		Options: o, client: client,
-		bridge: bridge{dir: filepath.Join(o.RunDir, "bridge")},
+		bridge: &bridge{dir: filepath.Join(o.RunDir, "bridge")},
 		logs:   keepLogs(o.folder(logsFolder)),
 	}, nil
 }
@@ -88,8 +88,33 @@ func containerdID(g Group, service string) string {
 	return fmt.Sprintf("%s-%x", strings.Trim(name[:min(len(name), 48)], "-"), sum[:6])
 }
 
+// chooseID keeps the id of the container that a service has. One that replaces a broken container
+// gets another, since containerd and runc keep a task's files by id, and may have left some.
+func chooseID(usual string, made []containerd.Container, broken []string) string {
+	i := slices.IndexFunc(made, func(c containerd.Container) bool { return strings.HasPrefix(c.ID(), usual) })
+	if i >= 0 && !slices.Contains(broken, made[i].ID()) {
+		return made[i].ID()
+	}
+	if slices.ContainsFunc(broken, func(id string) bool { return strings.HasPrefix(id, usual) }) {
+		return usual + "-" + strings.ToLower(rand.Text()[:6])
+	}
+	return usual
+}
+
+func (r *containerdRuntime) containersOf(ctx context.Context, policy string) ([]containerd.Container, error) {
+	all, err := r.client.Containers(ctx, fmt.Sprintf("labels.%q==%q", labelPolicy, policy))
+	if err != nil {
+		return nil, fmt.Errorf("list containers: %w", err)
+	}
+	return all, nil
+}
+
 func (r *containerdRuntime) Prepare(ctx context.Context, g Group) (Prepared, error) {
 	if err := suitsContainerd(g.Project); err != nil {
+		return Prepared{}, err
+	}
+	made, err := r.containersOf(ctx, g.Policy)
+	if err != nil {
 		return Prepared{}, err
 	}
 	prepared := Prepared{Socket: r.Socket, Namespace: containerdNamespace}
@@ -107,11 +132,11 @@ func (r *containerdRuntime) Prepare(ctx context.Context, g Group) (Prepared, err
 			return Prepared{}, err
 		}
 		g.Project.Services[i].Mounts = withVolumes(g.Policy, s, config.Volumes)
-		c.ID = containerdID(g, s.Name)
+		c.ID = chooseID(containerdID(g, s.Name), made, g.Broken)
 		c.Cgroup = path.Join(g.Cgroup, c.ID)
 		prepared.Containers, ids, images = append(prepared.Containers, c), append(ids, c.ID), append(images, image)
 	}
-	kept, err := r.removeOthers(ctx, g.Policy, ids)
+	kept, err := r.removeOthers(ctx, made, ids)
 	if err != nil {
 		return Prepared{}, err
 	}
@@ -151,16 +176,12 @@ func (r *containerdRuntime) create(ctx context.Context, g Group, s api.Service, 
 	return err
 }
 
-// removeOthers removes the policy's containers but for those named, and clears
+// removeOthers removes a policy's containers but for those named, and clears
 // the tasks of these. It returns the ones that it kept.
-func (r *containerdRuntime) removeOthers(ctx context.Context, policy string, keep []string) ([]string, error) {
-	all, err := r.client.Containers(ctx, fmt.Sprintf("labels.%q==%q", labelPolicy, policy))
-	if err != nil {
-		return nil, fmt.Errorf("list containers: %w", err)
-	}
+func (r *containerdRuntime) removeOthers(ctx context.Context, all []containerd.Container, keep []string) ([]string, error) {
 	var kept []string
 	for _, c := range all {
-		if err := r.clearTask(ctx, c); err != nil {
+		if err := clearTask(ctx, r.client, c); err != nil {
 			return nil, fmt.Errorf("clear the task of %s: %w", c.ID(), err)
 		}
 		info, err := c.Info(ctx, containerd.WithoutRefreshedMetadata)
@@ -175,7 +196,7 @@ func (r *containerdRuntime) removeOthers(ctx context.Context, policy string, kee
 			kept = append(kept, c.ID())
 			continue
 		}
-		err = errors.Join(r.bridge.leave(ctx, c.ID()), r.logs.remove(c.ID()), os.RemoveAll(r.etcDir(c.ID())))
+		err = errors.Join(r.leave(ctx, c.ID()), r.logs.remove(c.ID()), os.RemoveAll(r.etcDir(c.ID())))
 		if err == nil {
 			err = c.Delete(ctx, containerd.WithSnapshotCleanup)
 		}
@@ -186,7 +207,7 @@ func (r *containerdRuntime) removeOthers(ctx context.Context, policy string, kee
 	return kept, nil
 }
 
-func (r *containerdRuntime) clearTask(ctx context.Context, c containerd.Container) error {
+func clearTask(ctx context.Context, client *containerd.Client, c containerd.Container) error {
 	task, err := c.Task(ctx, nil)
 	if err == nil {
 		_, err = task.Delete(ctx, containerd.WithProcessKill)
@@ -194,7 +215,7 @@ func (r *containerdRuntime) clearTask(ctx context.Context, c containerd.Containe
 	if errdefs.IsNotFound(err) {
 		// A delete whose caller went away leaves a shim that shows no task. It
 		// blocks the next start, and only a delete that asks nothing first ends it.
-		_, err = r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: c.ID()})
+		_, err = client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: c.ID()})
 		err = errgrpc.ToNative(err)
 	}
 	if errdefs.IsNotFound(err) {
@@ -204,7 +225,10 @@ func (r *containerdRuntime) clearTask(ctx context.Context, c containerd.Containe
 }
 
 func (r *containerdRuntime) Remove(ctx context.Context, policy string) error {
-	_, err := r.removeOthers(ctx, policy, nil)
+	all, err := r.containersOf(ctx, policy)
+	if err == nil {
+		_, err = r.removeOthers(ctx, all, nil)
+	}
 	return err
 }
 
@@ -221,6 +245,7 @@ func (r *containerdRuntime) Prestart(ctx context.Context, id string) (Starter, e
 	if err != nil {
 		return nil, err
 	}
+	r.starting(id)
 	for began, missed := time.Now(), false; ; {
 		// The shim writes the file, so the output needs neither this daemon nor containerd.
 		task, err := c.NewTask(ctx, cio.LogFile(r.logs.path(id)))
@@ -231,7 +256,7 @@ func (r *containerdRuntime) Prestart(ctx context.Context, id string) (Starter, e
 			return nil, err
 		case errdefs.IsAlreadyExists(err):
 			// This is a restart, or a start that was given up has landed since and was killed.
-			if err := r.clearTask(ctx, c); err != nil {
+			if err := clearTask(ctx, r.client, c); err != nil {
 				return nil, err
 			}
 		case metUndoing(err, id):
@@ -332,6 +357,10 @@ func runProcess(ctx context.Context, process containerd.Process) (uint32, error)
 func expired(ctx context.Context) bool {
 	deadline, bounded := ctx.Deadline()
 	return ctx.Err() != nil || (bounded && !time.Now().Before(deadline))
+}
+
+func (r *containerdRuntime) AppendLog(id, note string, text []byte) error {
+	return r.logs.append(id, note, text)
 }
 
 func (r *containerdRuntime) Logs(_ context.Context, id string, lines int) ([]byte, error) {

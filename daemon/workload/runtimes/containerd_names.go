@@ -30,7 +30,7 @@ func (r *containerdRuntime) connect(ctx context.Context, p api.Project, ids []st
 		if s.Network != api.NetworkBridge {
 			continue
 		}
-		address, err := r.bridge.join(ctx, ids[i], s.Ports)
+		address, err := r.join(ctx, ids[i], s.Ports)
 		if err != nil {
 			return fmt.Errorf("connect %s to the bridge: %w", s.Name, err)
 		}

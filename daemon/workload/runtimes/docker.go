@@ -36,8 +36,10 @@ const (
 )
 
 type dockerRuntime struct {
-	socket string
-	client *client.Client
+	firewall
+	socket, runDir string
+	underneath     underneath
+	client         *client.Client
 	// tasks is the socket of the containerd that dockerd last said it uses.
 	tasks atomic.Pointer[string]
 	// shelving keeps a volume that is being untied from being missed in both places.
@@ -50,10 +52,10 @@ func openDocker(o Options) (Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &dockerRuntime{socket: socket, client: c}, nil
+	return &dockerRuntime{socket: socket, runDir: o.RunDir, client: c}, nil
 }
 
-func (r *dockerRuntime) Close() error { return r.client.Close() }
+func (r *dockerRuntime) Close() error { return errors.Join(r.client.Close(), r.underneath.close()) }
 
 func (r *dockerRuntime) Check(ctx context.Context) error {
 	if _, err := os.Stat(r.socket); err != nil {
@@ -142,7 +144,7 @@ func (r *dockerRuntime) Prepare(ctx context.Context, g Group) (Prepared, error) 
 		prepared.Containers, images = append(prepared.Containers, c), append(images, image.ID)
 	}
 	parent, _ := cgroupNames(info.CgroupDriver, g.Cgroup, "")
-	ids, err := r.reusable(ctx, g, parent)
+	ids, err := r.reusable(ctx, g, parent, prepared)
 	if err == nil && ids == nil {
 		ids, prepared.Warnings, err = r.remake(ctx, g, images, parent, info.CPUCfsQuota)
 	}
@@ -178,7 +180,7 @@ func ofPolicy(policy string) filters.Args {
 // reusable returns the group's containers, stopped, if all are as they were
 // made. `docker system prune` removes both a standby and its networks, and
 // `docker update` can give it a restart policy.
-func (r *dockerRuntime) reusable(ctx context.Context, g Group, parent string) ([]string, error) {
+func (r *dockerRuntime) reusable(ctx context.Context, g Group, parent string, tasks Prepared) ([]string, error) {
 	all, err := r.client.ContainerList(ctx, docker.ListOptions{All: true, Filters: ofPolicy(g.Policy)})
 	if err != nil || len(all) != len(g.Project.Services) {
 		return nil, err
@@ -203,6 +205,7 @@ func (r *dockerRuntime) reusable(ctx context.Context, g Group, parent string) ([
 			return nil, err
 		}
 		unfit := c.State.Dead || // Its removal was cut short.
+			slices.Contains(g.Broken, c.ID) ||
 			c.HostConfig.CgroupParent != parent || // It would start outside the fence.
 			!c.HostConfig.RestartPolicy.IsNone() || // Docker would start it with no lease.
 			len(c.NetworkSettings.Networks) < len(s.Joins) || // It has lost a network.
@@ -216,6 +219,8 @@ func (r *dockerRuntime) reusable(ctx context.Context, g Group, parent string) ([
 			if _, err := r.Wait(ctx, c.ID); err != nil {
 				return nil, err
 			}
+		} else if !r.underneath.clearRemains(ctx, tasks, c.ID) {
+			return nil, nil
 		}
 		ids = append(ids, c.ID)
 	}

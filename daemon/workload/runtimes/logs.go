@@ -2,6 +2,7 @@ package runtimes
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -55,6 +56,25 @@ func (l *logFiles) trim() {
 			_ = f.Close()
 		}
 	}
+}
+
+func (l *logFiles) append(id, note string, text []byte) error {
+	f, err := os.OpenFile(l.path(id), os.O_RDWR|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	if note != "" {
+		last := []byte{'\n'}
+		if info, err := f.Stat(); err == nil && info.Size() > 0 {
+			_, _ = f.ReadAt(last, info.Size()-1) // At worst the note shares a line.
+		}
+		if last[0] != '\n' {
+			note = "\n" + note
+		}
+		text = append([]byte(note+"\n"), text...)
+	}
+	_, err = f.Write(text)
+	return errors.Join(err, f.Close())
 }
 
 func (l *logFiles) tail(id string, lines int) ([]byte, error) {

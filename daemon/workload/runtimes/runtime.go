@@ -25,6 +25,7 @@ const (
 // whenever the engine has restarted. Every call ends with its context.
 type Runtime interface {
 	Volumes
+	Firewall
 	// Check is cheap. Its error says what is wrong with the engine and what to do.
 	Check(ctx context.Context) error
 	// Resolve pins an image: by id if it was loaded on this host, else by the
@@ -36,8 +37,8 @@ type Runtime interface {
 	// ImageContent calls use with a path that has a part of an image, unless the image lacks it.
 	ImageContent(ctx context.Context, part ImagePart, use func(path string) error) error
 	// Prepare leaves the group's containers made and not running, and no others
-	// of its policy. Those already made for its workload are kept, and then
-	// no registry is asked.
+	// of its policy. Those already made for its workload are kept, unless they
+	// are broken, and no registry is asked for them.
 	Prepare(ctx context.Context, g Group) (Prepared, error)
 	// Start returns once the container's first process runs.
 	Start(ctx context.Context, id string) error
@@ -61,6 +62,13 @@ type Prestarter interface {
 
 // Starter finishes what [Prestarter.Prestart] began, as [Runtime.Start] would have.
 type Starter func(context.Context) error
+
+// LogAppender is a runtime whose log of a container others may add to.
+type LogAppender interface {
+	// AppendLog adds the note, unless it is empty, on a line of its own, and then the text.
+	// It may block on the disk. It makes no log for a container that has been removed.
+	AppendLog(id, note string, text []byte) error
+}
 
 // Adopter is a runtime whose containers, made by others, can be taken over.
 type Adopter interface {
@@ -93,6 +101,8 @@ type Group struct {
 	// Cgroup is their parent, as a path from the root of the cgroup tree. Its
 	// elements are named as systemd names slices.
 	Cgroup string
+	// Broken has the ids of containers that would not start. They are made again under other ids.
+	Broken []string
 }
 
 // Prepared is a group that is ready to start.
