@@ -21,7 +21,7 @@ const (
 	bridgeName    = "incumbent0"
 	bridgeSubnet  = "10.213.0.0/16"
 	bridgeGateway = "10.213.0.1"
-	// The firewall plugin lets traffic past the FORWARD policy that Docker sets.
+	// The firewall plugin lets a container's own connections past the FORWARD policy that Docker sets.
 	bridgeConfig = `{"cniVersion": "0.4.0", "name": "incumbent", "plugins": [
 		{"type": "bridge", "bridge": %q, "isGateway": true, "hairpinMode": true,
 		 "ipam": {"type": "host-local", "subnet": %q, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": %q}},
@@ -39,8 +39,8 @@ type bridge struct {
 	firewall
 	dir string
 	// rewiring is held to make a container's rules again, and shared by those that leave.
-	rewiring     sync.RWMutex
-	masquerading sync.Mutex
+	rewiring sync.RWMutex
+	sharing  sync.Mutex
 	// started has the containers that were started since they were last prepared.
 	started sync.Map
 }
@@ -102,7 +102,7 @@ func (b *bridge) join(ctx context.Context, id string, ports []api.Port) (string,
 	}
 	result, err := plugins.Setup(ctx, id, netnsPath(id), cni.WithCapabilityPortMap(m.Ports))
 	if err == nil {
-		err = b.masquerade(ctx)
+		err = b.share(ctx)
 	}
 	if err != nil {
 		return "", fmt.Errorf("%w; `network: bridge` needs iptables and the CNI plugins (Debian's containernetworking-plugins)", err)

@@ -14,27 +14,35 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
+// sharedRules are for the whole bridge, each as iptables-save prints it.
+var sharedRules = map[chain]string{
+	// The bridge plugin can make a rule that lets a container reach out, but only together with its interface, and so never again.
+	natPostrouting: "-s " + bridgeSubnet + " ! -o " + bridgeName + " -j MASQUERADE",
+	// The firewall plugin lets only a container's own connections past a FORWARD policy of DROP, and not those to its published ports.
+	filterForward: "-o " + bridgeName + " -m conntrack --ctstate DNAT -j ACCEPT",
+}
+
 const (
-	// masquerade lets all containers reach out. The bridge plugin can make such a rule
-	// too, but only together with a container's interface, and so never a second time.
-	masquerade = "-s " + bridgeSubnet + " ! -o " + bridgeName + " -j MASQUERADE"
 	// rerunConfig runs one of the later plugins alone, with what the bridge plugin once told it.
 	rerunConfig = `{"cniVersion": "0.4.0", "name": "incumbent", "plugins": [{"type": %q, "capabilities": {"portMappings": true},
 		"prevResult": {"cniVersion": "0.4.0", "interfaces": [{"name": "eth0", "sandbox": %q}],
 		 "ips": [{"version": "4", "interface": 0, "address": "%s/16", "gateway": %q}]}}]}`
 )
 
-func (b *bridge) masquerade(ctx context.Context) error {
-	b.masquerading.Lock()
-	defer b.masquerading.Unlock()
-	run := func(verb string) error {
-		_, err := iptables(ctx, "iptables", strings.Fields("--wait -t nat "+verb+" POSTROUTING "+masquerade)...)
-		return err
+// share adds the shared rules that are missing, behind the host's own.
+func (b *bridge) share(ctx context.Context) (err error) {
+	b.sharing.Lock()
+	defer b.sharing.Unlock()
+	for c, rule := range sharedRules {
+		run := func(verb string) error {
+			_, err := iptables(ctx, "iptables", append([]string{"--wait", "--table", c.table, verb, c.name}, strings.Fields(rule)...)...)
+			return err
+		}
+		if run("--check") != nil {
+			err = cmp.Or(err, run("--append"))
+		}
 	}
-	if run("--check") == nil {
-		return nil
-	}
-	return run("--append")
+	return err
 }
 
 // members lists the containers on the bridge, those that were started first.
@@ -72,36 +80,34 @@ func (b *bridge) TendFirewall(ctx context.Context) (mended int) {
 // mend makes the missing rules again, and touches no interface or address.
 func (b *bridge) mend(ctx context.Context, ids []string, rules ruleset) (mended int, d damage) {
 	var failed error
-	if !rules.from(natPostrouting).has(masquerade) {
-		failed = b.masquerade(ctx)
-	}
 	before := wiringOf(rules)
-	var unmapped []string
+	if !before.shared() {
+		failed = b.share(ctx)
+	}
 	for _, id := range ids {
 		ran, err := b.rewire(ctx, id, before)
 		if slices.Contains(ran, "portmap") {
-			unmapped = append(unmapped, id)
-		}
-		// Under firewalld nothing shows whether the firewall plugin was needed.
-		if err == nil && len(ran) > 0 && !slices.Equal(ran, []string{"firewall"}) {
 			mended++
 		}
 		failed = cmp.Or(failed, err)
 	}
-	if failed == nil && len(unmapped) == 0 {
+	if failed == nil && mended == 0 {
 		return mended, damage{}
 	}
 	// The rules have the last word: with the disk full, a plugin's work is done and only its note fails.
 	rules, err := readRules(ctx)
+	if err != nil {
+		return mended, damage{}
+	}
 	after := wiringOf(rules)
-	dead := err == nil && slices.ContainsFunc(ids, func(id string) bool {
+	dead := (after.drops && !after.forward.has(sharedRules[filterForward])) || slices.ContainsFunc(ids, func(id string) bool {
 		m, ok := b.read(id)
-		return ok && m.Address != "" && (!after.maps(m) || (after.drops && !after.admits(m) && failed != nil))
+		return ok && m.Address != "" && !after.maps(m)
 	})
 	if dead {
-		d.ports, d.local = cluster.Harmful, cluster.Harmful
+		d.ports, d.local, mended = cluster.Harmful, cluster.Harmful, 0
 	}
-	if dead || (err == nil && !after.postrouting.has(masquerade)) {
+	if dead || !after.shared() {
 		d.cause = fmt.Errorf("the firewall has lost the rules of the bridge %s, and they cannot be made again (%w); see that iptables and the CNI plugins work",
 			bridgeName, cmp.Or(failed, errors.New("they do not stay")))
 	}
@@ -144,6 +150,11 @@ func wiringOf(s ruleset) wiring {
 	return wiring{s.from(natPrerouting), s.from(natOutput), s.from(natPostrouting), s.from(filterForward), s.policies[filterForward] == "DROP"}
 }
 
+func (w wiring) shared() bool {
+	return w.postrouting.has(sharedRules[natPostrouting]) && w.forward.has(sharedRules[filterForward])
+}
+
+// admits is never true under firewalld, where the plugin leaves no rule. It is then run after every change.
 func (w wiring) admits(m membership) bool {
 	return w.forward.has("-s "+m.Address+"/32", "-j ACCEPT") && w.forward.has("-d "+m.Address+"/32", "-j ACCEPT")
 }
