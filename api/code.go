@@ -42,12 +42,13 @@ const (
 
 // What a candidate's checks find.
 const (
-	CodeAddressUnusable Code = "address_unusable"
-	CodePortTaken       Code = "port_taken"
-	CodeStateDiskFull   Code = "state_disk_full"
-	CodeDiskRefused     Code = "disk_refused"
-	CodeDiskUnchecked   Code = "disk_unchecked"
-	CodeDiskDegraded    Code = "disk_degraded"
+	CodeAddressUnusable   Code = "address_unusable"
+	CodePortTaken         Code = "port_taken"
+	CodeStateDiskFull     Code = "state_disk_full"
+	CodeFirewallRulesLost Code = "firewall_rules_lost"
+	CodeDiskRefused       Code = "disk_refused"
+	CodeDiskUnchecked     Code = "disk_unchecked"
+	CodeDiskDegraded      Code = "disk_degraded"
 )
 
 // Why a route or the link port is not served.

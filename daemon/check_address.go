@@ -30,7 +30,6 @@ func (n *node) checkAddresses(ctx context.Context) {
 		return
 	}
 	watcher := address.Watch(ctx, n.runner.gate.Paths(), n.log)
-	var last map[string]error
 	for {
 		snapshot, look := n.docs.Snapshot(), watcher.Look()
 		// During a rollout, the address that is held may not be the manifest's.
@@ -42,8 +41,7 @@ func (n *node) checkAddresses(ctx context.Context) {
 				}
 			}
 		}
-		n.setAddressLacks(last, faults)
-		last = faults
+		n.setAddressLacks(faults)
 		wait := addressSurvey
 		if len(faults) > 0 {
 			wait = addressRetry
@@ -59,17 +57,12 @@ func (n *node) checkAddresses(ctx context.Context) {
 	}
 }
 
-func (n *node) setAddressLacks(last, faults map[string]error) {
-	for policy := range last {
-		if faults[policy] == nil {
-			n.setLack(policy, api.CodeAddressUnusable, cluster.Harmful, nil)
-		}
-	}
+func (n *node) setAddressLacks(faults map[string]error) {
+	failed := map[string]finding{}
 	for policy, err := range faults {
-		severity := cluster.Harmful
-		if errors.Is(err, address.ErrUnknown) {
-			severity = cluster.Doubtful
+		if failed[policy] = (finding{cluster.Harmful, err}); errors.Is(err, address.ErrUnknown) {
+			failed[policy] = finding{cluster.Doubtful, err}
 		}
-		n.setLack(policy, api.CodeAddressUnusable, severity, err)
 	}
+	n.setLacks(api.CodeAddressUnusable, failed)
 }

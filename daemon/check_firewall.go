@@ -6,10 +6,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
-	"github.com/incumbent-ha/incumbent/internal/loops"
 )
-
-const codeFirewallRulesLost api.Code = "firewall_rules_lost"
 
 // checkFirewall tells of the rules that a reload of the firewall has taken, and that cannot be made again.
 func (n *node) checkFirewall(ctx context.Context) {
@@ -17,27 +14,16 @@ func (n *node) checkFirewall(ctx context.Context) {
 	if !ok {
 		return
 	}
-	for lacking := map[string]bool{}; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-loops.Next(time.Second):
-		}
-		now := map[string]bool{}
-		for _, m := range n.docs.Snapshot().Manifests {
+	every(ctx, time.Second, func() {
+		failed := map[string]finding{}
+		for policy, m := range n.docs.Snapshot().Manifests {
 			if !n.isCandidate(m) {
 				continue
 			}
 			if severity, err := host.CheckFirewall(m); err != nil {
-				now[m.Policy.Name] = true
-				n.setLack(m.Policy.Name, codeFirewallRulesLost, severity, err)
+				failed[policy] = finding{severity, err}
 			}
 		}
-		for policy := range lacking {
-			if !now[policy] {
-				n.setLack(policy, codeFirewallRulesLost, 0, nil)
-			}
-		}
-		lacking = now
-	}
+		n.setLacks(api.CodeFirewallRulesLost, failed)
+	})
 }

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
@@ -46,6 +47,27 @@ func (n *node) setLack(policy string, code api.Code, severity cluster.Severity, 
 	n.loop.post(func(now lease.Now) { n.loop.agent.SetLack(now, policy, next) })
 }
 
+// finding is a check that has failed for one policy.
+type finding struct {
+	severity cluster.Severity
+	err      error
+}
+
+// setLacks is setLack for a check that has looked at every policy. It passed for all that are not named.
+func (n *node) setLacks(code api.Code, failed map[string]finding) {
+	n.lacks.mu.Lock()
+	before := slices.Collect(maps.Keys(n.lacks.told))
+	n.lacks.mu.Unlock()
+	for _, key := range before {
+		if key.code == code && failed[key.policy].err == nil {
+			n.setLack(key.policy, code, 0, nil)
+		}
+	}
+	for policy, f := range failed {
+		n.setLack(policy, code, f.severity, f.err)
+	}
+}
+
 // isCandidate reports whether the node may come to run the policy's copy, and so has to check for it.
 func (n *node) isCandidate(m *cluster.Manifest) bool {
 	return !m.Deleted && slices.Contains(m.Lease.Candidates, n.self.Node)
@@ -57,6 +79,7 @@ func (n *node) startChecks(ctx context.Context) {
 	if n.runner != nil {
 		go n.checkAddresses(ctx)
 		go n.checkPorts(ctx)
+		go n.checkFirewall(ctx)
 	}
 	go n.checkDisksAndPower(ctx)
 }

@@ -123,7 +123,7 @@ func (a *Agent) Blocked(now lease.Now, policy string, better lease.NodeID) {
 // stop ends a copy in good order: open connections first, then the process.
 func (a *Agent) stop(now lease.Now, p *placement, reason api.Code) {
 	c := p.copy
-	if c.phase != serving || len(p.proxies) == 0 {
+	if c.phase != serving || c.unhealthy || len(p.proxies) == 0 { // An unhealthy copy may never finish a connection.
 		a.terminate(now, p, reason)
 		return
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// This file says whether clients can get to a copy: by the policy's routes, and by its floating address.
+// This file says whether clients can get to a copy: by the policy's routes, and directly, as by its floating address.
 
 // ingresses are those that should listen for one of the policy's routes.
 func (v view) ingresses() []lease.NodeID {
@@ -51,25 +51,23 @@ func (v view) outOfClientsReach(candidate lease.NodeID) bool {
 // nil if all do. All is true if that goes for every way.
 func (v view) shutWay(held []Holding) (why *api.Reason, all bool) {
 	var shut []api.Reason
-	ways := len(v.m.Policy.Routes)
-	if v.m.Policy.Address != "" {
-		ways++
-		for _, h := range held {
-			if lack := v.placement(h.Node).Lacks.Worst(); lack.Severity == cluster.Harmful {
-				shut = append(shut, v.from(h.Node, lack.Reason()))
-				break
-			}
+	open := v.m.Policy.Address != ""
+	for _, h := range held {
+		if lack := v.placement(h.Node).Lacks.Worst(); lack.Severity == cluster.Harmful {
+			shut, open = append(shut, v.from(h.Node, lack.Reason())), len(held) > 1
 		}
 	}
 	for route := range v.m.Policy.Routes {
 		if why := v.shutRoute(route, held); why != nil {
 			shut = append(shut, *why)
+		} else {
+			open = true
 		}
 	}
 	if len(shut) == 0 {
 		return nil, false
 	}
-	return &shut[0], len(shut) == ways
+	return &shut[0], !open
 }
 
 func (v view) shutRoute(route int, held []Holding) *api.Reason {

@@ -10,14 +10,23 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	goruntime "runtime"
 	"sync"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
 	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate/cgroup"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 )
+
+// startTurn is longer than a runtime needs for a start, even on a busy host.
+const startTurn = 3 * time.Second
+
+// Half of a start is spent waiting.
+var startsAtOnce = 2 * goruntime.NumCPU()
 
 // Options describe the node.
 type Options struct {
@@ -37,6 +46,8 @@ type Host struct {
 	// life ends with Close.
 	life  context.Context
 	close context.CancelFunc
+	// More starts at once than there are cores finish no sooner, and take the cores from the leases.
+	starts, headStarts *loops.Turns
 	// surveys has a *survey for each imageQuestion whose answer nobody has taken.
 	surveys sync.Map
 }
@@ -57,6 +68,7 @@ func Open(o Options) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{options: o, runtime: runtime, kept: kept.Open(folders.DataDir, runtime), cgroups: cgroups}
+	h.starts, h.headStarts = loops.NewTurns(startsAtOnce, startTurn), loops.NewTurns(startsAtOnce, startTurn)
 	h.life, h.close = context.WithCancel(context.Background())
 	go h.tendFirewall()
 	return h, nil

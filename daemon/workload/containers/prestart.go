@@ -20,12 +20,17 @@ func (r *run) Prestart(until lease.Time) (<-chan struct{}, error) {
 	if !ok {
 		return nil, nil
 	}
+	done := r.headStarts.Try()
+	if done == nil {
+		return nil, nil // It only costs the head start.
+	}
 	first := slices.DeleteFunc(slices.Clone(r.record.Services), func(s service) bool { return len(s.DependsOn) > 0 })
 	var cgroups []cgroup.Dir
 	for _, s := range first {
 		cgroups = append(cgroups, r.cgroups.Join(s.Cgroup))
 	}
 	if err := r.Fence().Prestart(cgroups, until); err != nil {
+		done()
 		return nil, err
 	}
 	r.answered, r.prestarts = make(chan struct{}), map[string]func() (runtimes.Starter, error){}
@@ -39,7 +44,7 @@ func (r *run) Prestart(until lease.Time) (<-chan struct{}, error) {
 		r.prestarts[s.ID] = call
 		all.Go(func() { _, _ = call() }) // A failure only costs the head start.
 	}
-	go func() { all.Wait(); close(r.answered) }()
+	go func() { all.Wait(); done(); close(r.answered) }()
 	return r.answered, nil
 }
 

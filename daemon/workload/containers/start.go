@@ -126,7 +126,9 @@ func (r *run) bringUp(ctx context.Context, s service, reach func(when string)) e
 
 func (r *run) launch(ctx context.Context, s service) error {
 	if !r.finishPrestart(ctx, s.ID) {
-		if err := r.runtime.Start(ctx, s.ID); err != nil {
+		done := r.starts.Take(ctx)
+		err := r.runtime.Start(ctx, s.ID)
+		if done(); err != nil {
 			// Only a runtime that still answers has refused. One that was cut off may have gone on.
 			if ctx.Err() != nil || r.runtime.Check(ctx) != nil {
 				r.launched.Store(true)
