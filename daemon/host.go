@@ -8,6 +8,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
+	"github.com/incumbent-ha/incumbent/daemon/workload/ports"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -43,6 +44,7 @@ type placements interface {
 	Watch(ctx context.Context, policy *api.Policy, report func(agent.Observation, string))
 	Publish(policy string) error
 	Addresses(policy, service string, port int) ([]string, error)
+	CheckPorts(needs map[*cluster.Manifest][]api.HostPort) map[string]ports.Finding
 	Logs(ctx context.Context, policy string, lines int) ([]byte, error)
 	Terminate(ctx context.Context, policy string) error
 	AbandonAdoption(policy string)

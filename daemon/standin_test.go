@@ -12,6 +12,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
+	"github.com/incumbent-ha/incumbent/daemon/workload/ports"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -62,6 +63,10 @@ func (noContainers) Publish(string) error                                       
 func (noContainers) Prestart(context.Context, string, lease.Time) error                  { return nil }
 func (noContainers) Terminate(context.Context, string) error                             { return nil }
 func (noContainers) Remove(context.Context, string) error                                { return nil }
+
+func (noContainers) CheckPorts(map[*cluster.Manifest][]api.HostPort) map[string]ports.Finding {
+	return nil
+}
 
 func (noContainers) Resolve(_ context.Context, image string, _ cluster.Login) (cluster.Pin, error) {
 	return cluster.Pin{ID: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(image)))}, nil

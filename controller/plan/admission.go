@@ -94,7 +94,7 @@ func (a *admission) checkSpec(spec Spec, earlier, batch []Spec) error {
 			return err
 		}
 	}
-	return nil
+	return a.checkHostPorts(policy, earlier, batch)
 }
 
 // checkNames refuses a node that is not there. One that the policy already

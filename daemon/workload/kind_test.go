@@ -123,8 +123,8 @@ func TestPlacementNeedsNoRuntime(t *testing.T) {
 		failsWith(t, bindFloating(), "cannot assign")
 		start()
 		expectReady(workload.Progress{Started: true})
-		if got, err := m.Addresses("front", "", 80); !slices.Equal(got, []string{"127.0.0.1:80", floatingIP + ":80"}) {
-			t.Fatalf("the copy listens at %v, %v", got, err)
+		if got, err := m.Addresses("front", "", 80); !errors.Is(err, syscall.ECONNREFUSED) {
+			t.Fatalf("a copy with no socket listens at %v, %v", got, err)
 		}
 
 		// The next daemon has no manifest to learn the kind from.

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/daemon/workload/ports"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/address"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
@@ -39,6 +40,7 @@ type Manager struct {
 	// life ends with Close.
 	life  context.Context
 	close context.CancelFunc
+	ports ports.Host
 
 	mu         sync.Mutex
 	placements map[string]*Placement

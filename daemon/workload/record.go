@@ -4,11 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -52,20 +49,6 @@ func (c *Common) common() *Common { return c }
 
 // Original implements [Record] for a workload that adopts nothing.
 func (*Common) Original() string { return "" }
-
-// Addresses is [Manager.Addresses] for one copy.
-func (c *Common) Addresses(of Copy, service string, port int) ([]string, error) {
-	ip, err := of.Address(service)
-	if err != nil {
-		return nil, err
-	}
-	all := []string{net.JoinHostPort(ip.String(), strconv.Itoa(port))}
-	// A copy on the host's network may bind the floating address alone.
-	if floating, err := netip.ParsePrefix(c.Floating); err == nil && ip.IsLoopback() {
-		all = append(all, net.JoinHostPort(floating.Addr().String(), strconv.Itoa(port)))
-	}
-	return all, nil
-}
 
 // Marker says on the state disk that the host may have something of a policy's
 // workload, so that it is not forgotten across a reboot.

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
+	"github.com/incumbent-ha/incumbent/daemon/workload/ports"
 	"github.com/incumbent-ha/incumbent/gate/address"
 )
 
@@ -18,13 +20,15 @@ var ErrStopping = errors.New("the copy is being stopped")
 type run struct {
 	Copy
 	record *Common
+	ports  *ports.Copy
 	// wanted ends when a stop begins. Nothing is started or reported after that.
 	wanted context.Context
 	unwant context.CancelCauseFunc
 }
 
 func (p *Placement) newRun(c Copy, record *Common) *run {
-	r := &run{Copy: c, record: record}
+	floating, _ := netip.ParsePrefix(record.Floating)
+	r := &run{Copy: c, record: record, ports: p.tenant().NewCopy(record.Workload, floating.Addr())}
 	r.wanted, r.unwant = context.WithCancelCause(p.node.life)
 	p.run.Swap(r).beginStop()
 	return r
@@ -144,33 +148,67 @@ func (m *Manager) Watch(ctx context.Context, policy *api.Policy, report func(age
 	}
 	ctx, cancel := r.whileWanted(ctx)
 	defer cancel()
-	told := agent.Unready
+	c := &condition{placement: p, run: r, report: report, seen: agent.Unready, told: agent.Unready}
+	defer c.end()
+	r.ports.Watch(policy.HostPorts(), c.retell)
 	r.Watch(ctx, policy, Progress{p.noted(noteStarted), p.noted(noteReady)}, func(now agent.Observation, detail string) {
-		if now == told || told == agent.Exited || r.wanted.Err() != nil {
-			return
-		}
-		told = now
-		// The address comes first, so that status is never ahead of what clients find.
-		if now != agent.Exited {
-			p.floating.Keep(r.wanted, now == agent.Ready)
-		}
-		report(now, detail)
-		p.note(noteReady, now == agent.Ready)
-		if now == agent.Exited {
+		if c.observe(now, detail); now == agent.Exited {
 			cancel()
 		}
 	})
 }
 
-// Addresses gives the hosts and ports at which a port of the running copy may
-// listen, in the order to try them. An empty service is the first. It never
-// blocks. Ask each time: a service that is restarted may get another address.
-func (m *Manager) Addresses(policy, service string, port int) ([]string, error) {
-	r := m.placement(policy).run.Load()
-	if r == nil {
-		return nil, fmt.Errorf("no copy of %s runs here", policy)
+// condition adds up what a copy says of itself and who has its ports.
+type condition struct {
+	placement *Placement
+	run       *run
+	report    func(agent.Observation, string)
+
+	mu sync.Mutex
+	// seen and detail are the copy's last word, and told is what was last reported.
+	seen, told agent.Observation
+	detail     string
+	ended      bool
+}
+
+func (c *condition) observe(now agent.Observation, detail string) {
+	c.mu.Lock()
+	becomesReady := now == agent.Ready && c.seen != agent.Ready
+	c.mu.Unlock()
+	// A check by a command, or of another port, passes whoever has this one.
+	if becomesReady {
+		c.run.ports.Look()
 	}
-	return r.record.Addresses(r, service, port)
+	c.mu.Lock()
+	c.seen, c.detail = now, detail
+	c.mu.Unlock()
+	c.retell()
+}
+
+// retell reports a change.
+func (c *condition) retell() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p, r, now, detail := c.placement, c.run, c.seen, c.detail
+	if err := r.ports.Taken(); err != nil && now != agent.Exited {
+		now, detail = agent.Unhealthy, err.Error()
+	}
+	if now == c.told || c.told == agent.Exited || c.ended || r.wanted.Err() != nil {
+		return
+	}
+	c.told = now
+	// The address comes first, so that status is never ahead of what clients find.
+	if now != agent.Exited {
+		p.floating.Keep(r.wanted, now == agent.Ready)
+	}
+	c.report(now, detail)
+	p.note(noteReady, now == agent.Ready)
+}
+
+func (c *condition) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended = true
 }
 
 // Terminate asks the copy to exit, and waits for that. Seal must follow.

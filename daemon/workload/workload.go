@@ -60,7 +60,8 @@ type Copy interface {
 	Resume() error
 	// Watch reports how the copy is doing, one call at a time, until ctx ends. It may repeat itself.
 	Watch(ctx context.Context, policy *api.Policy, from Progress, report func(agent.Observation, string))
-	// Address is where a service listens. An empty name is the first. It never blocks.
+	// Address is where a service listens, which is a loopback address on the host's
+	// network. An empty name is the first. It never blocks.
 	Address(service string) (netip.Addr, error)
 	// Terminate asks the copy to exit, and waits for that.
 	Terminate(ctx context.Context) error

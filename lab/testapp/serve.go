@@ -1,14 +1,19 @@
 package testapp
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func (p *process) serve(port int) error {
@@ -18,22 +23,36 @@ func (p *process) serve(port int) error {
 			return err
 		}
 	}
-	web, err := net.Listen("tcp", net.JoinHostPort(p.bind, strconv.Itoa(port)))
+	ctx, config := context.Background(), net.ListenConfig{}
+	if p.share {
+		config.Control = reusePort
+	}
+	web, err := config.Listen(ctx, "tcp", net.JoinHostPort(p.bind, strconv.Itoa(port)))
 	if err != nil {
 		return err
 	}
-	streams, err := net.Listen("tcp", net.JoinHostPort(p.bind, strconv.Itoa(port+1)))
+	streams, err := config.Listen(ctx, "tcp", net.JoinHostPort(p.bind, strconv.Itoa(port+1)))
 	if err != nil {
 		return err
 	}
-	datagrams, err := net.ListenPacket("udp", net.JoinHostPort(p.bind, strconv.Itoa(port+1)))
+	datagrams, err := config.ListenPacket(ctx, "udp", net.JoinHostPort(p.bind, strconv.Itoa(port+1)))
 	if err != nil {
 		return err
 	}
-	go func() { panic(http.Serve(web, routes)) }()
+	routes.HandleFunc("POST /close", func(http.ResponseWriter, *http.Request) { _ = web.Close() })
+	go func() {
+		if err := http.Serve(web, routes); !errors.Is(err, net.ErrClosed) {
+			panic(err)
+		}
+	}()
 	go echoStreams(streams)
 	go p.echoDatagrams(datagrams)
 	return nil
+}
+
+func reusePort(_, _ string, raw syscall.RawConn) (err error) {
+	controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
+	return errors.Join(controlErr, err)
 }
 
 func (p *process) routes() *http.ServeMux {

@@ -2,7 +2,7 @@
 // of when it ran, answers clients, and misbehaves on request. It learns about its
 // lease only as any copy can, and imports nothing of the product.
 //
-//	/workload [--port 8080] [--dir /lab] [--name NAME] [--beacon ADDR:PORT] [--tick 5ms] [--ignore-sigterm] [--job DIR] [--ledger FILE]
+//	/workload [--port 8080] [--dir /lab] [--name NAME] [--beacon ADDR:PORT] [--tick 5ms] [--ignore-sigterm] [--job DIR] [--ledger FILE] [--bind IP] [--share]
 //	/workload get URL    exits 0 if the answer is 200: an exec probe
 //	/workload exit CODE
 //	/workload cat FILE
@@ -55,6 +55,7 @@ type Identity struct {
 type process struct {
 	dir        string
 	bind       string
+	share      bool
 	ignoreTerm bool
 	tick       time.Duration
 	identity   atomic.Pointer[Identity]
@@ -75,6 +76,7 @@ func Main(args []string) int {
 	name := flags.String("name", os.Getenv("INCUMBENT_POLICY"), "the policy's name where there is no lease file")
 	beacon := flags.String("beacon", "", "send a datagram here at every tick")
 	flags.StringVar(&p.bind, "bind", "", "listen on this IP address alone")
+	flags.BoolVar(&p.share, "share", false, "let others have the same ports, by SO_REUSEPORT")
 	flags.DurationVar(&p.tick, "tick", tick, "the time between signs of life")
 	flags.StringVar(&p.dir, "dir", "/lab", "the lab's folder")
 	flags.BoolVar(&p.ignoreTerm, "ignore-sigterm", false, "run on after SIGTERM")

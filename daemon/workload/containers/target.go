@@ -10,7 +10,7 @@ import (
 
 func (r *run) target(s service) probe.Target {
 	return probe.Target{
-		Addresses: func(port int) ([]string, error) { return r.record.Addresses(r, s.Name, port) },
+		Addresses: func(port int) ([]string, error) { return r.Addresses(s.Name, port) },
 		Exec: func(ctx context.Context, argv []string) (probe.Verdict, error) {
 			err := runtimes.Discreet(r.runtime.Exec(ctx, s.ID, argv))
 			if err == nil {

@@ -16,7 +16,7 @@ import (
 
 // Target is a running container.
 type Target struct {
-	// Addresses gives where a port of it may listen, in the order to try them.
+	// Addresses gives where its own sockets have a port, in the order to try them.
 	Addresses func(port int) ([]string, error)
 	// Exec runs a command in it. The error explains any verdict but Pass.
 	Exec func(ctx context.Context, argv []string) (Verdict, error)
