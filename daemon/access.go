@@ -24,6 +24,9 @@ func permit(roster *cluster.Roster, manifest *cluster.Manifest, self, from lease
 	case kind == callDocuments || kind == callCertificate:
 		// These answers are made for the caller: its secrets, its names.
 		return nil
+	case kind == callHabit && cluster.ReadsLogs(caller, manifest):
+		// A candidate asks where the copy listens.
+		return nil
 	case kind == callLogs && cluster.ReadsLogs(caller, manifest):
 		return nil
 	case kind == callLogs:

@@ -38,6 +38,7 @@ const (
 	callHearKnock    callKind = 13
 	// callCertificate has a public key in DER, and is answered with a certificate for the API.
 	callCertificate callKind = 16
+	callHabit       callKind = 17
 )
 
 // question has the arguments of the calls that are made in JSON.
@@ -214,6 +215,8 @@ func (n *node) answerQuestion(ctx context.Context, kind callKind, q question) (a
 	switch kind {
 	case callLogs:
 		return n.runner.placements.Logs(ctx, q.Name, q.Lines)
+	case callHabit:
+		return n.runner.placements.Habit(q.Name), nil
 	case callResolve:
 		return n.runner.containers.Resolve(ctx, q.Name, q.Login)
 	case callInspect:

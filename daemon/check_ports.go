@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -15,23 +16,22 @@ const portsInterval = time.Second
 
 // checkPorts keeps looking for other programs on the ports that the node's copies need, or would.
 func (n *node) checkPorts(ctx context.Context) {
-	if n.runner.placements == nil {
-		return
-	}
 	snapshot := n.docs.Snapshot()
 	needs := n.neededPorts(snapshot)
-	var last map[string]ports.Finding
+	var asking sync.Mutex
 	for {
 		findings := n.runner.placements.CheckPorts(needs)
-		for policy := range last {
-			if _, still := findings[policy]; !still {
-				n.setLack(policy, api.CodePortTaken, 0, nil)
-			}
-		}
+		failed := map[string]finding{}
 		for policy, f := range findings {
-			n.setLack(policy, api.CodePortTaken, f.Severity, f.Err)
+			failed[policy] = finding{f.Severity, f.Err}
 		}
-		last = findings
+		n.setLacks(api.CodePortTaken, failed)
+		if unsure := needingHabits(needs, findings); len(unsure) > 0 && asking.TryLock() {
+			go func() {
+				defer asking.Unlock()
+				n.learnHabits(ctx, unsure)
+			}()
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -54,4 +54,33 @@ func (n *node) neededPorts(snapshot *state.Snapshot) map[*cluster.Manifest][]api
 		}
 	}
 	return needs
+}
+
+func needingHabits(needs map[*cluster.Manifest][]api.HostPort, findings map[string]ports.Finding) (all []*cluster.Manifest) {
+	for m := range needs {
+		if findings[m.Policy.Name].NeedsHabit && !m.Stopped {
+			all = append(all, m)
+		}
+	}
+	return all
+}
+
+// learnHabits asks the other candidates which addresses their copies bind. Until one answers, the doubt stays.
+func (n *node) learnHabits(ctx context.Context, manifests []*cluster.Manifest) {
+	ctx, cancel := context.WithTimeout(ctx, 2*portsInterval)
+	defer cancel()
+	var all sync.WaitGroup
+	for _, m := range manifests {
+		for _, peer := range m.Lease.Candidates {
+			if peer == n.self.Node {
+				continue
+			}
+			all.Go(func() {
+				if habit, err := ask[ports.Habit](ctx, n.Calls, peer, callHabit, question{Name: m.Policy.Name}); err == nil {
+					n.runner.placements.Learn(m, habit)
+				}
+			})
+		}
+	}
+	all.Wait()
 }

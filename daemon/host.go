@@ -45,6 +45,8 @@ type placements interface {
 	Publish(policy string) error
 	Addresses(policy, service string, port int) ([]string, error)
 	CheckPorts(needs map[*cluster.Manifest][]api.HostPort) map[string]ports.Finding
+	Habit(policy string) ports.Habit
+	Learn(m *cluster.Manifest, h ports.Habit)
 	Logs(ctx context.Context, policy string, lines int) ([]byte, error)
 	Terminate(ctx context.Context, policy string) error
 	AbandonAdoption(policy string)

@@ -20,7 +20,7 @@ import (
 )
 
 // Version is the watchdog's own release. It changes only when the watchdog does.
-const Version = "1.1.0"
+const Version = "1.1.1"
 
 // abandonAfter is how long the fences of dead copies outlast the daemon. No
 // restart or upgrade takes that long; a rollback or an uninstall does.

@@ -66,6 +66,16 @@ var faults = []fault{
 	{name: "workload crash", runnerOnly: true, latent: true, inject: misbehave(testapp.Crash)},
 	{name: "workload unhealthy", runnerOnly: true, latent: true, inject: misbehave(testapp.Unhealthy)},
 	{name: "workload ignores SIGTERM", runnerOnly: true, inject: misbehave(testapp.IgnoreSIGTERM)},
+	{name: "workload crashes at start", runnerOnly: true, latent: true, inject: onHost((*cluster).crashesAtStart)},
+	{name: "link of the floating address lost", runnerOnly: true, inject: onHost((*cluster).loseLink)},
+	{name: "copy paused", runnerOnly: true, inject: func(s *storm, h *lab.Host) func() { return s.pauseCopy(h.Name, pick(s, chaosPolicies).name) }},
+	{name: "port taken", runnerOnly: true, inject: func(s *storm, h *lab.Host) func() { return s.squat(h.Name, testapp.HTTPPort, "--share") }},
+	{name: "firewall reloaded", runnerOnly: true, inject: (*storm).loseFirewall},
+	{name: "mount missing", runnerOnly: true, inject: (*storm).loseMount},
+	{name: "state disk read-only", inject: onHost((*cluster).readOnlyDisk)},
+	{name: "state disk full", fatal: true, inject: (*storm).fillStateDisk},
+	{name: "idle connections", inject: (*storm).hogIngress},
+	{name: "huge API request", fatal: true, inject: (*storm).sendHugeRequest},
 	{name: "busy cores", inject: func(s *storm, h *lab.Host) func() {
 		s.run(h.Name, "sh", "-c", strings.Repeat("setsid timeout 4 sh -c 'while :; do :; done' >/dev/null 2>&1 &\n", 4*runtime.NumCPU()))
 		return func() {}
@@ -76,6 +86,10 @@ func (s *storm) drawFault(h *lab.Host) fault {
 	return pick(s, slices.DeleteFunc(slices.Clone(faults), func(f fault) bool {
 		return f.fatal && h.Name == steadyNode || f.runnerOnly && !h.HasRole("runner")
 	}))
+}
+
+func onHost(inject func(*cluster, string) func()) func(*storm, *lab.Host) func() {
+	return func(s *storm, h *lab.Host) func() { return inject(s.cluster, h.Name) }
 }
 
 func impair(f lab.Fault, sent, received bool) func(*storm, *lab.Host) func() {

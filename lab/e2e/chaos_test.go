@@ -35,14 +35,14 @@ var chaosPolicies = []struct {
 	url, address string
 	lines        []string
 }{
-	{"web", 1, "http://edge/", "http://10.77.0.200:8080/", []string{
-		"routes: [{listen: 80, port: 8080}]", "address: 10.77.0.200/24", "ready: {http: /healthz, port: 8080}",
+	{"web", 1, "http://edge/", "http://10.78.0.200:8080/", []string{
+		"routes: [{listen: 80, port: 8080}]", "address: 10.78.0.200/24", "ready: {http: /healthz, port: 8080}", "command: [/workload, --share]",
 	}},
 	{"pool", 2, "http://edge:81/", "", []string{
 		"mode: replicated", "replicas: 2", `command: [/workload, --port, "8090"]`, "routes: [{listen: 81, port: 8090}]",
 	}},
 	{"quick", 1, "http://edge:82/", "", []string{
-		"timing: fast", "network: bridge", "candidates: [n2, n1]", "routes: [{listen: 82, port: 8080}]",
+		"timing: fast", "network: bridge", `ports: ["9090:8080"]`, "candidates: [n2, n1]", "routes: [{listen: 82, port: 8080}]",
 	}},
 }
 
@@ -53,7 +53,7 @@ func TestChaos(t *testing.T) {
 	for seed, left := *chaosSeed, *chaosFor; left > 0 && !t.Failed(); seed, left = seed+1, left-*chaosLab {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := &storm{
-				cluster: start(t, lab.Standard(lab.Containerd, lab.Docker, lab.Containerd, lab.Docker)...),
+				cluster: start(t, chaosHosts()...),
 				dice:    rand.New(rand.NewPCG(seed, 0)), counts: counts, forecasts: trials, revisions: map[string]int{},
 			}
 			s.rage(min(left, *chaosLab))
@@ -68,6 +68,16 @@ func TestChaos(t *testing.T) {
 	if t.Log(trials); len(trials.beyond) == 0 {
 		t.Error("the view was never put to the test")
 	}
+}
+
+func chaosHosts() []lab.HostSpec {
+	hosts := onSecondNetwork(lab.Standard(lab.Containerd, lab.Docker, lab.Containerd, lab.Docker))
+	for i := range hosts {
+		if hosts[i].HasRole("ingress") {
+			hosts[i].Config = fmt.Sprintf("limits: {connections: %d}", connectionLimit)
+		}
+	}
+	return hosts
 }
 
 // storm is one lab's share of a chaos run.
@@ -87,6 +97,9 @@ func (s *storm) rage(length time.Duration) {
 	s.must(err)
 	defer line.Close()
 	s.needsKernelKill(steadyNode)
+	for _, runner := range s.runners() {
+		s.run(runner, "mkdir", mountedFolder)
+	}
 	var loads []*client.Load
 	for i, p := range chaosPolicies {
 		s.apply(s.policyFile(i, "stopTimeout: 1s"))
@@ -112,7 +125,8 @@ func (s *storm) rage(length time.Duration) {
 
 func (s *storm) policyFile(i int, more ...string) string {
 	p := chaosPolicies[i]
-	return policy(p.name, slices.Concat(p.lines, more, []string{fmt.Sprintf(`env: {REVISION: "%d"}`, s.revisions[p.name])})...)
+	file := policy(p.name, slices.Concat(p.lines, more, []string{fmt.Sprintf(`env: {REVISION: "%d"}`, s.revisions[p.name])})...)
+	return strings.Replace(file, "mounts: [", `mounts: ["`+mountedFolder+`:/mounted:ro", `, 1)
 }
 
 // episode begins up to three faults on different hosts, with operations among

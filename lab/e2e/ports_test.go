@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 )
 
@@ -82,6 +83,19 @@ func TestAnotherProgramOnThePortGetsNoClients(t *testing.T) {
 	healStandby()
 	healHolder()
 	c.awaitPortTaken("web")
+
+	// A standby learns from the holder that the copy binds only its floating address.
+	c.squat("n2", 8090, "--bind", "127.0.0.1")
+	c.apply(policy("own", "candidates: [n1, n2]", "address: 10.77.0.201/24", "ready: {tcp: 8090}", `command: [/workload, --port, "8090", --bind, 10.77.0.201]`))
+	labtest.Await(c.t, "n2's doubt to end", func() error {
+		if log := c.host("n2").Log(lab.ServiceDaemon); !strings.Contains(log, `passes again" policy=own code=port_taken`) {
+			return errors.New("it has not logged that")
+		}
+		return nil
+	})
+	if runs := c.Trace().Policy("own").Node("n2"); len(runs) > 0 {
+		t.Errorf("n2 saw for itself:\n%v", runs)
+	}
 	if wrong := load.Stop().From("stranger"); len(wrong) > 0 {
 		t.Errorf("another program answered: %v", wrong)
 	}

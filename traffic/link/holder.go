@@ -302,6 +302,13 @@ func dialCopy(ctx context.Context, addresses Addresses, t Target) (Socket, error
 	var conn net.Conn
 	for _, at := range places {
 		conn, err = (&net.Dialer{Timeout: copyWithin, KeepAlive: -1}).DialContext(ctx, network, at)
+		if err == nil {
+			// Another program may have taken the port between the question and the dial.
+			if still, _ := addresses(t.Service, t.Port); !slices.Contains(still, at) {
+				_ = conn.Close()
+				return nil, errors.New("the copy no longer has its port")
+			}
+		}
 		if !errors.Is(err, syscall.ECONNREFUSED) {
 			break
 		}
