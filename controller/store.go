@@ -17,6 +17,7 @@ import (
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/controller/roll"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
@@ -94,9 +95,16 @@ func (s *store) hold(use func(*plan.Planner) error) error {
 func (s *store) withPlanner(use func(*plan.Planner) error) error {
 	return s.hold(func(p *plan.Planner) error {
 		if p == nil {
+			// With no room, the planner would be read again for every report, only to fail its first step.
+			if err := s.db.Room(); err != nil {
+				return s.notSaved(err)
+			}
 			if err := s.load(); err != nil {
 				return err
 			}
+			// This planner has had no report, so a command waits for them as after a start.
+			clear(s.contacts.nodes)
+			s.contacts.lastJoin = time.Now()
 		}
 		return use(s.planner)
 	})
@@ -138,7 +146,7 @@ func (s *store) change(edit func(*txn) error) error {
 			if p, ok := errors.AsType[*records.Panic](err); ok {
 				s.log.Error("the controller starts again from its records", "panic", p.Cause, "stack", string(p.Stack))
 			}
-			return fmt.Errorf("save the controller's records: %w", err)
+			return s.notSaved(err)
 		}
 		if t.mustPublish {
 			s.publish(t.next)
@@ -150,9 +158,28 @@ func (s *store) change(edit func(*txn) error) error {
 	})
 }
 
+// notSaved is the error of a failed save. If the disk is the cause, it names that and the host.
+func (s *store) notSaved(err error) error {
+	fault := records.DiskFault(err)
+	if fault == "" {
+		return fmt.Errorf("save the controller's records: %w", err)
+	}
+	code, remedy := api.CodeSaveFailed, "repair that disk"
+	if durable.Full(err) {
+		code, remedy = api.CodeStateDiskFull, "free some room there"
+	}
+	self, _ := s.docs().Roster.ByID(s.identity.ID())
+	return api.Errorf(code, "the controller cannot save a change, because the disk of %s on %s %s", s.dir, self.Name, fault).
+		WithRemedy("%s, and the controller goes on by itself; failover does not need it", remedy)
+}
+
 // changeFor is change on behalf of an API call. Its events name the caller, and
-// so do the later ones of the operations that it starts.
+// so do the later ones of the operations that it starts. It leaves the end of a
+// full disk's reserve to the operations that are under way.
 func (s *store) changeFor(ctx context.Context, edit func(*txn) error) error {
+	if err := s.db.Room(); err != nil {
+		return s.notSaved(err)
+	}
 	return s.change(func(t *txn) error {
 		if t.caller = api.CallerOf(ctx); t.caller == "" {
 			return edit(t)
@@ -203,7 +230,7 @@ func (s *store) publish(next published) {
 // load makes the planner and the published documents those on disk.
 func (s *store) load() error {
 	if err := s.db.Sync(); err != nil {
-		return fmt.Errorf("save the controller's records: %w", err)
+		return s.notSaved(err)
 	}
 	return s.db.View(func(tx *records.Tx) error {
 		saved, err := readPublished(tx)

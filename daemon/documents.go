@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/daemon/state"
@@ -98,7 +99,9 @@ func (n *node) pull(ctx context.Context, peer lease.NodeID) {
 	if err != nil {
 		n.log.Debug("cannot fetch documents", "from", n.nodeName(peer), "error", err)
 	}
-	if n.docs.Digest() == before {
+	if errors.Is(err, state.ErrNotSaved) {
+		time.Sleep(diskInterval)
+	} else if n.docs.Digest() == before {
 		time.Sleep(pullPause)
 	}
 }

@@ -122,8 +122,11 @@ func (n *node) openTraffic(identity *cluster.Identity) {
 	n.problems.set(api.CodeListenFailed, wrap("the node carries no traffic", err))
 }
 
+// saved tells the agent of a save. It is checkStateDisk that tells users of a failed one.
 func (n *node) saved(batch []lease.Grant, err error) {
-	n.problems.set(api.CodeSaveFailed, wrap("the node cannot save a vote, and grants no new lease", err))
+	if len(batch) == 0 {
+		return
+	}
 	n.loop.post(func(now lease.Now) {
 		for _, g := range batch {
 			n.loop.agent.Saved(now, g.Slot, err == nil)

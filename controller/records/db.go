@@ -16,6 +16,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/durable"
 )
 
@@ -35,6 +36,8 @@ type Table string
 // DB is safe for concurrent use.
 type DB struct {
 	bolt *bolt.DB
+	// file is the one that bolt has open.
+	file *os.File
 	// reading is held by each View, so that scrub can wait for them.
 	reading sync.RWMutex
 	// unscrubbed is true while a free page may hold a deleted record.
@@ -75,7 +78,10 @@ func openChecked(path string) (*DB, error) {
 		return nil, err
 	}
 	db, err := open(path)
-	if err != nil {
+	if fault := DiskFault(err); fault != "" {
+		return nil, api.Errorf(api.CodeSaveFailed, "the controller cannot open %s, because its disk %s", path, fault).
+			WithRemedy("mend the disk; the controller then starts by itself")
+	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	err = db.View(func(tx *Tx) error {
@@ -102,8 +108,12 @@ func openChecked(path string) (*DB, error) {
 func open(path string) (db *DB, err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer catch(&err)
-	b, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait})
-	return &DB{bolt: b}, err
+	db = &DB{}
+	db.bolt, err = bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, OpenFile: func(name string, flag int, mode os.FileMode) (f *os.File, err error) {
+		db.file, err = os.OpenFile(name, flag, mode)
+		return db.file, err
+	}})
+	return db, err
 }
 
 // Close waits for open transactions.
@@ -124,8 +134,12 @@ func (db *DB) Update(change func(*Tx) error) error {
 		done = tx
 		return change(tx)
 	})
-	if err != nil || !done.Written() || (!done.deleted && !db.unscrubbed.Load()) {
+	if err != nil || !done.Written() {
 		return err
+	}
+	_ = db.Room() // The change is saved. Whoever begins the next one asks.
+	if !done.deleted && !db.unscrubbed.Load() {
+		return nil
 	}
 	err = db.scrub()
 	db.unscrubbed.Store(err != nil)

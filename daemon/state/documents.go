@@ -17,16 +17,28 @@ import (
 // so a crash never parts a manifest from its secrets or its signing key.
 const DocumentsFile = "documents.json"
 
+// documentsRoom is for a few dozen more manifests, or one secret of the largest size.
+const documentsRoom = 128 << 10
+
+// ErrNotSaved is documents that the disk did not take.
+var ErrNotSaved = errors.New("cannot save the cluster's documents")
+
 // Documents is safe for concurrent use. Reading it never waits for the disk.
 type Documents struct {
-	path    string
+	file    *durable.Reserved
 	current atomic.Pointer[Snapshot]
 	saving  sync.Mutex
+	// failed is true if the last save did. It is used under saving.
+	failed bool
+}
+
+func documentsFile(dir string) *durable.Reserved {
+	return &durable.Reserved{Path: filepath.Join(dir, DocumentsFile), Room: documentsRoom}
 }
 
 // CreateDocuments starts a store from a node's first bundle, in place of any in dir.
 func CreateDocuments(dir string, id *cluster.Identity, first cluster.Bundle) (*Documents, error) {
-	s := &Documents{path: filepath.Join(dir, DocumentsFile)}
+	s := &Documents{file: documentsFile(dir)}
 	snap, err := Verify(id, first)
 	if err != nil {
 		return nil, err
@@ -41,8 +53,8 @@ func CreateDocuments(dir string, id *cluster.Identity, first cluster.Bundle) (*D
 // OpenDocuments reads the store in dir and checks every signature again. The error is
 // [ErrDocumentsLost] if the file is missing or damaged.
 func OpenDocuments(dir string, id *cluster.Identity) (*Documents, error) {
-	s := &Documents{path: filepath.Join(dir, DocumentsFile)}
-	snap, err := readDocuments(s.path, id)
+	s := &Documents{file: documentsFile(dir)}
+	snap, err := readDocuments(s.file.Path, id)
 	if err != nil {
 		return nil, err
 	}
@@ -119,12 +131,24 @@ func (s *Documents) Import(b cluster.Bundle) error {
 	return refused
 }
 
+// save never leaves a spare that is older than the documents. So it wipes the spare,
+// then saves, and only then writes the spare again.
 func (s *Documents) save(snap *Snapshot) error {
-	saved := snap.Export()
-	saved.Secrets = snap.Held(slices.Collect(maps.Keys(snap.secrets)))
-	if err := writeJSON(s.path, saved); err != nil {
-		return fmt.Errorf("save the cluster's documents: %w", err)
+	err := durable.Wipe(s.sparePath())
+	if err == nil {
+		err = writeJSON(s.file, snap.whole())
+	}
+	_ = s.file.Forget() // The reserve may have secrets that the node no longer holds. The next start tries again.
+	if s.failed = err != nil; s.failed {
+		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
 	s.writeSpare(snap)
 	return nil
+}
+
+// whole is the documents with their secrets.
+func (s *Snapshot) whole() cluster.Bundle {
+	b := s.Export()
+	b.Secrets = s.Held(slices.Collect(maps.Keys(s.secrets)))
+	return b
 }

@@ -16,9 +16,9 @@ import (
 // spareName is a second copy of the documents, without the secrets.
 //
 // A spare that can be read is never older than what the node has acted on, so a
-// voter that falls back on it breaks no promise. Its name sees to that: it is the
-// temporary file of a save, so every save uses it up before the new documents
-// count. That includes the saves of a release that keeps no spare, after a rollback.
+// voter that falls back on it breaks no promise. Every save wipes it first. Its
+// name is that of an earlier release's temporary file, so after a rollback the saves
+// of that release use it up too.
 const spareName = DocumentsFile + durable.TempSuffix
 
 // ErrDocumentsLost is documents that are missing, or damaged.
@@ -32,19 +32,29 @@ func lost(err error) error {
 	return fmt.Errorf("%w: %w", ErrDocumentsLost, err)
 }
 
+func (s *Documents) sparePath() string { return filepath.Join(filepath.Dir(s.file.Path), spareName) }
+
 // writeSpare does not wait for the disk, and may fail: a spare that is missing
 // or cut short is not used.
 func (s *Documents) writeSpare(snap *Snapshot) {
 	if data, err := json.Marshal(snap.Export()); err == nil {
-		_ = os.WriteFile(filepath.Join(filepath.Dir(s.path), spareName), data, 0o600)
+		_ = s.file.Overwrite(s.sparePath(), data)
 	}
 }
 
-// KeepSpare makes the spare of a store that has not been saved since it was opened.
+// KeepSpare makes the spare and the reserve, which an earlier release, a crash or a
+// failed save may have left wanting. If it fails, the next save makes them.
 func (s *Documents) KeepSpare() {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	s.writeSpare(s.Snapshot())
+	snap := s.Snapshot()
+	// After a failed save the file may be ahead of the snapshot, and so of a spare made from that.
+	if data, err := json.Marshal(snap.whole()); err != nil || s.failed || !s.file.Ready(len(data)) {
+		_ = s.save(snap)
+		return
+	}
+	_ = s.file.Forget()
+	s.writeSpare(snap)
 }
 
 // UseSpare sets lost documents aside, and puts the spare in their place. The node

@@ -17,7 +17,10 @@ func (n node) write(t testing.TB, name string, data []byte) {
 	}
 }
 
-func (n node) read(name string) []byte { return must(os.ReadFile(filepath.Join(n.dir, name))) }
+// read leaves out the file's room.
+func (n node) read(name string) []byte {
+	return bytes.TrimRight(must(os.ReadFile(filepath.Join(n.dir, name))), " ")
+}
 
 func TestTheSpareHasAllThatWasActedOnAndAPeerHasTheSecrets(t *testing.T) {
 	w := newWorld(t)

@@ -21,6 +21,8 @@ const (
 	// GrantsFile is the store's file in the state directory.
 	GrantsFile    = "grants.json"
 	grantsVersion = 1
+	// grantsRoom is for the first grants of about a hundred more slots.
+	grantsRoom = 32 << 10
 )
 
 type savedGrants struct {
@@ -33,17 +35,30 @@ type savedGrants struct {
 // grant that has queued up meanwhile. It is not mapped into memory, because a
 // page fault on a stalled disk would stop the whole process.
 type Grants struct {
-	path string
-	all  map[lease.Slot]lease.Grant
-	kick chan struct{}
+	file   *durable.Reserved
+	all    map[lease.Slot]lease.Grant
+	kick   chan struct{}
+	checks chan check
 	// stamp is that of the last write.
 	stamp      stamp
 	markKeeper markKeeper
 	// unstamped is true while the file needs a write only to be current.
 	unstamped bool
+	// failure is that of the last write.
+	failure error
 
 	mu     sync.Mutex
 	queued []lease.Grant
+}
+
+// check is a call of [Grants.Check].
+type check struct {
+	write  bool
+	answer chan<- error
+}
+
+func grantsFile(dir string) *durable.Reserved {
+	return &durable.Reserved{Path: filepath.Join(dir, GrantsFile), Room: grantsRoom}
 }
 
 // CreateGrants starts an empty store. It goes with a new key, and comes before it.
@@ -51,7 +66,7 @@ func CreateGrants(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return writeJSON(filepath.Join(dir, GrantsFile), savedGrants{Version: grantsVersion})
+	return writeJSON(grantsFile(dir), savedGrants{Version: grantsVersion})
 }
 
 // OpenGrants reads the store. A node that has lost it has forgotten its promises, and
@@ -76,7 +91,7 @@ func OpenGrants(dir string) (*Grants, []lease.Grant, error) {
 		return nil, nil, api.Errorf(api.CodeStateDamaged, "this node's votes are lost (%v)", err).
 			WithRemedy("run `incumbent reset`, which deletes no data, and join again")
 	}
-	s := &Grants{path: path, stamp: f.stamp, all: map[lease.Slot]lease.Grant{}, kick: make(chan struct{}, 1)}
+	s := &Grants{file: grantsFile(dir), stamp: f.stamp, all: map[lease.Slot]lease.Grant{}, kick: make(chan struct{}, 1), checks: make(chan check)}
 	for _, g := range f.Grants {
 		s.all[g.Slot] = g
 	}
@@ -94,6 +109,18 @@ func (s *Grants) Save(grants []lease.Grant) {
 	loops.Poke(s.kick)
 }
 
+// Check waits for any write that is under way, and returns the error of the last one.
+// With write it first saves the grants again, as it would for a vote.
+func (s *Grants) Check(ctx context.Context, write bool) error {
+	answer := make(chan error, 1)
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case s.checks <- check{write, answer}:
+		return <-answer
+	}
+}
+
 // Run writes what is queued until ctx ends, and tells done of each batch.
 func (s *Grants) Run(ctx context.Context, done func([]lease.Grant, error)) {
 	for {
@@ -101,28 +128,43 @@ func (s *Grants) Run(ctx context.Context, done func([]lease.Grant, error)) {
 		case <-ctx.Done():
 			return
 		case <-s.kick:
+			s.flush(false, done)
+		case c := <-s.checks:
+			s.flush(c.write, done)
+			c.answer <- s.failure
 		}
-		s.mu.Lock()
-		batch := s.queued
-		s.queued = nil
-		s.mu.Unlock()
-		if len(batch) == 0 && !s.unstamped {
-			continue
-		}
-		s.unstamped = false
-		for _, g := range batch {
-			s.all[g.Slot] = g
-		}
-		done(batch, s.write())
 	}
+}
+
+// flush writes what is queued or, as a trial, the same grants again.
+func (s *Grants) flush(trial bool, done func([]lease.Grant, error)) {
+	s.mu.Lock()
+	batch := s.queued
+	s.queued = nil
+	s.mu.Unlock()
+	for _, g := range batch {
+		s.all[g.Slot] = g
+	}
+	switch {
+	case len(batch) > 0, s.unstamped, trial && s.failure != nil:
+		s.unstamped = false
+		s.failure = s.write()
+		done(batch, s.failure)
+	case trial:
+		// The file says what it said before, so it keeps its stamp and the mark stands.
+		s.failure = s.writeFile()
+	}
+}
+
+func (s *Grants) writeFile() error {
+	return writeJSON(s.file, savedGrants{Version: grantsVersion, stamp: s.stamp, Grants: slices.Collect(maps.Values(s.all))})
 }
 
 // write returns only once the mark names the new file. So no grant is answered
 // that an older file could lack unnoticed.
 func (s *Grants) write() error {
 	s.stamp.Serial++
-	saved := savedGrants{Version: grantsVersion, stamp: s.stamp, Grants: slices.Collect(maps.Values(s.all))}
-	if err := writeJSON(s.path, saved); err != nil {
+	if err := s.writeFile(); err != nil {
 		return err
 	}
 	_ = s.markKeeper.change(func(m *mark) { m.stamp = s.stamp }) // With no mark, no file is current.

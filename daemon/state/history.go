@@ -13,6 +13,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/durable"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
@@ -20,6 +21,7 @@ const (
 	historyVersion = 1
 	// historyLength is how many changes a node remembers.
 	historyLength = 512
+	historyRoom   = 16 << 10
 	// settle keeps the write off the disk while the start that it records needs it.
 	settle = 250 * time.Millisecond
 )
@@ -31,7 +33,7 @@ type savedHistory struct {
 
 // History is safe for concurrent use. Only Run waits for the disk.
 type History struct {
-	path string
+	file *durable.Reserved
 	log  *slog.Logger
 	kick chan struct{}
 	// foreign is true if a later release wrote the file, which is then left for it.
@@ -43,9 +45,10 @@ type History struct {
 
 // OpenHistory reads the history in a state directory. One that is unreadable starts afresh.
 func OpenHistory(dir string, log *slog.Logger) *History {
-	h := &History{path: filepath.Join(dir, "history.json"), log: log, kick: make(chan struct{}, 1)}
+	file := &durable.Reserved{Path: filepath.Join(dir, "history.json"), Room: historyRoom}
+	h := &History{file: file, log: log, kick: make(chan struct{}, 1)}
 	var f savedHistory
-	data, err := os.ReadFile(h.path)
+	data, err := os.ReadFile(file.Path)
 	if err == nil {
 		err = cluster.Decode("history", data, historyVersion, &f)
 	}
@@ -90,7 +93,7 @@ func (h *History) Run(ctx context.Context) {
 		case <-h.kick:
 		}
 		loops.Sleep(ctx, settle) // An exit cuts the wait short, and not the write.
-		if err := writeJSON(h.path, savedHistory{Version: historyVersion, Changes: h.Changes()}); err != nil {
+		if err := writeJSON(h.file, savedHistory{Version: historyVersion, Changes: h.Changes()}); err != nil {
 			h.log.Warn("cannot save the history of starts and stops", "error", err)
 		}
 	}

@@ -10,11 +10,11 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/durable"
 )
 
-// writeJSON returns once a file that only root may read is on disk.
-func writeJSON(path string, value any) error {
+// writeJSON returns once the value is on disk.
+func writeJSON(file *durable.Reserved, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(path, data, 0o600)
+	return file.Write(data)
 }

@@ -188,7 +188,7 @@ func (u *Uplink) sendReport(ctx context.Context, caller *cluster.Caller, address
 }
 
 func (u *Uplink) fetchDocuments(ctx context.Context, caller *cluster.Caller, address string) error {
-	for {
+	for failure := ""; ; {
 		var bundle cluster.Bundle
 		callCtx, cancel := context.WithTimeout(ctx, 3*cluster.PollTime)
 		err := caller.Call(callCtx, address, cluster.PathDocuments, u.opts.Docs.Snapshot().Index(), &bundle)
@@ -198,9 +198,14 @@ func (u *Uplink) fetchDocuments(ctx context.Context, caller *cluster.Caller, add
 		}
 		before := u.opts.Docs.Snapshot()
 		if err := u.opts.Docs.Import(bundle); err != nil {
-			u.opts.Log.Error("cannot take the controller's documents", "error", err)
+			if err.Error() != failure {
+				u.opts.Log.Error("cannot take the controller's documents", "error", err)
+			}
+			failure = err.Error()
 			loops.Sleep(ctx, importPause)
-		} else if u.opts.Docs.Snapshot() == before {
+			continue
+		}
+		if failure = ""; u.opts.Docs.Snapshot() == before {
 			// A peer was quicker. If that is not the reason, the same answer will come again.
 			loops.Sleep(ctx, reportGap)
 		}

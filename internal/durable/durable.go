@@ -102,11 +102,20 @@ func Sync(path string) error {
 // ReadFile returns contents that are certain to be on disk. A writer that
 // crashed may have renamed its file into place and not yet synced that.
 func ReadFile(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
+	for {
+		before, err := os.Stat(path)
+		if err != nil {
+			return nil, err
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		// A Reserved that another process has just replaced may have been overwritten under the read.
+		if after, err := os.Stat(path); err != nil || os.SameFile(before, after) {
+			return data, syncDir(path)
+		}
 	}
-	return data, syncDir(path)
 }
 
 func syncDir(path string) error { return Sync(filepath.Dir(path)) }

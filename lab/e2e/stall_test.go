@@ -220,24 +220,16 @@ func TestStalledDiskAndLogDelayNoRenewalAndNoFence(t *testing.T) {
 func TestFullDiskAndLogDelayNoRenewalAndNoFence(t *testing.T) {
 	c := start(t)
 	for _, node := range c.runners() {
-		c.stopService(node, lab.ServiceDaemon)
-		c.run(node, "sh", "-ec", strings.ReplaceAll("mv DIR DIR.old; mkdir DIR; mount -t tmpfs -o size=2m none DIR; cp -a DIR.old/. DIR", "DIR", stateDir))
+		c.smallDisk(node)
 		c.redirectLogs(node, func(path string) error { return os.Symlink("/dev/full", path) })
 	}
 	first := c.serve()
 	for _, node := range c.runners() {
-		c.refused(node, "", []string{"dd", "if=/dev/zero", "of=" + stateDir + "/ballast", "bs=4k"}, "No space")
+		c.fillDisk(node)
 	}
 	c.Keeps(first, outlast)
 
 	c.must(c.host(first.Node).Isolate())
-	c.AwaitGone(first)
-	others := c.runners(first.Node)
-	c.awaitNode("ctl", others[0], "a warning of the failed save", func(n api.NodeStatus) bool { return hasReason(n.Warnings, api.CodeSaveFailed) })
-	c.staysDown("web", time.Second)
-	for _, node := range others {
-		c.run(node, "rm", stateDir+"/ballast")
-	}
 	c.AwaitTakeover(first)
 }
 
