@@ -11,6 +11,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/state"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/durable"
 )
@@ -32,6 +33,8 @@ type diskLook struct {
 	shortage string
 	// unsaved is why a vote cannot be saved.
 	unsaved error
+	// behind is true if the documents could not be saved.
+	behind bool
 }
 
 func (l diskLook) well() bool { return l.shortage == "" && l.unsaved == nil }
@@ -91,7 +94,7 @@ func awaitLook(ctx context.Context, look func() diskLook, tell func(diskLook)) {
 func (n *node) lookAtDisk(ctx context.Context, last diskLook, write bool) diskLook {
 	dir := n.daemon.StateDir
 	space, err := state.SpaceOf(dir)
-	look := diskLook{shortage: space.Shortage(last.shortage != "")}
+	look := diskLook{shortage: space.Shortage(last.shortage != ""), behind: n.docs.Failed()}
 	write = write ||
 		!last.well() || // Only a save shows that it is over.
 		look.shortage != "" || // The reserve may be missing, or the file system may copy on write.
@@ -118,7 +121,11 @@ func (l diskLook) explain(dir, other string) (full, unsaved error) {
 		}
 		unsaved = fmt.Errorf("the disk of %s %s, so the node cannot save a vote and grants no new lease; %s", dir, fault, remedy)
 	} else if l.shortage != "" {
-		return fmt.Errorf("the disk of %s %s: the node still votes, but a copy may not start; free some room there", dir, l.shortage), nil
+		cost := "the node still votes, but a copy may not start"
+		if l.behind {
+			cost = "the node cannot save changes to policies, so commands do not reach it"
+		}
+		return fmt.Errorf("the disk of %s %s: %s; free some room there", dir, l.shortage, cost), nil
 	}
 	if other != "" {
 		full = fmt.Errorf("%s, so a copy may not start; free some room there", other)
@@ -134,7 +141,10 @@ func (n *node) setDiskFault(code api.Code, severity cluster.Severity, err error)
 // checkRuntimeDisks keeps in found the first shortage among the other folders in which
 // a start makes files. It has a goroutine of its own, since a hang there costs no vote.
 func (n *node) checkRuntimeDisks(ctx context.Context, found *atomic.Value) {
-	dirs := []string{n.daemon.Paths.Run, filepath.Dir(n.config.Socket()), filepath.Join("/var/lib", string(n.config.Runtime))}
+	dirs := []string{
+		n.daemon.Paths.Run, runtimes.DataDir(n.daemon.StateDir),
+		filepath.Dir(n.config.Socket()), filepath.Join("/var/lib", string(n.config.Runtime)),
+	}
 	short := map[string]bool{}
 	every(ctx, diskInterval, func() {
 		first := ""

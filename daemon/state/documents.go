@@ -28,8 +28,8 @@ type Documents struct {
 	file    *durable.Reserved
 	current atomic.Pointer[Snapshot]
 	saving  sync.Mutex
-	// failed is true if the last save did. It is used under saving.
-	failed bool
+	// failed is true if the last save did.
+	failed atomic.Bool
 }
 
 func documentsFile(dir string) *durable.Reserved {
@@ -105,6 +105,9 @@ func (s *Documents) Roster() *cluster.Roster { return s.Snapshot().Roster }
 
 func (s *Documents) Digest() uint64 { return s.Snapshot().Digest }
 
+// Failed reports whether the last save did, so that the node may be behind.
+func (s *Documents) Failed() bool { return s.failed.Load() }
+
 // Import takes in what is new in a bundle, and passes over what is old or was
 // signed with a retired key. A document that does not verify is an error, but
 // does not keep the others out.
@@ -139,7 +142,7 @@ func (s *Documents) save(snap *Snapshot) error {
 		err = writeJSON(s.file, snap.whole())
 	}
 	_ = s.file.Forget() // The reserve may have secrets that the node no longer holds. The next start tries again.
-	if s.failed = err != nil; s.failed {
+	if s.failed.Store(err != nil); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
 	s.writeSpare(snap)

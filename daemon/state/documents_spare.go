@@ -49,7 +49,7 @@ func (s *Documents) KeepSpare() {
 	defer s.saving.Unlock()
 	snap := s.Snapshot()
 	// After a failed save the file may be ahead of the snapshot, and so of a spare made from that.
-	if data, err := json.Marshal(snap.whole()); err != nil || s.failed || !s.file.Ready(len(data)) {
+	if data, err := json.Marshal(snap.whole()); err != nil || s.Failed() || !s.file.Ready(len(data)) {
 		_ = s.save(snap)
 		return
 	}

@@ -13,13 +13,17 @@ import (
 // ReserveSuffix names the second file of a [Reserved]. Nothing reads it.
 const ReserveSuffix = ".reserve"
 
-const blockSize = 4096
+const (
+	blockSize = 4096
+	// noCopyOnWrite is FS_NOCOW_FL.
+	noCopyOnWrite = 0x00800000
+)
 
 // Reserved is a file that can be replaced on a full disk. It has a twin, the
 // reserve, and both are longer than their contents. A write overwrites the reserve
 // and exchanges the two names, so it needs no new block or inode, and frees none
-// that another program could take. That does not hold where the file system copies
-// on write.
+// that another program could take. That does not hold for blocks that are shared
+// with a snapshot, nor on ZFS.
 //
 // Readers see the contents followed by spaces, which JSON allows. Only root may
 // read the files, and they have one writer at a time.
@@ -32,13 +36,16 @@ type Reserved struct {
 	settled bool
 }
 
-// Write returns once the new contents are on disk. The reserve then has the old ones.
+// Write returns once the new contents are on disk. The reserve may then have the old ones.
 func (r *Reserved) Write(data []byte) error {
 	if err := r.settle(); err != nil {
 		return err
 	}
-	reserve := r.Path + ReserveSuffix
+	reserve, replace := r.Path+ReserveSuffix, exchange
 	err := withFile(reserve, os.O_CREATE, func(f *os.File, size int) error {
+		if size == 0 {
+			replace = os.Rename // The file in force was made in another way, and may be unfit for a reserve.
+		}
 		if err := r.fill(f, size, data); err != nil {
 			return err
 		}
@@ -48,7 +55,7 @@ func (r *Reserved) Write(data []byte) error {
 		return err
 	}
 	r.settled = false
-	if err := exchange(reserve, r.Path); err != nil {
+	if err := replace(reserve, r.Path); err != nil {
 		return err
 	}
 	if err := r.settle(); err != nil {
@@ -150,10 +157,20 @@ func withFile(path string, flag int, use func(f *os.File, size int) error) error
 		return err
 	}
 	info, err := f.Stat()
-	if err == nil {
-		err = use(f, int(info.Size()))
+	if err != nil {
+		return errors.Join(err, f.Close())
 	}
-	return errors.Join(err, f.Close())
+	if info.Size() == 0 {
+		keepInPlace(f)
+	}
+	return errors.Join(use(f, int(info.Size())), f.Close())
+}
+
+// keepInPlace asks Btrfs to overwrite an empty file's later blocks. The others refuse or ignore it.
+func keepInPlace(f *os.File) {
+	if flags, err := unix.IoctlGetUint32(int(f.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
+		_ = unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite))
+	}
 }
 
 // exchange only renames if there is no file to exchange with, or the file system cannot.
