@@ -143,7 +143,7 @@ func (n *node) setDiskFault(code api.Code, severity cluster.Severity, err error)
 func (n *node) checkRuntimeDisks(ctx context.Context, found *atomic.Value) {
 	dirs := []string{
 		n.daemon.Paths.Run, runtimes.DataDir(n.daemon.StateDir),
-		filepath.Dir(n.config.Socket()), filepath.Join("/var/lib", string(n.config.Runtime)),
+		filepath.Dir(n.config.Socket()), filepath.Join("/var/lib", n.config.Runtime),
 	}
 	short := map[string]bool{}
 	every(ctx, diskInterval, func() {

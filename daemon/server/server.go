@@ -171,6 +171,8 @@ var statuses = map[api.Code]int{
 	api.CodeRateLimited:           http.StatusTooManyRequests,
 	api.CodeInternal:              http.StatusInternalServerError,
 	api.CodeNotJoined:             http.StatusServiceUnavailable,
+	api.CodeStateDiskFull:         http.StatusServiceUnavailable,
+	api.CodeSaveFailed:            http.StatusServiceUnavailable,
 	api.CodeRecovering:            http.StatusServiceUnavailable,
 	api.CodeControllerUnreachable: http.StatusServiceUnavailable,
 }
