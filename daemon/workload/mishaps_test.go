@@ -198,6 +198,12 @@ func logResumesAfterAFullDisk(t *testing.T, n *node) {
 	n.run("mount", "-t", "tmpfs", "-o", "size=1m", "none", logs)
 	defer n.run("umount", "--lazy", logs)
 	n.start(n.manifest(api.Policy{})).next(agent.Ready)
+	labtest.Await(t, "the copy's first line, which the note must follow", func() error {
+		if text, err := n.Logs(n.ctx, n.name, 0); len(text) == 0 {
+			return errors.Join(errors.New("the log is empty"), err)
+		}
+		return nil
+	})
 	output, err := os.OpenFile("/proc/"+n.firstPID()+"/fd/1", os.O_WRONLY, 0)
 	labtest.Must(t, err)
 	defer output.Close()
