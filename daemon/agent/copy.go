@@ -41,7 +41,7 @@ type running struct {
 	round lease.Time
 	// limit is the end of the present phase of a stop.
 	limit lease.Time
-	// harmed is since when a lack has kept clients from the copy, or 0.
+	// harmed is since when a lack has kept clients from the copy while another node could take over, or 0.
 	harmed lease.Time
 	// sealAt is when a seal that failed is tried again, or 0.
 	sealAt lease.Time

@@ -53,11 +53,11 @@ func (a *Agent) stance(p *placement, eligibility lease.Eligibility) lease.Stance
 }
 
 // harm returns what has kept clients from the copy for long enough to hand it
-// over. A link that only blinks is no cause, and the wait lets the other
-// candidates say that they have lost theirs too.
+// over. A link that only blinks is no cause. The wait counts only while another candidate
+// could take over, since links that fail together go, and come back, a moment apart.
 func (a *Agent) harm(now lease.Now, p *placement) (cluster.Lack, bool) {
 	c, worst := p.copy, a.lacks(p).Worst()
-	if worst.Severity < cluster.Harmful {
+	if worst.Severity < cluster.Harmful || !a.node.HasSuccessor(now, p.name) {
 		c.harmed = 0
 		return worst, false
 	}

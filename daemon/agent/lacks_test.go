@@ -69,7 +69,13 @@ func TestACopyOutOfReachMovesOnlyToANodeThatCouldTakeIt(t *testing.T) {
 	r.expect("") // The other has lost its link too.
 
 	r.hear(lease.Message{Kind: lease.KindStance, Slot: lease.Slot{Policy: "web"}})
-	r.run(usual.Renew * 2)
+	r.run(usual.Hold() / 4)
+	r.lack("web", 0)
+	r.run(usual.Hold())
+	r.expect("") // The other's link came back a moment sooner.
+
+	r.lack("web", cluster.Harmful)
+	r.run(usual.Hold()/3 + usual.Renew)
 	if p := r.reported(); p.Copy != nil || p.Fault != nil {
 		t.Errorf("after %v it reports %+v", r.steps, p)
 	}

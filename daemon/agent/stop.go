@@ -98,7 +98,7 @@ func (a *Agent) checkHandoff(now lease.Now, p *placement) {
 	if c.disk.seen == DiskFilled {
 		code, detail, ails = api.CodeDiskFull, c.disk.detail, true
 	}
-	if lack, harmed := a.harm(now, p); harmed && c.phase == serving && !p.mayBeMigrating() && a.node.HasSuccessor(now, p.name) {
+	if lack, harmed := a.harm(now, p); harmed && c.phase == serving && !p.mayBeMigrating() {
 		a.terminate(now, p, lack.Code) // The lack itself keeps the node back, for as long as it lasts.
 	} else if ails && c.phase == serving && a.node.HasSuccessor(now, p.name) {
 		a.blame(now, p, code, detail)
