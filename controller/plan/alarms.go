@@ -81,6 +81,9 @@ func (p *Planner) watchService(pol *policy, h view.Health) {
 		a.down, a.cause = audit.Alarm{}, nil
 		return
 	}
+	if h.Outage != nil && h.Outage.Code == api.CodeHolderUnreachable && pol.Manifest.Lease.Mode == lease.ModeLease {
+		return // Its voters still renew its lease, so it may well serve. If it is dead, that ends within a hold.
+	}
 	if h.State == api.StateStarting && a.cause == nil && pol.Running.is(api.OperationCreate, api.OperationStart) {
 		patience = setUpAfter
 	}

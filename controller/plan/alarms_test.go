@@ -60,3 +60,14 @@ func TestACopyThatKeepsCrashingIsOneOutage(t *testing.T) {
 	w.run(3 * time.Minute)
 	equal(t, "events", w.alarms(), "policy_down workload_crashed")
 }
+
+func TestAHolderThatOnlyTheControllerCannotSeeIsNoOutage(t *testing.T) {
+	w := usual(t)
+	w.deploy()
+	w.alarms()
+	w.undisturbed(func() {
+		w.host("n1").unseen = true
+		w.run(time.Minute)
+	})
+	equal(t, "events", w.alarms(), "node_offline n1 link_lost")
+}
