@@ -12,7 +12,7 @@ import (
 // the hosts share the copies, and the survivors share those of a host that dies.
 
 // spread works the order out when the policy is made, and again when the runners
-// change. The first keeps its place then, so that no copy moves because of it.
+// change. Nobody gets ahead of a holder then, so that no copy moves because of it.
 func (s *pass) spread(policy *api.Policy) (changed bool) {
 	if len(policy.Candidates) > 0 {
 		s.pol.Order = nil
@@ -30,7 +30,13 @@ func (s *pass) spread(policy *api.Policy) (changed bool) {
 			others = append(others, other.takeoverOrder())
 		}
 	}
-	s.pol.Order = leastUsedOrder(runners, min(1, len(before)), others)
+	fixed := min(1, len(before))
+	for place, id := range runners {
+		if s.holds(id) {
+			fixed = place + 1
+		}
+	}
+	s.pol.Order = leastUsedOrder(runners, fixed, others)
 	return true
 }
 
