@@ -45,6 +45,9 @@ func (v mirrorView) forecast(held []Holding, lost lease.NodeID) forecast {
 			f.Message = "the copy runs on, but a route has no other ingress"
 		}
 	}
+	if !f.Outage && slices.ContainsFunc(l.successors(len(l.vacated())), l.losesItsWayIn) {
+		f.Outage, f.Message, cause = true, f.Message+", but no other ingress of a route has a path there", &api.Reason{Code: api.CodeNoIngress}
+	}
 	if cause == nil {
 		return forecast{Forecast: f}
 	}
@@ -235,6 +238,17 @@ func (l loss) wakeColdStandbys() loss {
 func (l loss) strandsARoute() bool {
 	for route := range l.m.Policy.Routes {
 		if slices.Equal(l.listening(route), []lease.NodeID{l.lost}) {
+			return true
+		}
+	}
+	return false
+}
+
+// losesItsWayIn reports whether the lost host is the only ingress of some route that leads to a candidate.
+func (l loss) losesItsWayIn(candidate lease.NodeID) bool {
+	for route := range l.m.Policy.Routes {
+		all := l.listening(route)
+		if l.leadsTo(all, candidate) && !l.leadsTo(filter(all, func(id lease.NodeID) bool { return id != l.lost }), candidate) {
 			return true
 		}
 	}

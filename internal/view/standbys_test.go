@@ -76,6 +76,11 @@ func TestTheStateOfAFailover(t *testing.T) {
 		"the holder is the only ingress": {func(w *world) {
 			w.m.Policy.Routes, w.listed(n1).Roles = []api.Route{{Ingresses: []string{"n1"}}}, []api.Role{api.RoleRunner, api.RoleIngress}
 		}, "at_risk no_ingress"},
+		"only the holder's ingress reaches the next": {func(w *world) {
+			routed(w)
+			w.listed(n1).Roles = []api.Role{api.RoleRunner, api.RoleIngress}
+			w.edit(edge, func(p *cluster.PolicyReport) { p.Unreached = []lease.NodeID{n2} })
+		}, "at_risk no_ingress"},
 		"it failed everywhere, and then served": {func(w *world) {
 			for id := n1; id <= n3; id++ {
 				fails(api.CodeCrashed, 0, true)(w, id)
