@@ -18,10 +18,12 @@ groups:
         annotations:
           summary: "No ingress listens on {{ $labels.route }} for {{ $labels.policy }}; run incumbent status {{ $labels.policy }}"
 
+      # A cold standby is off, and cannot speak for itself. IncumbentNodeProblem fires if it could not be started.
       - alert: IncumbentFailoverAtRisk
         expr: |
           max by (policy) (incumbent_policy_candidates) > (max by (policy) (incumbent_policy_replicas) > 0)
             unless max by (policy) (incumbent_standby_ready) == 1
+            unless max by (policy) (incumbent_policy_cold_standbys) > 0
         for: 2m
         labels: {severity: warning}
         annotations:

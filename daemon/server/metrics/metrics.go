@@ -48,6 +48,7 @@ var (
 
 	wanted     = gauge("policy_replicas", "The copies that should serve; 0 for a stopped policy.", "policy")
 	candidates = gauge("policy_candidates", "How many nodes may run the policy's copies.", "policy")
+	cold       = gauge("policy_cold_standbys", "How many of those are kept powered off.", "policy")
 	leased     = gauge("policy_leased", "Whether the policy is in lease mode.", "policy")
 	margin     = gauge("voter_margin", "How many more voters this candidate can lose.", "policy")
 	holding    = gauge("copy_held", "Whether this candidate holds a slot.", "policy")
@@ -167,6 +168,11 @@ func (s *Sample) policy(put sink, m *cluster.Manifest) {
 	name := m.Policy.Name
 	put(wanted, float64(m.Lease.Slots)*truth(!m.Stopped), name)
 	put(candidates, float64(len(m.Lease.Candidates)), name)
+	var off []string
+	if c := m.Policy.ColdStandby; c != nil {
+		off = c.Nodes
+	}
+	put(cold, float64(len(off)), name)
 	put(leased, truth(m.Lease.Mode == lease.ModeLease), name)
 	s.routes(put, m)
 	p := s.Report.Policies[name].Placement

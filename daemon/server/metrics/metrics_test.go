@@ -74,7 +74,7 @@ func TestAScrapeHasTheNodesFigures(t *testing.T) {
 		`gate_dropped_packets_total{direction="out",policy="web"} 7`, `link_gate_dropped_packets_total 4`, `problem{code="port_in_use"} 1`,
 		`data_state{policy="web",state="syncing"} 1`, `data_state{policy="web",state="protected"} 0`,
 		`data_in_sync{policy="web"} 1`, `data_sync_percent{policy="web"} 75`, `problem{code="mirror_unfit"} 1`,
-		`standby_ready{policy="web"} 0`, `route_served{policy="web",route="80/tcp"} 0`,
+		`standby_ready{policy="web"} 0`, `policy_cold_standbys{policy="web"} 0`, `route_served{policy="web",route="80/tcp"} 0`,
 	} {
 		if !strings.Contains(text, "\nincumbent_"+line+"\n") {
 			t.Errorf("there is no %s", line)

@@ -31,6 +31,17 @@ tests:
         eval_time: 28m
         exp_samples: [{labels: '{}', value: 14}]
 
+  - name: a cold standby that is off puts no failover at risk
+    interval: 1m
+    input_series:
+      - {series: 'incumbent_policy_replicas{instance="n1", policy="db"}', values: 1x10}
+      - {series: 'incumbent_policy_candidates{instance="n1", policy="db"}', values: 2x10}
+      - {series: 'incumbent_policy_cold_standbys{instance="n1", policy="db"}', values: 1x10}
+      - {series: 'incumbent_standby_ready{instance="n1", policy="db"}', values: 0x10}
+      - {series: 'incumbent_copy_ready{instance="n1", policy="db"}', values: 1x10}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 9m, exp_samples: []}
+
   - name: a spare's ignorance and a brief loss raise nothing, and waiting hides degraded
     interval: 1m
     input_series:
