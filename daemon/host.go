@@ -9,6 +9,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/daemon/workload/kept"
 	"github.com/incumbent-ha/incumbent/daemon/workload/ports"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -67,6 +68,7 @@ func openHost(r *runner) error {
 		return err
 	}
 	o := workload.Options{Node: n.config.Name, Self: n.self, StateDir: d.StateDir, RunDir: d.Paths.Run, Gate: fences, Log: n.log}
+	o.DivertsPorts = n.config.Runtime == runtimes.Containerd
 	host, err := containers.Open(containers.Options{Options: o, Runtime: n.config.Runtime, Socket: n.config.Socket(), MountPoint: r.disks.MountPoint})
 	if err != nil {
 		return err

@@ -26,6 +26,8 @@ type Options struct {
 	StateDir, RunDir string
 	Gate             *gate.Host
 	Log              *slog.Logger
+	// DivertsPorts is [ports.Host.Diverts].
+	DivertsPorts bool
 }
 
 // Kinds has each kind of workload that a node knows.
@@ -50,6 +52,7 @@ type Manager struct {
 func New(o Options, kinds Kinds) *Manager {
 	o.Log = cmp.Or(o.Log, slog.Default())
 	m := &Manager{Options: o, kinds: kinds, kindOf: (*cluster.Manifest).WorkloadKind, placements: map[string]*Placement{}}
+	m.ports.Diverts = o.DivertsPorts
 	m.life, m.close = context.WithCancel(context.Background())
 	return m
 }

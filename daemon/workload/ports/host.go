@@ -17,6 +17,9 @@ import (
 // Host is the network that a node's placements share. Its zero value is ready, and
 // its methods may be called concurrently.
 type Host struct {
+	// Diverts is true if the runtime publishes a port by the firewall alone, and binds none.
+	Diverts bool
+
 	mu      sync.Mutex
 	tenants []*Tenant
 	// owners has, by inode, the strangers' sockets that have been looked into.

@@ -66,6 +66,8 @@ type scene struct {
 	own, strangers []listener
 	// usual is where this version of the copy was last seen to listen. It is nil if that is unknown.
 	usual []listener
+	// diverts is [Host.Diverts].
+	diverts bool
 }
 
 // doors are those that no stranger may have. A copy with a floating address may leave 127.0.0.1 to others.
@@ -92,10 +94,20 @@ func (s scene) intruder() (listener, bool) {
 	return listener{}, false
 }
 
+// barsPublishing is false for a program such as sshd, which listens on every
+// address, where the copy has that port only at an address of its own.
+func (s scene) barsPublishing(l listener) bool {
+	beside := s.diverts && // Docker would bind the port, and fail.
+		s.need.Address.IsGlobalUnicast() && // At any other, the stranger would lose its clients.
+		l.Address != s.need.Address && // So would one that binds this very address.
+		!l.Published // Of two rules for one packet, either may come first.
+	return l.Overlaps(s.need) && !beside
+}
+
 // obstacle returns a stranger that is in the way of a copy's start, and how surely. The severity is 0 if there is none.
 func (s scene) obstacle() (listener, cluster.Severity) {
 	if s.need.Published {
-		if i := slices.IndexFunc(s.strangers, func(l listener) bool { return l.Overlaps(s.need) }); i >= 0 {
+		if i := slices.IndexFunc(s.strangers, s.barsPublishing); i >= 0 {
 			return s.strangers[i], cluster.Blocking
 		}
 		return listener{}, 0

@@ -85,6 +85,27 @@ func TestWhatIsInTheWayOfAStart(t *testing.T) {
 	}
 }
 
+func TestAPortThatIsDivertedAtOneAddressLeavesTheOthersToAStranger(t *testing.T) {
+	for _, c := range []struct {
+		need, strangers string
+		diverts         bool
+		want            cluster.Severity
+	}{
+		{floating + "+", "0.0.0.0 *", true, 0},
+		{floating + "+", "0.0.0.0", false, cluster.Blocking},
+		{floating + "+", "0.0.0.0 " + floating, true, cluster.Blocking},
+		{floating + "+", "*+", true, cluster.Blocking},
+		{"127.0.0.1+", "*", true, cluster.Blocking},
+		{"0.0.0.0+", "*", true, cluster.Blocking},
+		{"*+", "*", true, cluster.Blocking},
+	} {
+		s := scene{need: at(c.need)[0].HostPort, strangers: at(c.strangers), diverts: c.diverts}
+		if _, got := s.obstacle(); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+}
+
 func TestAnotherHostsOwnAddressSaysNothingOfThisOne(t *testing.T) {
 	need := at(floating)[0].HostPort
 	for listeners, want := range map[string]int{floating + " ::1": 2, "*": 1, floating + " 192.0.2.1": 0} {

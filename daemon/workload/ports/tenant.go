@@ -107,7 +107,7 @@ func (t *Tenant) whose(s sockets.Socket) (whose, error) {
 
 // scene sorts what listens on a needed port.
 func (t *Tenant) scene(l *listing, need api.HostPort) (scene, error) {
-	s := scene{need: need}
+	s := scene{need: need, diverts: t.host.Diverts}
 	all, err := l.on(need)
 	if err != nil {
 		return s, err
