@@ -1,7 +1,6 @@
 package ports
 
 import (
-	"slices"
 	"sync"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -64,15 +63,11 @@ func (t *Tenant) Learn(h Habit, needs []api.HostPort) {
 		var usual []listener
 		for _, at := range h.Listeners {
 			if at.SamePort(need) {
-				usual = append(usual, listener{Socket: sockets.Socket{HostPort: at}})
+				ip := at.Address
+				elsewhere := ip.IsValid() && !ip.IsUnspecified() && !ip.IsLoopback() && ip != need.Address
+				usual = append(usual, listener{Socket: sockets.Socket{HostPort: at}, elsewhere: elsewhere})
 			}
 		}
-		// A copy that binds an address of that host would bind some other one here.
-		ofThatHost := func(l listener) bool {
-			return l.Address.IsValid() && !l.Address.IsUnspecified() && !l.Address.IsLoopback() && l.Address != need.Address
-		}
-		if !slices.ContainsFunc(usual, ofThatHost) {
-			t.habits.remember(h.Workload, need, usual)
-		}
+		t.habits.remember(h.Workload, need, usual)
 	}
 }

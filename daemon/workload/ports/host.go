@@ -93,7 +93,7 @@ func (h *Host) newListing() *listing {
 	for _, t := range h.allTenants() {
 		for _, need := range t.placement.Running().needs() {
 			if need.Published {
-				l.published = append(l.published, listener{sockets.Socket{HostPort: need}, t.policy})
+				l.published = append(l.published, listener{Socket: sockets.Socket{HostPort: need}, publisher: t.policy})
 			}
 		}
 	}

@@ -21,6 +21,14 @@ type listener struct {
 	sockets.Socket
 	// publisher is the policy, if the port is Published.
 	publisher string
+	// elsewhere is true for one that was seen on another host, at an address of that host's own.
+	elsewhere bool
+}
+
+// mayMeet reports whether a copy that is known to listen so may want a stranger's address.
+func (l listener) mayMeet(stranger listener) bool {
+	return l.Overlaps(stranger.HostPort) ||
+		(l.elsewhere && !stranger.Address.IsLoopback()) // It would bind some address of this host instead.
 }
 
 // door is an address by which clients come to a copy on the host's network.
@@ -117,7 +125,7 @@ func (s scene) obstacle() (listener, cluster.Severity) {
 	}
 	for _, l := range s.strangers {
 		mayClash := s.usual == nil || // The copy may bind every address.
-			slices.ContainsFunc(s.usual, func(own listener) bool { return own.Overlaps(l.HostPort) }) // It does, but both may allow sharing.
+			slices.ContainsFunc(s.usual, func(own listener) bool { return own.mayMeet(l) }) // It does, but both may allow sharing.
 		if mayClash && len(s.own) == 0 { // A copy that listens beside the stranger has shown that it can.
 			return l, cluster.Doubtful
 		}

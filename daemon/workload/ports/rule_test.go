@@ -106,16 +106,30 @@ func TestAPortThatIsDivertedAtOneAddressLeavesTheOthersToAStranger(t *testing.T)
 	}
 }
 
-func TestAnotherHostsOwnAddressSaysNothingOfThisOne(t *testing.T) {
-	need := at(floating)[0].HostPort
-	for listeners, want := range map[string]int{floating + " ::1": 2, "*": 1, floating + " 192.0.2.1": 0} {
+func TestAnotherHostsOwnAddressStandsForAnyOfThisOnes(t *testing.T) {
+	const each = floating + " 127.0.0.1 192.0.2.1" // as a DNS server binds them
+	for _, c := range []struct {
+		habit, strangers string
+		want             cluster.Severity
+	}{
+		{floating + " ::1", "192.0.2.2", 0},
+		{"*", "127.0.0.53", cluster.Doubtful},
+		{each, "127.0.0.53%1", 0},
+		{each, "192.0.2.2", cluster.Doubtful},
+		{each, "127.0.0.1", cluster.Blocking},
+	} {
+		need := at(floating)[0].HostPort
 		tenant, habit := new(Host).Tenant("web", nil), Habit{Workload: "v1"}
-		for _, l := range at(listeners) {
+		for _, l := range at(c.habit) {
 			habit.Listeners = append(habit.Listeners, l.HostPort)
 		}
 		tenant.Learn(habit, []api.HostPort{need})
-		if got := tenant.habits.recall("v1", need); len(got) != want || tenant.habits.recall("v2", need) != nil {
-			t.Errorf("of %s it learnt %v", listeners, got)
+		s := scene{need: need, usual: tenant.habits.recall("v1", need), strangers: at(c.strangers)}
+		if _, got := s.obstacle(); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+		if tenant.habits.recall("v2", need) != nil {
+			t.Errorf("%+v: it counts for another version", c)
 		}
 	}
 }
