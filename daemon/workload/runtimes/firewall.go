@@ -43,6 +43,8 @@ type firewall struct {
 	version string
 	rules   ruleset
 	last    damage
+	// unread is true if the last reading failed.
+	unread bool
 	// looks counts all, and damaged those in a row that ended with damage.
 	looks, damaged int
 	found          atomic.Pointer[damage]
@@ -55,16 +57,19 @@ func (f *firewall) look(ctx context.Context, judge func(context.Context, ruleset
 	ctx, cancel := context.WithTimeout(ctx, firewallTimeout)
 	defer cancel()
 	// The version is read first, so that a change during the look leads to another.
-	version := rulesVersion()
+	f.lookAt(ctx, rulesVersion(), readRules, judge)
+}
+
+func (f *firewall) lookAt(ctx context.Context, version string, read func(context.Context) (ruleset, error), judge func(context.Context, ruleset, error) damage) {
 	changed := f.stale.Swap(false) || version != f.version
-	unsure := version == "" || f.last.cause != nil
+	unsure := version == "" || f.unread || f.last.cause != nil
 	if changed || (unsure && f.looks%blindLooks == 0) {
-		rules, err := readRules(ctx)
+		rules, err := read(ctx)
 		// firewalld's own rules are not among these, so a new version is judged even if they are the same.
-		if changed || f.last.cause != nil || err != nil || !rules.equal(f.rules) {
+		if changed || f.unread || f.last.cause != nil || err != nil || !rules.equal(f.rules) {
 			f.last = judge(ctx, rules, err)
 		}
-		f.version, f.rules = version, rules
+		f.version, f.rules, f.unread = version, rules, err != nil
 	}
 	f.looks++
 	if f.last.cause == nil {

@@ -1,6 +1,8 @@
 package runtimes
 
 import (
+	"context"
+	"errors"
 	"strings"
 	"testing"
 
@@ -50,6 +52,28 @@ func TestWhatDockersLostRulesCost(t *testing.T) {
 		if got != c.want || cost(api.NetworkHost) != 0 {
 			t.Errorf("%s: got %v, want %v, and nothing on the host's network", name, got, c.want)
 		}
+	}
+}
+
+func TestAChangeThatCouldNotBeReadIsReadAgain(t *testing.T) {
+	var f firewall
+	reads, judged := 0, 0
+	read := func(context.Context) (ruleset, error) {
+		if reads++; reads == 1 {
+			return ruleset{}, errors.New("cannot allocate memory")
+		}
+		return parseRules(""), nil // They were flushed.
+	}
+	for range 4 * blindLooks {
+		f.lookAt(t.Context(), "7", read, func(_ context.Context, _ ruleset, err error) damage {
+			if err == nil {
+				judged++
+			}
+			return damage{}
+		})
+	}
+	if reads != 2 || judged != 1 {
+		t.Errorf("the rules were read %d times and judged %d times, want 2 and 1", reads, judged)
 	}
 }
 
