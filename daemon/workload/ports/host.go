@@ -17,6 +17,9 @@ import (
 // Host is the network that a node's placements share. Its zero value is ready, and
 // its methods may be called concurrently.
 type Host struct {
+	// Diverts is true if the runtime publishes a port by the firewall alone, and binds none.
+	Diverts bool
+
 	mu      sync.Mutex
 	tenants []*Tenant
 	// owners has, by inode, the strangers' sockets that have been looked into.
@@ -90,7 +93,7 @@ func (h *Host) newListing() *listing {
 	for _, t := range h.allTenants() {
 		for _, need := range t.placement.Running().needs() {
 			if need.Published {
-				l.published = append(l.published, listener{sockets.Socket{HostPort: need}, t.policy})
+				l.published = append(l.published, listener{Socket: sockets.Socket{HostPort: need}, publisher: t.policy})
 			}
 		}
 	}
