@@ -101,13 +101,18 @@ type note struct {
 
 func notesOf(st api.PolicyStatus) []note {
 	var notes []note
+	told := func(r api.Reason) bool {
+		return slices.ContainsFunc(notes, func(n note) bool { return n.Message == r.Message })
+	}
 	if r := st.Lease.Reason; r != nil {
 		notes = append(notes, note{Reason: *r, label: styled{" reason: ", bold}})
 	}
 	for _, w := range st.Warnings {
-		notes = append(notes, note{Reason: w, label: styled{"warning: ", yellow}})
+		if !told(w) {
+			notes = append(notes, note{Reason: w, label: styled{"warning: ", yellow}})
+		}
 	}
-	if r := st.Failover.Reason; r != nil && !slices.ContainsFunc(notes, func(n note) bool { return n.Message == r.Message }) {
+	if r := st.Failover.Reason; r != nil && !told(*r) {
 		notes = slices.Insert(notes, 0, note{Reason: *r, label: styled{"at risk: ", yellow}})
 	}
 	return notes

@@ -2,12 +2,16 @@ package daemon
 
 import (
 	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/daemon/workload/ports"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
@@ -18,10 +22,11 @@ const portsInterval = time.Second
 func (n *node) checkPorts(ctx context.Context) {
 	snapshot := n.docs.Snapshot()
 	needs := n.neededPorts(snapshot)
+	mappedTwice := n.mappedTwice(needs)
 	var asking sync.Mutex
 	for {
 		findings := n.runner.placements.CheckPorts(needs)
-		failed := map[string]finding{}
+		failed := maps.Clone(mappedTwice)
 		for policy, f := range findings {
 			failed[policy] = finding{f.Severity, f.Err}
 		}
@@ -39,6 +44,7 @@ func (n *node) checkPorts(ctx context.Context) {
 		case <-snapshot.Replaced():
 			snapshot = n.docs.Snapshot()
 			needs = n.neededPorts(snapshot)
+			mappedTwice = n.mappedTwice(needs)
 		}
 	}
 }
@@ -54,6 +60,26 @@ func (n *node) neededPorts(snapshot *state.Snapshot) map[*cluster.Manifest][]api
 		}
 	}
 	return needs
+}
+
+// mappedTwice finds the policies that publish the same port under containerd. No socket
+// shows that, and even a standby's mapping can take the clients of the other's copy.
+func (n *node) mappedTwice(needs map[*cluster.Manifest][]api.HostPort) map[string]finding {
+	found := map[string]finding{}
+	if n.config.Runtime != runtimes.Containerd {
+		return found
+	}
+	for m, own := range needs {
+		for other, theirs := range needs {
+			for _, port := range own {
+				if m != other && port.Published && slices.ContainsFunc(theirs, func(p api.HostPort) bool { return p.Published && p.Overlaps(port) }) {
+					found[m.Policy.Name] = finding{cluster.Doubtful, fmt.Errorf(
+						"policy %s publishes %s too, and only one of them gets its clients; give them other ports or candidates", other.Policy.Name, port)}
+				}
+			}
+		}
+	}
+	return found
 }
 
 func needingHabits(needs map[*cluster.Manifest][]api.HostPort, findings map[string]ports.Finding) (all []*cluster.Manifest) {

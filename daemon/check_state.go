@@ -57,7 +57,11 @@ func (n *node) checkStateDisk(ctx context.Context) {
 		last = look
 		other, _ := elsewhere.Load().(string)
 		full, unsaved := look.explain(n.daemon.StateDir, other)
-		n.setDiskFault(api.CodeSaveFailed, cluster.Blocking, unsaved)
+		severity := cluster.Blocking
+		if errors.Is(look.unsaved, errDiskHung) {
+			severity = cluster.Doubtful // It may only be busy, and the other voters can elect this node.
+		}
+		n.setDiskFault(api.CodeSaveFailed, severity, unsaved)
 		n.setDiskFault(api.CodeStateDiskFull, cluster.Doubtful, full)
 	}
 	every(ctx, diskInterval, func() {

@@ -151,8 +151,16 @@ func (f *facts) exclusion(n *node) api.Code {
 // lack is the worst that the node's checks have found, or the zero value.
 func (f *facts) lack(n *node) cluster.Lack { return f.placement(n).Lacks.Worst() }
 
-func (f *facts) lacking(n *node) bool { return f.lack(n).Severity >= cluster.Doubtful }
-func (f *facts) blocked(n *node) bool { return f.lack(n).Severity >= cluster.Blocking }
+func (f *facts) blocked(n *node) bool { return f.placement(n).Lacks.Blocks() }
+
+// lacking reports whether a copy would be worse off on the node. A doubt that every holder has too makes no difference.
+func (f *facts) lacking(n *node) bool {
+	return f.blocked(n) || slices.ContainsFunc(f.placement(n).Lacks, func(lack cluster.Lack) bool {
+		return !f.anyHeld() || slices.ContainsFunc(f.serving(), func(h holding) bool {
+			return !slices.ContainsFunc(f.placement(f.fleet.node(h.Node)).Lacks, func(own cluster.Lack) bool { return own.Code == lack.Code })
+		})
+	})
+}
 
 // usable reports whether the controller may plan a copy on the node.
 func (f *facts) usable(n *node) bool {

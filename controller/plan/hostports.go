@@ -35,11 +35,12 @@ func (u portUse) clashes(other portUse) (all []clash) {
 	return all
 }
 
-// useOnceApplied has no hosts for a stopped policy, which an apply leaves stopped.
+// useOnceApplied has only the published ports of a stopped policy, which an apply leaves
+// stopped. containerd maps those when it makes a standby.
 func (a *admission) useOnceApplied(policy *api.Policy) portUse {
-	u := portUse{policy: policy.Name}
-	if pol := a.policies.get(policy.Name); pol == nil || pol.Manifest.Deleted || !pol.Manifest.Stopped {
-		u.ports, u.hosts = policy.HostPorts(), idsOf(a.fleet.wantedBy(policy), nil)
+	u := portUse{policy.Name, policy.HostPorts(), idsOf(a.fleet.wantedBy(policy), nil)}
+	if pol := a.policies.get(policy.Name); pol != nil && !pol.Manifest.Deleted && pol.Manifest.Stopped {
+		u.ports = only(u.ports, func(port api.HostPort) bool { return port.Published })
 	}
 	return u
 }
@@ -58,7 +59,7 @@ func (a *admission) useNow(name string) portUse {
 }
 
 // checkHostPorts refuses a policy that would newly need a port of a host that another needs.
-// A clash that is in force already holds up no change: each candidate's own check keeps such copies apart.
+// A clash that is in force already holds up no change. Each candidate's own check tells of it.
 func (a *admission) checkHostPorts(policy *api.Policy, earlier, batch []Spec) error {
 	mine := a.useOnceApplied(policy)
 	if len(mine.ports) == 0 {

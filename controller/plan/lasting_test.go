@@ -248,3 +248,13 @@ func TestLegacySlotLeavesANodeThatALackKeepsFromStarting(t *testing.T) {
 	w.deploy()
 	equal(t, "running", w.running(), "n2")
 }
+
+// Hosts whose account may not make the checks all have the same doubt.
+func TestADoubtThatTheHolderSharesStopsNoMove(t *testing.T) {
+	w := usual(t)
+	w.deploy()
+	w.setLack(cluster.Doubtful, "n1", "n2", "n3")
+	w.run(time.Second)
+	w.do(w.move("n2"))
+	equal(t, "running", w.running(), "n2")
+}

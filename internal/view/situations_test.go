@@ -205,12 +205,12 @@ var situations = []struct {
 	{
 		"a route has no ingress",
 		func(w *world) { w.m.Policy.Routes = []api.Route{{Listen: "80", Ingresses: []string{"gone"}}} },
-		"down n1#100 +1 why:no_ingress[]", "--roles ingress",
+		"down n1#100 +1 why:no_ingress[] no_ingress[]", "--roles ingress",
 	},
 	{
 		"the only ingress is dead",
 		func(w *world) { w.m.Policy.Routes = []api.Route{{Listen: "80"}}; w.silence(edge) },
-		"down n1#100 +1 why:no_ingress[edge] node_unreachable[edge]", "bring back edge",
+		"down n1#100 +1 why:no_ingress[edge] no_ingress[edge] node_unreachable[edge]", "bring back edge",
 	},
 	{
 		"one of two routes is not listened for",
@@ -218,7 +218,7 @@ var situations = []struct {
 			w.m.Policy.Routes = []api.Route{{Listen: "80"}, {Listen: "81"}}
 			w.edit(edge, func(p *cluster.PolicyReport) { p.Unserved = []int{1} })
 		},
-		"degraded n1#100 +1 why:no_ingress[edge]", "no ingress listens on 81",
+		"degraded n1#100 +1 why:no_ingress[edge] no_ingress[edge]", "no ingress listens on 81",
 	},
 	{
 		"the ingress has no path to the copy",
@@ -231,7 +231,7 @@ var situations = []struct {
 	{
 		"the holder has lost the floating address's link",
 		func(w *world) { w.m.Policy.Address = "192.0.2.9/24"; lacks(cluster.Harmful)(w, n1) },
-		"down n1#100 +1 why:port_taken[n1] n1:port_taken", "",
+		"down n1#100 +1 why:port_taken[n1] n1:port_taken port_taken[n1]", "",
 	},
 	{
 		"every candidate fails a check",

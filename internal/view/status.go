@@ -109,7 +109,7 @@ func (v view) status() api.PolicyStatus {
 	for _, w := range v.warnings(held) {
 		same := func(r api.Reason) bool { return r.Code == w.Code && r.Message == w.Message }
 		// A fault that every candidate has is told once, as the reason.
-		if !slices.ContainsFunc(st.Warnings, same) && (why == nil || why.Code != w.Code) {
+		if !slices.ContainsFunc(st.Warnings, same) && (why == nil || why.Code != w.Code || st.Ready >= st.Replicas) {
 			st.Warnings = append(st.Warnings, w)
 		}
 	}

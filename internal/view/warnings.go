@@ -114,7 +114,7 @@ func (v view) witnessWarning() []api.Reason {
 	return []api.Reason{r}
 }
 
-// ingressWarning tells of a shut route while no copy serves. Once one does, that is the reason.
+// ingressWarning tells of a route that no ingress listens for, whether or not a copy serves.
 func (v view) ingressWarning() []api.Reason {
 	if shut, _ := v.shutWay(nil); shut != nil {
 		return []api.Reason{*shut}

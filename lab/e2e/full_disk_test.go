@@ -112,7 +112,9 @@ func TestUnwellDisksAreToldAndFullOnesKeepWorking(t *testing.T) {
 	writable, unstall := c.readOnlyDisk(standbys[0]), c.stallDisk(standbys[1])
 	c.awaitDisk(standbys[0], api.CodeSaveFailed, "is read-only")
 	c.awaitDisk(standbys[1], api.CodeSaveFailed, "does not answer")
-	c.awaitStatus("ctl", "web", "both to be excluded", func(s api.PolicyStatus) bool { return len(s.Lease.ExcludedNodes) == 2 })
+	c.awaitStatus("ctl", "web", "neither to count, and the one that is sure to fail to be excluded", func(s api.PolicyStatus) bool {
+		return len(s.Failover.Standbys) == 0 && len(s.Lease.ExcludedNodes) == 1
+	})
 	writable()
 	unstall()
 	c.awaitDisk(standbys[0], "", "")

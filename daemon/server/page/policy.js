@@ -125,5 +125,5 @@ export function card(policy, view, range) {
       lease.reason && note(lease.reason, policy.state === 'down' ? 'bad' : 'busy'),
       policy.failover.reason && policy.failover.reason.message !== lease.reason?.message && note(policy.failover.reason, 'warn'),
       // What is wrong with a node or a path is said once, beside the map.
-      policy.warnings.filter(w => !view.nodes.some(n => n.warnings.some(other => other.code === w.code))).map(w => note(w, 'warn'))));
+      policy.warnings.filter(w => w.message !== lease.reason?.message && !view.nodes.some(n => n.warnings.some(other => other.code === w.code))).map(w => note(w, 'warn'))));
 }
