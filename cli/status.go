@@ -44,13 +44,22 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func stateOf(st api.PolicyStatus) styled {
-	if st.State == api.StateServing && st.Failover.State == api.FailoverAtRisk {
-		return styled{"serving, at risk", yellow}
+	if st.State == api.StateServing && atRisk(st) {
+		return styled{string(st.State), yellow}
 	}
 	return styled{string(st.State), map[api.PolicyState]style{
 		api.StateServing: green, api.StateDown: red,
 		api.StateDegraded: yellow, api.StateStarting: yellow, api.StateUnknown: yellow,
 	}[st.State]}
+}
+
+func atRisk(st api.PolicyStatus) bool { return st.Failover.State == api.FailoverAtRisk }
+
+func failoverOf(st api.PolicyStatus) styled {
+	if atRisk(st) {
+		return styled{"at risk", yellow}
+	}
+	return plain(string(st.Failover.State))
 }
 
 func marginOf(st api.PolicyStatus) styled {
@@ -66,15 +75,25 @@ func marginOf(st api.PolicyStatus) styled {
 
 func (s *screen) policies(all []api.PolicyStatus) {
 	columns := []string{"POLICY", "STATE", "READY", "HOLDERS", "STANDBYS", "MODE", "MARGIN"}
-	if slices.ContainsFunc(all, mirrored) {
+	withData, withFailover := slices.ContainsFunc(all, mirrored), slices.ContainsFunc(all, atRisk)
+	if withData {
 		columns = append(columns, "DATA")
+	}
+	if withFailover {
+		columns = append(columns, "FAILOVER")
 	}
 	t := newTable(columns...)
 	t.ifEmpty = "No policies yet. Add one with `incumbent apply -f FILE`."
 	for _, st := range all {
 		cells := []any{st.Name, stateOf(st), fmt.Sprintf("%d/%d", st.Ready, st.Replicas),
-			commas(st.Lease.HolderIDs()), commas(st.Failover.Standbys), st.Lease.Mode, marginOf(st), dataOf(st.Data)}
-		t.add(cells[:len(columns)]...)
+			commas(st.Lease.HolderIDs()), commas(st.Failover.Standbys), st.Lease.Mode, marginOf(st)}
+		if withData {
+			cells = append(cells, dataOf(st.Data))
+		}
+		if withFailover {
+			cells = append(cells, failoverOf(st))
+		}
+		t.add(cells...)
 	}
 	s.table(t)
 
@@ -137,7 +156,11 @@ func (s *screen) notes(notes []note) {
 
 func (s *screen) policy(st api.PolicyStatus) {
 	l := st.Lease
-	s.printf("%s: %s, %d of %d ready\n\n", styled{st.Name, bold}, stateOf(st), st.Ready, st.Replicas)
+	s.printf("%s: %s, %d of %d ready", styled{st.Name, bold}, stateOf(st), st.Ready, st.Replicas)
+	if atRisk(st) {
+		s.printf("; its failover is %s", failoverOf(st))
+	}
+	s.printf("\n\n")
 	facts := &table{}
 	fact := func(name, format string, args ...any) { facts.add(styled{name, dim}, fmt.Sprintf(format, args...)) }
 	fact("Workload", "%s", st.Workload)

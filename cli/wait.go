@@ -327,6 +327,9 @@ func summary(st api.PolicyStatus) string {
 	if spare := st.Failover.Standbys; len(spare) > 0 {
 		s += "; standing by on " + commas(spare)
 	}
+	if atRisk(st) {
+		s += "; its failover is at risk"
+	}
 	return s
 }
 

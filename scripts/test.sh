@@ -95,8 +95,8 @@ chaos) chaos "${@:2}" ;;
 vm) exec go test "${as_root[@]}" -tags vm -run "${2:-.}" -v -count=1 -timeout 120m ./vmtests "${@:3}" ;;
 esac
 
-log=$(mktemp)
-trap 'rm -f "$log"' EXIT
+log=$(mktemp) aside=$(mktemp)
+trap 'rm -f "$log" "$aside"' EXIT
 
 # The demo is a test that tells what it does. The rest of its output is shown if it fails.
 if [[ ${1:-} == demo-mirror ]]; then
@@ -120,6 +120,12 @@ condense() {
 	done
 }
 
+# The lab's tests mostly wait on real timers. These read no clock, so they use the cores
+# meanwhile and give them up at once: a session of their own is what autogroup ranks.
+setsid --wait sh -c '{ echo 19 >/proc/self/autogroup; } 2>/dev/null; exec chrt --idle 0 "$@"' sh \
+	go test -v -vet=off -timeout 60m "${unit_plain[@]}" >"$aside" 2>&1 &
+computing=$!
+
 status=0
 for package in "${lab[@]}"; do
 	[[ $package != "$lab_race" ]] || continue
@@ -127,7 +133,8 @@ for package in "${lab[@]}"; do
 done
 # These come last, so that CI can compile them while the lab waits on its timers.
 CGO_ENABLED=1 go test -v -vet=off -race -count=1 "${as_root[@]}" "$lab_race" 2>&1 | condense yes || status=1
-go test -v -vet=off "${unit_plain[@]}" 2>&1 | condense no || status=1
+wait $computing || status=1
+condense no <"$aside"
 CGO_ENABLED=1 go test -v -vet=off -race "${unit_race[@]}" 2>&1 | condense no || status=1
 
 count() { grep -c "^ *--- $1: " "$log" || true; }

@@ -68,10 +68,10 @@ func onBothRuntimes(t *testing.T, test func(t *testing.T, c *cluster)) {
 	t.Run("docker", func(t *testing.T) { test(t, start(t, lab.Standard(lab.Docker, lab.Docker, lab.Docker)...)) })
 }
 
-// onEachRuntime is for takeovers, which must also work from one runtime to the other.
+// onEachRuntime is for takeovers. Each runtime is once the first holder's, which names the subtest, and once its successor's.
 func onEachRuntime(t *testing.T, test func(t *testing.T, c *cluster)) {
-	onBothRuntimes(t, test)
-	t.Run("mixed", func(t *testing.T) { test(t, start(t, mixed()...)) })
+	t.Run("containerd", func(t *testing.T) { test(t, start(t, lab.Standard(lab.Containerd, lab.Docker, lab.Containerd)...)) })
+	t.Run("docker", func(t *testing.T) { test(t, start(t, mixed()...)) })
 }
 
 func (c *cluster) must(err error) {
