@@ -123,7 +123,10 @@ func TestADrainWaitsForAReplyThatPauses(t *testing.T) {
 		fmt.Fprint(rw, "first")
 		rw.(http.Flusher).Flush()
 		close(begun)
-		<-resume
+		select {
+		case <-resume:
+		case <-t.Context().Done():
+		}
 		fmt.Fprint(rw, strings.Repeat("x", 4<<20))
 	}))
 	c, got := w.dial(), make(chan string)
@@ -133,7 +136,8 @@ func TestADrainWaitsForAReplyThatPauses(t *testing.T) {
 	}()
 	<-begun
 	// This connection is closed for being quiet, which shows that the pause is long enough.
-	w.nodes["n1"].Serve(policy, func(string, int) ([]string, error) { return []string{echo(t, "n1")}, nil })
+	address := echo(t, "n1")
+	w.nodes["n1"].Serve(policy, func(string, int) ([]string, error) { return []string{address}, nil })
 	quiet, _ := w.greeted()
 	wait := w.drain("n1")
 	_, err := quiet.ReadByte()
