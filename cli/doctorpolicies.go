@@ -15,6 +15,9 @@ var ailments = []api.Code{
 	api.CodeConnectionsRefused, api.CodePowerFailed, api.CodeCopyUnknown,
 }
 
+// hostLacks are the failed checks after which a holder's copy may not start again. A standby's are told as such.
+var hostLacks = []api.Code{api.CodeAddressUnusable, api.CodePortTaken, api.CodeFirewallRulesLost, api.CodeDiskRefused}
+
 // intended are the reasons for which a standby is not ready, with nothing on it to mend.
 var intended = []api.Code{api.CodeDrained, api.CodePreparing, api.CodeNodeExcluded}
 
@@ -69,7 +72,8 @@ func examineService(f *findings, st api.PolicyStatus) {
 		f.add(st.Name, true, "%s: %s", st.State, why.Message)
 	}
 	for _, w := range st.Warnings {
-		if slices.Contains(ailments, w.Code) {
+		ofHolder := len(w.NodeIDs) == 1 && slices.Contains(st.Lease.HolderIDs(), w.NodeIDs[0])
+		if slices.Contains(ailments, w.Code) || (ofHolder && slices.Contains(hostLacks, w.Code)) {
 			f.add(st.Name, true, "%s", w.Message)
 		}
 	}

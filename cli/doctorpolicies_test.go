@@ -23,6 +23,10 @@ func TestDoctorFailsAPolicyThatIsDownOrWouldNotFailOver(t *testing.T) {
 		{func(st *api.PolicyStatus) {
 			st.Failover = api.Failover{State: api.FailoverAtRisk, Reason: because(api.CodeDisabled)}
 		}, "false [] true [web: disabled]"},
+		{func(st *api.PolicyStatus) {
+			st.Lease.Holders = []api.Holder{{HolderNodeID: "n1"}}
+			st.Warnings = []api.Reason{{Code: api.CodeFirewallRulesLost, Message: "no rules", NodeIDs: []string{"n1"}}}
+		}, "true [web: no rules] false []"},
 		{standby(api.CodePrepareFailed), "false [] true [web: prepare_failed]"},
 		{standby(api.CodeDrained), "false [] false [web: drained]"},
 		{standby(api.CodeSpare), "false [] false []"},

@@ -212,7 +212,7 @@ func (a *admission) warnings(spec Spec) []api.Reason {
 	if len(f.wanted) < f.cfg.Slots {
 		warn(api.CodeTooFewCandidates, idsOf(f.wanted, nil), "there are runners for only %d of %d copies; the rest start as runners join", len(f.wanted), f.cfg.Slots)
 	}
-	list = append(list, spec.Policy.Risks()...)
+	list = slices.Concat(list, a.possibleClashes(&spec.Policy), spec.Policy.Risks())
 	if f.cfg.Available {
 		warn(api.CodeAvailableMode, nil, "`partitionMode: available` runs a copy on each side of a split network, so it is not for singletons")
 	}

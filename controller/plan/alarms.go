@@ -19,7 +19,7 @@ import (
 const (
 	alarmEvery = time.Second
 	// alarmAfter outlasts a daemon's restart. A policy gets its hold on top, and so a takeover is no outage.
-	alarmAfter = 7 * time.Second
+	alarmAfter = 5 * time.Second
 	// setUpAfter is for what is only being set up: the first copy, or a standby's image.
 	setUpAfter = 2 * time.Minute
 )

@@ -99,3 +99,24 @@ func (a *admission) refuseClash(policy, other string, all []clash) error {
 	return api.Errorf(api.CodeConflict, "policy %s cannot have %s on %s: policy %s needs it there", policy, port, a.fleet.list(hosts), other).
 		WithRemedy("give one of them another port or other `candidates`, or reach it by routes with `network: bridge` and no `ports`")
 }
+
+// possibleClashes warns of the ports that a policy shares with another, which works only if a copy binds nothing but its floating address.
+func (a *admission) possibleClashes(policy *api.Policy) (all []api.Reason) {
+	mine := a.useOnceApplied(policy)
+	for _, pol := range a.policies {
+		if len(mine.ports) == 0 || pol.name() == policy.Name {
+			continue
+		}
+		other := a.useNow(pol.name())
+		hosts := only(mine.hosts, func(id lease.NodeID) bool { return slices.Contains(other.hosts, id) })
+		port, shared := find(mine.ports, func(port api.HostPort) bool {
+			return slices.ContainsFunc(other.ports, func(theirs api.HostPort) bool { return theirs.SamePort(port) && (!theirs.Published || !port.Published) })
+		})
+		if shared && len(hosts) > 0 {
+			all = append(all, *a.fleet.reason(api.CodePortTaken, hosts, nil,
+				"policy %s needs %s on %s too. Unless each copy binds only an address of its own, neither can take over on a host where the other runs",
+				other.policy, port, a.fleet.list(hosts)))
+		}
+	}
+	return all
+}

@@ -73,3 +73,11 @@ func TestAClashThatIsInForceHoldsUpNoChange(t *testing.T) {
 	w.do(w.p.Delete(w.now(), "web"))
 	w.applySpec(db(on("n2", "n3")))
 }
+
+func TestAPortThatMayClashDrawsAWarning(t *testing.T) {
+	w := usual(t)
+	probed := func(p *api.Policy) { p.Ready = &api.Probe{TCP: 8080} }
+	w.apply(probed, func(p *api.Policy) { p.Address = "192.0.2.9/24" })
+	equal(t, "warned of", warned(w.apply(named("other"), probed), api.CodePortTaken) != "", true)
+	equal(t, "warned of", warned(w.apply(named("third")), api.CodePortTaken), "")
+}

@@ -56,7 +56,7 @@ func (s *pass) checkLeaving(r *recovery, n *node, verb string) error {
 	if s.cfg.Mode != lease.ModeLegacy && slices.Contains(s.cfg.AllVoters(), n.ID) && !s.majorities(stays) {
 		gone := without(s.cfg.AllVoters(), func(id lease.NodeID) bool { return id == n.ID || stays(s.fleet.node(id)) })
 		return api.Errorf(api.CodeMajorityAtRisk, "to %s %s would leave %s without a majority of its voters: %s is offline, drained or leaving",
-			verb, n.Name, s.name(), s.fleet.list(gone)).WithRemedy("bring that back first, or run `incumbent confirm-down` for hosts that are off for good")
+			verb, n.Name, s.name(), s.fleet.list(gone)).WithRemedy("bring that back or `incumbent undrain` it first, or run `incumbent confirm-down` for hosts that are off for good")
 	}
 	if s.m.Deleted || !s.holds(n.ID) {
 		return nil

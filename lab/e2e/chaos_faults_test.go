@@ -17,8 +17,8 @@ import (
 type fault struct {
 	name string
 	// fatal ends a process of ours, which the steady node is spared.
-	fatal      bool
-	runnerOnly bool
+	fatal                      bool
+	runnerOnly, controllerOnly bool
 	// latent waits for the next copy on its host, and no check could know of it.
 	latent bool
 	inject func(s *storm, h *lab.Host) (heal func())
@@ -75,7 +75,7 @@ var faults = []fault{
 	{name: "state disk read-only", inject: onHost((*cluster).readOnlyDisk)},
 	{name: "state disk full", fatal: true, inject: (*storm).fillStateDisk},
 	{name: "idle connections", inject: (*storm).hogIngress},
-	{name: "huge API request", fatal: true, inject: (*storm).sendHugeRequest},
+	{name: "huge API request", controllerOnly: true, inject: (*storm).sendHugeRequest},
 	{name: "busy cores", inject: func(s *storm, h *lab.Host) func() {
 		s.run(h.Name, "sh", "-c", strings.Repeat("setsid timeout 4 sh -c 'while :; do :; done' >/dev/null 2>&1 &\n", 4*runtime.NumCPU()))
 		return func() {}
@@ -84,7 +84,7 @@ var faults = []fault{
 
 func (s *storm) drawFault(h *lab.Host) fault {
 	return pick(s, slices.DeleteFunc(slices.Clone(faults), func(f fault) bool {
-		return f.fatal && h.Name == steadyNode || f.runnerOnly && !h.HasRole("runner")
+		return (f.fatal && h.Name == steadyNode) || (f.runnerOnly && !h.HasRole("runner")) || (f.controllerOnly && !h.HasRole("controller"))
 	}))
 }
 

@@ -72,15 +72,14 @@ func (s *storm) testForecast(troubled []*lab.Host) (heal func()) {
 	return heal
 }
 
-// kill cuts a host's power or, if its processes are still needed, freezes it with no network.
+// kill cuts a host's power or, if its processes are still needed, takes its network away.
 func (s *storm) kill(h *lab.Host, spareProcesses bool) (heal func()) {
 	if !spareProcesses {
 		s.must(h.Kill())
 		return func() { s.must(h.Boot(s.ctx())) }
 	}
 	s.must(h.Isolate())
-	s.must(h.Freeze())
-	return func() { s.must(h.Thaw()); s.must(h.Heal()) }
+	return func() { s.must(h.Heal()) }
 }
 
 func (s *storm) awaitPromise(viewer, policy string, slot int) (promise, bool) {

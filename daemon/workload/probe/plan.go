@@ -29,6 +29,8 @@ type Plan struct {
 	Port    int
 	// Proxied is set if the port expects a PROXY header, as a route's does on request.
 	Proxied bool
+	// Once connects only until the first pass. After that it only looks whether the port is still open.
+	Once bool
 }
 
 // String has neither the command nor the path: either may have a password, and this reaches status.

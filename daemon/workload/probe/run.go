@@ -18,6 +18,8 @@ import (
 type Target struct {
 	// Addresses gives where its own sockets have a port, in the order to try them.
 	Addresses func(port int) ([]string, error)
+	// Listens says whether it has a TCP port open, and makes no connection.
+	Listens func(port int) (bool, error)
 	// Exec runs a command in it. The error explains any verdict but Pass.
 	Exec func(ctx context.Context, argv []string) (Verdict, error)
 }
@@ -45,11 +47,11 @@ func dialProxied(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Run checks a target, beginning in the given state, and reports each change
-// with its cause. It returns when the context ends or nothing is left to check.
+// with its cause. It returns when the context ends.
 func Run(ctx context.Context, plan Plan, target Target, from State, report func(State, string)) {
-	t := Tracker{Rule: plan.Rule, State: from}
-	for began := time.Now(); !t.Done(); {
-		verdict, err := check(ctx, plan, target)
+	t, port := Tracker{Rule: plan.Rule, State: from}, portWatch{plan: plan, target: target}
+	for began := time.Now(); ; {
+		verdict, err := port.check(ctx, t.State == Ready)
 		if ctx.Err() != nil {
 			return
 		}
@@ -68,6 +70,33 @@ func Run(ctx context.Context, plan Plan, target Target, from State, report func(
 			return
 		}
 	}
+}
+
+// portWatch makes a plan's checks, and spares a port connections once they are no longer needed.
+type portWatch struct {
+	plan   Plan
+	target Target
+	// seen is set once a look has found the port open. One that is forwarded inside the container has no socket to find.
+	seen bool
+}
+
+func (w *portWatch) check(ctx context.Context, ready bool) (Verdict, error) {
+	verdict := Unknown
+	if !w.plan.Once || !ready {
+		var err error
+		if verdict, err = check(ctx, w.plan, w.target); !w.plan.Once || verdict != Pass {
+			return verdict, err
+		}
+	}
+	open, err := w.target.Listens(w.plan.Port)
+	switch w.seen = w.seen || open; {
+	case verdict == Pass:
+	case err != nil || !w.seen:
+		return Unknown, err
+	case !open:
+		return Fail, errors.New("it is no longer open")
+	}
+	return Pass, nil
 }
 
 func check(ctx context.Context, plan Plan, target Target) (Verdict, error) {

@@ -39,8 +39,6 @@ func hang(ctx context.Context) (Verdict, error) {
 
 func TestEachChangeIsReportedOnceWithItsCause(t *testing.T) {
 	rule := Rule{Interval: time.Second, Eager: time.Second, Timeout: 2 * time.Second, StartTimeout: 10 * time.Second, Successes: 1, Failures: 3}
-	once := rule
-	once.Once = true
 	failsFrom20To30 := func(ctx context.Context, age time.Duration) (Verdict, error) {
 		if age >= 20*time.Second && age < 30*time.Second {
 			return hang(ctx)
@@ -53,7 +51,6 @@ func TestEachChangeIsReportedOnceWithItsCause(t *testing.T) {
 		want []string
 	}{
 		"fails and recovers": {rule, failsFrom20To30, []string{"0s ready", `28s unhealthy the check in web failed 3 times in a row: no answer`, "32s ready"}},
-		"checked once":       {once, failsFrom20To30, []string{"0s ready"}},
 		"never starts": {
 			rule, func(context.Context, time.Duration) (Verdict, error) { return Fail, errors.New("status 1") },
 			[]string{`10s unhealthy the check in web did not pass within 10s: status 1`},
@@ -74,6 +71,35 @@ func TestEachChangeIsReportedOnceWithItsCause(t *testing.T) {
 	} {
 		if got := watch(t, c.rule, c.exec); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestARoutedPortIsConnectedToOnceAndThenOnlyLookedAt(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	for name, c := range map[string]struct {
+		open []bool
+		want []Verdict
+	}{
+		"it closes":           {[]bool{true, true, false}, []Verdict{Pass, Pass, Fail}},
+		"it is never in view": {[]bool{false, false}, []Verdict{Pass, Unknown}},
+	} {
+		var got []Verdict
+		dials := 0
+		w := portWatch{plan: Plan{Rule: Rule{Timeout: time.Minute}, Once: true}, target: Target{
+			Addresses: func(int) ([]string, error) { dials++; return []string{listener.Addr().String()}, nil },
+			Listens:   func(int) (bool, error) { return c.open[len(got)], nil },
+		}}
+		for i := range c.open {
+			verdict, _ := w.check(t.Context(), i > 0)
+			got = append(got, verdict)
+		}
+		if !slices.Equal(got, c.want) || dials != 1 {
+			t.Errorf("%s: got %v after %d connections, want %v after one", name, got, dials, c.want)
 		}
 	}
 }

@@ -35,8 +35,6 @@ type Rule struct {
 	Successes, Failures             int
 	// Eager is the shortest pause while starting.
 	Eager time.Duration
-	// Once ends the checks at the first Ready.
-	Once bool
 }
 
 // Tracker applies a rule to verdicts. It is pure: its caller gives the time
@@ -74,6 +72,3 @@ func (t *Tracker) Pause(age time.Duration) time.Duration {
 	}
 	return min(max(age/20, t.Eager), t.Interval)
 }
-
-// Done reports whether there is nothing more to check.
-func (t *Tracker) Done() bool { return t.Once && t.State == Ready }

@@ -1,4 +1,4 @@
-// Package sockets asks the kernel which sockets listen on the host's network,
+// Package sockets asks the kernel which sockets listen, mostly on the host's network,
 // and in which cgroup each was made. It binds and dials nothing, and knows no policy.
 package sockets
 
