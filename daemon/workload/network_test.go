@@ -80,7 +80,8 @@ func (w *news) losesPort(words string) {
 var webRoutes = []api.Route{{Listen: "80", Port: testapp.HTTPPort}, {Listen: "7", Port: testapp.EchoPort, Protocol: api.ProtocolUDP}}
 
 func strangersOnARunningCopysPorts(t *testing.T, n *node) {
-	m := n.manifest(api.Policy{Command: []string{"/workload", "--share"}, Routes: webRoutes})
+	// A port that is only closed is not to be what makes it unhealthy.
+	m := n.manifest(api.Policy{Command: []string{"/workload", "--share"}, Routes: webRoutes, Ready: &api.Probe{FailureThreshold: 1000}})
 	n.start(m).next(agent.Ready)
 	n.restart()
 	w := n.watch(m)
