@@ -74,7 +74,7 @@ var faults = []fault{
 	{name: "mount missing", runnerOnly: true, inject: (*storm).loseMount},
 	{name: "state disk read-only", inject: onHost((*cluster).readOnlyDisk)},
 	{name: "state disk full", fatal: true, inject: (*storm).fillStateDisk},
-	{name: "idle connections", inject: (*storm).hogIngress},
+	{name: "idle connections", inject: func(s *storm, h *lab.Host) func() { return s.hogIngress(h, "edge:81") }},
 	{name: "huge API request", controllerOnly: true, inject: (*storm).sendHugeRequest},
 	{name: "busy cores", inject: func(s *storm, h *lab.Host) func() {
 		s.run(h.Name, "sh", "-c", strings.Repeat("setsid timeout 4 sh -c 'while :; do :; done' >/dev/null 2>&1 &\n", 4*runtime.NumCPU()))

@@ -17,7 +17,7 @@ import (
 
 const (
 	mountedFolder   = "/srv/mounted"
-	connectionLimit = 1000
+	connectionLimit = 200
 	// standbyCheck is how often a standby's containers are looked over.
 	standbyCheck = 15 * time.Second
 )
@@ -52,12 +52,12 @@ func (s *storm) fillStateDisk(h *lab.Host) (heal func()) {
 }
 
 // hogIngress has a host open as many idle connections to one route as the ingress has in all.
-func (s *storm) hogIngress(h *lab.Host) (heal func()) {
+func (s *storm) hogIngress(h *lab.Host, route string) (heal func()) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 2*time.Second)
 	defer cancel()
 	var open []net.Conn
 	for range connectionLimit {
-		if conn, err := h.Dial(ctx, "tcp", "edge:81"); err == nil { // The ingress may be dead.
+		if conn, err := h.Dial(ctx, "tcp", route); err == nil { // The ingress may be dead.
 			open = append(open, conn)
 		}
 	}

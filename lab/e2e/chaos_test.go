@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -106,6 +107,7 @@ func (s *storm) rage(length time.Duration) {
 		s.awaitSettled(p.name)
 		loads = append(loads, s.loadEvery(*chaosPace, p.url))
 	}
+	s.warmUp()
 	var usages []usage
 	for end := time.Now().Add(length); time.Now().Before(end) && !s.t.Failed(); {
 		s.episode()
@@ -121,6 +123,19 @@ func (s *storm) rage(length time.Duration) {
 	}
 	s.t.Logf("%d copies ran", s.Trace().Instances())
 	s.checkGrowth(usages)
+}
+
+// warmUp has the steady node, which holds web at first, take the memory that it takes only once:
+// the daemon's for a burst of connections, and the watchdog's for its first kill.
+func (s *storm) warmUp() {
+	release := s.hogIngress(s.host("ctl"), "edge:80")
+	time.Sleep(2 * time.Second)
+	release()
+	first := s.awaitCopy("web", 0)
+	s.signal(steadyNode, syscall.SIGSTOP, lab.ServiceDaemon)
+	s.AwaitTakeover(first)
+	s.signal(steadyNode, syscall.SIGCONT, lab.ServiceDaemon)
+	s.awaitService()
 }
 
 func (s *storm) policyFile(i int, more ...string) string {
