@@ -28,15 +28,15 @@ func matches(t *testing.T, glob, pattern string) map[string]int {
 
 func TestTheManualHasEveryCodeWithARemedy(t *testing.T) {
 	declared := matches(t, "*.go", `\bCode += "(\w+)"`)
-	described := matches(t, "../docs/reasons.md", "(?m)^\\| `(\\w+)` \\| [^|]+ \\| [^|]+ \\|$")
+	described := matches(t, "../docs/reference/reasons.md", "(?m)^\\| `(\\w+)` \\| [^|]+ \\| [^|]+ \\|$")
 	for code, n := range declared {
 		if n != 1 || described[code] != 1 {
-			t.Errorf("%s is declared %d times, and has %d rows in docs/reasons.md", code, n, described[code])
+			t.Errorf("%s is declared %d times, and has %d rows in docs/reference/reasons.md", code, n, described[code])
 		}
 	}
 	for code := range described {
 		if declared[code] == 0 {
-			t.Errorf("docs/reasons.md has %s, which is not a code", code)
+			t.Errorf("docs/reference/reasons.md has %s, which is not a code", code)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +14,7 @@ import (
 
 func manual(t *testing.T) string {
 	t.Helper()
-	text, err := os.ReadFile("../docs/commands.md")
+	text, err := os.ReadFile("../docs/reference/commands.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,11 +36,11 @@ func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
 	eachCommand(new(app).root(), func(cmd *cobra.Command) {
 		cmd.DisableFlagsInUseLine = true
 		if use := strings.TrimPrefix(cmd.UseLine(), "incumbent "); !cmd.HasSubCommands() && !strings.Contains(text, "| `"+use+"` |") {
-			t.Errorf("docs/commands.md has no row for `%s`", use)
+			t.Errorf("docs/reference/commands.md has no row for `%s`", use)
 		}
 		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
 			if !regexp.MustCompile("--" + f.Name + "[ `]").MatchString(text) {
-				t.Errorf("docs/commands.md lacks --%s of %s", f.Name, cmd.Name())
+				t.Errorf("docs/reference/commands.md lacks --%s of %s", f.Name, cmd.Name())
 			}
 		})
 	})
@@ -49,8 +50,9 @@ func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
 func examples(t *testing.T) map[string]string {
 	t.Helper()
 	pages, _ := filepath.Glob("../docs/*.md")
+	inFolders, _ := filepath.Glob("../docs/*/*.md")
 	found := map[string]string{}
-	for _, page := range append(pages, "../README.md") {
+	for _, page := range slices.Concat(pages, inFolders, []string{"../README.md"}) {
 		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)

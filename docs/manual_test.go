@@ -36,10 +36,11 @@ func read(t *testing.T, path string) string {
 
 func pages(t *testing.T) []string {
 	paths, _ := filepath.Glob("*.md")
-	if len(paths) < 10 {
-		t.Fatalf("found only %v", paths)
+	inFolders, _ := filepath.Glob("*/*.md")
+	if len(paths) == 0 || len(inFolders) == 0 {
+		t.Fatalf("found only %v and %v", paths, inFolders)
 	}
-	return append(paths, "../README.md")
+	return slices.Concat(paths, inFolders, []string{"../README.md"})
 }
 
 func has(text, keys string) bool {

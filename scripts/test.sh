@@ -60,7 +60,7 @@ bench() {
 	done 3<<<"$packages"
 	# A pattern with a slash runs only a part of the comparison.
 	if [[ $status == 0 && $pattern != */* ]] && grep -q '^BenchmarkFailover/' bench.txt; then
-		go run ./lab/chart bench.txt docs/performance.svg
+		go run ./lab/chart bench.txt docs/internals/performance.svg
 	fi
 	exit $status
 }

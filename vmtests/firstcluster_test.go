@@ -22,7 +22,7 @@ var readersOwn = strings.NewReplacer(
 )
 
 func TestTheFirstClusterPageLeadsToAFailover(t *testing.T) {
-	page, err := os.ReadFile("../docs/first-cluster.md")
+	page, err := os.ReadFile("../docs/guides/first-cluster.md")
 	labtest.Must(t, err)
 	vm.Image(t)
 	// This stands for `make package`.

@@ -21,7 +21,7 @@ var update = flag.Bool("update", false, "write policy.schema.json")
 
 func manual(t testing.TB) string {
 	t.Helper()
-	text, err := os.ReadFile("../../docs/policy.md")
+	text, err := os.ReadFile("../../docs/reference/policy.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -113,7 +113,7 @@ func generate(t *testing.T) []byte {
 		for p := s.Properties.Oldest(); p != nil; p = p.Next() {
 			key := prefix + p.Key
 			if p.Value.Description = meanings[key]; p.Value.Description == "" {
-				t.Errorf("docs/policy.md has no row for %s", key)
+				t.Errorf("docs/reference/policy.md has no row for %s", key)
 			}
 			delete(meanings, key)
 			if f := refine[key]; f != nil {
@@ -125,7 +125,7 @@ func generate(t *testing.T) []byte {
 	policy := reflected(api.Policy{})
 	describe(policy, "")
 	for key := range meanings {
-		t.Errorf("docs/policy.md describes %s, which is not a key", key)
+		t.Errorf("docs/reference/policy.md describes %s, which is not a key", key)
 	}
 	policy.PatternProperties = map[string]*jsonschema.Schema{`^(x-|\$schema$)`: jsonschema.TrueSchema}
 	anyKey := func(keys ...string) (all []*jsonschema.Schema) {

@@ -8,7 +8,7 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-// phase is how far a copy has come. It only moves forward. docs/phases.md has the diagram.
+// phase is how far a copy has come. It only moves forward. docs/internals/phases.md has the diagram.
 type phase uint8
 
 const (

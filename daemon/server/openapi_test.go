@@ -46,7 +46,7 @@ type row struct{ access, takes, answer string }
 func manualRows() map[string]row {
 	rows := map[string]row{}
 	pattern := regexp.MustCompile("(?m)^\\| `([A-Z]+ /\\S+)` \\| ([\\w-]+) \\|([^|]*)\\| (.*) \\|$")
-	for _, m := range pattern.FindAllStringSubmatch(string(must(os.ReadFile("../../docs/api.md"))), -1) {
+	for _, m := range pattern.FindAllStringSubmatch(string(must(os.ReadFile("../../docs/reference/api.md"))), -1) {
 		rows[m[1]] = row{m[2], m[3], m[4]}
 	}
 	return rows
@@ -177,7 +177,7 @@ func TestOpenAPIIsCurrent(t *testing.T) {
 	for _, rt := range newServer(busyFake()).routes() {
 		doc, ok := rows[rt.pattern]
 		if !ok {
-			t.Fatalf("add a row to the table in docs/api.md: | `%s` | read-only, admin or socket | body or `?query=` | answer |", rt.pattern)
+			t.Fatalf("add a row to the table in docs/reference/api.md: | `%s` | read-only, admin or socket | body or `?query=` | answer |", rt.pattern)
 		}
 		method, path, _ := strings.Cut(rt.pattern, " ")
 		if paths[path] == nil {

@@ -212,7 +212,7 @@ func logSources(policy api.PolicyStatus, roster *cluster.Roster, named string) (
 		WithRemedy("`incumbent status %s` says why", policy.Name)
 }
 
-// openAPI is made by a test from the routes, their types and docs/api.md.
+// openAPI is made by a test from the routes, their types and docs/reference/api.md.
 //
 //go:generate go test -run TestOpenAPIIsCurrent -update
 //go:embed openapi.json

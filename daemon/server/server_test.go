@@ -131,7 +131,7 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 	needs, f := manualRows(), busyFake()
 	s := newServer(f)
 	if len(needs) != len(s.routes()) {
-		t.Errorf("docs/api.md has %d routes, and the server %d", len(needs), len(s.routes()))
+		t.Errorf("docs/reference/api.md has %d routes, and the server %d", len(needs), len(s.routes()))
 	}
 	for _, rt := range s.routes() {
 		statuses, listed := map[string][4]int{
@@ -142,7 +142,7 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 			"socket":    {401, 401, 403, 403},
 		}[needs[rt.pattern].access]
 		if !listed || (statuses[2] == http.StatusOK && !strings.HasPrefix(rt.pattern, "GET ")) {
-			t.Errorf("docs/api.md gives %s the access %q", rt.pattern, needs[rt.pattern].access)
+			t.Errorf("docs/reference/api.md gives %s the access %q", rt.pattern, needs[rt.pattern].access)
 		}
 		for i, token := range []string{"", "wrong", "reader", "root"} {
 			s := newServer(f) // with its tokens' rates unspent

@@ -40,7 +40,7 @@ func TestNoFileGivesTheDefaults(t *testing.T) {
 }
 
 func TestTheManualHasEveryKeyWithItsDefault(t *testing.T) {
-	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(contents(t, "../../docs/config.md"))[1]
+	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(contents(t, "../../docs/reference/config.md"))[1]
 	want := Default()
 	want.Name, want.Roles, want.Advertise = "n1", []api.Role{api.RoleRunner}, []string{"192.0.2.7"}
 	want.RuntimeSocket, want.FaultDomain, want.Zone = want.Socket(), "rack-1-host-3", "east"
@@ -49,7 +49,7 @@ func TestTheManualHasEveryKeyWithItsDefault(t *testing.T) {
 	}
 	for _, path := range keysOf(reflect.TypeFor[Config](), "") {
 		if key := path[strings.LastIndex(path, ".")+1:]; !regexp.MustCompile(`(?m)^ *` + key + ":").MatchString(example) {
-			t.Errorf("docs/config.md lacks %s", path)
+			t.Errorf("docs/reference/config.md lacks %s", path)
 		}
 	}
 }

@@ -1,6 +1,6 @@
 // Chart draws the failover comparison from the output of `make bench`. It measures nothing.
 //
-//	go run ./lab/chart bench.txt docs/performance.svg
+//	go run ./lab/chart bench.txt docs/internals/performance.svg
 package main
 
 import (
