@@ -3,62 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
-
-func (a *app) logsCommand() *cobra.Command {
-	var q api.LogQuery
-	cmd := &cobra.Command{
-		Use:   "logs POLICY",
-		Short: "Print the end of a policy's output, from whichever node has it",
-		Long:  "Print the end of a policy's output: that of its holders or, if it has none,\nthat of the node that last ran it.",
-		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
-			if q.Lines < 1 || q.Lines > api.MaxLogLines {
-				return badCallf("--tail takes a number from 1 to %d", api.MaxLogLines)
-			}
-			logs, err := c.Logs(ctx, api.LogQuery{Policy: args[0], Node: strings.ToLower(q.Node), Lines: q.Lines})
-			if err != nil {
-				return err
-			}
-			errs := []error{a.show(logs, func() { a.printLogs(logs) })}
-			for _, l := range logs {
-				if l.Error != nil {
-					errs = append(errs, fmt.Errorf("no log from %s: %s", l.NodeID, l.Error.Error()))
-				}
-			}
-			return errors.Join(errs...)
-		}),
-	}
-	cmd.Flags().IntVarP(&q.Lines, "tail", "n", 100, "print the last `N` lines")
-	cmd.Flags().StringVar(&q.Node, "node", "", "print the output on this `NODE`")
-	completeFlag(cmd, "node", a.completeNode)
-	return cmd
-}
-
-// colouring is dropped rather than spelt out, because so many programs colour their logs.
-var colouring = regexp.MustCompile("\x1b\\[[0-9;]*m")
-
-func (a *app) printLogs(logs []api.Log) {
-	for _, l := range logs {
-		prefix := styled{"", dim}
-		if len(logs) > 1 {
-			prefix.text = l.NodeID + " | "
-		}
-		if l.Text == "" && l.Error == nil {
-			a.err.printf("The copy on %s has written nothing.\n", l.NodeID)
-		}
-		for line := range strings.Lines(colouring.ReplaceAllString(l.Text, "")) {
-			a.out.printf("%s%s\n", prefix, strings.TrimRight(line, "\r\n"))
-		}
-	}
-}
 
 func optional(args []string) string { return strings.ToLower(strings.Join(args, "")) }
 
@@ -151,39 +102,4 @@ func (a *app) followEvents(ctx context.Context, c *api.Client, q api.EventQuery)
 		}
 		return cmp.Or(err, a.out.failure)
 	})
-}
-
-func (a *app) opsCommand() *cobra.Command {
-	var q api.OperationQuery
-	cmd := &cobra.Command{
-		Use:        "ops [POLICY]",
-		Short:      "List planned work: moves, rollouts and repairs",
-		SuggestFor: []string{"operations"},
-		RunE: showing(a, func(ctx context.Context, c *api.Client, args []string) ([]api.Operation, error) {
-			q.Policy = optional(args)
-			ops, err := c.Operations(ctx, q)
-			if err == nil && len(ops) == 0 {
-				err = checkOnRecord(ctx, c, q.Policy)
-			}
-			return ops, err
-		}, (*screen).operations),
-	}
-	cmd.Flags().BoolVar(&q.Active, "active", false, "leave out what is finished")
-	return cmd
-}
-
-func (s *screen) operations(ops []api.Operation) {
-	t := newTable("ID", "OF", "KIND", "STATE", "BEGAN", "DETAIL")
-	t.ifEmpty = "No operations."
-	for _, op := range ops {
-		state, detail := styled{string(op.State), yellow}, progressOf(op)
-		switch {
-		case op.State == api.OperationDone:
-			state.style, detail = "", "took "+brief(op.FinishedAt.Sub(op.StartedAt))
-		case op.Error != nil:
-			state.style, detail = red, coded(op.Error.Error(), op.Error.Code)
-		}
-		t.add(op.ID, subject(op), op.Kind, state, ago(op.StartedAt), detail)
-	}
-	s.table(t)
 }
