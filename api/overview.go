@@ -67,4 +67,8 @@ type Path struct {
 type Amendment struct {
 	Witness       string `json:"witness,omitempty"`
 	PartitionMode string `json:"partitionMode,omitempty"`
+	// IfWitness and IfPartitionMode are the settings as the caller last saw them.
+	// If one is given and is no longer so, nothing is changed.
+	IfWitness       string `json:"ifWitness,omitempty"`
+	IfPartitionMode string `json:"ifPartitionMode,omitempty"`
 }

@@ -26,3 +26,21 @@ func TestAmendKeepsThePinAndStrictTakesBackAutomaticFailover(t *testing.T) {
 	must(w.ctl.admin.Disable(t.Context(), "web"))
 	wantCode(t, "a disabled policy", amend("web", api.Amendment{PartitionMode: api.PartitionAvailable}), api.CodeConflict)
 }
+
+func TestAStaleAmendmentChangesNothing(t *testing.T) {
+	w, n := newWorld(t, "n1", "n2", "n3")
+	w.apply(api.Policy{Name: "web", Image: "web:1", Candidates: []string{"n1", "n2"}})
+	amend := func(a api.Amendment) error {
+		_, err := w.ctl.admin.Amend(t.Context(), "web", a)
+		return err
+	}
+	must(0, amend(api.Amendment{PartitionMode: "available", IfPartitionMode: "Strict", IfWitness: "auto"}))
+	wantCode(t, "an old mode", amend(api.Amendment{Witness: "n3", IfPartitionMode: "strict", IfWitness: "auto"}), api.CodeConflict)
+	// This passes only if the refused one has left the witness alone.
+	must(0, amend(api.Amendment{Witness: "n3", IfPartitionMode: "available", IfWitness: "auto"}))
+	wantCode(t, "an old witness", amend(api.Amendment{PartitionMode: "strict", IfWitness: "auto"}), api.CodeConflict)
+	w.await("n1 has both changes", func() bool {
+		m := n[0].manifest("web")
+		return m != nil && m.Policy.Witness == "n3" && m.Policy.PartitionMode == api.PartitionAvailable
+	})
+}

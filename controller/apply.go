@@ -142,6 +142,9 @@ func (a *applier) Amend(ctx context.Context, policy string, req api.Amendment) (
 			return api.Errorf(api.CodeConflict, "%s is disabled", policy).WithRemedy("run `incumbent start %s` first", policy)
 		}
 		p := spec.Policy
+		if err := checkNotStale(&p, req); err != nil {
+			return err
+		}
 		p.Witness, p.PartitionMode = cmp.Or(req.Witness, p.Witness), cmp.Or(req.PartitionMode, p.PartitionMode)
 		// The automatic failover that `available` brings by default must not outlive it.
 		if p = p.WithDefaults(); p.PartitionMode == api.PartitionStrict && spec.Policy.PartitionMode != api.PartitionStrict {

@@ -115,7 +115,7 @@ func TestEachCallOfTheClientReachesTheController(t *testing.T) {
 	must(c.RotateSigningKey(ctx))
 	must(c.Volumes(ctx, "a&b"))
 	must(0, c.RemoveVolume(ctx, "n2", "a/b?"))
-	const want = "Init a; Join t; Backup; Restore [0 255]; Apply 1 true; Amend web {w }; " +
+	const want = "Init a; Join t; Backup; Restore [0 255]; Apply 1 true; Amend web {w   }; " +
 		"Move {web b a}; ForceVolume {web b true}; Delete a/b?; Stop a/b?; Start a/b?; " +
 		"Restart a/b?; Disable a/b?; Drain a/b?; Undrain a/b?; ConfirmDown a/b?; RemoveNode a/b?; Operations {web true}; " +
 		"Operation 7; Events {web 3 4}; CreateJoinToken {1h []}; JoinTokens; RemoveJoinToken ab; SetNode n2 {[relay] []}; " +
