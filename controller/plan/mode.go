@@ -10,7 +10,7 @@ import (
 )
 
 // modes takes a policy from mode to mode, and from one set of voters to the
-// next. docs/operations.md has the diagram.
+// next. docs/internals/modes.md has the diagram.
 //
 // A slot is guarded at all times: by the voters' grants in lease mode, by the
 // [ledger] in legacy mode, and by both in the two modes between.

@@ -102,10 +102,10 @@ func TestTheManualAndTheAlertsNameRealMetrics(t *testing.T) {
 		}
 		return names(string(text), `\b(incumbent_\w+)`)
 	}
-	served, manual := names(scrape(t), `# TYPE (\w+)`), read("../../../docs/monitoring.md")
+	served, manual := names(scrape(t), `# TYPE (\w+)`), read("../../../docs/reference/metrics.md")
 	for name := range served {
 		if !manual[name] {
-			t.Errorf("docs/monitoring.md lacks %s", name)
+			t.Errorf("docs/reference/metrics.md lacks %s", name)
 		}
 	}
 	for _, used := range []map[string]bool{manual, read("../../../docs/alerts.yaml")} {
