@@ -28,6 +28,16 @@ func (c *Client) Policy(ctx context.Context, name string) (PolicyStatus, error) 
 	return call[PolicyStatus](ctx, c, http.MethodGet, policyPath(name), nil)
 }
 
+// AnsweredPolicies is Policies with each one's Answers, unless the daemon's release has none.
+func (c *Client) AnsweredPolicies(ctx context.Context) ([]PolicyStatus, error) {
+	return call[[]PolicyStatus](ctx, c, http.MethodGet, "/v1/policies?answers=true", nil)
+}
+
+// AnsweredPolicy is the same for one policy.
+func (c *Client) AnsweredPolicy(ctx context.Context, name string) (PolicyStatus, error) {
+	return call[PolicyStatus](ctx, c, http.MethodGet, policyPath(name)+"?answers=true", nil)
+}
+
 // Nodes returns every member, by name.
 func (c *Client) Nodes(ctx context.Context) ([]NodeStatus, error) {
 	return call[[]NodeStatus](ctx, c, http.MethodGet, "/v1/nodes", nil)

@@ -32,6 +32,8 @@ type PolicyStatus struct {
 	Settled bool `json:"settled"`
 	// IfLost has each node that answers, while a slot is held. A list of policies leaves it out.
 	IfLost []Forecast `json:"ifLost,omitempty"`
+	// Answers is set only for a caller that asks for it.
+	Answers *Answers `json:"answers,omitempty"`
 }
 
 // Serves reports whether every copy takes traffic. A policy that does is still

@@ -3,8 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,27 +10,22 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	var watch bool
+	var watch, wide bool
 	cmd := &cobra.Command{
-		Use:        "status [POLICY]",
-		Short:      "Show who serves each policy, or one policy in full",
-		Long:       "Show who serves each policy, or one policy in full. Any node answers, whether\nor not a controller is up.",
-		SuggestFor: []string{"ps", "ls", "list", "get", "describe", "policies"},
+		Use:   "status [POLICY]",
+		Short: "Show what serves, would survive losing a host, and has safe data",
+		Long: "Show of each policy, or of one, whether it serves, whether it would survive\n" +
+			"losing a host, and whether its data is safe. Any node answers, whether or not a\ncontroller is up.",
+		SuggestFor: []string{"ps", "ls", "list", "describe", "policies"},
 	}
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show it again whenever it changes")
+	cmd.Flags().BoolVar(&wide, "wide", false, "show modes, voters, timing, tokens and fences")
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
 		draw := func(a *app) error {
 			if len(args) == 0 {
-				return showBeside(ctx, a, c, c.Policies, func(all []api.PolicyStatus, controllers *api.Controllers) {
-					a.out.policies(all)
-					a.out.controllersTrouble(controllers)
-				})
+				return a.showPolicies(ctx, c, !wide && !a.json)
 			}
-			one := func(ctx context.Context) (api.PolicyStatus, error) { return c.Policy(ctx, args[0]) }
-			return showBeside(ctx, a, c, one, func(st api.PolicyStatus, controllers *api.Controllers) {
-				a.out.policy(st)
-				a.out.controllersTrouble(controllers)
-			})
+			return a.showPolicy(ctx, c, args[0], !wide && !a.json)
 		}
 		if watch {
 			return a.watch(ctx, draw)
@@ -42,289 +35,43 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
-func stateOf(st api.PolicyStatus) styled {
-	if st.State == api.StateServing && atRisk(st) {
-		return styled{string(st.State), yellow}
+func (a *app) showPolicies(ctx context.Context, c *api.Client, answered bool) error {
+	fetch := c.Policies
+	if answered {
+		fetch = c.AnsweredPolicies
 	}
-	return styled{string(st.State), map[api.PolicyState]style{
-		api.StateServing: green, api.StateDown: red,
-		api.StateDegraded: yellow, api.StateStarting: yellow, api.StateUnknown: yellow,
-	}[st.State]}
-}
-
-func atRisk(st api.PolicyStatus) bool { return st.Failover.State == api.FailoverAtRisk }
-
-func failoverOf(st api.PolicyStatus) styled {
-	if atRisk(st) {
-		return styled{"at risk", yellow}
-	}
-	return plain(string(st.Failover.State))
-}
-
-func marginOf(st api.PolicyStatus) styled {
-	switch m := st.Lease.VoterMargin.Margin; {
-	case st.Lease.Mode == api.LeaseModeLegacy:
-		return plain("")
-	case m <= 0:
-		return styled{fmt.Sprint(m), yellow}
-	default:
-		return plain(fmt.Sprint(m))
-	}
-}
-
-func (s *screen) policies(all []api.PolicyStatus) {
-	columns := []string{"POLICY", "STATE", "READY", "HOLDERS", "STANDBYS", "MODE", "MARGIN"}
-	withData, withFailover := slices.ContainsFunc(all, mirrored), slices.ContainsFunc(all, atRisk)
-	if withData {
-		columns = append(columns, "DATA")
-	}
-	if withFailover {
-		columns = append(columns, "FAILOVER")
-	}
-	t := newTable(columns...)
-	t.ifEmpty = "No policies yet. Add one with `incumbent apply -f FILE`."
-	for _, st := range all {
-		cells := []any{st.Name, stateOf(st), fmt.Sprintf("%d/%d", st.Ready, st.Replicas),
-			commas(st.Lease.HolderIDs()), commas(st.Failover.Standbys), st.Lease.Mode, marginOf(st)}
-		if withData {
-			cells = append(cells, dataOf(st.Data))
+	return showBeside(ctx, a, c, fetch, func(all []api.PolicyStatus, controllers *api.Controllers) {
+		if len(all) > 0 && all[0].Answers != nil {
+			a.out.answers(all)
+		} else {
+			a.out.policies(all)
 		}
-		if withFailover {
-			cells = append(cells, failoverOf(st))
+		a.out.controllersTrouble(controllers)
+	})
+}
+
+func (a *app) showPolicy(ctx context.Context, c *api.Client, name string, answered bool) error {
+	fetch := c.Policy
+	if answered {
+		fetch = c.AnsweredPolicy
+	}
+	one := func(ctx context.Context) (api.PolicyStatus, error) { return fetch(ctx, name) }
+	return showBeside(ctx, a, c, one, func(st api.PolicyStatus, controllers *api.Controllers) {
+		if st.Answers != nil {
+			a.out.answersOf(st)
+		} else {
+			a.out.policy(st)
 		}
-		t.add(cells...)
-	}
-	s.table(t)
-
-	// One dead host troubles every policy in the same words, which are printed once.
-	var notes []note
-	for _, st := range all {
-		for _, n := range notesOf(st) {
-			i := slices.IndexFunc(notes, func(other note) bool { return other.Message == n.Message })
-			if i < 0 {
-				i, notes = len(notes), append(notes, n)
-			}
-			notes[i].policies = append(notes[i].policies, st.Name)
-		}
-	}
-	s.notes(notes)
+		a.out.controllersTrouble(controllers)
+	})
 }
 
-// note is a reason or a warning, and the policies that have it.
-type note struct {
-	api.Reason
-	label    styled
-	policies []string
-}
-
-func notesOf(st api.PolicyStatus) []note {
-	var notes []note
-	told := func(r api.Reason) bool {
-		return slices.ContainsFunc(notes, func(n note) bool { return n.Message == r.Message })
-	}
-	if r := st.Lease.Reason; r != nil {
-		notes = append(notes, note{Reason: *r, label: styled{" reason: ", bold}})
-	}
-	for _, w := range st.Warnings {
-		if !told(w) {
-			notes = append(notes, note{Reason: w, label: styled{"warning: ", yellow}})
-		}
-	}
-	if r := st.Failover.Reason; r != nil && !told(*r) {
-		notes = slices.Insert(notes, 0, note{Reason: *r, label: styled{"at risk: ", yellow}})
-	}
-	return notes
-}
-
-// somePolicies names a few policies, and counts more.
-func somePolicies(names []string) string {
-	if len(names) > 3 {
-		return plural(len(names), "policy", "policies")
-	}
-	return commas(names)
-}
-
-func (s *screen) notes(notes []note) {
-	if len(notes) > 0 {
-		s.printf("\n")
-	}
-	for _, n := range notes {
-		s.reason(n.label, somePolicies(n.policies), n.Reason)
-	}
-}
-
-func (s *screen) policy(st api.PolicyStatus) {
-	l := st.Lease
-	s.printf("%s: %s, %d of %d ready", styled{st.Name, bold}, stateOf(st), st.Ready, st.Replicas)
-	if atRisk(st) {
-		s.printf("; its failover is %s", failoverOf(st))
-	}
-	s.printf("\n\n")
-	facts := &table{}
-	fact := func(name, format string, args ...any) { facts.add(styled{name, dim}, fmt.Sprintf(format, args...)) }
-	fact("Workload", "%s", st.Workload)
+// addWaysIn adds a row for each way by which clients come.
+func addWaysIn(facts *table, st api.PolicyStatus) {
 	for _, r := range st.Routes {
-		fact("Route", "%s to port %d (%s)", r.Listen, r.Port, r.Protocol)
+		facts.add(styled{"Route", dim}, fmt.Sprintf("%s to port %d (%s)", r.Listen, r.Port, r.Protocol))
 	}
 	if st.Address != "" {
-		fact("Address", "%s", st.Address)
+		facts.add(styled{"Address", dim}, st.Address)
 	}
-	if mirrored(st) {
-		facts.add(styled{"Mirror", dim}, mirrorFact(st.Data))
-	}
-	if r := st.Recovery; r != nil && r.NoSuccessor {
-		fact("Recovery", "none until a second node could serve the data")
-	} else if r != nil {
-		fact("Recovery", "%s after a lost host, %s after a lost disk, %s after failed probes, plus the copy's start; the attach took %s",
-			brief(r.HostLoss), brief(r.DiskLoss), brief(r.ProbeFailure), brief(r.Attach))
-	}
-	for _, place := range st.Data.Places {
-		fact("Data", "%s: %s", place.Name, whereIs(place, st.Data))
-	}
-	if st.Data.Fence != "" {
-		fact("Disk fence", "%s", st.Data.Fence)
-	}
-	fact("Mode", "%s, %s", l.Mode, l.PartitionMode)
-	switch {
-	case l.Mode != api.LeaseModeLegacy:
-		fact("Timing", "%v: takes over in %s, rides out %s", l.Timing, brief(l.Takeover), brief(l.RideOut))
-		fact("Voters", "%s: %d reachable, %d needed, margin %d",
-			commas(l.Voters), l.VoterMargin.Reachable, l.VoterMargin.Required, l.VoterMargin.Margin)
-	case l.Reason != nil && l.Reason.Code == api.CodeDisabled:
-		fact("Failover", "disabled")
-	case len(st.Placements) == 1 || (l.Reason != nil && l.Reason.Code == api.CodeSingleCandidate):
-		fact("Failover", "none, with one candidate")
-	case l.LegacyFailover == api.LegacyAuto:
-		fact("Failover", "by the controller, 15s after the node goes offline")
-	default:
-		fact("Failover", "by the controller, once the copy is known stopped or after confirm-down")
-	}
-	if l.Reason != nil && !l.Reason.ChangeAt.IsZero() {
-		fact("Changes", "at %s, for a reason that has held since %s", stamp(l.Reason.ChangeAt), stamp(l.Reason.Since))
-	}
-	if l.Witness != nil && l.Witness.NodeID != "" {
-		fact("Witness", "%s", l.Witness.NodeID)
-	}
-	for _, e := range l.ExcludedNodes {
-		fact("Excluded", "%s (%s)", e.NodeID, e.Reason)
-	}
-	for _, r := range l.RetainedHolders {
-		fact("Retained", "%s, slot %d (%s)", r.HolderNodeID, r.Slot, map[bool]string{true: "confirmed", false: "not yet confirmed"}[r.Confirmed])
-	}
-	s.table(facts)
-	s.printf("\n")
-	s.table(placementTable(st))
-	if mirrored(st) {
-		s.printf("\n")
-		s.table(replicaTable(st, ""))
-	}
-	s.notes(notesOf(st))
-}
-
-func placementTable(st api.PolicyStatus) *table {
-	t := newTable("NODE", "COPY", "SLOT", "TOKEN", "SINCE", "FENCES")
-	for _, p := range st.Placements {
-		state, fences := plain(string(p.State)), fencesOf(p.Fences)
-		if p.State == api.PlacementUnknown {
-			state.style, fences = yellow, plain("")
-		}
-		cells := []any{"", "", ""}
-		for _, h := range st.Lease.Holders {
-			if h.HolderNodeID != p.NodeID {
-				continue
-			}
-			if cells = []any{h.Slot, h.Token, ago(h.HolderSince)}; h.Ready {
-				state = styled{"ready", green}
-			} else if h.Mends {
-				state = styled{"none, it only fills its peer", yellow}
-				p.NodeState = ""
-			}
-		}
-		if p.NodeState != "" && string(p.NodeState) != string(p.State) {
-			state.text += ", " + string(p.NodeState)
-		}
-		if slices.Contains(st.Failover.Standbys, p.NodeID) {
-			state.text += ", ready to take over"
-		} else if r := p.NotReady; r != nil && p.State == api.PlacementStandby {
-			state = styled{fmt.Sprintf("%s, not ready [%s]", state.text, r.Code), yellow}
-		}
-		if p.ImageCopy != nil {
-			state.text += ", copying " + p.ImageCopy.String()
-		}
-		if p.Outdated {
-			state.text += " (outdated)"
-		}
-		t.add(slices.Concat([]any{p.NodeID, state}, cells, []any{fences})...)
-	}
-	return t
-}
-
-func fencesOf(f api.Fences) styled {
-	var names []string
-	for i, has := range []bool{f.Watchdog, f.Gate, f.KernelKill, f.Reset, f.Hypervisor, f.RTC} {
-		if has {
-			names = append(names, []string{"watchdog", "gate", "kernel", "reset", "hypervisor", "rtc"}[i])
-		}
-	}
-	switch {
-	case len(names) == 0:
-		return styled{"none", yellow}
-	case !f.Watchdog || !f.Gate:
-		return styled{strings.Join(names, ", "), yellow}
-	}
-	return plain(strings.Join(names, ", "))
-}
-
-func (a *app) nodesCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:        "nodes",
-		Short:      "List the nodes, with their roles and fences",
-		SuggestFor: []string{"hosts", "members"},
-		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-			return showBeside(ctx, a, c, c.Nodes, a.out.nodes)
-		}),
-	}
-}
-
-func (s *screen) nodes(nodes []api.NodeStatus, controllers *api.Controllers) {
-	t := newTable("NODE", "STATE", "ADDRESS", "ROLES", "HOLDS", "FENCES")
-	var notes []note
-	for _, n := range nodes {
-		state, fences := styled{"online", green}, plain("")
-		if !n.Online {
-			state = styled{"offline", red}
-		} else if slices.Contains(n.Roles, api.RoleRunner) {
-			fences = fencesOf(n.Fences)
-		}
-		if n.Drained {
-			state.text += ", drained"
-		}
-		t.add(n.Name, state, commas(n.Addresses[:min(1, len(n.Addresses))]), commas(rolesOf(n, controllers)), len(n.Holds), fences)
-		for _, w := range n.Warnings {
-			if w.Code != api.CodeNodeUnreachable {
-				notes = append(notes, note{Reason: w, label: styled{"warning: ", yellow}})
-			}
-		}
-	}
-	s.table(t)
-	s.notes(notes)
-	if controllers != nil {
-		s.controllersTrouble(controllers)
-		s.printf("\n")
-		s.paragraph(styled{"Controllers: ", toneOf(controllers)}, controllers.Summary+".")
-	}
-}
-
-func whereIs(place api.Place, data api.DataStatus) string {
-	switch {
-	case place.Unmanaged:
-		return "unmanaged"
-	case place.Local():
-		return "only on " + commas(data.NodeIDs)
-	case slices.Contains(data.Pending, place.Folder):
-		return "not on the volume yet"
-	case place.Folder == ".":
-		return "the volume"
-	}
-	return "on the volume, in " + place.Folder
 }

@@ -74,21 +74,42 @@ func fetchReport(ctx context.Context, n Node, from lease.NodeID, timeout time.Du
 	return n.Report(ctx, from)
 }
 
-// viewing answers from a fresh snapshot, for the name in the call's path if it has one.
-func (s *Server) viewing(answer func(snap *view.Snapshot, name string) (any, error)) handler {
+// viewing answers from a fresh snapshot.
+func (s *Server) viewing(answer func(*view.Snapshot, *http.Request) (any, error)) handler {
 	return func(r *http.Request) (any, error) {
 		snap, _, err := s.snapshot(r.Context())
 		if err != nil {
 			return nil, err
 		}
-		return answer(snap, r.PathValue("name"))
+		return answer(snap, r)
 	}
 }
 
-func policies(snap *view.Snapshot, _ string) (any, error)    { return snap.Policies(), nil }
-func policy(snap *view.Snapshot, name string) (any, error)   { return snap.Policy(name) }
-func nodes(snap *view.Snapshot, _ string) (any, error)       { return snap.Nodes(), nil }
-func controllers(snap *view.Snapshot, _ string) (any, error) { return snap.Controllers(), nil }
+func policies(snap *view.Snapshot, r *http.Request) (any, error) {
+	all := snap.Policies()
+	for i := range all {
+		all[i] = asAsked(snap, r, all[i])
+	}
+	return all, nil
+}
+
+func policy(snap *view.Snapshot, r *http.Request) (any, error) {
+	st, err := snap.Policy(r.PathValue("name"))
+	if err != nil {
+		return nil, err
+	}
+	return asAsked(snap, r, st), nil
+}
+
+func asAsked(snap *view.Snapshot, r *http.Request, st api.PolicyStatus) api.PolicyStatus {
+	if r.URL.Query().Get("answers") == "true" {
+		return snap.Answered(st)
+	}
+	return st
+}
+
+func nodes(snap *view.Snapshot, _ *http.Request) (any, error)       { return snap.Nodes(), nil }
+func controllers(snap *view.Snapshot, _ *http.Request) (any, error) { return snap.Controllers(), nil }
 
 func (s *Server) host(r *http.Request) (any, error) { return s.backend.Examine(r.Context()) }
 

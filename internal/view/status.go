@@ -243,12 +243,13 @@ func (s *Snapshot) names(ids []lease.NodeID) []string {
 }
 
 // spell lists nodes for a message: "n1, n2 and n3".
-func (s *Snapshot) spell(ids []lease.NodeID) string {
-	names := s.names(ids)
+func (s *Snapshot) spell(ids []lease.NodeID) string { return joined(s.names(ids), "and") }
+
+func joined(names []string, and string) string {
 	if len(names) < 2 {
 		return strings.Join(names, "")
 	}
-	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+	return strings.Join(names[:len(names)-1], ", ") + " " + and + " " + names[len(names)-1]
 }
 
 func (s *Snapshot) reason(code api.Code, about []lease.NodeID, format string, args ...any) api.Reason {
