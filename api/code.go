@@ -93,6 +93,7 @@ const (
 	CodeLegacyAuto                   Code = "legacy_failover_auto"
 	CodeUnfenced                     Code = "unfenced"
 	CodeSecretWithheld               Code = "secret_withheld"
+	CodeSettingPending               Code = "setting_pending"
 )
 
 // Why an operation is refused, waits or fails.

@@ -138,11 +138,7 @@ func (a *app) nodeOperations() []*cobra.Command {
 		Long:    "Take a node out of its policies, and revoke its keys everywhere. The host can\njoin again only as a new node. Removing a controller replaces the signing key.",
 	}, (*api.Client).RemoveNode, "removed"))
 	return []*cobra.Command{
-		a.operating(&cobra.Command{
-			Use:   "drain NODE",
-			Short: "Move every copy off a node, and give it no more",
-			Long:  "Move every copy off a node, and give it no more until `incumbent undrain`. The\nnode still votes. A controller that leads hands the lead over.",
-		}, (*api.Client).Drain, "drained"),
+		a.drainCommand(),
 		a.operating(&cobra.Command{
 			Use:   "undrain NODE",
 			Short: "Let a drained node run copies again",

@@ -111,6 +111,10 @@ func asAsked(snap *view.Snapshot, r *http.Request, st api.PolicyStatus) api.Poli
 func nodes(snap *view.Snapshot, _ *http.Request) (any, error)       { return snap.Nodes(), nil }
 func controllers(snap *view.Snapshot, _ *http.Request) (any, error) { return snap.Controllers(), nil }
 
+func drainEffects(snap *view.Snapshot, r *http.Request) (any, error) {
+	return snap.Drain(r.PathValue("name"))
+}
+
 func (s *Server) host(r *http.Request) (any, error) { return s.backend.Examine(r.Context()) }
 
 func (s *Server) hostChecks(r *http.Request) (any, error) { return s.backend.CheckHosts(r.Context()) }

@@ -25,6 +25,7 @@ func (s *Server) routes() []route {
 		{"GET /v1/policies", anyToken, s.viewing(policies)},
 		{"GET /v1/policies/{name}", anyToken, s.viewing(policy)},
 		{"GET /v1/nodes", anyToken, s.viewing(nodes)},
+		{"GET /v1/nodes/{name}/drain", anyToken, s.viewing(drainEffects)},
 		{"GET /v1/controllers", anyToken, s.viewing(controllers)},
 		{"GET /v1/host-checks", anyToken, s.hostChecks},
 		{"GET /v1/mirror-checks", anyToken, s.mirrorChecks},

@@ -53,7 +53,7 @@ func overSocket(t *testing.T, f *fake) *api.Client {
 }
 
 func ask(h http.Handler, pattern, token, body string) *httptest.ResponseRecorder {
-	method, path, _ := strings.Cut(strings.NewReplacer("{name}", "web", "{id}", "1").Replace(pattern), " ")
+	method, path, _ := strings.Cut(strings.NewReplacer("GET /v1/nodes/{name}", "GET /v1/nodes/n2", "{name}", "web", "{id}", "1").Replace(pattern), " ")
 	r, w := httptest.NewRequest(method, path, strings.NewReader(body)), httptest.NewRecorder()
 	r.Host = "localhost"
 	if token != "" {

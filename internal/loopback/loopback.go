@@ -62,7 +62,7 @@ func guard(token string, daemon http.Handler) http.Handler {
 
 var (
 	errNoToken = api.Errorf(api.CodeUnauthorized, "the call needs this port's token").
-			WithRemedy("open the whole address that was printed")
+			WithRemedy("open the whole address that `incumbent page` or `incumbent-lab page` prints; an API token does not work here")
 	errWrongName = api.Errorf(api.CodeForbidden, "this port answers only to localhost").WithRemedy("open the address that was printed")
 )
 

@@ -85,6 +85,11 @@ func (s *Snapshot) linkWarning(a, b lease.NodeID) []api.Reason {
 		w.Message += "; a relay carries their frames"
 		w.RelayIDs = p.Relays
 	}
-	w.Message += fmt.Sprintf("; check that UDP port %d is open", to.MeshPort)
+	check := fmt.Sprintf("check that UDP port %d is open", to.MeshPort)
+	if silent := filter([]lease.NodeID{a, b}, s.silent); len(silent) > 0 {
+		// The two directions to a host that has just died do not lapse at the same moment.
+		check = fmt.Sprintf("%s may have just gone down; if it is up, %s", s.spell(silent), check)
+	}
+	w.Message += "; " + check
 	return []api.Reason{w}
 }
