@@ -46,6 +46,7 @@ linters:
         lease:
           files: ["${config-path}/lease/**", "${config-path}/bpf/**", "${config-path}/units/**", "${config-path}/api/*.go", "!$test"]
           list-mode: lax
+          allow: [github.com/incumbent-ha/incumbent/api/stream]
           deny: &ours [{pkg: github.com/incumbent-ha/incumbent, desc: "docs/architecture.md has the directions of imports"}]
         policy-file:
           files: ["${config-path}/api/*/**", "!$test"]

@@ -38,6 +38,9 @@ type Admin interface {
 	Operation(ctx context.Context, id uint64) (Operation, error)
 	Events(ctx context.Context, query EventQuery) ([]Event, error)
 
+	// RecordExec puts a command in the audit log, and returns what it kept. A controller calls it for [Client.OpenExec].
+	RecordExec(ctx context.Context, policy string, e ExecEvent) (ExecEvent, error)
+
 	// Units says what each candidate, present or former, has of a policy's systemd units. A policy with none gets no entry.
 	Units(ctx context.Context, policy string) ([]HostUnits, error)
 

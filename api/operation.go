@@ -127,6 +127,7 @@ const (
 	EventJoinTokenRemoved  EventType = "join_token_removed"
 	EventBackupTaken       EventType = "backup_taken"
 	EventConfirmedDown     EventType = "node_confirmed_down"
+	EventExec              EventType = "exec"
 	EventSecretSet         EventType = "secret_set"
 	EventSecretRemoved     EventType = "secret_removed"
 	EventVolumeRemoved     EventType = "volume_removed"

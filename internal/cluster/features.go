@@ -25,6 +25,8 @@ const (
 	FeatureHosts = "hosts"
 	// FeatureKeys is a daemon that knows the settings of a project that [newerKey] lists, and allowUnfenced.
 	FeatureKeys = "keys"
+	// FeatureExec is a daemon that runs an admin's command in its copy.
+	FeatureExec = "exec"
 )
 
 // Features are this release's.

@@ -13,6 +13,7 @@
 // a retransmission back-off for having sat behind a closed filter.
 //
 // Runners use the same paths to fetch images from each other: see fetch.go.
+// Controllers use them to run a command in a copy: see exec.go.
 //
 // wire.go states the frames, and limits.go every bound and timeout. shares.go
 // divides the limits among routes and clients.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/api/stream"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -86,7 +87,7 @@ func (ss *Sessions) reach(ctx context.Context, node lease.NodeID) (*wire, error)
 func (h *Holder) give(w *wire, peer lease.NodeID, request []byte) {
 	ctx, cancel := context.WithCancel(h.life)
 	defer cancel()
-	chunks, ended, taken := make(chan *Buffer), make(chan error, 1), make(chan struct{}, maxFetchWindow)
+	chunks, ended, taken := make(chan *Buffer), make(chan error, 1), make(chan struct{}, stream.MaxFlying)
 	go func() { ended <- h.source(ctx, peer, request, chunker{ctx, chunks}) }()
 	go func() {
 		defer cancel()
@@ -102,25 +103,25 @@ func (h *Holder) give(w *wire, peer lease.NodeID, request []byte) {
 	}()
 	tick := time.NewTicker(pingEvery)
 	defer tick.Stop()
-	var p pace
+	var p stream.Pace
 	for w.within(spareSilence); ; {
 		ready := chunks
-		if !p.open() {
+		if !p.Open() {
 			ready = nil
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-taken:
-			p.taken(time.Now())
+			p.Taken(time.Now())
 			w.within(spareSilence)
 		case b := <-ready:
-			p.sent(time.Now())
+			p.Sent(time.Now())
 			_ = w.send(Data, b.Bytes()) // The reader fails too.
 			b.Free()
 		case <-tick.C:
-			if len(p.flying) == 0 {
-				p.sent(time.Now())
+			if p.Idle() {
+				p.Sent(time.Now())
 				_ = w.send(Data, nil)
 			}
 		case err := <-ended:
@@ -151,34 +152,4 @@ func (c chunker) Write(p []byte) (int, error) {
 		}
 	}
 	return len(p), nil
-}
-
-// pace keeps a fetch from filling the queue of a slow network, in which heartbeats would wait
-// behind it. TCP alone sends until a queue overflows. This sends less as soon as one grows.
-type pace struct {
-	// flying has the time at which each frame was sent that has not been taken.
-	flying []time.Time
-	// extra is how many frames may fly besides the first.
-	extra int
-	// quickest is the path's round trip with no queue.
-	quickest time.Duration
-}
-
-func (p *pace) open() bool { return len(p.flying) <= p.extra }
-
-func (p *pace) sent(now time.Time) { p.flying = append(p.flying, now) }
-
-func (p *pace) taken(now time.Time) {
-	if len(p.flying) == 0 {
-		return
-	}
-	took := now.Sub(p.flying[0])
-	if p.flying = p.flying[1:]; p.quickest == 0 || took < p.quickest {
-		p.quickest = took
-	}
-	if took > p.quickest+fetchQueue {
-		p.extra = max(p.extra-1, 0)
-	} else {
-		p.extra = min(p.extra+1, maxFetchWindow-1)
-	}
 }

@@ -32,10 +32,8 @@ const (
 
 	// fetchSilence ends a fetch whose source has died or is frozen. One that lives speaks each pingEvery.
 	fetchSilence = 5 * time.Second
-	// fetchQueue is how long a fetch may keep other packets waiting on a slow network.
-	fetchQueue = 25 * time.Millisecond
-	// A fetch has up to maxFetchWindow frames of fetchChunk bytes in flight.
-	fetchChunk, maxFetchWindow = recordSize - headerSize, 128
+	// fetchChunk is the most that one frame of a fetch has.
+	fetchChunk = recordSize - headerSize
 
 	// A path keeps minSpares when idle, and up to maxSpares under load.
 	minSpares, maxSpares = 2, 64

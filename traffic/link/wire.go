@@ -103,6 +103,9 @@ const (
 	// On a spare from one runner to another. fetch.go has their order.
 	kindFetch Kind = 21 // a request for the Source
 	kindTaken Kind = 22
+
+	// On a spare from a controller to a runner. exec.go has what follows.
+	kindExec Kind = 23 // a request for the Executor
 )
 
 // takesParty is the ability to read kindParty.
