@@ -89,6 +89,8 @@ type ApplyRequest struct {
 	DryRun   bool     `json:"dryRun,omitempty"`
 	// Files has the carried files of each policy that mounts any, by its name.
 	Files map[string]Carried `json:"files,omitempty"`
+	// Pins has, by policy and image, those that are not to be resolved.
+	Pins map[string]map[string]Pin `json:"pins,omitempty"`
 }
 
 // ApplyResponse has one result for each policy, in the request's order.
@@ -107,6 +109,11 @@ type ApplyResult struct {
 	Revision uint64 `json:"revision,omitempty"`
 	// Operation is the id of the one that is putting the policy into effect, if any.
 	Operation uint64 `json:"operation,omitempty"`
+	// Effect and, for people, Forecast say what becomes of the copies, unless the policy is unchanged.
+	Effect   Effect `json:"effect,omitempty"`
+	Forecast string `json:"forecast,omitempty"`
+	// Changes are listed for a dry run and for a rollback. They have no secret's value.
+	Changes []Change `json:"changes,omitempty"`
 }
 
 // Outcome is the effect of Apply on one policy.

@@ -10,8 +10,10 @@ type Policy struct {
 	Adopt   string `json:"adopt,omitempty"`
 	// Unit names systemd units of the hosts.
 	Unit List `json:"unit,omitempty"`
-	// Project is what Compose or Adopt stands for. It is filled in, never written by hand.
-	Project *Project `json:"project,omitempty" jsonschema:"-" file:"-"`
+	// Project is what Compose or Adopt stands for. A file has it only if `incumbent get` printed that.
+	Project *Project `json:"project,omitempty" jsonschema:"-"`
+	// Pinned are the Pins of the policy's file. They travel in ApplyRequest.Pins.
+	Pinned map[string]Pin `json:"-"`
 
 	// AllowUnfenced accepts containers with enough power to leave their gate, such as privileged ones.
 	AllowUnfenced bool `json:"allowUnfenced,omitempty"`

@@ -204,7 +204,7 @@ func TmpfsOptions(size int64, mode uint32) []string {
 type File struct {
 	Target  string `json:"target"`
 	Content []byte `json:"content"`
-	Mode    uint32 `json:"mode"`
+	Mode    uint32 `json:"mode" file:"octal"`
 	UID     int    `json:"uid,omitempty"`
 	GID     int    `json:"gid,omitempty"`
 }

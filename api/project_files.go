@@ -36,11 +36,15 @@ type CarriedFile struct {
 	Path string `json:"path"`
 	Kind string `json:"kind"`
 	// Mode has the permission bits and no others.
-	Mode uint32 `json:"mode"`
+	Mode uint32 `json:"mode" file:"octal"`
 	UID  uint32 `json:"uid,omitempty"`
 	GID  uint32 `json:"gid,omitempty"`
 	// Content is a file's bytes, or where a link leads.
 	Content []byte `json:"content,omitempty"`
+	// Secret is the name of the Compose secret that the file is. No call returns its Content.
+	Secret string `json:"secret,omitempty"`
+	// Encrypted stands for a secret's Content in a PolicyFile. Only the cluster's controllers can read it.
+	Encrypted []byte `json:"encrypted,omitempty"`
 }
 
 // Carried is all of a policy's carried files, each after the folder that has it.
@@ -83,10 +87,11 @@ func CarriedBy(policies []Policy) map[string]Carried {
 	return all
 }
 
-// Equal reports whether a container could tell no difference.
+// Equal reports whether a container could tell no difference, and the same files are secret.
 func (c Carried) Equal(other Carried) bool {
 	return slices.EqualFunc(c, other, func(a, b CarriedFile) bool {
-		return a.Path == b.Path && a.Kind == b.Kind && a.Mode == b.Mode && a.UID == b.UID && a.GID == b.GID && bytes.Equal(a.Content, b.Content)
+		return a.Path == b.Path && a.Kind == b.Kind && a.Mode == b.Mode && a.UID == b.UID && a.GID == b.GID &&
+			a.Secret == b.Secret && bytes.Equal(a.Content, b.Content)
 	})
 }
 
@@ -128,6 +133,10 @@ func (f CarriedFile) check(kinds map[string]string) error {
 		return errors.New("is a link that leads to no path")
 	case !slices.Contains([]string{CarriedRegular, CarriedFolder, CarriedLink}, f.Kind):
 		return errors.New("is not a file, folder or link")
+	case len(f.Secret) > maxCarriedPath || (f.Secret != "" && f.Kind != CarriedRegular):
+		return errors.New("cannot be that secret")
+	case f.Encrypted != nil && (f.Secret == "" || f.Content != nil):
+		return errors.New("has `encrypted`, which goes only with `secret`, and in place of its text")
 	case f.Mode > uint32(fs.ModePerm):
 		return errors.New("has a mode with more than permissions")
 	}

@@ -16,13 +16,15 @@ import (
 // MaxPolicies is the most that one file may hold.
 const MaxPolicies = 1000
 
+// MaxSize is that of one file, and of the API's call. It has room for a project with its carried files.
+const MaxSize = 8 << 20
+
 // hints answer the keys that people bring from other tools, for which the nearest spelling would mislead.
 var hints = map[string]string{
 	"volumes":     "unknown key; a host's paths go in `mounts`, and data that follows the lease in `volume: {size: 20GiB}`",
 	"services":    "this looks like a Compose file; name it in a policy, as in {name: app, compose: ./compose.yaml}",
 	"apiVersion":  "this looks like a Kubernetes manifest; a policy begins with `name` and `image`",
 	"policies":    "unknown key; put a line `---` between policies, or make the whole file a list",
-	"project":     "unknown key; name a Compose file in `compose`",
 	"environment": `unknown key; did you mean "env"?`,
 	"entrypoint":  "unknown key; `command` is the whole command line, program included",
 	"args":        "unknown key; `command` is the whole command line, arguments included",
@@ -69,7 +71,11 @@ func Read(name string, r io.Reader) ([]api.Policy, error) {
 // ReadAndFill is Read, and then has fill complete each policy from the files
 // that it names. A problem of fill's that names no file gets its line in this one.
 func ReadAndFill(name string, r io.Reader, fill func(*api.Policy) error) ([]api.Policy, error) {
-	docs, err := yamlfile.Read(name, r)
+	text, err := yamlfile.TextUpTo(name, r, MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	docs, err := yamlfile.Parse(name, text)
 	if err != nil {
 		return nil, err
 	}
@@ -89,10 +95,10 @@ func ReadAndFill(name string, r io.Reader, fill func(*api.Policy) error) ([]api.
 	var bad api.Invalid
 	named := map[string]int{}
 	for _, item := range items {
-		var p api.Policy
-		unread := item.Decode(&p, hints)
-		p = p.WithDefaults()
-		bad = append(bad, item.Check(unread, p.Validate())...)
+		var file api.PolicyFile
+		unread := item.Decode(&file, hints)
+		p, err := policyOf(file)
+		bad = append(bad, item.Check(unread, err)...)
 		if first, twice := named[p.Name]; twice && p.Name != "" {
 			bad = append(bad, api.Problem{File: name, Line: item.Line("name"), Path: "name",
 				Message: fmt.Sprintf("the policy on line %d is also called %q; rename one", first, p.Name)})
@@ -122,7 +128,35 @@ func ReadAndFill(name string, r io.Reader, fill func(*api.Policy) error) ([]api.
 	return policies, nil
 }
 
-// Write prints policies as YAML that Read reads back to the same.
+// policyOf checks one policy, and gives it its pins and its files.
+func policyOf(file api.PolicyFile) (api.Policy, error) {
+	p := file.WithDefaults()
+	if p.HasGaps() {
+		return p, api.Invalid{{Message: api.Incomplete}}
+	}
+	bad, _ := errors.AsType[api.Invalid](p.Validate())
+	pins, _ := errors.AsType[api.Invalid](api.CheckPins(file.Pins))
+	bad, p.Pinned = append(bad, pins...), file.Pins
+	if p.Project != nil {
+		p.Project = p.Project.Without(p.Secrets)
+		p.Project.Carried = file.Files
+		bad.Check("files", file.Files.Check(&p))
+	} else if len(file.Files) > 0 {
+		bad.Add("files", "these go only with the `project` that `incumbent get` prints; mount files in the Compose file")
+	}
+	return p, bad.Err()
+}
+
+// WriteWhole prints a policy with its project, pins and files, as YAML that Read reads back to the same.
+func WriteWhole(w io.Writer, file api.PolicyFile) error {
+	doc, err := yamlfile.Marshal(file)
+	if err == nil {
+		_, err = w.Write(doc)
+	}
+	return err
+}
+
+// Write prints policies as YAML, with the name of a Compose file in place of its project.
 func Write(w io.Writer, policies []api.Policy) error {
 	var docs [][]byte
 	for _, p := range policies {

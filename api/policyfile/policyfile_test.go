@@ -160,7 +160,7 @@ var mistakes = []struct{ text, want string }{
 	{"zzz: 1", "line 3: zzz: unknown key; the keys here are name, image, "},
 	{"routes:\n  - listen: 80\n    prot: udp", `line 5: routes[0].prot: unknown key; did you mean "p`},
 	{"environment: {A: b}", `did you mean "env"?`},
-	{"project: {}", "line 3: project: unknown key"},
+	{"project: {services: [{name: a, image: a, network: host}]}", "line 3: project: a project comes from"},
 	{"mode: failovr", `line 3: mode: "failovr" is not failover or replicated; did you mean "failover"?`},
 	{"timing: patent", `line 3: timing: "patent" is not fast, default or patient; did you mean "patient"?`},
 	{"stopTimeout: 30", "line 3: stopTimeout: 30 has no unit; write 30ms, 30s or 30m"},
@@ -269,7 +269,7 @@ func TestLimits(t *testing.T) {
 	for want, text := range map[string]string{
 		"line 1: the bracket":      "{name: web,\n image: x",
 		"has no policy":            "# nothing\n",
-		"larger than 1 MiB":        least + strings.Repeat("#", 1<<20),
+		"larger than 8 MiB":        least + strings.Repeat("#", MaxSize),
 		"aliases are expanded":     bomb,
 		"200000 values":            least + "x-a: &a " + strings.Repeat("x", 1<<19) + "\ncommand: [" + strings.Repeat("*a,", 1000) + "]",
 		"nested more than 32 deep": least + "env: " + strings.Repeat("[", 40) + strings.Repeat("]", 40),

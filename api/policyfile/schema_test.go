@@ -123,6 +123,10 @@ func generate(t *testing.T) []byte {
 		}
 	}
 	policy := reflected(api.Policy{})
+	// What `get` adds is described as a whole.
+	policy.Properties.Set("project", &jsonschema.Schema{Type: "object", Required: []string{"services"}})
+	policy.Properties.Set("pins", &jsonschema.Schema{Type: "object"})
+	policy.Properties.Set("files", &jsonschema.Schema{Type: "array"})
 	describe(policy, "")
 	for key := range meanings {
 		t.Errorf("docs/reference/policy.md describes %s, which is not a key", key)

@@ -181,7 +181,7 @@ func (k *carrier) add(t *tree, source, relative string, info fs.FileInfo) (err e
 	case info.IsDir():
 		f.Kind = api.CarriedFolder
 	case info.Mode().IsRegular():
-		f.Kind = api.CarriedRegular
+		f.Kind, f.Secret = api.CarriedRegular, k.secretAt(name)
 		f.Content, err = userfile.ReadUpTo(name, api.MaxCarriedSize-k.size)
 	case info.Mode()&fs.ModeSymlink != 0:
 		var to string
@@ -201,6 +201,18 @@ func (k *carrier) add(t *tree, source, relative string, info fs.FileInfo) (err e
 		return k.addEntries(t, source, relative)
 	}
 	return nil
+}
+
+// secretAt names the Compose secret that a file is, or is a part of. It may also be in a folder that is mounted whole.
+func (k *carrier) secretAt(name string) string {
+	for _, key := range sorted(k.source.Secrets) {
+		if file := k.source.Secrets[key].File; file != "" {
+			if relative, within := api.Beneath(withoutLinks(file), withoutLinks(name)); within {
+				return path.Join(key, relative)
+			}
+		}
+	}
+	return ""
 }
 
 func (k *carrier) addEntries(t *tree, source, folder string) error {

@@ -122,3 +122,18 @@ func TestAPolicyHasNeitherItsFilesNorTheirFolderOrTimes(t *testing.T) {
 		t.Errorf("the policies are %q, with %v", texts, files)
 	}
 }
+
+func TestASecretsFileIsMarkedWhereverItIsCarried(t *testing.T) {
+	p, _, err := carrying(t, "mkdir conf; echo pw > conf/pw; echo x > conf/plain; ln -s project/conf/pw ../key",
+		"secrets: [{source: key, target: /etc/key}], volumes: ['./conf:/conf:ro']")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var marks []string
+	for _, f := range p.Project.Carried {
+		marks = append(marks, f.Path+"="+f.Secret)
+	}
+	if got := strings.Join(marks, " "); got != "0= 0/plain= 0/pw=key 1=key" {
+		t.Errorf("the secrets are %s", got)
+	}
+}

@@ -2,6 +2,7 @@ package yamlfile
 
 import (
 	"encoding"
+	"encoding/base64"
 	"fmt"
 	"math"
 	"reflect"
@@ -85,6 +86,11 @@ func (r *reader) value(n *yaml.Node, v reflect.Value, path string) {
 		var values []string
 		r.value(n, reflect.ValueOf(&values).Elem(), path)
 		v.SetString(string(api.ListOf(values...)))
+	case v.Type() == reflect.TypeFor[[]byte]():
+		data, err := base64.StdEncoding.DecodeString(n.Value)
+		if v.SetBytes(data); err != nil || n.Kind != yaml.ScalarNode {
+			r.refuse(n, path, "expected base64; a file's own text goes in `text`")
+		}
 	case kind == reflect.Struct && n.Kind == yaml.MappingNode:
 		r.fields(n, v, path)
 	case kind == reflect.Map && n.Kind == yaml.MappingNode:
@@ -112,7 +118,15 @@ func setScalar(v reflect.Value, text string) bool {
 		yes := slices.Contains([]string{"true", "yes", "on"}, strings.ToLower(text))
 		v.SetBool(yes)
 		return yes || slices.Contains([]string{"false", "no", "off"}, strings.ToLower(text))
+	case reflect.Uint32:
+		n, err := strconv.ParseUint(text, 10, 32)
+		v.SetUint(n)
+		return err == nil
 	case reflect.Int, reflect.Int64:
+		if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+			v.SetInt(n)
+			return true
+		}
 		f, err := strconv.ParseFloat(text, 64) // JSON writers print 8080.0
 		whole := err == nil && f == math.Trunc(f) && math.Abs(f) < 1<<53
 		if whole {
@@ -132,7 +146,7 @@ func setScalar(v reflect.Value, text string) bool {
 func keysOf(t reflect.Type) ([]string, map[string]reflect.StructField) {
 	var names []string
 	fields := map[string]reflect.StructField{}
-	for f := range t.Fields() {
+	for _, f := range reflect.VisibleFields(t) {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		if name != "" && name != "-" && f.Tag.Get("file") != "-" {
 			names, fields[name] = append(names, name), f
@@ -143,15 +157,20 @@ func keysOf(t reflect.Type) ([]string, map[string]reflect.StructField) {
 
 func (r *reader) fields(n *yaml.Node, v reflect.Value, path string) {
 	names, fields := keysOf(v.Type())
-	for _, p := range r.pairs(n, path) {
+	pairs := r.pairs(n, path)
+	for _, p := range pairs {
 		at, value := join(path, p.name), resolve(p.value)
 		f, known := fields[p.name]
 		word, hasWord := strings.CutPrefix(f.Tag.Get("file"), "zero=")
 		switch {
 		case path == "" && (strings.HasPrefix(p.name, "x-") || p.name == "$schema"):
+		case p.name == textKey && hasContent(v.Type()):
+			r.text(p, v.FieldByIndex(fields[contentKey].Index), at, slices.ContainsFunc(pairs, func(p pair) bool { return p.name == contentKey }))
 		case !known:
 			r.unknown(p.key, at, p.name, names)
 		case isNull(value), hasWord && strings.EqualFold(value.Value, word):
+		case f.Tag.Get("file") == "octal":
+			r.mode(value, v.FieldByIndex(f.Index), at)
 		case f.Tag.Get("file") == "paths" && value.Kind == yaml.SequenceNode:
 			var paths []string
 			r.lines[at] = p.key.Line

@@ -34,6 +34,7 @@ func Marshal(v any) ([]byte, error) {
 			at += 2
 		}
 	}
+	spellFiles(n, reflect.TypeOf(v))
 	return dump(n)
 }
 

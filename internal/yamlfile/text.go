@@ -29,13 +29,16 @@ var (
 
 // Text returns a file as UTF-8 that the YAML parser takes, with each value on
 // the line that it was on. An error about the file's content is an api.Invalid.
-func Text(name string, r io.Reader) ([]byte, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+func Text(name string, r io.Reader) ([]byte, error) { return TextUpTo(name, r, MaxSize) }
+
+// TextUpTo is Text with a limit of whole MiB other than MaxSize.
+func TextUpTo(name string, r io.Reader, limit int) ([]byte, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(raw) > MaxSize {
-		return nil, refusal(name, 0, "the file is larger than 1 MiB; split it")
+	if len(raw) > limit {
+		return nil, refusal(name, 0, fmt.Sprintf("the file is larger than %d MiB; split it", limit>>20))
 	}
 	// The text ends where the error is. A zero byte is UTF-16 without its mark, or no text at all.
 	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), raw)

@@ -5,7 +5,9 @@
 // A field's `file` tag says what a zero means. With "nonzero" a written 0 is
 // refused, since it would be taken for an omitted value. With "zero=WORD" the
 // word stands for zero. With "-" the key is not for files. With "paths" a string
-// may be given as a list, and is kept as [api.PathList] writes it.
+// may be given as a list, and is kept as [api.PathList] writes it. With
+// "octal" a number may be written as 0644. Bytes are in base64, as in JSON; those
+// of a key `content` may be given as they are, under the key `text`.
 package yamlfile
 
 import (
