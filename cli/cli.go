@@ -40,6 +40,11 @@ type app struct {
 // badCall is a mistake in the command line that only the command itself could find.
 type badCall struct{ error }
 
+// exitStatus ends a command that has said all that it has to say.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
 func badCallf(format string, args ...any) error { return badCall{fmt.Errorf(format, args...)} }
 
 // Main runs the command line of this process and returns its exit status.
@@ -54,6 +59,9 @@ func Main() int {
 	cmd, err := a.root().ExecuteContextC(ctx)
 	if err = cmp.Or(err, a.out.failure); err == nil {
 		return 0
+	}
+	if status, is := errors.AsType[exitStatus](err); is {
+		return int(status)
 	}
 	a.report(err)
 	if _, bad := errors.AsType[badCall](err); bad || !a.running {

@@ -10,10 +10,62 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
+// Request is one apply.
+type Request struct {
+	Specs  []Spec
+	DryRun bool
+	// Rollback is set if the specs are earlier versions.
+	Rollback *Rollback
+}
+
+// Rollback has what the user has accepted of one.
+type Rollback struct{ AcceptNewerData bool }
+
+// heldBack has the refusals of a dry run that the user ends at the last moment, as by
+// stopping their own containers. They must not hide the ones that need preparing for.
+type heldBack struct {
+	dryRun   bool
+	refusals []*api.Error
+}
+
+// note returns the refusal, unless this is a dry run.
+func (h *heldBack) note(err error) error {
+	refusal, is := errors.AsType[*api.Error](err)
+	if !is || !h.dryRun {
+		return err
+	}
+	h.refusals = append(h.refusals, refusal)
+	return nil
+}
+
 // Apply takes in all of the specs or none of them.
 func (p *Planner) Apply(now Now, specs []Spec, dryRun bool) ([]api.ApplyResult, error) {
-	p.now = now
-	specs = slices.Clone(specs)
+	results, _, err := p.Submit(now, Request{Specs: specs, DryRun: dryRun})
+	return results, err
+}
+
+// Submit is Apply, and also returns the specs as they are with their data placed.
+func (p *Planner) Submit(now Now, req Request) ([]api.ApplyResult, []Spec, error) {
+	p.now, req.Specs = now, slices.Clone(req.Specs)
+	held := make([]heldBack, len(req.Specs))
+	for i := range held {
+		held[i].dryRun = req.DryRun
+	}
+	results, err := p.submit(req, held)
+	for i := range held {
+		for _, r := range held[i].refusals {
+			if refusal, is := errors.AsType[*api.Error](err); is {
+				err = &api.Error{Code: refusal.Code, Message: refusal.Message, Remedy: refusal.Remedy + "\nAlso: " + r.Error()}
+			} else if err == nil {
+				results[i].Warnings = append(results[i].Warnings, *p.fleet.reason(r.Code, nil, nil, "this is refused as things stand: %v", r))
+			}
+		}
+	}
+	return results, req.Specs, err
+}
+
+func (p *Planner) submit(req Request, held []heldBack) ([]api.ApplyResult, error) {
+	specs := req.Specs
 	notes := make([]dataNotes, len(specs))
 	var stranded *api.Error
 	for i := range specs {
@@ -21,10 +73,13 @@ func (p *Planner) Apply(now Now, specs []Spec, dryRun bool) ([]api.ApplyResult, 
 		spec.Policy = spec.Policy.WithDefaults()
 		err := p.admission().checkPolicy(&spec.Policy)
 		if err == nil {
-			notes[i], err = p.placeData(spec, specs[:i])
+			notes[i], err = p.placeData(spec, specs[:i], &held[i])
 		}
 		if err == nil {
 			err = p.admission().checkFeatures(*spec)
+		}
+		if err == nil && req.Rollback != nil {
+			err = p.checkRollback(*spec, req.Rollback, &held[i])
 		}
 		if refusal, _ := errors.AsType[*api.Error](err); api.CodeOf(err) == api.CodeLocalData {
 			stranded = stranded.And(refusal)
@@ -35,7 +90,7 @@ func (p *Planner) Apply(now Now, specs []Spec, dryRun bool) ([]api.ApplyResult, 
 	if stranded != nil {
 		return nil, stranded
 	}
-	results, err := p.admit(specs, dryRun)
+	results, err := p.admit(specs, held)
 	for i := range results {
 		if results[i].Outcome != api.OutcomeUnchanged {
 			results[i].Notes = notes[i].ofChange
@@ -52,28 +107,38 @@ func (p *Planner) Amend(now Now, spec Spec) (api.ApplyResult, error) {
 	if err := p.admission().checkPolicy(&spec.Policy); err != nil {
 		return api.ApplyResult{}, err
 	}
-	results, err := p.admit([]Spec{spec}, false)
+	results, err := p.admit([]Spec{spec}, make([]heldBack, 1))
 	if err != nil {
 		return api.ApplyResult{}, err
 	}
 	return results[0], nil
 }
 
-func (p *Planner) admit(specs []Spec, dryRun bool) ([]api.ApplyResult, error) {
+func (p *Planner) admit(specs []Spec, held []heldBack) ([]api.ApplyResult, error) {
 	results := make([]api.ApplyResult, len(specs))
 	for i, spec := range specs {
 		if err := p.admission().checkSpec(spec, specs[:i], specs); err != nil {
 			return nil, err
 		}
 		outcome, err := p.admission().outcome(spec)
+		switch {
+		case api.CodeOf(err) != api.CodeBusy:
+		case p.policies.get(spec.Policy.Name).Running.is(api.OperationFailback):
+			err = nil // Nobody asked for it, so it gives way, and begins again if it is still due.
+		default:
+			err = held[i].note(err)
+		}
 		if err != nil {
 			return nil, err
 		}
 		results[i] = api.ApplyResult{Policy: spec.Policy.Name, Outcome: outcome, Warnings: p.admission().warnings(spec)}
+		if outcome != api.OutcomeUnchanged {
+			results[i].Effect, results[i].Forecast = p.forecast(spec)
+		}
 	}
 	for i, spec := range specs {
 		r := &results[i]
-		if !dryRun && r.Outcome != api.OutcomeUnchanged {
+		if !held[i].dryRun && r.Outcome != api.OutcomeUnchanged {
 			r.Operation = p.accept(spec, r.Outcome)
 		}
 		if pol := p.policies.get(r.Policy); pol != nil && pol.exists() {
@@ -116,17 +181,13 @@ func (p *Planner) accept(spec Spec, outcome api.Outcome) uint64 {
 	s := p.begin(pol)
 	s.cancel("a new apply")
 	pol.enable()
-	switch {
-	case spec.Workload() != s.m.Workload:
-		return p.queue(pol, spec, api.OperationRollout)
-	case spec.Policy.Slots() != s.cfg.Slots:
-		return p.queue(pol, spec, api.OperationScale)
+	kind := operationFor(s.facts, spec)
+	if kind == api.OperationRollout || kind == api.OperationScale {
+		return p.queue(pol, spec, kind)
 	}
 	s.dropQueued(gaveWay("a new apply"))
-	op := p.journal.newOperation(api.OperationReconfigure, name)
-	if op.Reorder = reorders(s.facts, spec); op.Reorder {
-		op.Kind = api.OperationReorder
-	}
+	op := p.journal.newOperation(kind, name)
+	op.Reorder = kind == api.OperationReorder
 	setSpec(s.facts, spec)
 	s.tracker.run(op)
 	return op.ID

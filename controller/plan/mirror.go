@@ -246,12 +246,21 @@ func oneCopyNotes(f *facts, n *node, when string) []string {
 
 // keptNotes say where a deleted policy's mirror stays.
 func keptNotes(f *facts) []string {
+	if homes := homesOf(&f.m.Data); len(homes) > 0 && len(onHomes(&f.m.Data)) > 0 {
+		return []string{fmt.Sprintf("the current data of %s stays on %s; `incumbent volume ls %[1]s` lists it", f.name(), f.fleet.list(homes))}
+	}
+	if v := f.m.Policy.Volume; v != nil && !v.Mirrored() && f.m.Data.Filesystem != "" {
+		return []string{fmt.Sprintf("the current data of %s stays on the disk %s; any original on a host is older", f.name(), v.Device)}
+	}
 	if !usesMirror(f.m) {
 		return nil
 	}
 	where := "the nodes that `incumbent volume ls " + f.name() + "` lists"
 	if ids := pair(f); len(ids) > 0 {
 		where = f.fleet.list(ids)
+		if current := f.mirror.InSync; len(current) > 0 && len(except(ids, current)) > 0 {
+			where += ", and is current only on " + f.fleet.list(current)
+		}
 	}
 	return []string{fmt.Sprintf("the data of %s stays on %s; applying it again takes that up, and `incumbent volume rm %[1]s` deletes it", f.name(), where)}
 }

@@ -72,7 +72,7 @@ func (p *Planner) Sources(policy *api.Policy, imageVolumes map[string][]string) 
 
 // placeData fills in the spec's Data, and says what will happen to the data.
 // Earlier are the specs before it in the same apply.
-func (p *Planner) placeData(spec *Spec, earlier []Spec) (dataNotes, error) {
+func (p *Planner) placeData(spec *Spec, earlier []Spec, held *heldBack) (dataNotes, error) {
 	mirror := p.newMirrorChange(spec)
 	spec.Data = cluster.Data{}
 	if err := mirror.chooseVolume(); err != nil {
@@ -84,7 +84,8 @@ func (p *Planner) placeData(spec *Spec, earlier []Spec) (dataNotes, error) {
 	spec.Data = cluster.Data{Places: places, ImageVolumes: spec.Survey.ImageVolumes, Surveyed: true, Volumes: c.volumeNames(), Mirror: spec.Data.Mirror}
 	spec.RunsOn, spec.Written = spec.Survey.Running, c.unitsHaveWritten()
 	c.broughtIn = only(fillingsFor(&c.before, spec), hasSource)
-	for _, step := range []func() error{c.checkEntries, c.checkUnitsStay, c.checkUnitsAgree, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkNotSuperseded, c.checkViews, c.checkUnused, c.chooseFoldersToMake, mirror.checkHosts} {
+	checkUnused := func() error { return held.note(c.checkUnused()) }
+	for _, step := range []func() error{c.checkEntries, c.checkUnitsStay, c.checkUnitsAgree, c.pinLocalData, c.chooseSource, c.checkNewPlaces, c.checkLeftBehind, c.checkNotSuperseded, c.checkViews, checkUnused, c.chooseFoldersToMake, mirror.checkHosts} {
 		if err := step(); err != nil {
 			return dataNotes{}, err
 		}
@@ -239,8 +240,10 @@ func (c *dataChange) checkEntries() error {
 
 // checkUnused refuses a place that is new to the policy while another container has it.
 func (c *dataChange) checkUnused() error {
+	// The user of an adopted container's places is that container, until the policy is deleted.
+	adopts := c.spec.Adopted != nil || (c.spec.Policy.Adopt != "" && c.old.Policy.Adopt != "" && !c.old.Deleted)
 	for _, place := range c.spec.Data.Places {
-		if place.Unmanaged || c.spec.Policy.Adopt != "" || slices.ContainsFunc(c.before.Places, place.Same) {
+		if place.Unmanaged || adopts || slices.ContainsFunc(c.before.Places, place.Same) {
 			continue
 		}
 		for _, n := range c.candidates {
