@@ -222,6 +222,8 @@ type Placement struct {
 	// Failures counts faults since a copy last ran well here. Fault is the latest.
 	Failures int     `json:"failures"`
 	Fault    *Reason `json:"fault"`
+	// Exit is set with a fault that a service's exit caused, if its status is known.
+	Exit *Exit `json:"exit,omitempty"`
 	// BackOff is how much longer the node ranks last.
 	BackOff Duration `json:"backOff"`
 }
@@ -302,25 +304,6 @@ type Info struct {
 	URL string `json:"url,omitempty"`
 	// Servers are the URLs at which the other controllers serve it to other hosts.
 	Servers []string `json:"servers,omitempty"`
-}
-
-// MaxLogLines is the most lines that one call returns from one node.
-const MaxLogLines = 10000
-
-// LogQuery picks the last Lines lines of a policy's output. With no Node it
-// picks the holders or, if there is none, the node that last ran a copy.
-type LogQuery struct {
-	Policy string
-	Node   string
-	Lines  int
-}
-
-// Log is what a policy's containers wrote on one node.
-type Log struct {
-	NodeID string `json:"nodeId"`
-	Text   string `json:"text"`
-	// Error is set in place of Text if the node did not give its log.
-	Error *Error `json:"error,omitempty"`
 }
 
 // Reason is a stable code with a text for people.

@@ -14,6 +14,7 @@ import (
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -55,6 +56,8 @@ type placements interface {
 	Habit(policy string) ports.Habit
 	Learn(m *cluster.Manifest, h ports.Habit)
 	Logs(ctx context.Context, policy string, lines int) ([]byte, error)
+	Output(ctx context.Context, policy string, q output.Query) (output.Page, error)
+	Exit(policy string) *api.Exit
 	Terminate(ctx context.Context, policy string) error
 	AbandonAdoption(policy string)
 	Seal(ctx context.Context, policy string) error

@@ -20,6 +20,7 @@ import (
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -37,19 +38,19 @@ type bare struct {
 
 func (b *bare) called(name string) error { b.calls = append(b.calls, name); return nil }
 
-func (*bare) Installed() bool                                            { return true }
-func (*bare) Check(context.Context) error                                { return nil }
-func (*bare) Close() error                                               { return nil }
-func (b *bare) New(p *workload.Placement) workload.Workload              { b.policy = p.Policy; return b }
-func (*bare) NewRecord() workload.Record                                 { return new(workload.Common) }
-func (*bare) Admit(context.Context, *cluster.Manifest) error             { return nil }
-func (b *bare) NewCopy(workload.Record) workload.Copy                    { return b }
-func (*bare) Logs(context.Context, workload.Record, int) ([]byte, error) { return nil, nil }
-func (b *bare) Remove(context.Context) error                             { return b.called("remove") }
-func (b *bare) Resume() error                                            { return b.called("resume") }
-func (*bare) Address(string) (netip.Addr, error)                         { return netip.ParseAddr("127.0.0.1") }
-func (*bare) Prestart(lease.Time) (<-chan struct{}, error)               { return nil, nil }
-func (*bare) Terminate(context.Context) error                            { return nil }
+func (*bare) Installed() bool                                                  { return true }
+func (*bare) Check(context.Context) error                                      { return nil }
+func (*bare) Close() error                                                     { return nil }
+func (b *bare) New(p *workload.Placement) workload.Workload                    { b.policy = p.Policy; return b }
+func (*bare) NewRecord() workload.Record                                       { return new(workload.Common) }
+func (*bare) Admit(context.Context, *cluster.Manifest) error                   { return nil }
+func (b *bare) NewCopy(workload.Record) workload.Copy                          { return b }
+func (*bare) Output(context.Context, workload.Record) ([]output.Stream, error) { return nil, nil }
+func (b *bare) Remove(context.Context) error                                   { return b.called("remove") }
+func (b *bare) Resume() error                                                  { return b.called("resume") }
+func (*bare) Address(string) (netip.Addr, error)                               { return netip.ParseAddr("127.0.0.1") }
+func (*bare) Prestart(lease.Time) (<-chan struct{}, error)                     { return nil, nil }
+func (*bare) Terminate(context.Context) error                                  { return nil }
 
 func (b *bare) Prepare(context.Context, *cluster.Manifest, map[string]string) (workload.Record, error) {
 	return b.NewRecord(), b.called("prepare")

@@ -44,6 +44,8 @@ type Placement struct {
 	publishing sync.Mutex
 	// routing is held while the addressCommand has its cgroup.
 	routing sync.Mutex
+
+	keeper keeper
 }
 
 type choice struct {
@@ -148,13 +150,4 @@ func (m *Manager) Publish(policy string) error {
 		return err
 	}
 	return replaceJSON(filepath.Join(p.LeaseDir(), "lease.json"), leaseFile{leaseVersion, policy, l.Slot, m.Node, l.Token})
-}
-
-// Logs returns the last lines of a placement's output.
-func (m *Manager) Logs(ctx context.Context, policy string, lines int) ([]byte, error) {
-	r := m.placement(policy).prepared.Load()
-	if r == nil {
-		return nil, ErrNotPrepared
-	}
-	return r.workload.Logs(ctx, r.record, lines)
 }

@@ -71,6 +71,7 @@ func (m *Manager) Prepare(ctx context.Context, manifest *cluster.Manifest, secre
 // become gives an idle placement a workload of the kind. One of another kind is removed first.
 func (p *Placement) become(ctx context.Context, kind cluster.WorkloadKind) error {
 	if c := p.chosen.Load(); c != nil && c.kind != kind {
+		p.keepVersion(ctx)
 		if err := p.remove(ctx); err != nil {
 			return err
 		}
@@ -89,6 +90,7 @@ func (p *Placement) makeStandby(ctx context.Context, m *cluster.Manifest, secret
 		return nil, err
 	}
 	if r := p.prepared.Load(); r != nil && (r.Workload != m.Workload || r.Adopted) {
+		p.keepVersion(ctx)
 		if err := p.dropRecord(); err != nil {
 			return nil, err
 		}
@@ -153,7 +155,7 @@ func (p *Placement) closeFence(ctx context.Context) error {
 	return p.setMarker(Marker{})
 }
 
-// Remove takes away the workload, and then the fence.
+// Remove takes away the workload, then the fence, and then the output that was kept.
 func (m *Manager) Remove(ctx context.Context, policy string) error {
 	p := m.placement(policy)
 	done, err := p.takeTurn(ctx)
@@ -164,7 +166,10 @@ func (m *Manager) Remove(ctx context.Context, policy string) error {
 	if err := p.checkIdle(); err != nil {
 		return err
 	}
-	return p.remove(ctx)
+	if err := p.remove(ctx); err != nil {
+		return err
+	}
+	return p.dropOutput(ctx)
 }
 
 func (p *Placement) remove(ctx context.Context) error {

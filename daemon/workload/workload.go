@@ -14,6 +14,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -48,8 +49,8 @@ type Workload interface {
 	Prepare(ctx context.Context, m *cluster.Manifest, secrets map[string]string) (Record, error)
 	// NewCopy touches nothing.
 	NewCopy(r Record) Copy
-	// Logs returns the last lines of the output.
-	Logs(ctx context.Context, r Record, lines int) ([]byte, error)
+	// Output lists the services' logs. They last until Prepare for another workload, or Remove.
+	Output(ctx context.Context, r Record) ([]output.Stream, error)
 	// Remove undoes Prepare, and keeps users' data. The fence is closed and empty.
 	Remove(ctx context.Context) error
 }

@@ -1,9 +1,7 @@
 package containers
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
@@ -69,23 +67,4 @@ func (p *project) describe(prepared runtimes.Prepared) error {
 func (p *project) Remove(ctx context.Context) error {
 	p.parts.end(p.Policy, nil)
 	return p.runtime.Remove(ctx, p.Policy)
-}
-
-// Logs begins each line with its service, where there are several.
-func (p *project) Logs(ctx context.Context, r workload.Record, lines int) ([]byte, error) {
-	var out []byte
-	services := r.(*Record).Services
-	for _, s := range services {
-		text, err := p.runtime.Logs(ctx, s.ID, lines)
-		if err != nil {
-			return nil, fmt.Errorf("read the log of %s: %w", s.Name, err)
-		}
-		if len(services) == 1 {
-			return text, nil
-		}
-		for line := range bytes.Lines(text) {
-			out = fmt.Appendf(out, "%s | %s\n", s.Name, bytes.TrimSuffix(line, []byte("\n")))
-		}
-	}
-	return out, nil
 }

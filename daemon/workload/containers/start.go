@@ -34,6 +34,7 @@ type run struct {
 	processes map[string]*atomic.Pointer[process]
 	// launched is set once any container may have run.
 	launched atomic.Bool
+	ending   atomic.Pointer[ending]
 }
 
 func (p *project) NewCopy(rec workload.Record) workload.Copy {
@@ -118,6 +119,7 @@ func (r *run) bringUp(ctx context.Context, s service, reach func(when string)) e
 		if status, err := r.runtime.Wait(ctx, s.ID); err != nil {
 			return fmt.Errorf("wait for %s to complete: %w", s.Name, err)
 		} else if status != 0 {
+			r.noteExit(s)
 			return fmt.Errorf("%s, which others wait for, exited with status %d", s.Name, status)
 		}
 		reach(api.WhenCompleted)
@@ -199,6 +201,7 @@ func (r *run) awaitHealthy(ctx context.Context, s service) error {
 	go func() {
 		select {
 		case <-r.process(s).exited:
+			r.noteExit(s)
 			finish(fmt.Errorf("%s exited before it was healthy", s.Name))
 		case <-checking.Done():
 		}

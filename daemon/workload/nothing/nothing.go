@@ -11,6 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -45,7 +46,7 @@ func (idle) Prepare(context.Context, *cluster.Manifest, map[string]string) (work
 	return &workload.Common{}, nil
 }
 
-func (idle) Logs(context.Context, workload.Record, int) ([]byte, error) {
+func (idle) Output(context.Context, workload.Record) ([]output.Stream, error) {
 	return nil, api.Errorf(api.CodeInvalid, "the policy is only an address, and has no output").WithRemedy("see `incumbent events`")
 }
 

@@ -26,6 +26,7 @@ import (
 	"github.com/containerd/log"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/output"
 )
 
 const (
@@ -381,6 +382,6 @@ func (r *containerdRuntime) AppendLog(id, note string, text []byte) error {
 	return r.logs.append(id, note, text)
 }
 
-func (r *containerdRuntime) Logs(_ context.Context, id string, lines int) ([]byte, error) {
-	return r.logs.tail(id, lines)
+func (r *containerdRuntime) Log(_ context.Context, id string) (string, output.Source, error) {
+	return r.logs.open(id)
 }

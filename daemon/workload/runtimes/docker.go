@@ -9,7 +9,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/containerd/containerd/v2/defaults"
@@ -18,7 +17,6 @@ import (
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/network"
 	"github.com/docker/docker/api/types/system"
-	"github.com/docker/docker/pkg/stdcopy"
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -270,27 +268,4 @@ func killWithin(pid int, id string) bool {
 	defer unix.Close(fd)
 	cgroups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	return err == nil && strings.Contains(string(cgroups), id) && unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) == nil
-}
-
-func (r *dockerRuntime) Logs(ctx context.Context, id string, lines int) ([]byte, error) {
-	c, err := r.client.now(ctx).ContainerInspect(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	options := docker.LogsOptions{ShowStdout: true, ShowStderr: true}
-	if lines > 0 {
-		options.Tail = strconv.Itoa(lines)
-	}
-	stream, err := r.client.now(ctx).ContainerLogs(ctx, id, options)
-	if err != nil {
-		return nil, err
-	}
-	defer stream.Close()
-	var out tailWriter
-	if c.Config.Tty {
-		_, err = io.Copy(&out, stream)
-	} else {
-		_, err = stdcopy.StdCopy(&out, &out, stream)
-	}
-	return out.text, err
 }

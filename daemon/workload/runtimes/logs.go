@@ -1,11 +1,10 @@
 package runtimes
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,7 +12,12 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/loops"
 )
 
-const trimInterval = 2 * time.Second
+const (
+	logSuffix    = ".log"
+	trimInterval = 2 * time.Second
+	// trimUnit is a multiple of any file system's block, so that a trim leaves no zeros outside its hole.
+	trimUnit = 1 << 20
+)
 
 // logFiles are the files that containerd's shims append containers' output to.
 // A shim never reopens its file, so the old end is punched out rather than
@@ -21,10 +25,18 @@ const trimInterval = 2 * time.Second
 type logFiles struct {
 	dir  string
 	stop chan struct{}
+	// changes is nil on a host that is out of inotify instances. Times are then only as fine as trimInterval.
+	changes  *os.File
+	stamping sync.Mutex
 }
 
 func keepLogs(dir string) *logFiles {
 	l := &logFiles{dir: dir, stop: make(chan struct{})}
+	if fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err == nil {
+		l.changes = os.NewFile(uintptr(fd), "inotify")
+		l.watchFolder()
+		go l.stampChanges()
+	}
 	go func() {
 		for {
 			select {
@@ -38,23 +50,43 @@ func keepLogs(dir string) *logFiles {
 	return l
 }
 
-func (l *logFiles) close()                 { close(l.stop) }
-func (l *logFiles) path(id string) string  { return filepath.Join(l.dir, id+".log") }
-func (l *logFiles) remove(id string) error { return os.RemoveAll(l.path(id)) }
+func (l *logFiles) close() {
+	close(l.stop)
+	_ = l.changes.Close()
+}
+
+func (l *logFiles) path(id string) string { return filepath.Join(l.dir, id+logSuffix) }
+
+func (l *logFiles) remove(id string) error {
+	return errors.Join(os.RemoveAll(l.path(id)), os.RemoveAll(l.timesPath(id)))
+}
 
 // trim has nobody to tell of an error, and runs again soon.
 func (l *logFiles) trim() {
-	entries, _ := os.ReadDir(l.dir)
-	for _, entry := range entries {
-		path := filepath.Join(l.dir, entry.Name())
-		var stat unix.Stat_t
-		if unix.Stat(path, &stat) != nil || stat.Blocks*512 <= maxLogSize {
-			continue
+	l.watchFolder()
+	logs, _ := os.ReadDir(l.dir)
+	for _, entry := range logs {
+		l.stampFile(entry.Name())
+		punchOut(filepath.Join(l.dir, entry.Name()), maxLogSize)
+	}
+	stamped, _ := os.ReadDir(filepath.Join(l.dir, timesFolder))
+	for _, entry := range stamped {
+		if _, err := os.Stat(l.path(entry.Name())); os.IsNotExist(err) {
+			_ = os.Remove(l.timesPath(entry.Name()))
 		}
-		if f, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
-			_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, stat.Size-maxLogSize/2)
-			_ = f.Close()
-		}
+		punchOut(l.timesPath(entry.Name()), maxTimesSize)
+	}
+}
+
+// punchOut frees the older half of a file that has outgrown its limit.
+func punchOut(path string, limit int64) {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil || stat.Blocks*512 <= limit {
+		return
+	}
+	if f, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
+		_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, (stat.Size-limit/2)/trimUnit*trimUnit)
+		_ = f.Close()
 	}
 }
 
@@ -75,43 +107,4 @@ func (l *logFiles) append(id, note string, text []byte) error {
 	}
 	_, err = f.Write(text)
 	return errors.Join(err, f.Close())
-}
-
-func (l *logFiles) tail(id string, lines int) ([]byte, error) {
-	f, err := os.Open(l.path(id))
-	if os.IsNotExist(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	text, err := io.ReadAll(io.NewSectionReader(f, max(0, info.Size()-maxLogRead), maxLogRead))
-	return lastLines(text, lines), err
-}
-
-// lastLines returns all of the text if n is not positive.
-func lastLines(text []byte, n int) []byte {
-	if n <= 0 {
-		return text
-	}
-	start := len(bytes.TrimSuffix(text, []byte("\n")))
-	for ; n > 0 && start >= 0; n-- {
-		start = bytes.LastIndexByte(text[:start], '\n')
-	}
-	return text[start+1:]
-}
-
-// tailWriter keeps the last maxLogRead bytes that were written to it.
-type tailWriter struct {
-	text []byte
-}
-
-func (w *tailWriter) Write(p []byte) (int, error) {
-	w.text = append(w.text, p...)
-	w.text = w.text[max(0, len(w.text)-maxLogRead):]
-	return len(p), nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 )
 
 // The runtimes.
@@ -55,8 +56,8 @@ type Runtime interface {
 	// Exec runs a command in a running container. It returns a *CommandError
 	// if the command is at fault; any other error is the engine's.
 	Exec(ctx context.Context, id string, argv []string) error
-	// Logs returns the last lines of a container's output, at most maxLogRead bytes.
-	Logs(ctx context.Context, id string, lines int) ([]byte, error)
+	// Log finds a container's log, and the key of its [output.Stream]. Both are empty if it has none.
+	Log(ctx context.Context, id string) (key string, source output.Source, err error)
 	// Remove removes the policy's containers and networks. Every volume stays.
 	Remove(ctx context.Context, policy string) error
 	Close() error
@@ -173,10 +174,8 @@ const (
 	labelService  = "incumbent.service"
 	labelWorkload = "incumbent.workload"
 
-	// maxLogSize is how much of a container's output is kept, and maxLogRead
-	// how much one call returns.
+	// maxLogSize is how much of a container's output is kept.
 	maxLogSize = 16 << 20
-	maxLogRead = 1 << 20
 )
 
 // containerName is unique, since no policy's name has an underscore.

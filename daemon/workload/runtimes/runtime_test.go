@@ -47,7 +47,7 @@ func TestLongLogIsTrimmedAndKeepsItsEnd(t *testing.T) {
 	if err := unix.Stat(logs.path("id"), &stat); err != nil || stat.Blocks*512 > maxLogSize*3/4 {
 		t.Errorf("the log takes %d bytes (%v)", stat.Blocks*512, err)
 	}
-	if end, err := logs.tail("id", 2); string(end) != "one\ntwo\n" {
-		t.Errorf("its end is %q (%v)", end, err)
+	if end := lastOf(t, logs.stream(t), 2); end != "one\ntwo\n" {
+		t.Errorf("its end is %q", end)
 	}
 }

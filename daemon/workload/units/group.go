@@ -8,11 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
@@ -20,9 +17,6 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/durable"
 )
-
-// maxLog bounds the answer to a call for logs.
-const maxLog = 512 << 10
 
 // record is what a copy is started, watched and stopped by.
 type record struct {
@@ -43,7 +37,7 @@ type group struct {
 
 func (*group) NewRecord() workload.Record { return &record{} }
 
-func (g *group) NewCopy(r workload.Record) workload.Copy { return &run{g, r.(*record)} }
+func (g *group) NewCopy(r workload.Record) workload.Copy { return &run{group: g, record: r.(*record)} }
 
 // Admit leaves the units to Prepare, which guards them even if they cannot run.
 func (g *group) Admit(ctx context.Context, _ *cluster.Manifest) error { return g.host.Check(ctx) }
@@ -113,19 +107,6 @@ func (g *group) writeEnvironment(name string, variables map[string]string) error
 		return err
 	}
 	return durable.Swap(g.File(name), text, 0o600)
-}
-
-// Logs has systemd's own lines about the units among theirs.
-func (g *group) Logs(ctx context.Context, r workload.Record, lines int) ([]byte, error) {
-	args := []string{"--no-pager", "--quiet", "--no-hostname", "--output=short-iso", "--lines=" + strconv.Itoa(lines)}
-	for _, name := range r.(*record).All {
-		args = append(args, "--unit="+patternOf(name))
-	}
-	out, err := exec.CommandContext(ctx, "journalctl", args...).Output()
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-		return nil, fmt.Errorf("journalctl: %w: %s", err, strings.TrimSpace(string(failed.Stderr)))
-	}
-	return slices.Clone(out[max(0, len(out)-maxLog):]), err
 }
 
 // Remove keeps the guard for as long as the policy has the units.

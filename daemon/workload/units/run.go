@@ -10,8 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/lease"
@@ -24,7 +26,11 @@ const stampDir = "/var/lib/systemd/timers"
 type run struct {
 	*group
 	record *record
+	exit   atomic.Pointer[api.Exit]
 }
+
+// Exit implements [workload.Exiter].
+func (r *run) Exit(context.Context) *api.Exit { return r.exit.Load() }
 
 // Prestart does nothing: systemd would wait, with all else, for a socket that is opened in a closed cgroup.
 func (*run) Prestart(lease.Time) (<-chan struct{}, error) { return nil, nil }
@@ -105,6 +111,7 @@ func (r *run) startUnits(ctx context.Context, s *systemd, all set) error {
 		}
 	}
 	if len(causes) > 0 {
+		r.exit.Store(all.exit())
 		return errors.New(strings.Join(causes, "; "))
 	}
 	return nil

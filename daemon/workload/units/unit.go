@@ -50,6 +50,8 @@ type unit struct {
 	pid, restarts         uint32
 	// deserted is true for a daemon that has died under RemainAfterExit=, as an init script's does. systemd calls it active.
 	deserted bool
+	// exitCode is how its main process last ended, as in waitid(2), or 0. exitStatus is the status or the signal.
+	exitCode, exitStatus int32
 }
 
 func property[T any](properties map[string]any, name string) T {
@@ -73,6 +75,7 @@ func unitOf(name string, p map[string]any) unit {
 		queued: len(job) > 0 && job[0] != uint32(0), skipped: !flag("ConditionResult"),
 		pid: property[uint32](p, "MainPID"), restarts: property[uint32](p, "NRestarts"),
 		deserted: text("Type") == "forking" && text("SubState") == "exited",
+		exitCode: property[int32](p, "ExecMainCode"), exitStatus: property[int32](p, "ExecMainStatus"),
 	}
 	if flag("Accept") {
 		// Each connection gets an instance of the template that is named after the socket.
@@ -120,6 +123,20 @@ type set []unit
 
 func (all set) has(name string) bool {
 	return slices.ContainsFunc(all, func(u unit) bool { return u.name == name })
+}
+
+// exit is that of a unit whose main process has ended, or nil. One that failed comes first.
+func (all set) exit() (e *api.Exit) {
+	const exited = 1 // Any other code is a signal's.
+	for _, u := range all.only(func(u unit) bool { return u.exitCode != 0 && !u.serves() }) {
+		if e != nil && e.Status != 0 {
+			break
+		}
+		if e = (&api.Exit{Service: u.name, Status: int(u.exitStatus)}); u.exitCode != exited {
+			e.Status += 128
+		}
+	}
+	return e
 }
 
 func (all set) only(match func(unit) bool) set {

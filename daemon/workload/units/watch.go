@@ -105,6 +105,9 @@ func (w *watch) look(ctx context.Context, s *systemd) error {
 		return err
 	}
 	seen, detail := w.health.observe(time.Now(), all)
+	if seen == agent.Exited {
+		w.exit.CompareAndSwap(nil, all.only(all.lasts).exit())
+	}
 	if name := all.escaped(gate.Parent(w.Policy), cgroupOf); name != "" {
 		// The seal would not reach it.
 		if err := s.stop(ctx, []string{name}); err != nil {
