@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 )
 
 // SecretValue is the body that sets a secret.
@@ -160,6 +161,14 @@ func (c *Client) Operation(ctx context.Context, id uint64) (Operation, error) {
 
 func (c *Client) Events(ctx context.Context, q EventQuery) ([]Event, error) {
 	query := url.Values{"policy": {q.Policy}, "after": {strconv.FormatUint(q.After, 10)}, "limit": {strconv.Itoa(q.Limit)}}
+	for name, at := range map[string]time.Time{"since": q.Since, "until": q.Until} {
+		if !at.IsZero() {
+			query.Set(name, at.UTC().Format(time.RFC3339Nano))
+		}
+	}
+	if q.ByTime {
+		query.Set("byTime", "true")
+	}
 	return call[[]Event](ctx, c, http.MethodGet, "/v1/events?"+query.Encode(), nil)
 }
 

@@ -1,6 +1,6 @@
 package api
 
-// HostCheck is what a node finds, when it is asked, of its host's kernel, firewall and SELinux.
+// HostCheck is what a node finds, when it is asked, of its host's kernel, firewall, SELinux and config.
 type HostCheck struct {
 	NodeID string `json:"nodeId"`
 	// Unchecked says why the node could not be asked.
@@ -13,6 +13,8 @@ type HostCheck struct {
 	Ports []HostFinding `json:"ports,omitempty"`
 	// SELinux is empty unless that is enforcing.
 	SELinux []HostFinding `json:"selinux,omitempty"`
+	// Config is empty if the node's config file is the one in force.
+	Config []HostFinding `json:"config,omitempty"`
 }
 
 // HostFinding is for people.

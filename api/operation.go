@@ -92,6 +92,10 @@ type Event struct {
 	TakeoverAt     time.Time `json:"takeoverAt,omitzero"`
 	NoticedAt      time.Time `json:"noticedAt,omitzero"`
 	TakeoverSource string    `json:"takeoverSource,omitempty"`
+	// EndedAt is when the former holder says that it gave the slot up, and LastSeenAt when it
+	// was last heard before the takeover. Each is left out if it is not known.
+	EndedAt    time.Time `json:"endedAt,omitzero"`
+	LastSeenAt time.Time `json:"lastSeenAt,omitzero"`
 	// TakeoverID names the holding. The log has one event for each.
 	TakeoverID string `json:"takeoverId,omitempty"`
 }
@@ -161,4 +165,9 @@ type EventQuery struct {
 	// After picks the first Limit events with a higher id, in place of the latest.
 	After uint64 `json:"after,omitempty"`
 	Limit int    `json:"limit,omitempty"`
+	// Since and Until pick by [Event.Time]. Until itself is left out.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	// ByTime picks the latest by [Event.Time], and lists them in that order. It cannot go with After.
+	ByTime bool `json:"byTime,omitempty"`
 }

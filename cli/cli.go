@@ -135,7 +135,7 @@ func (a *app) root() *cobra.Command {
 			a.statusCommand(), a.nodesCommand(), a.logsCommand(), a.whyCommand(), a.doctorCommand(), a.eventsCommand(), a.opsCommand(),
 			a.pageCommand(), a.webhookCommand(),
 		}},
-		{"Look after hosts:", append(a.nodeOperations(), a.resetCommand(), a.upgradeCommand())},
+		{"Look after hosts:", append(a.nodeOperations(), a.reloadCommand(), a.resetCommand(), a.upgradeCommand())},
 		{"Look after the controllers:", []*cobra.Command{
 			a.backupCommand(), a.restoreCommand(), a.controllerCommand(), a.apiTokenCommand(), a.signingKeyCommand(),
 		}},

@@ -40,7 +40,7 @@ func examineHosts(checks []check, hosts []api.HostCheck) []check {
 		owners[i] = owner + " on " + commas(filtered[owner])
 	}
 	firewalls.Summary = strings.Join(owners, "; ")
-	if checks = append(checks, firewalls); len(selinux.Findings) > 0 {
+	if checks = append(checks, examineConfigs(hosts), firewalls); len(selinux.Findings) > 0 {
 		checks = append(checks, selinux)
 	}
 	return checks

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -25,47 +26,65 @@ func checkOnRecord(ctx context.Context, c *api.Client, policy string) error {
 	return err
 }
 
+// mostEvents is what a controller lists in one answer.
+const mostEvents = 10_000
+
 func (a *app) eventsCommand() *cobra.Command {
-	var q api.EventQuery
-	var follow bool
+	q, follow := api.EventQuery{ByTime: true}, false
 	cmd := &cobra.Command{
 		Use:        "events [POLICY]",
 		Short:      "Print the audit log: takeovers, moves and changes",
-		SuggestFor: []string{"audit", "history"},
-		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
-			if q.Policy = optional(args); q.Limit < 1 {
-				return badCallf("--tail takes a number above 0")
-			}
-			if follow {
-				if err := checkOnRecord(ctx, c, q.Policy); err != nil {
-					return err
-				}
-				return a.followEvents(ctx, c, q)
-			}
-			events, err := c.Events(ctx, q)
-			if err == nil && len(events) == 0 {
-				err = checkOnRecord(ctx, c, q.Policy)
-			}
-			if err != nil {
-				return err
-			}
-			return a.show(events, func() { a.out.events(events) })
-		}),
+		Example:    "  incumbent events web --since 2h\n  incumbent events --since 2026-01-30 --until 2026-01-31",
+		SuggestFor: []string{"audit"},
 	}
-	cmd.Flags().IntVarP(&q.Limit, "tail", "n", 100, "print the last `N` events")
+	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+		switch q.Policy = optional(args); {
+		case q.Limit < 1:
+			return badCallf("--tail takes a number above 0")
+		case follow && !q.Until.IsZero():
+			return badCallf("--follow has no end; leave out --until")
+		case !q.Until.IsZero() && !q.Since.Before(q.Until):
+			return badCallf("--since must be before --until")
+		}
+		if !q.Since.IsZero() && !cmd.Flags().Changed("tail") {
+			q.Limit = mostEvents
+		}
+		if follow {
+			return a.followEvents(ctx, c, q)
+		}
+		return a.listEvents(ctx, c, q)
+	})
+	cmd.Flags().IntVarP(&q.Limit, "tail", "n", 100, "print the last `N` events; all of them with --since")
+	cmd.Flags().Var(whenFlag{&q.Since}, "since", "print what happened from this time on, such as 2h or 14:30")
+	cmd.Flags().Var(whenFlag{&q.Until}, "until", "print what happened before this time")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing; with --json, one object a line")
 	return cmd
 }
 
-// when dates a takeover by its own time, which may be long before the controller heard of it.
-func when(e api.Event) string {
-	if !e.TakeoverAt.IsZero() {
-		return stamp(e.TakeoverAt)
+// pastEvents picks and sorts again, since a leader that is yet to be upgraded does neither.
+func (a *app) pastEvents(ctx context.Context, c *api.Client, q api.EventQuery) ([]api.Event, error) {
+	events, err := c.Events(ctx, q)
+	if err == nil && len(events) == 0 {
+		err = checkOnRecord(ctx, c, q.Policy)
 	}
-	return stamp(e.At)
+	if len(events) == mostEvents {
+		a.err.printf("Only the last %d events are listed. For earlier ones, add --until.\n", mostEvents)
+	}
+	events = slices.DeleteFunc(events, func(e api.Event) bool { return !q.Matches(e) })
+	api.SortEvents(events)
+	return events, err
+}
+
+func (a *app) listEvents(ctx context.Context, c *api.Client, q api.EventQuery) error {
+	events, err := a.pastEvents(ctx, c, q)
+	if err != nil {
+		return err
+	}
+	return a.show(events, func() { a.out.events(events) })
 }
 
 func what(e api.Event) string {
+	e.Message = withReason(e)
 	if e.Caller != "" {
 		e.Message += " (by " + e.Caller + ")"
 	}
@@ -80,7 +99,7 @@ func (s *screen) events(events []api.Event) {
 		s.printf("No events.\n")
 	}
 	for _, e := range events {
-		s.paragraph(styled{fmt.Sprintf("%s  %-19s  ", when(e), e.Type), eventStyles[e.Type]}, what(e))
+		s.paragraph(styled{fmt.Sprintf("%s  %-19s  ", stamp(e.Time()), e.Type), eventStyles[e.Type]}, what(e))
 	}
 }
 
@@ -90,16 +109,41 @@ var eventStyles = map[api.EventType]style{
 	api.EventOperationFailed: red, api.EventDataWaiting: red,
 }
 
+// followEvents prints the past in the order of time, and then follows the ids, so that it misses no event that is learnt late.
 func (a *app) followEvents(ctx context.Context, c *api.Client, q api.EventQuery) error {
+	// The cursor is read first. What is logged after that is left for it to find.
+	next := api.EventQuery{Policy: q.Policy}
+	newest, err := c.Events(ctx, api.EventQuery{Limit: 1})
+	if err != nil {
+		return err
+	}
+	for _, e := range newest {
+		next.After = e.ID
+	}
+	past, err := a.pastEvents(ctx, c, q)
+	if err != nil {
+		return err
+	}
+	if err := a.printEvents(slices.DeleteFunc(past, func(e api.Event) bool { return e.ID > next.After })); err != nil {
+		return err
+	}
 	return every(ctx, func() error {
-		events, err := c.Events(ctx, q)
+		events, err := c.Events(ctx, next)
 		for _, e := range events {
-			if q.After, q.Limit = e.ID, 0; a.json {
-				err = cmp.Or(err, a.out.json(e, ""))
-			} else {
-				a.out.events([]api.Event{e})
-			}
+			next.After = e.ID
 		}
-		return cmp.Or(err, a.out.failure)
+		api.SortEvents(events)
+		return cmp.Or(err, a.printEvents(slices.DeleteFunc(events, func(e api.Event) bool { return !q.Matches(e) })))
 	})
+}
+
+func (a *app) printEvents(events []api.Event) (err error) {
+	for _, e := range events {
+		if a.json {
+			err = cmp.Or(err, a.out.json(e, ""))
+		} else {
+			a.out.events([]api.Event{e})
+		}
+	}
+	return cmp.Or(err, a.out.failure)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,10 +24,15 @@ type explanation struct {
 }
 
 func (a *app) whyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "why POLICY",
-		Short: "Explain the last takeover, and what each host's loss would do",
+	var at time.Time
+	cmd := &cobra.Command{
+		Use:     "why POLICY",
+		Short:   "Explain a takeover, and what each host's loss would do",
+		Example: "  incumbent why web\n  incumbent why web --at 2026-01-31 14:30:05   # a time from `incumbent events`",
 		RunE: a.connected(func(ctx context.Context, c *api.Client, args []string) error {
+			if !at.IsZero() {
+				return a.whyAt(ctx, c, optional(slices.DeleteFunc(args, isClock)), at)
+			}
 			st, err := c.Policy(ctx, args[0])
 			if err != nil {
 				return err
@@ -35,6 +41,9 @@ func (a *app) whyCommand() *cobra.Command {
 			return a.show(e, func() { a.out.explanation(st, e) })
 		}),
 	}
+	cmd.Args = func(cmd *cobra.Command, args []string) error { return argumentsOf(cmd.Use)(cmd, takeClock(&at, args)) }
+	cmd.Flags().Var(whenFlag{&at}, "at", "explain the takeover at this time, from the audit log")
+	return cmd
 }
 
 func explain(st api.PolicyStatus) explanation {
@@ -149,5 +158,5 @@ func (e explanation) story(l api.LeaseStatus) string {
 		order = "later"
 	}
 	return at + fmt.Sprintf(" By its own clock, %s recorded the end of its holding %s %s: %s.",
-		t.FromNodeID, brief(gap.Abs()), order, e.Ended.Ended)
+		t.FromNodeID, brief(gap.Abs()), order, inWords(e.Ended.Ended))
 }

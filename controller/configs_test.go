@@ -1,10 +1,12 @@
 package controller
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/records"
 )
 
 func TestWhichChangeOfAConfigBecomesTheClusters(t *testing.T) {
@@ -67,4 +69,26 @@ func TestTheClustersSettingsDoNotDependOnWhoLeads(t *testing.T) {
 	want.NoLeases = false
 	awaitSettings()
 	w.awaitWebhook(api.WebhookUnset, 0)
+}
+
+func TestAReloadedConfigIsNotUndoneByLeading(t *testing.T) {
+	w, ctl, n1, n2 := threeControllers(t)
+	const want = api.Duration(7 * time.Minute)
+	for _, h := range []*host{n1, n2} {
+		shared := h.node.Config.Shared()
+		shared.SettleTime = want
+		h.seat.Configure(shared)
+		h.uplink.Describe(h.node.Self, shared)
+	}
+	w.await("both configs are saved, and have reached both", func() bool {
+		return !slices.ContainsFunc([]*host{n1, n2}, func(h *host) bool {
+			var saved configRecord
+			must(0, h.seat.db.View(func(tx *records.Tx) error { tx.Get(tableConfigs, configKey(h.node.Self.ID), &saved); return nil }))
+			return saved.Settle != want
+		})
+	})
+	ctl.stop()
+	if got := w.leader().admin.store.inForce.Load().Settle; got != want || len(w.events(api.EventSettingsChanged)) != 1 {
+		t.Errorf("settleTime is %v, after %+v", got, w.events(api.EventSettingsChanged))
+	}
 }

@@ -127,7 +127,7 @@ func lead(seat *Seat, tenure *raftlog.Tenure) (*Controller, error) {
 		reports:    reports{s, opts.Mesh},
 		feed:       feed{s},
 		webhook:    webhook{store: s, retry: make(chan struct{}, 1)},
-		configs:    &configs{store: s, heard: map[lease.NodeID]config.Shared{opts.Identity.ID(): opts.Config.Shared()}},
+		configs:    &configs{store: s, heard: map[lease.NodeID]config.Shared{opts.Identity.ID(): *seat.shared.Load()}},
 		seating:    seating, store: s, opts: opts,
 	}
 	if err := errors.Join(s.load(), c.loadRoll()); err != nil {

@@ -88,6 +88,9 @@ func (l *auditLog) Events(_ context.Context, query api.EventQuery) ([]api.Event,
 	if limit < 0 || limit > maxQuery {
 		return nil, api.Errorf(api.CodeInvalid, "cannot list %d events", limit).WithRemedy("ask for 1 to %d at a time", maxQuery)
 	}
+	if query.ByTime && query.After > 0 {
+		return nil, api.Errorf(api.CodeInvalid, "`after` is a cursor in the order of ids").WithRemedy("leave out `byTime`, or use `since`")
+	}
 	events := []api.Event{}
 	err := l.store.view(func(tx *records.Tx) {
 		stored := records.Backward[api.Event](tx, tableEvents)
@@ -95,17 +98,29 @@ func (l *auditLog) Events(_ context.Context, query api.EventQuery) ([]api.Event,
 			stored = records.From[api.Event](tx, tableEvents, eventKey(query.After))
 		}
 		for _, e := range stored {
-			if e.ID > query.After && (query.Policy == "" || e.Policy == query.Policy) {
-				if events = append(events, e); len(events) == limit {
-					break
-				}
+			if query.Matches(e) {
+				events = append(events, e)
+			}
+			// No id says when an event happened, so a query by time reads them all.
+			if query.ByTime && len(events) == 2*limit {
+				events = latest(events, limit)
+			} else if !query.ByTime && len(events) == limit {
+				break
 			}
 		}
 	})
-	if query.After == 0 {
+	if query.ByTime {
+		events = latest(events, limit)
+	} else if query.After == 0 {
 		slices.Reverse(events)
 	}
 	return events, err
+}
+
+// latest keeps the last n events to have happened, in that order.
+func latest(events []api.Event, n int) []api.Event {
+	api.SortEvents(events)
+	return slices.Delete(events, 0, max(0, len(events)-n))
 }
 
 func (l *auditLog) pruneLoop(ctx context.Context) {

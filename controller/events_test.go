@@ -54,6 +54,7 @@ func TestTheLogIsQueriedAndPrunedInOrder(t *testing.T) {
 	}
 	check(api.EventQuery{Limit: 2}, 8, 9)
 	check(api.EventQuery{After: 3, Limit: 2, Policy: "odd"}, 5, 7)
+	check(api.EventQuery{Since: day(4).Add(-time.Hour), Until: day(6).Add(-time.Hour)}, 4, 5)
 	w.change(func(t *txn) { pruneEvents(t.Tx, day(2), 2, 100) })
 	check(api.EventQuery{}, 3, 4, 5, 6, 7, 8, 9)
 	w.change(func(t *txn) { pruneEvents(t.Tx, day(2), 2, 4) })
@@ -131,4 +132,38 @@ func TestTheControllersNodeIsToldTheHighestTokenAfterARestart(t *testing.T) {
 		defer w.mu.Unlock()
 		return w.remembered["web"] == token
 	})
+}
+
+func TestATakeoverThatWasLearntLateIsListedWhenItHappened(t *testing.T) {
+	w, _ := newWorld(t)
+	hour := func(n int) time.Time { return time.Date(2040, 1, 1, n, 0, 0, 0, time.UTC) }
+	w.change(func(t *txn) {
+		for i, at := range []int{5, 6, 7, 1, 2, 3, 4} {
+			t.record(api.Event{At: hour(10 + i), TakeoverAt: hour(at), Policy: "web"})
+		}
+	})
+	first := must(w.ctl.admin.Events(t.Context(), api.EventQuery{Policy: "web"}))[0].ID
+	for _, c := range []struct {
+		query api.EventQuery
+		hours []int
+	}{
+		{api.EventQuery{ByTime: true}, []int{1, 2, 3, 4, 5, 6, 7}},
+		{api.EventQuery{ByTime: true, Limit: 2}, []int{6, 7}},
+		{api.EventQuery{ByTime: true, Limit: 2, Until: hour(6)}, []int{4, 5}},
+		{api.EventQuery{ByTime: true, Since: hour(4)}, []int{4, 5, 6, 7}},
+		{api.EventQuery{Limit: 2}, []int{3, 4}},
+		{api.EventQuery{After: first, Limit: 3}, []int{6, 7, 1}},
+	} {
+		var hours []int
+		c.query.Policy = "web"
+		for _, e := range must(w.ctl.admin.Events(t.Context(), c.query)) {
+			hours = append(hours, e.Time().Hour())
+		}
+		if !slices.Equal(hours, c.hours) {
+			t.Errorf("%+v: got %v, want %v", c.query, hours, c.hours)
+		}
+	}
+	if _, err := w.ctl.admin.Events(t.Context(), api.EventQuery{ByTime: true, After: first}); api.CodeOf(err) != api.CodeInvalid {
+		t.Errorf("a cursor in the order of time gave %v", err)
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/incumbent-ha/incumbent/controller/raftlog"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 )
@@ -51,6 +52,8 @@ type Seat struct {
 	changed chan struct{}
 	// unfit is why the node could not lead with its records, until it can.
 	unfit atomic.Pointer[error]
+	// shared is what the node's config says now of the cluster's settings.
+	shared atomic.Pointer[config.Shared]
 }
 
 // Open opens the node's records. Only Run closes them.
@@ -60,6 +63,7 @@ func Open(opts Options) (*Seat, error) {
 		return nil, unreadable(err)
 	}
 	s := &Seat{opts: opts, db: db, changed: make(chan struct{})}
+	s.Configure(opts.Config.Shared())
 	s.certificates = certificates{db: db, self: s.self}
 	s.archives = archives{seat: s, dir: filepath.Join(opts.Dir, "archives"), wanted: make(chan wantedArchive)}
 	s.id = s.self().SeatID()
@@ -70,6 +74,10 @@ func Open(opts Options) (*Seat, error) {
 	})
 	return s, nil
 }
+
+// Configure replaces what the node would take from its own config if it came to lead. Call it
+// before the node reports the same, or a new leader would undo that report.
+func (s *Seat) Configure(shared config.Shared) { s.shared.Store(&shared) }
 
 // openRecords starts afresh if the file is missing or damaged, and other seats can fill it again.
 func openRecords(opts Options) (*records.DB, error) {

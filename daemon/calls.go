@@ -259,7 +259,7 @@ func (n *node) answerQuestion(ctx context.Context, from lease.NodeID, kind callK
 	case kind == callCheckHost:
 		return n.checkHost(ctx), nil
 	case kind == callHearKnock:
-		return tunnel.Hear(n.config.Ports.Mirror, q.Nonce)
+		return tunnel.Hear(n.settings().Ports.Mirror, q.Nonce)
 	case kind == callUnits:
 		return n.commands.units.Survey(ctx, cmp.Or(q.Policy, &api.Policy{}))
 	case kind == callOfferImage:

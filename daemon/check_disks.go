@@ -114,7 +114,9 @@ func (n *node) volumeChecks(m *cluster.Manifest) []*diskCheck {
 		return nil
 	}
 	c := &diskCheck{diskCheckKey: diskCheckKey{policy: m.Policy.Name}, subject: []any{v, instance}, cloud: v.Driver == api.DriverGCE}
-	c.look = func(ctx context.Context) (cluster.Lacks, bool) { return volume.Check(ctx, v, n.config.GCE, instance) }
+	c.look = func(ctx context.Context) (cluster.Lacks, bool) {
+		return volume.Check(ctx, v, n.settings().GCE, instance)
+	}
 	if c.cloud {
 		c.lacks = unchecked("Compute Engine has not yet answered this host's check of the disk")
 	}

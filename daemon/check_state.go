@@ -169,6 +169,6 @@ func (n *node) reopenController(ctx context.Context) {
 	defer n.daemon.enrolling.Unlock()
 	c := n.control.Load()
 	if <-c.opened; c.seatID != 0 && c.seat == nil && ctx.Err() == nil {
-		n.startControl(c.enrolled)
+		n.startControl(n.enrolled.Load())
 	}
 }

@@ -22,15 +22,15 @@ const firstContact = 5 * time.Second
 // control is a node's side of the control plane, and its seat among the controllers
 // if it has one. Failover needs none of it, so none of it can stop the node.
 type control struct {
-	enrolled *enroll.Node
-	uplink   *uplink.Uplink
-	stop     context.CancelFunc
-	tasks    sync.WaitGroup
+	uplink *uplink.Uplink
+	stop   context.CancelFunc
+	tasks  sync.WaitGroup
 	// seatID is the one that the roster gave the node at the start.
 	seatID cluster.SeatID
-	// opened is closed once seat has its final value.
+	// opened is closed once seat and port have their final values. Port is nil if it could not be served.
 	opened chan struct{}
 	seat   Seat
+	port   *movable
 }
 
 // startControl starts the control plane, or starts it afresh for another seat.
@@ -39,13 +39,14 @@ func (n *node) startControl(enrolled *enroll.Node) {
 		old.stop()
 		old.tasks.Wait()
 	}
+	n.enrolled.Store(enrolled)
 	ctx, stop := context.WithCancel(n.daemon.life)
-	c := &control{enrolled: enrolled, seatID: n.seatID(), stop: stop, opened: make(chan struct{})}
+	c := &control{seatID: n.seatID(), stop: stop, opened: make(chan struct{})}
 	c.uplink = uplink.New(uplink.Options{Identity: enrolled.Identity, Docs: n.docs, Self: &enrolled.Self, Config: new(enrolled.Config.Shared()), Report: n.report, Update: n.updates.Order, Removed: n.standDown, Log: n.log})
 	n.control.Store(c)
 	c.tasks.Go(func() {
 		n.problems.set(api.CodeControllerUnreachable, nil)
-		err := n.serveControl(ctx, c)
+		err := n.serveControl(ctx, c, enrolled)
 		if ctx.Err() == nil {
 			n.problems.set(api.CodeControllerUnreachable, wrap("the node's control port is out of service", err))
 		}
@@ -57,23 +58,26 @@ func (n *node) startControl(enrolled *enroll.Node) {
 	n.daemon.tasks.Go(c.tasks.Wait)
 }
 
-func (n *node) serveControl(ctx context.Context, c *control) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", c.enrolled.Config.Ports.Controller))
+func (n *node) serveControl(ctx context.Context, c *control, enrolled *enroll.Node) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", enrolled.Config.Ports.Controller))
 	if err == nil && c.seatID != 0 {
 		s := n.daemon.server
-		if c.seat, err = n.daemon.Controllers.Open(c.enrolled, n.Calls, Handlers{s.Passed(), s.Vouched(), c.uplink.Rescue()}); err != nil {
+		if c.seat, err = n.daemon.Controllers.Open(enrolled, n.Calls, Handlers{s.Passed(), s.Vouched(), c.uplink.Rescue()}); err != nil {
 			c.seat = nil
 			_ = listener.Close() // Nobody has used it.
 		}
+	}
+	if err == nil {
+		c.port = &movable{current: listener}
 	}
 	close(c.opened)
 	switch {
 	case err != nil:
 		return err
 	case c.seat != nil:
-		return c.seat.Run(ctx, listener)
+		return c.seat.Run(ctx, c.port)
 	}
-	return c.uplink.ServeRescue(ctx, listener)
+	return c.uplink.ServeRescue(ctx, c.port)
 }
 
 // followSeat opens the seat that a roster gives the node, or closes and erases the one that it takes away.
@@ -82,7 +86,7 @@ func (n *node) followSeat() {
 	c, seat := n.control.Load(), n.seatID()
 	// After a crash in a restore, the open seat is the records' and ahead of the roster.
 	if <-c.opened; seat != c.seatID && (c.seat == nil || c.seat.ID() != seat) {
-		n.startControl(c.enrolled.Again())
+		n.startControl(n.enrolled.Load().Again())
 	}
 	if discard := n.daemon.Controllers.Discard; seat == 0 && discard != nil {
 		if err := discard(n.daemon.StateDir, n.docs.Snapshot().Chain); err != nil {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
 // Options say where a daemon keeps things, and what it is given from outside.
@@ -33,7 +35,9 @@ type Options struct {
 	// Leave is closed when the host is shutting down. From then on Run does
 	// not return before every slot is handed over.
 	Leave <-chan struct{}
-	Log   *slog.Logger
+	// Hangups each have the config reloaded.
+	Hangups <-chan os.Signal
+	Log     *slog.Logger
 }
 
 // Controllers makes the controller's records, and opens a node's seat among the controllers.
@@ -55,6 +59,7 @@ type Seat interface {
 	server.Controller
 	ID() cluster.SeatID
 	Report() *cluster.SeatReport
+	Configure(shared config.Shared)
 	Run(ctx context.Context, listener net.Listener) error
 }
 
@@ -71,8 +76,12 @@ type daemon struct {
 	// exit acts as SIGTERM does.
 	exit func()
 
+	// reloading is held from the read of the config until it is in force, and is taken before enrolling.
+	reloading sync.Mutex
+	// enrolling is held by whatever changes the node, its config or the listeners.
 	enrolling sync.Mutex
 	node      atomic.Pointer[node]
+	listeners []*listener
 }
 
 // Run serves until ctx ends. It leaves the copies running, for the next daemon
@@ -102,8 +111,7 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()
 	d := &daemon{Options: o, host: host, openHost: open, life: life, exit: exit, supervisor: newSupervisor(life)}
-	s := server.New(d, o.Log)
-	d.server = s
+	d.server, d.listeners = server.New(d, o.Log), d.ownListeners()
 	defer d.awaitTasks()
 	defer stop()
 	context.AfterFunc(ctx, func() {
@@ -111,27 +119,33 @@ func run(ctx context.Context, o Options, open hostOpener) error {
 		stop()
 	})
 
+	if err := d.begin(ctx, cfg); err != nil {
+		return errors.Join(err, socket.Close())
+	}
+	unlock()
+	go d.reloadOnHangups()
+	return d.server.ServeSocket(life, socket)
+}
+
+// begin starts the host's node if it has one, and then the listeners.
+func (d *daemon) begin(ctx context.Context, cfg config.Config) error {
+	d.enrolling.Lock()
+	defer d.enrolling.Unlock()
 	switch enrolled, err := d.load(ctx); {
 	case api.CodeOf(err) == api.CodeNotJoined:
-		o.Log.Info(`waiting for "incumbent init" or "incumbent join"`)
+		d.Log.Info(`waiting for "incumbent init" or "incumbent join"`)
 		d.tasks.Go(d.idle)
 		d.tasks.Go(d.endOrphans)
 	case err != nil:
-		return errors.Join(err, socket.Close())
+		return err
 	default:
 		if err := d.start(enrolled); err != nil {
-			return errors.Join(err, socket.Close())
+			return err
 		}
+		cfg = enrolled.Config
 	}
-	unlock()
-	if port := cfg.Freeze.ServePort; port != 0 {
-		d.tasks.Go(func() { d.serveClock(port) })
-	}
-	d.serveTCP(cfg.API.Listen, "the API is not served over TCP", func(l net.Listener) error { return s.ServeTCP(life, l, cfg.API.TLS) })
-	d.serveTCP(cfg.Health.Listen, "the health checks are not served", func(l net.Listener) error {
-		return s.ServeChecks(life, l, checks{d, make(chan struct{}, 1)})
-	})
-	return s.ServeSocket(life, socket)
+	d.listenAsConfigured(cfg)
+	return nil
 }
 
 // load opens the host's node. One that has lost its documents gets them back
@@ -146,22 +160,6 @@ func (d *daemon) load(ctx context.Context) (*enroll.Node, error) {
 		return nil, err
 	}
 	return d.host.Load()
-}
-
-// serveTCP gives up alone: a port in use is no cause to stop voting.
-func (d *daemon) serveTCP(listen api.Listen, failure string, serve func(net.Listener) error) {
-	if listen == "" {
-		return
-	}
-	d.tasks.Go(func() {
-		listener, err := new(net.ListenConfig).Listen(d.life, "tcp", listen.Address())
-		if err == nil {
-			err = serve(listener)
-		}
-		if err != nil {
-			d.Log.Error(failure, "error", err)
-		}
-	})
 }
 
 func (d *daemon) start(enrolled *enroll.Node) error {
@@ -238,7 +236,7 @@ func enrol[R any](ctx context.Context, d *daemon, do func(current *enroll.Node) 
 	)
 	n := d.node.Load()
 	if n != nil {
-		current = n.control.Load().enrolled
+		current = n.enrolled.Load()
 	} else if _, err := d.host.Load(); api.CodeOf(err) == api.CodeNotJoined {
 		if err := d.checkOrphans(); err != nil {
 			return none, err
@@ -256,6 +254,7 @@ func enrol[R any](ctx context.Context, d *daemon, do func(current *enroll.Node) 
 	} else if err := d.start(enrolled); err != nil {
 		return none, fmt.Errorf("the host has joined, but its node does not start until this is mended and incumbentd is restarted: %w", err)
 	}
+	d.listenAsConfigured(enrolled.Config) // The file may have changed since the daemon read it.
 	d.node.Load().awaitController(ctx)
 	return response, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,31 +18,49 @@ import (
 )
 
 // referenceClocks says which clocks outside the kernel are answering.
-type referenceClocks struct{ rtc, hypervisor atomic.Bool }
+type referenceClocks struct {
+	rtc, hypervisor atomic.Bool
+	// stop ends the watchers.
+	stop     context.CancelFunc
+	watchers sync.WaitGroup
+}
 
-// watchFreezes watches the reference clocks of a node that may hold or vote, and
-// passes on a runner's order for the hardware watchdog.
-func (n *node) watchFreezes(ctx context.Context) {
-	if n.runner != nil {
-		order := deadline.Reset{Device: n.config.Reset.Device, Seconds: int(time.Duration(n.config.Reset.Timeout) / time.Second)}
-		if err := deadline.WriteReset(n.runner.gate.Paths(), order); err != nil {
-			n.log.Error("cannot tell the watchdog whether to arm the reset", "error", err)
-		}
-	} else if !n.config.Leases {
+// orderReset passes on a runner's order for the hardware watchdog.
+func (n *node) orderReset(r config.Reset) error {
+	if n.runner == nil {
+		return nil
+	}
+	order := deadline.Reset{Device: r.Device, Seconds: int(time.Duration(r.Timeout) / time.Second)}
+	return wrap("cannot tell the watchdog whether to arm the reset", deadline.WriteReset(n.runner.gate.Paths(), order))
+}
+
+// watchFreezes watches the reference clocks of a node that may hold or vote, in place of those that it watched.
+func (n *node) watchFreezes() {
+	if n.runner == nil && !n.config.Leases {
 		return
 	}
-	if n.config.Freeze.RTC != "" {
-		go n.watchRTC(ctx)
+	r, clocks := &n.references, n.settings().Freeze
+	if r.stop != nil {
+		r.stop()
+		r.watchers.Wait()
+		r.rtc.Store(false)
+		r.hypervisor.Store(false)
+		n.problems.set(api.CodeClockUnreadable, nil)
 	}
-	if n.config.Freeze.HypervisorPort != 0 {
-		go n.watchHypervisor(ctx)
+	var ctx context.Context
+	ctx, r.stop = context.WithCancel(n.daemon.life)
+	if clocks.RTC != "" {
+		r.watchers.Go(func() { n.watchRTC(ctx, clocks.RTC) })
+	}
+	if clocks.HypervisorPort != 0 {
+		r.watchers.Go(func() { n.watchHypervisor(ctx, clocks.HypervisorCID, clocks.HypervisorPort) })
 	}
 }
 
-func (n *node) watchRTC(ctx context.Context) {
+func (n *node) watchRTC(ctx context.Context, dir string) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	dir, warned := n.config.Freeze.RTC, false
+	warned := false
 	host.WatchRTC(ctx, dir, host.Observer{
 		Now: deadline.Now,
 		Gap: func(gap host.Gap) {
@@ -61,8 +80,7 @@ func (n *node) watchRTC(ctx context.Context) {
 	})
 }
 
-func (n *node) watchHypervisor(ctx context.Context) {
-	cid, port := n.config.Freeze.HypervisorCID, n.config.Freeze.HypervisorPort
+func (n *node) watchHypervisor(ctx context.Context, cid, port int) {
 	host.WatchHypervisor(ctx, host.Vsock(uint32(cid), uint32(port)), host.Observer{
 		Now: deadline.Now,
 		Gap: func(gap host.Gap) {
@@ -93,15 +111,10 @@ func (n *node) reportFreezes(f *api.Fences) {
 }
 
 // serveClock makes this machine a reference clock for its guests. It need not be in a cluster.
-func (d *daemon) serveClock(port int) {
+func serveClock(ctx context.Context, l net.Listener, _ endpoint) error {
 	boot, err := readBootID()
-	if err == nil {
-		var listener net.Listener
-		if listener, err = host.ListenVsock(uint32(port)); err == nil {
-			err = host.ServeClock(d.life, listener, boot, deadline.Now)
-		}
-	}
 	if err != nil {
-		d.Log.Error("guests cannot read this machine's clock; is vhost_vsock loaded?", "port", port, "error", err)
+		return err
 	}
+	return host.ServeClock(ctx, l, boot, deadline.Now)
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
-// This file looks at each host's kernel, firewall and SELinux, when doctor asks. It changes nothing.
+// This file looks at each host's kernel, firewall, SELinux and config, when doctor asks. It changes nothing.
 
 const hostCheckTimeout = 15 * time.Second
 
@@ -62,7 +62,9 @@ func (d *daemon) CheckHosts(ctx context.Context) ([]api.HostCheck, error) {
 func (n *node) checkHost(ctx context.Context) api.HostCheck {
 	roster, manifests := n.Documents()
 	self, _ := roster.ByID(n.ID())
-	return n.daemon.checkHost(ctx, self, n.config, firewall.Needs(self, roster.Members, manifests))
+	check := n.daemon.checkHost(ctx, self, n.settings(), firewall.Needs(self, roster.Members, manifests))
+	check.Config = n.checkConfig()
+	return check
 }
 
 func (d *daemon) checkHost(ctx context.Context, self cluster.Member, cfg config.Config, needs []firewall.Need) api.HostCheck {

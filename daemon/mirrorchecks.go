@@ -50,7 +50,7 @@ func (n *node) surveyMirror(ctx context.Context, policy string, v *api.Volume, p
 	if err != nil {
 		return found, err
 	}
-	if lacks := hostLacks(ctx, n.config.Ports.Mirror); lacks != "" {
+	if lacks := hostLacks(ctx, n.settings().Ports.Mirror); lacks != "" {
 		found.Unfit = lacks
 	}
 	found.Unreached = n.closedPorts(ctx, peers)
@@ -123,7 +123,7 @@ func (d *daemon) CheckMirrors(ctx context.Context) ([]api.MirrorCheck, error) {
 // checkMirrors is the far end of callCheckMirrors.
 func (n *node) checkMirrors(ctx context.Context) api.MirrorCheck {
 	own := n.mirrorsOf(n.ID())
-	check := api.MirrorCheck{Needed: len(own) > 0, Findings: said(hostLacks(ctx, n.config.Ports.Mirror))}
+	check := api.MirrorCheck{Needed: len(own) > 0, Findings: said(hostLacks(ctx, n.settings().Ports.Mirror))}
 	if !check.Needed && len(check.Findings) > 0 {
 		return check
 	}

@@ -9,11 +9,11 @@ import (
 )
 
 // openMirrors joins the agent's replicas to the kernel. It touches nothing until the first command.
-func (n *node) openMirrors() *drbd.Driver {
+func (n *node) openMirrors(t *tunnel.Tunnel) *drbd.Driver {
 	d := n.daemon
 	return drbd.New(d.life, drbd.Options{
 		Dirs: d.mirrorDirs(), Self: n.self.Node, Log: n.log,
-		Tunnel:   tunnel.New(n.self.Node, n.config.Ports.Mirror),
+		Tunnel:   t,
 		Manifest: func(policy string) *cluster.Manifest { return n.docs.Snapshot().Manifests[policy] },
 		Addresses: func(id lease.NodeID) []string {
 			member, _ := n.docs.Roster().ByID(id)

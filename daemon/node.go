@@ -18,7 +18,6 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/state"
 	"github.com/incumbent-ha/incumbent/daemon/workload/imagecopy"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
-	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/lease"
 	"github.com/incumbent-ha/incumbent/traffic"
@@ -29,8 +28,10 @@ type node struct {
 	*Calls
 	daemon *daemon
 	log    *slog.Logger
-	config config.Config
-	self   lease.Holder
+	// config has the keys that last as long as the process, and enrolled has those that a reload changes too.
+	config   fixedConfig
+	enrolled atomic.Pointer[enroll.Node]
+	self     lease.Holder
 	// process changes with each start of the daemon.
 	process uint64
 	// wired is closed once every part below is set. The mesh takes calls before that.
@@ -71,14 +72,15 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 		return nil, err
 	}
 	n := &node{
-		daemon: d, log: d.Log, config: enrolled.Config, process: rand.Uint64(), wired: make(chan struct{}),
+		daemon: d, log: d.Log, config: fixedIn(enrolled.Config), process: rand.Uint64(), wired: make(chan struct{}),
 		self: lease.Holder{Node: enrolled.Identity.ID(), Boot: boot},
 		docs: enrolled.Docs, grants: store, history: state.OpenHistory(d.StateDir, d.Log),
 	}
+	n.enrolled.Store(enrolled)
 	n.problems.log, n.lacks.told, n.certificate = d.Log, map[lackKey]cluster.Lack{}, state.OpenCertificate(d.StateDir)
 	n.lacks.addressLooks = make(chan *state.Snapshot)
 	n.mesh, err = mesh.Listen(mesh.Options{
-		Self: n.self, PrivateKey: enrolled.Identity.BoxPrivate, Address: fmt.Sprintf(":%d", n.config.Ports.Mesh), Handler: n.answer,
+		Self: n.self, PrivateKey: enrolled.Identity.BoxPrivate, Address: fmt.Sprintf(":%d", n.settings().Ports.Mesh), Handler: n.answer,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listen for heartbeats: %w", err)
@@ -106,7 +108,10 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	d.tasks.Go(func() { n.watchHost(ctx) })
 	d.tasks.Go(func() { n.updates.Run(ctx) })
 	d.tasks.Go(func() { n.startMirrorGuard(ctx) })
-	n.watchFreezes(ctx)
+	if err := n.orderReset(n.settings().Reset); err != nil {
+		n.log.Error(err.Error())
+	}
+	n.watchFreezes()
 	n.startChecks(ctx)
 	d.tasks.Go(func() { n.keepCertificate(ctx) })
 	if n.traffic != nil {
@@ -119,8 +124,8 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 func (n *node) openTraffic(identity *cluster.Identity) {
 	var err error
 	n.traffic, err = traffic.New(traffic.Options{
-		Identity: identity, Listen: fmt.Sprintf(":%d", n.config.Ports.Link), Log: n.log, Call: n.callTraffic,
-		Limits: n.config.Limits, Lack: n.tellLack, Source: n.sendImage,
+		Identity: identity, Listen: fmt.Sprintf(":%d", n.settings().Ports.Link), Log: n.log, Call: n.callTraffic,
+		Limits: n.settings().Limits, Lack: n.tellLack, Source: n.sendImage,
 		Blocked: func(policy string, better lease.NodeID) {
 			n.loop.post(func(now lease.Now) { n.loop.agent.Blocked(now, policy, better) })
 		},

@@ -43,12 +43,17 @@ func (n *node) APICertificate() (*tls.Certificate, error) {
 
 // keepCertificate renews the certificate of a node that serves the API over TLS and cannot make its own.
 func (n *node) keepCertificate(ctx context.Context) {
-	if cfg := n.config.API; cfg.Listen == "" || !cfg.TLS {
-		// Nothing would replace one of an earlier release, which never expires.
-		n.discardCertificate()
-		return
-	}
+	needed := true
 	every(ctx, certificateRetry, func() {
+		cfg, wasNeeded := n.settings().API, needed
+		if needed = cfg.Listen != "" && cfg.TLS; !needed {
+			if wasNeeded {
+				// Nothing would replace one of an earlier release, which never expires.
+				n.discardCertificate()
+				n.problems.set(api.CodeCertificateExpiring, nil)
+			}
+			return
+		}
 		link, seat := n.control.Load().uplink, n.seatReport()
 		leader, away := link.Leader(), link.Err()
 		self, member := n.docs.Roster().ByID(n.ID())

@@ -32,7 +32,7 @@ func (n *node) switchPower(order agent.PowerOrder) {
 	p, target := &order.Manifest.Policy, n.nodeName(order.Node)
 	log := n.log.With("policy", p.Name, "action", order.Action, "host", target)
 	log.Info("switching a host's power")
-	s := host.PowerSwitch{Node: n.config.Name, GCE: n.config.GCE}
+	s := host.PowerSwitch{Node: n.config.Name, GCE: n.settings().GCE}
 	var err error
 	switch order.Action {
 	case agent.PowerStart:
@@ -71,7 +71,7 @@ func (n *node) powerChecks(m *cluster.Manifest) []*diskCheck {
 		c.subject, c.cloud = []any{argv, instance}, p.ColdStandby.Driver == api.DriverGCE
 		c.look = func(ctx context.Context) (cluster.Lacks, bool) {
 			if c.cloud {
-				return gce.CheckStart(ctx, n.config.GCE, instance)
+				return gce.CheckStart(ctx, n.settings().GCE, instance)
 			}
 			if err := hook.Find("the `start` command", argv); err != nil {
 				return cluster.Lacks{{Code: api.CodePowerFailed, Severity: cluster.Blocking, Message: err.Error()}}, true

@@ -32,7 +32,7 @@ func (n *node) followRoles(ctx context.Context, was cluster.Member) {
 			}
 			n.followSeat()
 			n.daemon.enrolling.Unlock()
-			// A config that is being edited is judged at the next start.
+			// A config that is being edited is judged at the next reload.
 			if cfg, err := host.Config().Load(); err == nil {
 				n.problems.set(api.CodeConfigIgnored, enroll.Ignored(cfg, is))
 			}

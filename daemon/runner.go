@@ -11,6 +11,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/volume"
 	"github.com/incumbent-ha/incumbent/daemon/volume/drbd"
+	"github.com/incumbent-ha/incumbent/daemon/volume/tunnel"
 	"github.com/incumbent-ha/incumbent/daemon/workload/census"
 	"github.com/incumbent-ha/incumbent/daemon/workload/units"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -47,7 +48,8 @@ type runner struct {
 	// abilities has an ability for each of cluster.Prerequisites.
 	abilities sync.Map
 	// units is there on any host: one that runs nothing may still have units to guard.
-	units *units.Host
+	units  *units.Host
+	tunnel *tunnel.Tunnel
 
 	// unprepared has, by policy, the logged cause of a prepare that keeps failing.
 	unprepared sync.Map

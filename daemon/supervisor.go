@@ -2,7 +2,11 @@ package daemon
 
 import (
 	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
 	"time"
+	"unicode"
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
 
@@ -16,7 +20,11 @@ import (
 const exitWait = 200 * time.Millisecond
 
 // supervisor talks to systemd, which may stop reading, from a goroutine of its own.
-type supervisor struct{ beats chan string }
+type supervisor struct {
+	beats chan string
+	// refusal follows the status until a reload succeeds.
+	refusal atomic.Value
+}
 
 func newSupervisor(ctx context.Context) *supervisor {
 	s := &supervisor{beats: make(chan string, 1)}
@@ -26,6 +34,9 @@ func newSupervisor(ctx context.Context) *supervisor {
 			case <-ctx.Done():
 				return
 			case status := <-s.beats:
+				if refusal, _ := s.refusal.Load().(string); refusal != "" {
+					status += "; " + refusal
+				}
 				// systemd passes each READY on to the whole bus.
 				beat := sd.SdNotifyWatchdog
 				if status != told {
@@ -47,6 +58,17 @@ func (s *supervisor) beat(status string) {
 	case s.beats <- status:
 	default:
 	}
+}
+
+// reloaded has `systemctl status` show why a reload failed, or stop showing that.
+func (s *supervisor) reloaded(err error) {
+	var refusal string
+	if err != nil {
+		// A new line would begin another message to systemd, which also drops one that is long or is not UTF-8.
+		words := strings.FieldsFunc(err.Error(), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
+		refusal = fmt.Sprintf("the last reload failed: %.500s", strings.ToValidUTF8(strings.Join(words, " "), "?"))
+	}
+	s.refusal.Store(refusal)
 }
 
 // idle beats until the lease loop takes that over.

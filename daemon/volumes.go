@@ -9,6 +9,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/volume"
 	"github.com/incumbent-ha/incumbent/daemon/volume/drbd"
 	"github.com/incumbent-ha/incumbent/daemon/volume/intake"
+	"github.com/incumbent-ha/incumbent/daemon/volume/tunnel"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/internal/loops"
@@ -28,8 +29,9 @@ const (
 
 func (r *runner) openDisks() {
 	n := r.node
-	r.mirrors = n.openMirrors()
-	r.disks = volume.New(volume.Options{Dir: volume.DirFor(n.daemon.Paths.Run), Node: n.config.Name, GCE: n.config.GCE, Mirrors: r.mirrors, Log: n.log})
+	r.tunnel = tunnel.New(n.self.Node, n.settings().Ports.Mirror)
+	r.mirrors = n.openMirrors(r.tunnel)
+	r.disks = volume.New(volume.Options{Dir: volume.DirFor(n.daemon.Paths.Run), Node: n.config.Name, GCE: n.settings().GCE, Mirrors: r.mirrors, Log: n.log})
 	r.diskTasks = map[string][]task{}
 }
 

@@ -2,7 +2,7 @@
 // any mix of roles. It owns their wiring and their upkeep. It decides no window
 // and no handover, and imports no controller package.
 //
-// Every method but Run, Drain, Fetch and AwaitSync returns at once, so the lease loop may call it.
+// Every method but Run, Drain, Fetch, AwaitSync, MakeRoom and ListenOn returns at once, so the lease loop may call it.
 package traffic
 
 import (
@@ -13,6 +13,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"net"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -68,6 +69,8 @@ type Node struct {
 	changed  chan struct{}
 	// awaited brings Run a channel to close after a sync.
 	awaited chan chan struct{}
+	// moved brings Run the link port's next listener.
+	moved chan net.Listener
 
 	mu        sync.Mutex
 	manifests map[string]*cluster.Manifest
@@ -84,7 +87,7 @@ func New(o Options) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{options: o, host: host, changed: make(chan struct{}, 1), awaited: make(chan chan struct{}), manifests: map[string]*cluster.Manifest{}}
+	n := &Node{options: o, host: host, changed: make(chan struct{}, 1), awaited: make(chan chan struct{}), moved: make(chan net.Listener), manifests: map[string]*cluster.Manifest{}}
 	if n.windows, err = link.NewWindows(host); err != nil {
 		return nil, err
 	}
@@ -233,33 +236,6 @@ func copyNeeds(self lease.NodeID, m *cluster.Manifest, r api.Route) bool {
 		at := slices.IndexFunc(project.Services, func(s api.Service) bool { return to.Service == "" || s.Name == to.Service })
 		return to.Port == port && to.Protocol == r.Protocol && at >= 0 && project.Services[at].Network == api.NetworkHost
 	})
-}
-
-// listen keeps trying the link port. A runner without it is still reached
-// through the relays.
-func (n *Node) listen(ctx context.Context) {
-	for {
-		l, err := link.Listen(ctx, "tcp", n.options.Listen)
-		n.mu.Lock()
-		first := err != nil && n.deaf == nil
-		if err == nil {
-			n.deaf = nil
-		} else if first {
-			why := fmt.Errorf("cannot listen for links: %w; free the port, or set ports.link in the config", err)
-			n.deaf = new(n.reason(codeOf(err), why, time.Now()))
-		}
-		n.mu.Unlock()
-		if err == nil {
-			n.server.Serve(ctx, l)
-			return
-		}
-		if first {
-			n.host.Log.Error("cannot listen for links", "error", err)
-		}
-		if !loops.Sleep(ctx, upkeepEvery) {
-			return
-		}
-	}
 }
 
 // returnMemory frees what a crowd of connections left behind. An idle Go

@@ -34,6 +34,13 @@ func TestSystemd(t *testing.T) {
 		c.awaitAnswer("http://edge/", run)
 		c.limited(g)
 	})
+	c.step("systemctl reload, under this unit and under one that an upgrade has left", func() {
+		c.reloads(g, "east")
+		g.Run("sed -i /^ExecReload=/d /etc/systemd/system/incumbentd.service; systemctl daemon-reload; systemctl restart incumbentd")
+		g.Run("timeout 60 sh -c 'until systemctl show -p CanReload incumbentd | grep -q yes; do sleep 0.2; done'")
+		c.reloads(g, "west")
+		c.Keeps(run, outlast)
+	})
 	c.step("the daemon stalls, and the watchdog kills in time", func() {
 		signal(g, "STOP", "incumbentd")
 		c.AwaitTakeover(run)
@@ -63,7 +70,7 @@ func TestSystemd(t *testing.T) {
 	})
 	c.step("the hardware watchdog resets a host whose own watchdog is stuck", func() {
 		g.QMP("watchdog-set-action", map[string]any{"action": "pause"})
-		configure(g, "reset: {device: /dev/watchdog0, timeout: 10s}")
+		g.Run("echo 'reset: {device: /dev/watchdog0, timeout: 10s}' >>/etc/incumbent/config.yaml; systemctl reload incumbentd")
 		c.awaitFences("the reset", func(f api.Fences) bool { return f.Reset })
 		c.Keeps(c.moveTo("n1"), 10*time.Second)
 		g.AwaitState("running")
@@ -71,6 +78,25 @@ func TestSystemd(t *testing.T) {
 		g.AwaitState("watchdog")
 		g.QMP("cont", nil)
 	})
+}
+
+// reloads has systemd reload a config with a mistake, and then one with a new zone.
+func (c *cluster) reloads(g *vm.Guest, zone string) {
+	c.t.Helper()
+	const file, pid = "/etc/incumbent/config.yaml", "systemctl show --value -p MainPID incumbentd"
+	// The journal may have the mistake too, so this looks only at the line that the daemon sets.
+	const status = "systemctl status --lines 0 --full incumbentd | grep Status:"
+	before := g.Run(pid)
+	if out, code := g.Try("sed -i /^zone:/d " + file + "; echo 'zoen: " + zone + "' >>" + file + "; systemctl reload incumbentd"); code == 0 {
+		c.t.Errorf("systemctl reload took a mistake: %s", out)
+	}
+	g.Run("timeout 20 sh -c 'until " + status + " | grep -q zoen; do sleep 0.2; done'")
+	g.Run("sed -i s/^zoen:/zone:/ " + file + "; systemctl reload incumbentd")
+	g.Run("timeout 20 sh -c 'while " + status + " | grep -q zoen; do sleep 0.2; done'")
+	g.Run("timeout 20 sh -c 'until incumbent nodes --json | grep -q " + zone + "; do sleep 0.2; done'")
+	if after := g.Run(pid); after != before {
+		c.t.Errorf("the daemon was process %s, and is %s", before, after)
+	}
 }
 
 func signal(g *vm.Guest, name, services string) {

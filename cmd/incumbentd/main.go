@@ -22,6 +22,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon"
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
 	"github.com/incumbent-ha/incumbent/daemon/host/retire"
+	"github.com/incumbent-ha/incumbent/daemon/host/update"
 	"github.com/incumbent-ha/incumbent/daemon/volume/aside"
 	"github.com/incumbent-ha/incumbent/gate"
 	"github.com/incumbent-ha/incumbent/gate/deadline"
@@ -104,7 +105,9 @@ func run(o daemon.Options) error {
 	// A log that has gone away must not end the process.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, leave := watchSignals()
-	o.Leave, o.Log = leave, logs.New()
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	o.Leave, o.Hangups, o.Log = leave, hangups, logs.New()
 	// Libraries that log must not wait for a stalled journal either.
 	slog.SetDefault(o.Log)
 	kernel.RankSession()
@@ -128,6 +131,7 @@ func run(o daemon.Options) error {
 			})
 		},
 	}
+	go update.OfferReload(ctx, o.Log)
 	if err := daemon.Run(ctx, o); err != nil {
 		return err
 	}

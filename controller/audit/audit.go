@@ -61,6 +61,7 @@ type Holding struct {
 	PreviousNode  lease.NodeID `json:"previousNode,string,omitempty"`
 	PreviousToken lease.Ballot `json:"previousToken,omitempty"`
 	Ended         api.Code     `json:"ended,omitempty"`
+	EndedAt       time.Time    `json:"endedAt,omitzero"`
 	// Indirect is set while only the next holder has told of this one.
 	Indirect bool `json:"hearsay,omitempty"`
 	// Decided is set once the holding has been logged, or found to be no takeover.
@@ -69,6 +70,8 @@ type Holding struct {
 	Event api.Event `json:"event,omitzero"`
 
 	noticed time.Duration
+	// seen is when its node last reported the copy. It changes each second, so only the next holding's event saves it.
+	seen time.Time
 }
 
 // Log follows the holdings of every slot.
@@ -105,14 +108,15 @@ func (l *Log) Observe(now Now, report *cluster.Report) {
 	for _, c := range report.History {
 		var previous lease.Holding
 		l.note(now, c.Slot, c.Token, node, func(h *Holding) {
+			var at time.Time
+			if !c.At.IsZero() && !report.Wall.IsZero() {
+				at = c.At.Add(-offset).UTC()
+			}
 			if c.Ended != "" {
-				h.Ended = cmp.Or(h.Ended, c.Ended)
+				h.Ended, h.EndedAt = cmp.Or(h.Ended, c.Ended), cmp.Or(h.EndedAt, at)
 			} else if !h.Reported {
 				h.Reported, h.Planned, previous = true, c.Planned && !c.OnlyNewToken(), c.Previous
-				h.PreviousNode, h.PreviousToken = previous.Node, previous.Token
-				if !c.At.IsZero() && !report.Wall.IsZero() {
-					h.HolderAt = c.At.Add(-offset).UTC()
-				}
+				h.PreviousNode, h.PreviousToken, h.HolderAt = previous.Node, previous.Token, at
 			}
 		})
 		l.hearOf(now, c.Slot, previous)
@@ -120,7 +124,7 @@ func (l *Log) Observe(now Now, report *cluster.Report) {
 	for _, policy := range slices.Sorted(maps.Keys(report.Policies)) {
 		part := report.Policies[policy]
 		if part.Placement != nil && part.Placement.Copy != nil {
-			l.Notice(now, lease.Slot{Policy: policy, Index: part.Placement.Copy.Slot}, part.Placement.Copy.Token, node)
+			l.see(now, lease.Slot{Policy: policy, Index: part.Placement.Copy.Slot}, part.Placement.Copy.Token, node)
 		}
 		for _, v := range part.Votes {
 			if !v.Renewed {
@@ -178,6 +182,17 @@ func (l *Log) dropIndirect(node lease.NodeID) {
 // Notice takes in a holding that is known to exist, with no word on when it began.
 func (l *Log) Notice(now Now, slot lease.Slot, token lease.Ballot, node lease.NodeID) {
 	l.note(now, slot, token, node, func(*Holding) {})
+}
+
+// see takes in a node's word that it has a copy now.
+func (l *Log) see(now Now, slot lease.Slot, token lease.Ballot, node lease.NodeID) {
+	l.Notice(now, slot, token, node)
+	if r := l.slots[slot]; r != nil {
+		// Once there is a later holding, the copy is only waiting for its end.
+		if i, found := r.find(token); found && i == len(r.Holdings)-1 {
+			r.Holdings[i].seen = now.Wall.UTC()
+		}
+	}
 }
 
 // Ended takes in that the controller itself had a holding ended. The next

@@ -110,7 +110,7 @@ func (r *Record) takeover(i int, now Now, c Cluster) api.Event {
 	}
 	return r.describe(i, c, api.Event{
 		At: now.Wall.UTC(), Policy: r.Slot.Policy, Slot: r.Slot.Index, NodeID: c.NodeName(h.Node),
-		Token: uint64(h.Token), NoticedAt: h.NoticedAt,
+		Token: uint64(h.Token), NoticedAt: h.NoticedAt, LastSeenAt: previous.seen,
 		TakeoverID: fmt.Sprintf("%s/%d/%d", r.Slot.Policy, r.Slot.Index, uint64(h.Token)),
 	})
 }
@@ -135,7 +135,7 @@ func (r *Record) amended(i int, c Cluster) api.Event {
 func (r *Record) describe(i int, c Cluster, e api.Event) api.Event {
 	h, previous := r.Holdings[i], r.previous(i)
 	e.TakeoverAt, e.TakeoverSource = h.dated()
-	e.FromNodeID, e.Reason = c.NodeName(previous.Node), previous.Ended
+	e.FromNodeID, e.Reason, e.EndedAt = c.NodeName(previous.Node), previous.Ended, previous.EndedAt
 	switch {
 	case h.Planned || previous.Ended == api.CodeHandoff || (previous.Ended == api.CodeShutdown && !h.Reported):
 		e.Type, e.Message = api.EventLeaseHandoff, fmt.Sprintf("%s handed over to %s", e.FromNodeID, e.NodeID)

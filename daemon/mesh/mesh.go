@@ -27,14 +27,14 @@ type Options struct {
 	Handler Handler
 }
 
-// Mesh is one node's end of the mesh. Call, Dropped, Address, OnFrames and Close
+// Mesh is one node's end of the mesh. Call, Dropped, Address, OnFrames, MoveTo and Close
 // are safe in any goroutine. All other methods belong to one loop, and never block.
 // The loop's times must be from CLOCK_BOOTTIME.
 type Mesh struct {
 	self       lease.NodeID
 	privateKey [32]byte
 	process    uint64
-	socket     *socket
+	socket     atomic.Pointer[socket]
 	directory  atomic.Pointer[directory]
 	frames     chan Frame
 	announce   atomic.Pointer[func(spare bool)]
@@ -62,9 +62,10 @@ func Listen(o Options) (*Mesh, error) {
 		return nil, err
 	}
 	m := &Mesh{
-		self: o.Self.Node, privateKey: o.PrivateKey, process: randomID(), socket: s,
+		self: o.Self.Node, privateKey: o.PrivateKey, process: randomID(),
 		frames: make(chan Frame, frameQueue), table: paths.New(o.Self),
 	}
+	m.socket.Store(s)
 	m.life, m.end = context.WithCancel(context.Background())
 	m.directory.Store(&directory{})
 	m.calls.turns, m.calls.inboxes = make(chan struct{}, maxCalling), map[callID]chan piece{}
@@ -80,13 +81,34 @@ func Listen(o Options) (*Mesh, error) {
 // Close closes the socket and ends all calls. It does not wait for handlers.
 func (m *Mesh) Close() error {
 	m.end()
-	err := m.socket.conn.Close()
+	err := m.socket.Load().conn.Close()
 	m.running.Wait()
 	return err
 }
 
+// Port is an open socket that a mesh can move to.
+type Port struct{ socket *socket }
+
+// OpenPort takes an address as [Options] has one.
+func OpenPort(address string) (Port, error) {
+	s, err := listen(address)
+	return Port{s}, err
+}
+
+// Close is for a port that no mesh has moved to.
+func (p Port) Close() error { return p.socket.conn.Close() }
+
+// MoveTo closes the mesh's socket, and goes on with the port's. A peer answers to
+// where it last heard the node, so it follows before the roster says so.
+func (m *Mesh) MoveTo(p Port) {
+	_ = m.socket.Swap(p.socket).conn.Close()
+	if m.life.Err() != nil {
+		_ = p.Close() // Close may have seen only the old one.
+	}
+}
+
 // Address is where the mesh listens.
-func (m *Mesh) Address() netip.AddrPort { return m.socket.address() }
+func (m *Mesh) Address() netip.AddrPort { return m.socket.Load().address() }
 
 // Dropped counts what was refused or lost here, by cause.
 func (m *Mesh) Dropped() map[string]uint64 {

@@ -27,7 +27,7 @@ const burst = 8
 // is never spare, so a stalled loop cannot hold up forwarding.
 func (m *Mesh) OnFrames(announce func(spare bool)) { m.announce.Store(&announce) }
 
-// read opens datagrams until the socket is closed. It waits for nothing else.
+// read opens datagrams until the mesh is closed. It waits for nothing else.
 func (m *Mesh) read() {
 	// One byte more than the limit tells a datagram that is too long.
 	buffer, scratch := make([]byte, MaxDatagram+1), make([]byte, MaxDatagram)
@@ -38,12 +38,14 @@ func (m *Mesh) read() {
 			(*f)(spare)
 		}
 	}
-	m.socket.receive(buffer, func(datagram []byte, source netip.AddrPort) {
-		m.open(datagram, source, scratch)
-		if opened++; opened == burst {
-			announce(false)
-		}
-	}, func() { announce(!m.directory.Load().forwards) })
+	for m.life.Err() == nil {
+		m.socket.Load().receive(buffer, func(datagram []byte, source netip.AddrPort) {
+			m.open(datagram, source, scratch)
+			if opened++; opened == burst {
+				announce(false)
+			}
+		}, func() { announce(!m.directory.Load().forwards) })
+	}
 }
 
 // open allocates nothing until a datagram has proved to be a member's and new.

@@ -84,7 +84,7 @@ func (m *Mesh) sendFrame(now lease.Time, dir *directory, to *member, messages []
 }
 
 func (m *Mesh) sendTo(address netip.AddrPort, datagram []byte) {
-	if !m.socket.send(address, datagram) {
+	if !m.socket.Load().send(address, datagram) {
 		m.drop(dropUnsent)
 	}
 }

@@ -27,6 +27,8 @@ type Backend interface {
 	CheckHosts(ctx context.Context) ([]api.HostCheck, error)
 	// CheckMirrors asks the runners that answer or, before it has joined, this host.
 	CheckMirrors(ctx context.Context) ([]api.MirrorCheck, error)
+	// Reload puts the config file in force, or leaves all of the old config.
+	Reload(ctx context.Context) (api.Reloaded, error)
 	// These return once the node is up.
 	Init(ctx context.Context, req api.InitRequest) (api.InitResponse, error)
 	Join(ctx context.Context, req api.JoinRequest) (api.JoinResponse, error)

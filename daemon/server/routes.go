@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"strconv"
 	"strings"
@@ -39,6 +38,7 @@ func (s *Server) routes() []route {
 		{"POST /v1/init", socketOnly, withBody(maxBody, s.backend.Init)},
 		{"POST /v1/join", socketOnly, withBody(maxBody, s.backend.Join)},
 		{"POST /v1/restore", socketOnly, withBody(maxRestoreBody, s.backend.Restore)},
+		{"POST /v1/reload", socketOnly, func(r *http.Request) (any, error) { return s.backend.Reload(r.Context()) }},
 		{"POST /v1/rebuild", socketOnly, withBody(maxBody, s.rebuild)},
 
 		{"POST /v1/policies", adminToken, s.admin(posting(api.Admin.Apply))},
@@ -259,16 +259,6 @@ func operation(ctx context.Context, c api.Admin, r *http.Request) (any, error) {
 		return nil, err
 	}
 	return c.Operation(ctx, uint64(id))
-}
-
-func events(ctx context.Context, c api.Admin, r *http.Request) (any, error) {
-	q := r.URL.Query()
-	after, afterErr := number("after", q.Get("after"))
-	limit, limitErr := number("limit", q.Get("limit"))
-	if err := errors.Join(afterErr, limitErr); err != nil {
-		return nil, err
-	}
-	return listed(c.Events(ctx, api.EventQuery{Policy: q.Get("policy"), After: uint64(after), Limit: limit}))
 }
 
 // number reads a parameter, which is 0 if it is left out.

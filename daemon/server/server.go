@@ -94,7 +94,9 @@ func (s *Server) ServeTCP(ctx context.Context, l net.Listener, useTLS bool) erro
 	if addr, ok := l.Addr().(*net.TCPAddr); !useTLS && (!ok || !addr.IP.IsLoopback()) {
 		return errors.Join(errors.New("the API needs TLS on any address but a loopback one"), l.Close())
 	}
-	s.tcp.Store(&endpoint{l.Addr(), useTLS})
+	at := &endpoint{l.Addr(), useTLS}
+	s.tcp.Store(at)
+	defer s.tcp.CompareAndSwap(at, nil)
 	l = netutil.LimitListener(l, maxConnections)
 	if useTLS {
 		l = tls.NewListener(l, &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: s.certificate})

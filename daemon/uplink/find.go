@@ -59,6 +59,9 @@ func (u *Uplink) watchControllers(ctx context.Context, stop func(), controllers 
 // address need not be reachable from the host that advertises it.
 func (u *Uplink) addresses(m cluster.Member) []string {
 	if m.ID == u.opts.Identity.ID() {
+		if self, _ := u.described(); self != nil {
+			m.ControlPort = self.ControlPort // An only controller's roster learns of a new port through this very call.
+		}
 		return []string{net.JoinHostPort("127.0.0.1", strconv.Itoa(m.ControlPort))}
 	}
 	return m.ControlAddresses()

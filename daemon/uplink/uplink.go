@@ -71,6 +71,9 @@ type Uplink struct {
 	changed chan struct{}
 	// leader is the one that last answered.
 	leader leader
+	// self and config begin as the options have them.
+	self   *cluster.Member
+	config *config.Shared
 }
 
 // leader is a controller that has said that it leads, or the only one.
@@ -85,8 +88,22 @@ type leader struct {
 func New(opts Options) *Uplink {
 	return &Uplink{
 		opts: opts, poked: make(chan struct{}, 1), err: errors.New("not connected yet"), lostAt: time.Now(),
-		changed: make(chan struct{}), leader: leader{tenure: context.Background()},
+		changed: make(chan struct{}), leader: leader{tenure: context.Background()}, self: opts.Self, config: opts.Config,
 	}
+}
+
+// Describe replaces the options' Self and Config, and has them reported at once.
+func (u *Uplink) Describe(self cluster.Member, shared config.Shared) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.self, u.config = &self, &shared
+	u.Poke()
+}
+
+func (u *Uplink) described() (*cluster.Member, *config.Shared) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.self, u.config
 }
 
 // Poke has a report sent at once. It never blocks.
@@ -199,9 +216,10 @@ func (u *Uplink) sendReports(ctx context.Context, caller *cluster.Caller, to lea
 func (u *Uplink) sendReport(ctx context.Context, caller *cluster.Caller, to leader, lacks []cluster.SecretRef, routine bool) (ack cluster.Ack, err error) {
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
-	call := cluster.ReportCall{Version: cluster.WireVersion, Self: u.opts.Self, Secrets: u.opts.Docs.Snapshot().Held(lacks), Routine: routine}
+	stated, shared := u.described()
+	call := cluster.ReportCall{Version: cluster.WireVersion, Self: stated, Secrets: u.opts.Docs.Snapshot().Held(lacks), Routine: routine}
 	if self, _ := u.opts.Docs.Roster().ByID(u.opts.Identity.ID()); self.Has(api.RoleController) {
-		call.Config = u.opts.Config
+		call.Config = shared
 	}
 	if call.Report, err = u.opts.Report(ctx); err != nil {
 		return ack, fmt.Errorf("make a report: %w", err)

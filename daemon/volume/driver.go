@@ -22,7 +22,7 @@ func (v *volume) driverFor(r record) (driver, error) {
 	case api.DriverReservation:
 		return reservation{r.Attachment}, nil
 	case api.DriverGCE:
-		client, err := gce.New(v.GCE)
+		client, err := gce.New(v.gceLogin())
 		if err != nil {
 			return nil, err
 		}

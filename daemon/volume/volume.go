@@ -76,6 +76,7 @@ type record struct {
 type Manager struct {
 	Options
 
+	// mu also guards Options.GCE.
 	mu      sync.Mutex
 	volumes map[string]*volume
 }
@@ -103,6 +104,19 @@ type volume struct {
 
 // New touches no disk.
 func New(o Options) *Manager { return &Manager{Options: o, volumes: map[string]*volume{}} }
+
+// SetGCE holds from each volume's next attach.
+func (m *Manager) SetGCE(login config.GCE) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.GCE = login
+}
+
+func (m *Manager) gceLogin() config.GCE {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.GCE
+}
 
 func (m *Manager) volume(policy string) *volume {
 	m.mu.Lock()

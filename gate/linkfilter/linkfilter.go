@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/incumbent-ha/incumbent/bpf"
@@ -22,24 +23,55 @@ type Link uint64
 
 // Filter is the loaded filter and its maps.
 type Filter struct {
-	// mu is held shared by every use of objects, and alone by Close. Connections
+	// mu is held shared by every use of objects, and alone by Grow and Close. Connections
 	// outlive Close, and must not use a descriptor whose number has been given out again.
 	mu      sync.RWMutex
 	objects bpf.LinkObjects
+	// outgrown are the earlier objects, which keep the sockets that were attached to them.
+	outgrown []bpf.LinkObjects
 }
 
 // Load loads a filter with room for so many sockets at once.
 func Load(sockets int) (*Filter, error) {
+	objects, err := load(sockets, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &Filter{objects: objects}, nil
+}
+
+func load(sockets int, shared map[string]*ebpf.Map) (objects bpf.LinkObjects, err error) {
 	spec, err := bpf.LoadLink()
 	if err != nil {
-		return nil, fmt.Errorf("read the link filter: %w", err)
+		return objects, fmt.Errorf("read the link filter: %w", err)
 	}
-	spec.Maps["link_sockets"].MaxEntries = uint32(sockets)
-	f := &Filter{}
-	if err := spec.LoadAndAssign(&f.objects, nil); err != nil {
-		return nil, fmt.Errorf("load the link filter, which needs root and BPF socket filters: %w", err)
+	spec.Maps[bpf.LinkMapLinkSockets].MaxEntries = uint32(sockets)
+	if err := spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{MapReplacements: shared}); err != nil {
+		return objects, fmt.Errorf("load the link filter, which needs root and BPF socket filters: %w", err)
 	}
-	return f, nil
+	return objects, nil
+}
+
+// Grow makes room for so many sockets at once. A map cannot grow, so later sockets get a second
+// filter, which reads the same windows. The room at least doubles, which bounds the number of filters.
+// Calls of Grow must not overlap.
+func (f *Filter) Grow(sockets int) error {
+	f.mu.RLock()
+	old := f.objects
+	room := int(old.LinkSockets.MaxEntries())
+	if sockets <= room {
+		f.mu.RUnlock()
+		return nil
+	}
+	larger, err := load(max(sockets, 2*room), map[string]*ebpf.Map{bpf.LinkMapLinkWindows: old.LinkWindows, bpf.LinkMapLinkDrops: old.LinkDrops})
+	f.mu.RUnlock()
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.objects, f.outgrown = larger, append(f.outgrown, old)
+	return nil
 }
 
 // Set ends a link's window at until, in nanoseconds of the kernel's CLOCK_BOOTTIME.
@@ -64,8 +96,14 @@ func (f *Filter) Attach(conn syscall.Conn, link Link) (detach func(), err error)
 		return nil, err
 	}
 	var cookie uint64
+	var sockets *ebpf.Map
 	var failed error
-	err = raw.Control(func(fd uintptr) { cookie, failed = f.attach(int(fd), link) })
+	err = raw.Control(func(fd uintptr) {
+		f.mu.RLock()
+		defer f.mu.RUnlock()
+		sockets = f.objects.LinkSockets
+		cookie, failed = f.attach(int(fd), link)
+	})
 	if err = errors.Join(err, failed); err != nil {
 		return nil, fmt.Errorf("attach the link filter: %w", err)
 	}
@@ -73,13 +111,11 @@ func (f *Filter) Attach(conn syscall.Conn, link Link) (detach func(), err error)
 		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_BPF, 0) })
 		f.mu.RLock()
 		defer f.mu.RUnlock()
-		_ = f.objects.LinkSockets.Delete(cookie)
+		_ = sockets.Delete(cookie)
 	}, nil
 }
 
 func (f *Filter) attach(fd int, link Link) (uint64, error) {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
 	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
 	if err != nil {
 		return 0, err
@@ -106,5 +142,9 @@ func (f *Filter) Drops() (uint64, error) {
 func (f *Filter) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.objects.Close()
+	err := f.objects.Close()
+	for _, old := range f.outgrown {
+		err = errors.Join(err, old.Close())
+	}
+	return err
 }

@@ -72,6 +72,19 @@ func TestTheKernelKeepsTheWindow(t *testing.T) {
 		t.Fatal("the window ended early")
 	}
 
+	labtest.Must(t, filter.Grow(100))
+	labtest.Must(t, filter.Set(1, inAnHour))
+	expect(true, "a window that was opened after the filter grew")
+	labtest.Must(t, filter.Set(1, 0))
+	expect(false, "a window that was closed after the filter grew")
+	for range 100 {
+		more, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		labtest.Must(t, err)
+		defer more.Close()
+		_, err = filter.Attach(more, 2)
+		labtest.Must(t, err)
+	}
+
 	detach()
 	expect(true, "a socket that was detached")
 }

@@ -65,7 +65,7 @@ func (file File) load() (Config, *yamlfile.Document, error) {
 	return c, doc, nil
 }
 
-const newFile = "# This node's settings. Restart incumbentd after a change.\nversion: 1\n"
+const newFile = "# This node's settings. Run `systemctl reload incumbentd` after a change.\nversion: 1\n"
 
 // Enrol writes what init, join and restore settle, and nothing else of c. Every
 // release reads these keys, so what they write never stops a rollback.

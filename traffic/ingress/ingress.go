@@ -94,9 +94,14 @@ type listener struct {
 func New(host *link.Host, dialer *link.Dialer) *Ingress {
 	return &Ingress{
 		host: host, dialer: dialer, listeners: map[socket]*listener{}, refusals: refusals{host: host, spells: map[socket]*spell{}},
-		flows: link.NewShares(host.Self, "half of limits.connections for UDP", max(1, host.Limits.Connections/2)),
+		flows: link.NewShares(host.Self, "half of limits.connections for UDP", mostFlows(host)),
 	}
 }
+
+func mostFlows(host *link.Host) int { return max(1, host.Limits().Connections/2) }
+
+// FollowLimits takes up the host's limits after a change.
+func (in *Ingress) FollowLimits() { in.flows.SetLimit(mostFlows(in.host)) }
 
 // Sync listens on these routes and no others. Call it again to retry those that
 // failed, and with none to stop. Connections on a removed route run to their end.

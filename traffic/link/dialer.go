@@ -35,8 +35,11 @@ type way struct{ node, via lease.NodeID }
 
 // NewDialer returns a dialer with no paths.
 func NewDialer(h *Host, w *Windows, s *Sessions) *Dialer {
-	return &Dialer{host: h, windows: w, sessions: s, held: NewShares(h.Self, "limits.heldConnections", h.Limits.HeldConnections)}
+	return &Dialer{host: h, windows: w, sessions: s, held: NewShares(h.Self, "limits.heldConnections", h.Limits().HeldConnections)}
 }
+
+// FollowLimits takes up the host's limits after a change.
+func (d *Dialer) FollowLimits() { d.held.SetLimit(d.host.Limits().HeldConnections) }
 
 // Sync keeps every path to every runner of the roster until ctx ends, or none
 // if this node has no routes.
@@ -74,7 +77,7 @@ func (d *Dialer) Sync(ctx context.Context, needed bool) {
 // before it returns, so every failure on the way is safe to try again. The error
 // is a *Refusal if this node, a relay or the holder has no room for the party.
 func (d *Dialer) Dial(ctx context.Context, target Target, party Party) (*Stream, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.host.Limits.HoldTimeout))
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.host.Limits().HoldTimeout))
 	defer cancel()
 	held, client, refused := false, caller{party, time.Now()}, map[*span]error{}
 	for ctx.Err() == nil {

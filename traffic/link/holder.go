@@ -135,7 +135,7 @@ func (h *Holder) Drain(ctx context.Context, policy string) {
 	drained := c.drained
 	h.mu.Unlock()
 	c.leave()
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(h.host.Limits.DrainTimeout))
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(h.host.Limits().DrainTimeout))
 	defer cancel()
 	select {
 	case <-drained:

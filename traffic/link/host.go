@@ -23,12 +23,14 @@ import (
 
 // Host is what a node's roles share: its keys, the members and its budgets.
 type Host struct {
-	Self   lease.NodeID
-	Limits config.Limits
-	Log    *slog.Logger
+	Self lease.NodeID
+	Log  *slog.Logger
 	// Connections counts the connections of every role.
 	Connections *Shares
 
+	limits atomic.Pointer[config.Limits]
+	// files is how many descriptors the process may have.
+	files    int
 	accepted *budget
 	identity *cluster.Identity
 	server   *tls.Config
@@ -63,18 +65,34 @@ func NewHost(identity *cluster.Identity, listen string, limits config.Limits, lo
 		return nil, fmt.Errorf("read the limit on open files: %w", err)
 	}
 	h := &Host{
-		Self: identity.ID(), Limits: affordable(limits, int(min(files.Cur, math.MaxInt32))), Log: log,
+		Self: identity.ID(), files: int(min(files.Cur, math.MaxInt32)), Log: log,
 		accepted: &budget{limit: maxAccepted}, identity: identity, own: own, members: map[lease.NodeID]*member{},
 	}
-	if h.Limits.Connections < limits.Connections {
-		log.Warn("the limit on open files allows fewer connections than are configured; raise LimitNOFILE",
-			"files", files.Cur, "connections", h.Limits.Connections)
-	}
-	h.Connections = NewShares(h.Self, "limits.connections", h.Limits.Connections)
+	h.Connections = NewShares(h.Self, "limits.connections", 0)
+	h.SetLimits(limits)
 	h.roster.Store(&cluster.Roster{})
 	h.server = identity.ServerTLS(h.Roster)
 	h.server.DynamicRecordSizingDisabled = true
 	return h, nil
+}
+
+// Limits are those in force.
+func (h *Host) Limits() config.Limits { return *h.limits.Load() }
+
+// SetLimits puts limits in force, as far as the limit on open files allows.
+func (h *Host) SetLimits(wanted config.Limits) {
+	limits := affordable(wanted, h.files)
+	if limits.Connections < wanted.Connections {
+		h.Log.Warn("the limit on open files allows fewer connections than are configured; raise LimitNOFILE",
+			"files", h.files, "connections", limits.Connections)
+	}
+	h.limits.Store(&limits)
+	h.Connections.SetLimit(limits.Connections)
+}
+
+// filtered is the most sockets that may be behind the link filter under some limits.
+func (h *Host) filtered(limits config.Limits) int {
+	return 2*affordable(limits, h.files).Connections + maxAccepted
 }
 
 // refusedBy is the error of a client for which another node had no room.

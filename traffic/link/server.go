@@ -20,8 +20,11 @@ type Server struct {
 
 // NewServer returns a server for a node's roles.
 func NewServer(h *Host, r *Relay, holder *Holder) *Server {
-	return &Server{host: h, relay: r, holder: holder, handshakes: NewShares(h.Self, "limits.handshakes", h.Limits.Handshakes)}
+	return &Server{host: h, relay: r, holder: holder, handshakes: NewShares(h.Self, "limits.handshakes", h.Limits().Handshakes)}
 }
+
+// FollowLimits takes up the host's limits after a change.
+func (s *Server) FollowLimits() { s.handshakes.SetLimit(s.host.Limits().Handshakes) }
 
 // Listen opens a stream listener whose sockets can be filtered: a socket filter
 // never sees the packets of MPTCP, which is Go's default.
@@ -52,9 +55,9 @@ func Accept(l net.Listener, handle func(Socket)) {
 	}
 }
 
-// Serve answers on a listener until ctx ends.
+// Serve answers on a listener until it is closed, or ctx ends. Connections last as long as ctx.
 func (s *Server) Serve(ctx context.Context, l net.Listener) {
-	context.AfterFunc(ctx, func() { _ = l.Close() })
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
 	Accept(l, func(conn Socket) {
 		tcp := conn.(*net.TCPConn)
 		// A stranger may have a whole /64, or share one with the members.

@@ -64,10 +64,10 @@ func isRefusal(err error) bool {
 // Shares divides a limit among parties. Nothing is ever taken back. Instead, the
 // more a party has, the more it must leave free, for those that have less.
 type Shares struct {
-	limit   int
 	refusal *Refusal
 
 	mu      sync.Mutex
+	limit   int
 	used    int
 	refused uint64
 	// Each of these sums to used, and has no entry of zero.
@@ -81,6 +81,13 @@ func NewShares(node lease.NodeID, key string, limit int) *Shares {
 	s := &Shares{limit: limit, parties: map[Party]int{}, routes: map[string]int{}, clients: map[string]int{}}
 	s.refusal = &Refusal{Node: node, Key: key, Shares: s}
 	return s
+}
+
+// SetLimit takes nothing back from parties that have more than a lower limit allows.
+func (s *Shares) SetLimit(limit int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.limit = limit
 }
 
 // reserve is how much a party must leave free. Alone, a route of many clients

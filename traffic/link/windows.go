@@ -10,6 +10,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/gate/deadline"
 	"github.com/incumbent-ha/incumbent/gate/linkfilter"
+	"github.com/incumbent-ha/incumbent/internal/config"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -68,11 +69,16 @@ func NewWindows(h *Host) (*Windows, error) {
 	if err != nil {
 		return nil, err
 	}
-	filter, err := linkfilter.Load(2*h.Limits.Connections + maxAccepted)
+	filter, err := linkfilter.Load(h.filtered(h.Limits()))
 	if err != nil {
 		return nil, err
 	}
 	return &Windows{filter: filter, clock: clock, log: h.Log, policies: map[string]*policyLinks{}}, nil
+}
+
+// MakeRoom readies the link filter for higher limits.
+func (w *Windows) MakeRoom(h *Host, limits config.Limits) error {
+	return w.filter.Grow(h.filtered(limits))
 }
 
 // Close closes every link and releases the link filter.

@@ -88,7 +88,10 @@ func (h Host) Load() (*Node, error) {
 }
 
 // Again is the node as the roster has it now.
-func (n *Node) Again() *Node { return newNode(n.Identity, n.Docs, n.Config) }
+func (n *Node) Again() *Node { return n.With(n.Config) }
+
+// With is the node as it would start with another config.
+func (n *Node) With(cfg config.Config) *Node { return newNode(n.Identity, n.Docs, cfg) }
 
 func newNode(id *cluster.Identity, docs *state.Documents, cfg config.Config) *Node {
 	listed, _ := docs.Roster().ByID(id.ID())

@@ -35,7 +35,7 @@ func (h Host) Follow(was, is cluster.Member) error {
 // Ignored says what a config asks for that the roster does not grant, with the command that would.
 func Ignored(cfg config.Config, listed cluster.Member) error {
 	var said []string
-	if len(cfg.Roles) > 0 && !api.SameRoles(cfg.Roles, listed.Roles) && !onlyLacksController(cfg, listed) {
+	if AsksOtherRoles(cfg, listed) {
 		said = append(said, fmt.Sprintf("its config has the roles %s, and it keeps %s; to change them, run `incumbent node set %s --roles %[1]s` on a controller",
 			api.JoinRoles(cfg.Roles), api.JoinRoles(listed.Roles), listed.Name))
 	}
@@ -48,6 +48,11 @@ func Ignored(cfg config.Config, listed cluster.Member) error {
 		return nil
 	}
 	return errors.New(strings.Join(said, "; "))
+}
+
+// AsksOtherRoles reports whether a config has roles that the roster does not give the node.
+func AsksOtherRoles(cfg config.Config, listed cluster.Member) bool {
+	return len(cfg.Roles) > 0 && !api.SameRoles(cfg.Roles, listed.Roles) && !onlyLacksController(cfg, listed)
 }
 
 // onlyLacksController is true of a config that a tool wrote before a plain join or a restore gave the role, with its relay.

@@ -51,15 +51,22 @@ type Path struct {
 // Tunnel is a host's end. Its methods may be called at once, and none waits for the network.
 type Tunnel struct {
 	self lease.NodeID
-	port uint16
 
 	mu    sync.Mutex
+	port  uint16
 	peers map[lease.NodeID]*peer
 }
 
 // New touches nothing. The port is the UDP port to listen on.
 func New(self lease.NodeID, port int) *Tunnel {
 	return &Tunnel{self: self, port: uint16(port), peers: map[lease.NodeID]*peer{}}
+}
+
+// SetPort holds from the next Up or Reach. Peers are not told, so it is for a tunnel that no mirror uses.
+func (t *Tunnel) SetPort(port int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.port = uint16(port)
 }
 
 // AddressOf is a node's address inside the tunnel. It is in 240.0.0.0/5, which is reserved,
