@@ -3,6 +3,9 @@ package api
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
+	"unicode"
 )
 
 // Error is a refusal that names its cause and what to do about it.
@@ -40,10 +43,16 @@ func (e *Error) Error() string {
 // NoSuchPolicy refuses a name that is not among the known, and suggests the one that was meant.
 func NoSuchPolicy(name string, known []string) *Error {
 	err := Errorf(CodeNotFound, "there is no policy %q", name)
-	if near, ok := Nearest(name, known); ok {
+	if near, ok := NearestName(name, known); ok {
 		return err.WithRemedy("did you mean %q?", near)
 	}
 	return err.WithRemedy("`incumbent status` lists the policies")
+}
+
+// NearestName is [Nearest] for things that users number. It never offers n1 for n3: that is another thing, not a slip.
+func NearestName(name string, known []string) (string, bool) {
+	stem := func(s string) string { return strings.Join(strings.FieldsFunc(s, unicode.IsDigit), "") }
+	return Nearest(name, slices.DeleteFunc(slices.Clone(known), func(other string) bool { return stem(other) == stem(name) }))
 }
 
 // CodeOf returns the code of the Error in err's chain, or "" if there is none.

@@ -277,11 +277,11 @@ func causes(st api.PolicyStatus) []api.Reason {
 	return all
 }
 
-// needsAPerson is the zero value, unless the policy has no ingress, or a slot that every free candidate is excluded from.
+// needsAPerson is the zero value, unless the policy has no ingress, a container that cannot be adopted, or a slot that every free candidate is excluded from.
 func needsAPerson(st api.PolicyStatus) api.Reason {
 	for _, why := range causes(st) {
 		excludes := func(e api.ExcludedNode) bool { return e.Reason == why.Code && slices.Contains(why.NodeIDs, e.NodeID) }
-		if why.Code == api.CodeNoIngress || (st.Ready < st.Replicas && slices.ContainsFunc(st.Lease.ExcludedNodes, excludes)) {
+		if why.Code == api.CodeNoIngress || why.Code == api.CodeAdoptFailed || (st.Ready < st.Replicas && slices.ContainsFunc(st.Lease.ExcludedNodes, excludes)) {
 			return why
 		}
 	}

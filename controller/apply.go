@@ -280,8 +280,11 @@ func notARunner(policy, name string, roster *cluster.Roster, runners []string) e
 			WithRemedy("every candidate needs that role, even to hold only an address: run `incumbent node set %s --roles %s`, or leave it out",
 				name, api.JoinRoles(slices.Concat(m.Roles, []api.Role{api.RoleRunner})))
 	}
+	if roster.FormerID(name) != 0 {
+		return api.Errorf(api.CodeInvalid, "policy %s: candidate %s was removed from the cluster", policy, name).WithRemedy("take it out of `candidates`")
+	}
 	refusal := api.Errorf(api.CodeInvalid, "policy %s: candidate %s is not a node of this cluster", policy, name)
-	if nearest, ok := api.Nearest(name, runners); ok {
+	if nearest, ok := api.NearestName(name, runners); ok {
 		return refusal.WithRemedy("did you mean %s?", nearest)
 	}
 	return refusal.WithRemedy("list them with `incumbent nodes`")

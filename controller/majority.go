@@ -171,7 +171,7 @@ func (g *gathering) warnings(r cluster.Revival) (warnings []api.Reason) {
 			old = append(old, m.Name)
 		}
 	}
-	warn(gone, "%s left the roster; a policy that waits for such a node goes on after `incumbent confirm-down`")
+	warn(gone, "%s left the roster; a policy that waits for such a node goes on after `incumbent confirm-down NODE --it-is-off`")
 	warn(t.unread, "%s did not answer, and will hear of the new controller from peers")
 	if r.Local == nil && !t.sure() {
 		var members []string
@@ -181,7 +181,7 @@ func (g *gathering) warnings(r cluster.Revival) (warnings []api.Reason) {
 		warn(members, "the newest roster in reach has only %s; if the cluster had grown since, "+
 			"tokens and nodes that were removed are back: stop this daemon, and restore on one of the later members")
 	}
-	warn(old, "%s stayed on the roster, without the controller's role; run `incumbent confirm-down` and `incumbent node rm` for a host that is gone for good")
+	warn(old, "%s stayed on the roster, without the controller's role; for a host that is off for good, run `incumbent confirm-down NODE --it-is-off` and `incumbent node rm NODE`")
 	return warnings
 }
 

@@ -43,7 +43,7 @@ func checkSurvivor(ctx context.Context, r cluster.Revival, g *gathering, theyAre
 		case seat.Leads:
 			return api.Errorf(api.CodeConflict, "%s leads the controllers, so there is nothing to rebuild", a.node.Name).WithRemedy("see `incumbent nodes`")
 		case seat.Readable && seat.Applied > own:
-			return api.Errorf(api.CodeConflict, "%s has newer records than this host", a.node.Name).WithRemedy("run the command there")
+			return api.Errorf(api.CodeConflict, "%s has newer records than this host", a.node.Name).WithRemedy("run the command on %s", a.node.Name)
 		}
 	}
 	if len(g.off) > 0 && !theyAreOff {

@@ -3,7 +3,9 @@ package controller
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
+	"maps"
 	"net/url"
 	"slices"
 	"time"
@@ -74,9 +76,29 @@ func revive(ctx context.Context, r cluster.Revival, rebuild func(*gathering) err
 				resp.Policies++
 			}
 		}
+		resp.Warnings = append(resp.Warnings, missingSecrets(tx, g.manifests)...)
 		return nil
 	})
 	return first, resp, err
+}
+
+// missingSecrets tells of each policy that uses values which were set after the backup.
+func missingSecrets(tx *records.Tx, manifests map[string]signedManifest) (warnings []api.Reason) {
+	for _, policy := range slices.Sorted(maps.Keys(manifests)) {
+		m := manifests[policy]
+		for _, name := range slices.Sorted(maps.Keys(m.SecretVersions)) {
+			if _, kept := secretValue(tx, cluster.SecretRef{Name: name, Version: m.SecretVersions[name]}); kept || m.Deleted {
+				continue
+			}
+			what, remedy := "the value of secret "+name, "if `incumbent secret list` still shows it as missing, run `incumbent secret set "+name+"`"
+			if cluster.IsCarriedSecret(name) {
+				what, remedy = "the files", "if none is left, apply the policy again"
+			}
+			message := fmt.Sprintf("the backup lacks %s that %s uses now, which the controller takes back from a candidate; %s", what, policy, remedy)
+			warnings = append(warnings, api.Reason{Code: api.CodeSecretMissing, Message: message, NodeIDs: []string{}, RelayIDs: []string{}})
+		}
+	}
+	return warnings
 }
 
 // takeOver makes self the only controller of the newest roster. An old controller
@@ -89,7 +111,7 @@ func (t *txn) takeOver(newest *cluster.Roster, self cluster.Member, gone []strin
 	// It comes to know by name the nodes that joined after the backup and leave now.
 	planner.SetRoster(t.now, *newest)
 	t.remover = t.caller
-	roster := &cluster.Roster{Revision: newest.Revision + rosterLeap}
+	roster := &cluster.Roster{Revision: newest.Revision + rosterLeap, Removed: newest.Removed}
 	t.markRestored(roster.Revision)
 	for _, m := range newest.Members {
 		if m.ID == self.ID {
@@ -99,6 +121,7 @@ func (t *txn) takeOver(newest *cluster.Roster, self cluster.Member, gone []strin
 		} else if m.Name == self.Name || slices.Contains(gone, m.Name) {
 			t.record(api.Event{Type: api.EventNodeRemoved, NodeID: m.Name, Message: "node " + m.Name + " was removed by a restore"})
 			t.Put(tableRemoved, removedKey(m.TLSKey), m.Name)
+			roster.Remove(m)
 			continue
 		}
 		if m.ID != self.ID {

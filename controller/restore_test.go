@@ -1,10 +1,12 @@
 package controller
 
 import (
+	"fmt"
 	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,13 +15,18 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
-func (h *host) restore(backup []byte, gone ...string) error {
+func (h *host) tryRestore(backup []byte, gone ...string) (api.RestoreResponse, error) {
 	reach := cluster.Reach{Report: h.w.Report, Listen: func(int) (net.Listener, error) {
 		file := must(h.port.File())
 		defer file.Close()
 		return net.FileListener(file)
 	}}
-	_, _, err := h.Restore(h.w.t.Context(), api.RestoreRequest{Backup: backup, Gone: gone}, h.node, reach, Restore)
+	_, resp, err := h.Restore(h.w.t.Context(), api.RestoreRequest{Backup: backup, Gone: gone}, h.node, reach, Restore)
+	return resp, err
+}
+
+func (h *host) restore(backup []byte, gone ...string) error {
+	_, err := h.tryRestore(backup, gone...)
 	return err
 }
 
@@ -82,6 +89,31 @@ func TestARestoreKeepsWhatHappenedAfterTheBackup(t *testing.T) {
 				t.Errorf("generation %d follows %d", next.Lease.Generation, later.Lease.Generation)
 			}
 		})
+	}
+}
+
+func TestARestoreNamesTheNodesAndTheSecretsThatItLacks(t *testing.T) {
+	w, n := newWorld(t, "n1", "n2", "n3")
+	must(w.ctl.admin.SetSecret(t.Context(), "old", []byte("kept")))
+	backup := must(w.ctl.admin.Backup(t.Context()))
+	must(w.ctl.admin.SetSecret(t.Context(), "db", []byte("later")))
+	w.apply(api.Policy{Name: "web", Image: "web:1", Secrets: map[string]string{"URL": "db", "OLD": "old"}})
+	n[0].awaitSecret("web", "db", "later")
+	gone := w.member("n3")
+	w.ctl.destroy()
+	n[2].destroy()
+	warnings := slices.DeleteFunc(must(n[0].tryRestore(backup, "n3")).Warnings, func(r api.Reason) bool { return r.Code != api.CodeSecretMissing })
+	if len(warnings) != 1 || !strings.Contains(warnings[0].Message, "run `incumbent secret set db`") {
+		t.Errorf("the warnings are %+v", warnings)
+	}
+	n[0].restart()
+	w.ctl = n[0]
+	w.awaitRecovery()
+	if name := w.ctl.admin.store.current().roster.NameOf(gone.ID); name != "n3" {
+		t.Errorf("n3 is now called %s", name)
+	}
+	if _, err := w.tryApply(api.Policy{Name: "web", Image: "web:1", Candidates: []string{"n1", "n3"}}); !strings.Contains(fmt.Sprint(err), "n3 was removed") {
+		t.Errorf("naming n3 gave %v", err)
 	}
 }
 

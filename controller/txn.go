@@ -92,7 +92,7 @@ func (t *txn) changeMembers(r *cluster.Roster, changes []plan.MemberChange) {
 		case change.Removed:
 			t.Put(tableRemoved, removedKey(r.Members[i].TLSKey), r.Members[i].Name)
 			t.record(api.Event{Type: api.EventNodeRemoved, NodeID: r.Members[i].Name, Message: "node " + r.Members[i].Name + " was removed"})
-			r.Members = slices.Delete(r.Members, i, i+1)
+			r.Remove(r.Members[i])
 		default:
 			r.Members[i].Drained = change.Drained
 		}

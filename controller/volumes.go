@@ -79,9 +79,10 @@ func (v *volumes) RemoveVolume(ctx context.Context, nodeName, source string) err
 	if v.store.recall(ctx, nil) {
 		return nil
 	}
-	node, ok := v.store.current().roster.ByName(nodeName)
+	roster := v.store.current().roster
+	node, ok := roster.ByName(nodeName)
 	if !ok {
-		return api.Errorf(api.CodeNotFound, "there is no node %q", nodeName).WithRemedy("list them with `incumbent nodes`")
+		return roster.NoSuchNode(nodeName)
 	}
 	kept, err := v.judge(slices.DeleteFunc(v.keptOn(ctx, node, "", false), func(k api.KeptData) bool {
 		return k.State != api.KeptUnknown && k.Source != source

@@ -7,6 +7,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/view"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -203,15 +204,8 @@ func (a *admission) warnings(spec Spec) []api.Reason {
 		r.Message += "; until then the policy runs in legacy mode, where only the controller can fail it over"
 		list = append(list, *r)
 	}
-	if w, e := witness(f, &nearness{}), wantedVoters(f); w != nil && e.enough() && !f.alone() {
-		switch w.Warning {
-		case api.CodeNoEligibleWitness:
-			warn(w.Warning, nil, "no witness can make the number of voters odd, so one candidate does not vote; to add one, %s", addWitness)
-		case api.CodeConfiguredWitnessUnavailable:
-			warn(w.Warning, idsOf(e.witnesses, nil), "%s cannot be the witness, and %s stands in", spec.Policy.Witness, w.NodeID)
-		case api.CodeWitnessNearCandidate:
-			warn(w.Warning, idsOf(e.witnesses, nil), "the witness %s is under %s from a candidate, so one fault may take both", w.NodeID, nearWitness)
-		}
+	if w, e := witness(f, &nearness{}), wantedVoters(f); e.enough() && !f.alone() {
+		list = append(list, view.WitnessWarning(&spec.Policy, w)...)
 	}
 	if len(f.wanted) < f.cfg.Slots {
 		warn(api.CodeTooFewCandidates, idsOf(f.wanted, nil), "there are runners for only %d of %d copies; the rest start as runners join", len(f.wanted), f.cfg.Slots)

@@ -65,7 +65,7 @@ func (p *Planner) soundAlarms() {
 
 // snapshot is the cluster as the controller sees it.
 func (fl *fleet) snapshot() *view.Snapshot {
-	seen := &view.Snapshot{Roster: &cluster.Roster{}, Reports: map[lease.NodeID]*cluster.Report{}}
+	seen := &view.Snapshot{Roster: &cluster.Roster{Removed: fl.roster.Removed}, Reports: map[lease.NodeID]*cluster.Report{}}
 	for _, n := range fl.members {
 		seen.Roster.Members = append(seen.Roster.Members, n.member)
 		if n.online {

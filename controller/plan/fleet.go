@@ -22,6 +22,8 @@ type fleet struct {
 	*clock
 	settings   Settings
 	keyPending bool
+	// roster is only for names. The nodes are ahead of it while a step removes or drains one.
+	roster cluster.Roster
 	// nodes has exactly the members and the former members.
 	nodes   map[lease.NodeID]*node
 	members []*node // by name
@@ -33,7 +35,7 @@ func (fl *fleet) node(id lease.NodeID) *node {
 	if n := fl.nodes[id]; n != nil {
 		return n
 	}
-	return &node{nodeRecord: nodeRecord{ID: id, Name: cluster.StandIn(id)}}
+	return &node{nodeRecord: nodeRecord{ID: id, Name: fl.roster.NameOf(id)}}
 }
 
 // isSelf reports whether the node is the one that plans.
@@ -57,11 +59,7 @@ func (fl *fleet) findMember(name string) (*node, *api.Error) {
 	if n := fl.member(name); n != nil {
 		return n, nil
 	}
-	err := api.Errorf(api.CodeNotFound, "there is no node %q", name)
-	if near, ok := api.Nearest(name, fl.nodeNames(idsOf(fl.members, nil))); ok {
-		return nil, err.WithRemedy("did you mean %s? `incumbent nodes` lists the members", near)
-	}
-	return nil, err.WithRemedy("`incumbent nodes` lists the members")
+	return nil, fl.roster.NoSuchNode(name)
 }
 
 // evidence is what the controller has heard of the members lately.
@@ -196,6 +194,18 @@ func (fl *fleet) nodeNames(ids []lease.NodeID) []string {
 }
 
 func (fl *fleet) list(ids []lease.NodeID) string { return strings.Join(fl.nodeNames(ids), ", ") }
+
+// bringBack is the remedy for nodes that the controller waits for. One that was removed cannot come back.
+func (fl *fleet) bringBack(ids []lease.NodeID) string {
+	if id, found := find(ids, func(id lease.NodeID) bool { return !fl.node(id).onRoster }); found {
+		return fmt.Sprintf("%s was removed, so make sure that it is off, and run %s", fl.node(id).Name, fl.confirmDown(id))
+	}
+	return fmt.Sprintf("bring %s back or, for a host that is off for good, run %s", fl.list(ids), fl.confirmDown(ids[0]))
+}
+
+func (fl *fleet) confirmDown(id lease.NodeID) string {
+	return fmt.Sprintf("`incumbent confirm-down %s --it-is-off`", fl.node(id).Name)
+}
 
 func (fl *fleet) reason(code api.Code, nodes, relays []lease.NodeID, format string, args ...any) *api.Reason {
 	return &api.Reason{Code: code, Message: fmt.Sprintf(format, args...), NodeIDs: fl.nodeNames(nodes), RelayIDs: fl.nodeNames(relays)}

@@ -164,7 +164,7 @@ func (mv mover) advanceMove() (bool, *api.Error) {
 	case lasted && (!meantFor || h.Node == m.To):
 		return mv.moved(), nil
 	case lasted, meantFor && !h.Ready && mv.failedOn(to) && mv.keepsFailing() != nil:
-		return false, api.Errorf(api.CodeHandoffMissed, "%s did not keep the slot%s, and %s", to.Name, causeOn(mv.facts, to), mv.whereabouts(h)).
+		return false, api.Errorf(api.CodeHandoffMissed, "%s did not keep the copy%s, and %s", to.Name, causeOn(mv.facts, to), mv.whereabouts(h)).
 			WithRemedy("see `incumbent status %[1]s` and `incumbent logs %[1]s`", mv.name())
 	case h.Ready:
 		mv.say("checking that the new copy stays ready")
@@ -211,7 +211,7 @@ func (mv mover) prepareMove(h holding) (bool, *api.Error) {
 		m.Signed = true // it failed over to where it was going
 		return false, nil
 	case op.is(api.OperationMove, api.OperationFailback):
-		return false, api.Errorf(api.CodeHandoffMissed, "the slot changed hands, or %s was no longer able to take it, before the handoff", to.Name).
+		return false, api.Errorf(api.CodeHandoffMissed, "the copy changed hands, or %s was no longer able to take it, before the handoff", to.Name).
 			WithRemedy("see `incumbent status %s`", mv.name())
 	default:
 		op.Move = move{}
@@ -273,4 +273,4 @@ func votersWait(f *facts) bool {
 
 // pausing reports whether the node would refuse the slot after a recent fault.
 // A back-off begins with a pause, and ends with a spell of ranking last.
-func (mv mover) pausing(n *node) bool { return mv.placement(n).BackOff > rankLast }
+func (mv mover) pausing(n *node) bool { return mv.placement(n).Pause() > 0 }

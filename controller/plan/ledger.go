@@ -166,6 +166,5 @@ func (l *ledger) accountingRemedy() string {
 	if len(missing) == 0 {
 		return fmt.Sprintf("see `incumbent status %s`", l.name())
 	}
-	return fmt.Sprintf("bring %s back or, for a host that is off for good, run `incumbent confirm-down %s`",
-		l.fleet.list(missing), l.fleet.node(missing[0]).Name)
+	return l.fleet.bringBack(missing)
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -56,7 +57,7 @@ func (s *pass) checkLeaving(r *recovery, n *node, verb string) error {
 	if s.cfg.Mode != lease.ModeLegacy && slices.Contains(s.cfg.AllVoters(), n.ID) && !s.majorities(stays) {
 		gone := without(s.cfg.AllVoters(), func(id lease.NodeID) bool { return id == n.ID || stays(s.fleet.node(id)) })
 		return api.Errorf(api.CodeMajorityAtRisk, "to %s %s would leave %s without a majority of its voters: %s is offline, drained or leaving",
-			verb, n.Name, s.name(), s.fleet.list(gone)).WithRemedy("bring that back or `incumbent undrain` it first, or run `incumbent confirm-down` for hosts that are off for good")
+			verb, n.Name, s.name(), s.fleet.list(gone)).WithRemedy("%s", s.regainVotes(gone))
 	}
 	if s.m.Deleted || !s.holds(n.ID) {
 		return nil
@@ -76,6 +77,17 @@ func (s *pass) checkLeaving(r *recovery, n *node, verb string) error {
 		return err
 	}
 	return cmp.Or(s.pol.checkIdle(), s.checkServing(), checkSurveyed(s.facts))
+}
+
+// regainVotes is the remedy for voters that cannot be counted on. A host that is confirmed down still has its vote until it is replaced.
+func (s *pass) regainVotes(ids []lease.NodeID) string {
+	if id, found := find(ids, func(id lease.NodeID) bool { return s.fleet.node(id).online && s.fleet.node(id).member.Drained }); found {
+		return fmt.Sprintf("run `incumbent undrain %s` first", s.fleet.node(id).Name)
+	}
+	if away := only(ids, func(id lease.NodeID) bool { return !s.fleet.node(id).onlineOrDown() }); len(away) > 0 {
+		return s.fleet.bringBack(away)
+	}
+	return "try again once its voters have changed; if no host is free to vote, join one first"
 }
 
 func nowhereToRun(f *facts, verb string, n *node) *api.Error {
@@ -137,10 +149,8 @@ func (p *Planner) setDrained(n *node, drained bool) {
 func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 	p.now = now
 	n, unknown := p.fleet.findMember(name)
-	if unknown != nil {
-		p.recallStranger(name)
-	}
-	if i := slices.IndexFunc(p.fleet.former, func(n *node) bool { return (n.Name == name || n.ID == cluster.StandsFor(name)) && !n.Down }); i >= 0 {
+	p.recallStranger(name)
+	if i := slices.IndexFunc(p.fleet.former, func(n *node) bool { return (n.Name == name || n.ID == p.fleet.roster.FormerID(name)) && !n.Down }); i >= 0 {
 		n = p.fleet.former[i]
 	} else if unknown != nil {
 		return nil, unknown
@@ -161,9 +171,9 @@ func (p *Planner) ConfirmDown(now Now, name string) ([]api.Operation, error) {
 }
 
 // recallStranger makes a former member of a node that a manifest names and no
-// record does: it joined after the backup, and left before the restore.
+// planner's record does: it joined after the backup, and left before the restore.
 func (p *Planner) recallStranger(name string) {
-	if n := p.fleet.node(cluster.StandsFor(name)); p.fleet.nodes[n.ID] == nil && n.Name == name && len(p.involving(n)) > 0 {
+	if n := p.fleet.node(p.fleet.roster.FormerID(name)); p.fleet.nodes[n.ID] == nil && n.Name == name && len(p.involving(n)) > 0 {
 		p.fleet.nodes[n.ID], p.fleet.former = n, append(p.fleet.former, n)
 	}
 }
@@ -198,7 +208,7 @@ func (p *Planner) RemoveNode(now Now, name string) ([]api.Operation, error) {
 		}
 	}
 	op := p.journal.newOperation(api.OperationRemove, "").Operation
-	op.NodeID, op.State, op.Message = name, api.OperationRunning, "handing over its slots and votes"
+	op.NodeID, op.State, op.Message = name, api.OperationRunning, "handing over its copies and votes"
 	op.Notes = notes
 	n.Removal, n.removingSince = op, now.Mono
 	p.journal.saveNode(n)

@@ -60,7 +60,7 @@ func (p *Planner) SetRoster(now Now, roster cluster.Roster) {
 	for _, n := range known {
 		n.onRoster = false
 	}
-	p.fleet.members = nil
+	p.fleet.roster, p.fleet.members = roster, nil
 	for _, m := range roster.Members {
 		n := p.fleet.nodes[m.ID]
 		if n == nil {

@@ -46,8 +46,7 @@ func (t *tracker) steadyCopies() int {
 func (t *tracker) keepsFailing() *api.Error {
 	var last *node
 	for _, n := range t.wanted {
-		// The latest to fail has the longest back-off left.
-		if p := t.placement(n); n.online && t.hasSeen(n, t.op.Revision) && p.Fault != nil && (last == nil || p.BackOff >= t.placement(last).BackOff) {
+		if p := t.placement(n); n.online && t.hasSeen(n, t.op.Revision) && p.Fault != nil && (last == nil || p.FailedAfter(t.placement(last))) {
 			last = n
 		}
 	}
@@ -118,6 +117,6 @@ func (t *tracker) whereabouts(h holding) string {
 	case h.Vacant():
 		return "no node serves it now"
 	default:
-		return fmt.Sprintf("no node serves it now, and %s has the slot", name)
+		return fmt.Sprintf("no node serves it now, and %s is to run it", name)
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 // This file says why a policy is not in lease mode, and words the manifest's Notes.
 
-const addWitness = "run `incumbent token` here and `incumbent join TOKEN --roles relay` on another host; " +
+const addWitness = "run `incumbent token` on a controller and `incumbent join TOKEN --roles relay` on another host; " +
 	"a witness only votes, so a small one will do"
 
 func disabledReason(f *facts) *api.Reason {
@@ -176,17 +176,15 @@ func (w *noteWriter) legacyRule() string {
 		return remedy
 	}
 	if ids := w.ledger.unaccounted(); len(ids) > 0 && w.m.Policy.LegacyFailover != api.LegacyAuto {
-		return fmt.Sprintf("the copy on %s may still be running, and is replaced after `incumbent confirm-down %s`",
-			w.fleet.list(ids), w.fleet.node(ids[0]).Name)
+		return fmt.Sprintf("the copy on %s may still be running, so nothing replaces it; %s", w.fleet.list(ids), w.fleet.bringBack(ids))
 	}
 	if ids := w.ledger.unheard(); len(ids) > 0 {
-		return fmt.Sprintf("no other host has answered since the controller started, so %s may have a copy; one starts after `incumbent confirm-down %s`",
-			w.fleet.list(ids), w.fleet.node(ids[0]).Name)
+		return fmt.Sprintf("no other host has answered since the controller started, so %s may have a copy; %s", w.fleet.list(ids), w.fleet.bringBack(ids))
 	}
 	if w.m.Policy.LegacyFailover == api.LegacyAuto {
 		return fmt.Sprintf("meanwhile the controller replaces a copy %s after its node goes offline", offlineAfter)
 	}
-	return "meanwhile the controller replaces a copy once it is known to have stopped, or after `incumbent confirm-down`"
+	return "meanwhile the controller replaces a copy once it is known to have stopped, or after `incumbent confirm-down NODE --it-is-off`"
 }
 
 // pinnedReason says why the policy runs on fewer nodes than its file allows, if it does.

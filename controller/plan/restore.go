@@ -172,5 +172,5 @@ func (r *recovery) check(pol *policy) error {
 		return nil
 	}
 	return api.Errorf(api.CodeRecovering, "the restored controller has not yet read the newest manifests from a majority").
-		WithRemedy("wait for the nodes to connect; run `incumbent confirm-down` for hosts that are off for good")
+		WithRemedy("wait for the nodes to connect; for a host that is off for good, run `incumbent confirm-down NODE --it-is-off`")
 }

@@ -2,17 +2,12 @@ package plan
 
 import (
 	"slices"
-	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
 
-const (
-	// patience is how many failures show that a copy will not do better next time.
-	patience = 3
-	// rankLast is the part of a node's back-off in which it still takes a slot.
-	rankLast = 30 * time.Second
-)
+// patience is how many failures show that a copy will not do better next time.
+const patience = 3
 
 // rollout advances a rollout or a scaling, and undoes one that fails.
 type rollout struct {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -15,6 +16,8 @@ const (
 	// nearWitness is a round trip so short that the witness probably shares a
 	// candidate's rack, and so its fate.
 	nearWitness = 2 * time.Millisecond
+	// otherSite is a round trip that no load explains within one site.
+	otherSite = 2 * nearWitness
 )
 
 // electorate is the voters that a policy should have.
@@ -89,25 +92,29 @@ func witnessOrder(f *facts, seated []lease.NodeID) []*node {
 	return order
 }
 
-// distance is the shortest round trip between the node and any candidate, or 0
-// if none has been measured.
-func distance(f *facts, witness *node) time.Duration {
-	var shortest time.Duration
-	measure := func(from, to *node) {
+// roundTrips has the round trip between the node and each candidate, where one has been measured.
+func roundTrips(f *facts, witness *node) (trips []time.Duration) {
+	measure := func(from, to *node) time.Duration {
 		if from.report == nil {
-			return
+			return 0
 		}
-		for _, peer := range from.report.Peers {
-			if peer.Node == to.ID && peer.RoundTrip > 0 {
-				shortest = min(cmp.Or(shortest, peer.RoundTrip), peer.RoundTrip)
-			}
-		}
+		peer, _ := find(from.report.Peers, func(p cluster.PeerReport) bool { return p.Node == to.ID })
+		return peer.RoundTrip
 	}
 	for _, c := range f.wanted {
-		measure(witness, c)
-		measure(c, witness)
+		if there, back := measure(witness, c), measure(c, witness); there > 0 || back > 0 {
+			trips = append(trips, min(cmp.Or(there, back), cmp.Or(back, there)))
+		}
 	}
-	return shortest
+	return trips
+}
+
+// distance is the shortest of those, or 0.
+func distance(f *facts, witness *node) time.Duration {
+	if trips := roundTrips(f, witness); len(trips) > 0 {
+		return slices.Min(trips)
+	}
+	return 0
 }
 
 // ableVoters are those that can be had right now.
@@ -135,31 +142,36 @@ type nearness struct {
 	yes     bool
 }
 
-// of measures only now and then: a round trip that hovers at the limit
+// of reports whether the witness shares one candidate's site, while another candidate is elsewhere.
+// Candidates that are all at one site are lost with it, wherever their witness is.
+//
+// It measures only now and then: a round trip that hovers at the limit
 // would otherwise have a manifest signed for every report.
 func (near *nearness) of(f *facts, witness *node) bool {
 	if near.witness != witness.ID || f.fleet.since(near.at) >= repairEvery {
-		d := distance(f, witness)
-		if d == 0 {
+		trips := roundTrips(f, witness)
+		if len(trips) == 0 {
 			return false
 		}
-		*near = nearness{witness.ID, f.fleet.now.Mono, d < nearWitness}
+		*near = nearness{witness.ID, f.fleet.now.Mono, slices.Min(trips) < nearWitness && slices.Max(trips) >= otherSite}
 	}
 	return near.yes
 }
 
-// witness describes the first witness, or the lack of one.
+// witness describes the first witness, or the lack of one. Four candidates lack none:
+// three of them vote, which rides out a loss as well as four would.
 func witness(f *facts, near *nearness) *api.Witness {
 	e := wantedVoters(f)
-	if len(e.witnesses) == 0 && !e.short {
+	configured := f.m.Policy.Witness
+	if len(e.witnesses) == 0 && e.enough() && (!e.short || configured == api.WitnessAuto) {
 		return nil
 	}
 	w := &api.Witness{}
 	if len(e.witnesses) > 0 {
 		w.NodeID = e.witnesses[0].Name
 	}
-	switch configured := f.m.Policy.Witness; {
-	case e.short:
+	switch {
+	case !e.enough():
 		w.Warning = api.CodeNoEligibleWitness
 	case configured != api.WitnessAuto && configured != w.NodeID:
 		w.Warning = api.CodeConfiguredWitnessUnavailable

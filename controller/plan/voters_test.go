@@ -21,7 +21,8 @@ func TestVoters(t *testing.T) {
 		{"two get one", ctl + "n1 n2 r:relay", "", "", "n1 n2 r", &api.Witness{NodeID: "r"}},
 		{"one host gets two", ctl + "n1@a n2@a r:relay", "", "", "n1 r ctl", &api.Witness{NodeID: "r"}},
 		{"four get one", ctl + "n1 n2 n3 n4", "", "", "n1 n2 n3 n4 ctl", &api.Witness{NodeID: "ctl"}},
-		{"four and none to be had", "n1 n2 n3 n4", "", "", "n1 n2 n3", &api.Witness{Warning: api.CodeNoEligibleWitness}},
+		{"four need no fifth", "n1 n2 n3 n4", "", "", "n1 n2 n3", nil},
+		{"four lack the one that they name", "n1 n2 n3 n4 r:relay@n1", "", "r", "n1 n2 n3", &api.Witness{Warning: api.CodeConfiguredWitnessUnavailable}},
 		{"seven at most", "n1 n2 n3 n4 n5 n6 n7 n8 n9", "", "", "n1 n2 n3 n4 n5 n6 n7", nil},
 		{"one for each host", ctl + "n1@a n2@a n3 r:relay@a", "", "", "n1 n3 ctl", &api.Witness{NodeID: "ctl"}},
 		{"a runner can witness", ctl + "n1 n2 n3", "n1 n2", "", "n1 n2 n3", &api.Witness{NodeID: "n3"}},
@@ -56,7 +57,7 @@ func TestTwoHostsAreToldHowToAddAWitness(t *testing.T) {
 
 func TestWitnessIsTheFarthestAndStaysUntilItCannotVote(t *testing.T) {
 	w := newWorld(t, "ctl:controller+relay", "n1", "n2", "far:relay", "near:relay")
-	for name, rtt := range map[string]int{"n1": 1, "n2": 1, "ctl": 90, "far": 30, "near": 1} {
+	for name, rtt := range map[string]int{"n1": 1, "n2": 20, "ctl": 90, "far": 30, "near": 1} {
 		w.host(name).rtt = time.Duration(rtt) * time.Millisecond
 	}
 	w.run(time.Second)

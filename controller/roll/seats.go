@@ -72,5 +72,5 @@ func (r *Roll) checkSeats(v View) *api.Error {
 		return nil
 	}
 	return api.Errorf(api.CodeConflict, "the earlier release can have only one controller, and %s have that role", strings.Join(names, ", ")).
-		WithRemedy("take it from all but one with `incumbent node set NODE --roles`, naming the node's other roles")
+		WithRemedy("take it from all but one with `incumbent node set NODE --roles ROLES`, naming the node's other roles")
 }

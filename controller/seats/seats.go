@@ -177,7 +177,7 @@ func CheckResigning(nodes []Node, leaving Node, verb string) error {
 	switch {
 	case len(others) == 0:
 		return api.Errorf(api.CodeConflict, "%s is the only controller", leaving.Name).
-			WithRemedy("keep controller among its roles, or first give another node that role with `incumbent node set NODE --roles`")
+			WithRemedy("keep controller among its roles, or first give another node that role with `incumbent node set NODE --roles ROLES`")
 	case !slices.ContainsFunc(others, func(n Node) bool { return n.Current && !n.reluctant() }):
 		return api.Errorf(api.CodeMajorityAtRisk, "to %s %s would leave no controller that could lead: %s is offline, behind, drained or short of disk", verb, leaving.Name, names(others)).
 			WithRemedy("see `incumbent nodes`")

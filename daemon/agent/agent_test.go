@@ -112,7 +112,7 @@ func TestCrashesBackOff(t *testing.T) {
 	}
 	r.run(ranWell)
 	r.observe(Exited)
-	r.run(firstPause + 3*beat)
+	r.run(cluster.FirstPause + 3*beat)
 	r.expect("close seal workload_crashed release prepare start")
 }
 

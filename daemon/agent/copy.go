@@ -55,6 +55,8 @@ type running struct {
 	// readyAt is when the copy was first ready, or 0.
 	readyAt lease.Time
 	detail  string
+	// paused names the service whose pause keeps the copy from being ready.
+	paused string
 	// blamed is set once a fault of this copy has been counted.
 	blamed bool
 	// reason is the first that was given for a stop.
@@ -196,7 +198,7 @@ func (a *Agent) Done(now lease.Now, cmd Command, err error) {
 	a.settle(now)
 }
 
-// Observe reports news of a copy. The detail is for people.
+// Observe reports news of a copy. The detail is for people; with Unready it is only ever the name of a paused service.
 func (a *Agent) Observe(now lease.Now, policy string, id CopyID, seen Observation, detail string) {
 	a.catchUp(now)
 	p := a.byName[policy]
@@ -204,11 +206,12 @@ func (a *Agent) Observe(now lease.Now, policy string, id CopyID, seen Observatio
 	if c == nil {
 		return
 	}
+	c.paused = ""
 	switch seen {
 	case Ready:
 		c.ready, c.readyAt, c.unhealthy = true, cmp.Or(c.readyAt, now.Boot), false
 	case Unready:
-		c.ready = false
+		c.ready, c.paused = false, detail
 	case Unhealthy:
 		c.ready, c.unhealthy, c.detail = false, true, detail
 	case Exited:

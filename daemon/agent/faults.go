@@ -9,16 +9,8 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
-const (
-	// firstPause doubles with each fault in a row, up to longestPause. It is
-	// what slows a workload that fails everywhere.
-	firstPause   = 250 * time.Millisecond
-	longestPause = 30 * time.Second
-	// rankLast is how long after its pause a node lets the others go first.
-	rankLast = 30 * time.Second
-	// ranWell is how long a copy must run for earlier faults to be forgotten.
-	ranWell = time.Minute
-)
+// ranWell is how long a copy must run for earlier faults to be forgotten.
+const ranWell = time.Minute
 
 // faults is a placement's recent trouble on this node.
 type faults struct {
@@ -32,8 +24,8 @@ type faults struct {
 }
 
 func (f *faults) add(now lease.Time, code api.Code, message string) {
-	f.pause = now.Add(min(longestPause, firstPause<<min(f.count, 10)))
-	f.backOff = f.pause.Add(rankLast)
+	f.pause = now.Add(cluster.PauseAfter(f.count + 1))
+	f.backOff = f.pause.Add(cluster.RankLast)
 	f.count, f.code, f.message = f.count+1, code, message
 }
 

@@ -51,7 +51,7 @@ func (p *placement) report(now lease.Now) *cluster.PlacementReport {
 	r.Copy = &cluster.CopyReport{
 		Slot: c.lease.Slot, Token: c.lease.Token, Armed: c.armed(),
 		Ready: c.ready && c.phase <= serving && !c.unrouted(), Age: now.Boot.Sub(c.lease.Began), Filled: c.disk.filled, Mends: c.mends,
-		Unrouted: c.unrouted(), Unhealthy: c.unhealthy, Unproven: p.faults.failedStart && !c.steady(now),
+		Unrouted: c.unrouted(), Unhealthy: c.unhealthy, Paused: c.paused, Unproven: p.faults.failedStart && !c.steady(now),
 	}
 	if r.Copy.Armed {
 		r.Copy.Headroom = max(0, c.lease.Deadline.Sub(now.Boot))

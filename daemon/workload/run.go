@@ -155,10 +155,10 @@ type condition struct {
 	report    func(agent.Observation, string)
 
 	mu sync.Mutex
-	// seen and detail are the copy's last word, and told is what was last reported.
-	seen, told agent.Observation
-	detail     string
-	ended      bool
+	// seen and detail are the copy's last word, and told and toldDetail what was last reported.
+	seen, told         agent.Observation
+	detail, toldDetail string
+	ended              bool
 }
 
 func (c *condition) observe(now agent.Observation, detail string) {
@@ -183,10 +183,11 @@ func (c *condition) retell() {
 	if err := r.ports.Taken(); err != nil && now != agent.Exited {
 		now, detail = agent.Unhealthy, err.Error()
 	}
-	if now == c.told || c.told == agent.Exited || c.ended || r.wanted.Err() != nil {
+	same := now == c.told && (now != agent.Unready || detail == c.toldDetail) // A pause may begin or end before it is ready.
+	if same || c.told == agent.Exited || c.ended || r.wanted.Err() != nil {
 		return
 	}
-	c.told = now
+	c.told, c.toldDetail = now, detail
 	// The address comes first, so that status is never ahead of what clients find.
 	if now != agent.Exited {
 		p.floating.Keep(r.wanted, now == agent.Ready)

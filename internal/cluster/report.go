@@ -118,7 +118,7 @@ type PlacementReport struct {
 	// Failures counts faults since a copy last ran well. Fault is the latest.
 	Failures int         `json:"failures,omitempty"`
 	Fault    *api.Reason `json:"fault,omitempty"`
-	// BackOff is how much longer the node ranks last.
+	// BackOff is how much longer the node ranks last. It begins with [PlacementReport.Pause].
 	BackOff time.Duration `json:"backOff,omitempty"`
 	// FailedStart is true if the node's last copy failed before it was steady.
 	FailedStart bool `json:"failedStart,omitempty"`
@@ -150,6 +150,8 @@ type CopyReport struct {
 	Ready    bool          `json:"ready"`
 	// Unhealthy is true while its checks fail. The placement's fault says how.
 	Unhealthy bool `json:"unhealthy,omitempty"`
+	// Paused names a service that is paused, which keeps the copy from being ready.
+	Paused string `json:"paused,omitempty"`
 	// Unproven is true after a failed start, until this copy is steady.
 	Unproven bool `json:"unproven,omitempty"`
 	// Age is the time since the holding began.

@@ -9,7 +9,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -25,6 +24,8 @@ type Roster struct {
 	Controllers []string `json:"controllers"`
 	// APITokens are those that may call any member's API.
 	APITokens []APIToken `json:"apiTokens,omitempty"`
+	// Removed are the latest to have left, oldest first. An earlier release's controller forgets them.
+	Removed []Removed `json:"removed,omitempty"`
 }
 
 // Member is one node.
@@ -126,18 +127,6 @@ func (r *Roster) find(match func(Member) bool) (Member, bool) {
 		return r.Members[i], true
 	}
 	return Member{}, false
-}
-
-// StandIn is the name of a node that a manifest still has after it left the roster.
-func StandIn(id lease.NodeID) string { return fmt.Sprintf("removed-%016x", uint64(id)) }
-
-// StandsFor undoes [StandIn]. It returns 0 for any other name.
-func StandsFor(name string) lease.NodeID {
-	id, _ := strconv.ParseUint(strings.TrimPrefix(name, "removed-"), 16, 64)
-	if StandIn(lease.NodeID(id)) != name {
-		return 0
-	}
-	return lease.NodeID(id)
 }
 
 // APIToken lets any member check a caller's API token while the controller is down.

@@ -37,7 +37,9 @@ func (s *Snapshot) Controllers() api.Controllers {
 }
 
 func (c council) judge(spare int) (api.ControllersState, advice) {
-	switch {
+	switch removal := c.ownRemoval(); {
+	case removal != nil:
+		return api.ControllersUnknown, *removal
 	case c.leader == 0:
 		return c.whyNoneLeads()
 	case spare > 0:

@@ -105,7 +105,7 @@ func (l loss) ofCopies() (f api.Forecast, cause *api.Reason) {
 	case l.m.Lease.Mode != lease.ModeLease && !l.council().outlives(l.lost):
 		return outage(api.CodeAwaitingController, nil, "its copy is lost, and no controller would be left to lead and replace it")
 	case l.m.Lease.Mode != lease.ModeLease && l.m.Policy.LegacyFailover != api.LegacyAuto:
-		return outage(api.CodeAwaitingController, nil, fmt.Sprintf("its copy is replaced only after `incumbent confirm-down %s`", l.name(l.lost)))
+		return outage(api.CodeAwaitingController, nil, "its copy is replaced only after "+l.confirmDown(l.lost))
 	default:
 		f.Successors, f.Message, cause = l.names(next), l.ofTakeover(stopped, next[0], doubt != nil), doubt
 	}

@@ -217,7 +217,7 @@ var mirrorSituations = []struct {
 			w.on(n1).State, w.on(n1).Copy.Ready = api.PlacementWaitingForDisk, false
 			w.refuses(n1, "its disk has gone back in time", n2)
 		},
-		"starting unknown[] why:waiting_for_disk[n1] data_unknown[n1]", "n1 has the slot, and has yet to say",
+		"starting unknown[] why:waiting_for_disk[n1] data_unknown[n1]", "n1 is taking over, and has yet to say",
 	},
 	{"the volume is new", (*world).unmade, "starting unknown[] why:takeover_pending[n1] data_unknown[n1]", "yet to be made on n1"},
 	{

@@ -63,7 +63,7 @@ func (v mirrorView) whyDegraded() (about []lease.NodeID, message string) {
 	case v.Cause == CausePeerSilent && len(v.InSync) > 1:
 		return peer, fmt.Sprintf("%s has the data too, but does not answer, so it may not be able to take over", v.spell(peer))
 	case v.Cause == CausePeerSilent:
-		return peer, only + v.spell(peer) + " does not answer; " + v.rebuilding()
+		return peer, only + v.spell(peer) + " " + v.whyAbsent(v.Peer) + "; " + v.rebuilding()
 	case v.Cause == CausePeerBarred:
 		return peer, fmt.Sprintf("%s has the data too, but could not take over: %s", v.spell(peer), v.whyBarred(v.Peer))
 	case v.Cause == CausePeerUnready:
@@ -80,7 +80,7 @@ func (v mirrorView) whyBarred(id lease.NodeID) string {
 	if v.member(id).Drained {
 		return fmt.Sprintf("it is drained, until `incumbent undrain %s`", v.name(id))
 	}
-	return "it may take no slot"
+	return "it may run no copy"
 }
 
 func (v mirrorView) rebuilding() string {
@@ -88,8 +88,13 @@ func (v mirrorView) rebuilding() string {
 		r := v.part(id).Mirror
 		return id != v.Source && r != nil && r.Problem == nil && !v.member(id).Drained
 	}
-	if v.m.Stopped || !slices.ContainsFunc(v.m.Lease.Candidates, spare) {
+	switch stuck := !slices.ContainsFunc(v.m.Lease.Candidates, spare); {
+	case stuck && v.removed(v.Peer):
+		return "add a candidate that has room"
+	case stuck:
 		return "bring it back, or add a candidate that has room"
+	case v.m.Stopped:
+		return "no other candidate is filled until `incumbent start " + v.m.Policy.Name + "`"
 	}
 	return fmt.Sprintf("once it has been gone for %v, another candidate is filled", v.m.Policy.Volume.RebuildAfter)
 }
@@ -99,7 +104,7 @@ func (v mirrorView) troubles(ids []lease.NodeID) string {
 	var all []string
 	for _, id := range ids {
 		if r := v.part(id).Mirror; v.Reports[id] == nil {
-			all = append(all, v.name(id)+" does not answer")
+			all = append(all, v.name(id)+" "+v.whyAbsent(id))
 		} else if r != nil && r.Problem != nil {
 			all = append(all, v.from(id, *r.Problem).Message)
 		}
@@ -134,7 +139,7 @@ func (v mirrorView) whyWaiting() string {
 			forceable = append(forceable, id)
 		}
 		if awaited && v.Reports[id] == nil {
-			parts = append(parts, v.name(id)+" does not answer")
+			parts = append(parts, v.name(id)+" "+v.whyAbsent(id))
 		} else if awaited || usable {
 			parts = append(parts, v.name(id)+": "+v.whyNotPromotable(id))
 		}
@@ -163,12 +168,12 @@ func (v mirrorView) whyUnknown() string {
 		}
 		return "the volume is yet to be made on " + who
 	case CauseHolderSilent:
-		return who + " holds the slot but does not answer, and no other node is known to have the data"
+		return who + " has the copy but does not answer, and no other node is known to have the data"
 	case CauseNoMajority:
 		return "too few voters answer to say who has the data"
 	default:
 		if first := v.WaitsFor[0]; v.placement(first).Copy != nil {
-			return v.name(first) + " has the slot, and has yet to say that it may write"
+			return v.name(first) + " is taking over, and has yet to say that it may write"
 		}
 		return fmt.Sprintf("whether %s could be promoted is not known yet: %s", who, v.obstacle(v.WaitsFor[0]))
 	}

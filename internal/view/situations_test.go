@@ -8,6 +8,20 @@ import (
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
+func crashed(w *world, id lease.NodeID, times int, ago time.Duration) {
+	*w.on(id) = cluster.PlacementReport{
+		State: api.PlacementStandby, Failures: times, BackOff: cluster.PauseAfter(times) + cluster.RankLast - ago,
+		Fault: &api.Reason{Code: api.CodeCrashed, Message: "exit status 3"},
+	}
+}
+
+func (w *world) remove(ids ...lease.NodeID) {
+	w.silence(ids...)
+	for _, id := range ids {
+		w.Roster.Remove(w.member(id))
+	}
+}
+
 // situations each bend the healthy world, and give its digest and a phrase that a message must have.
 var situations = []struct {
 	name       string
@@ -67,14 +81,52 @@ var situations = []struct {
 	{
 		"the workload crashes everywhere",
 		func(w *world) {
-			for id := n1; id <= n3; id++ {
-				*w.on(id) = cluster.PlacementReport{
-					State: api.PlacementStandby, Failures: 3, BackOff: time.Duration(id) * 1500 * time.Millisecond,
-					Fault: &api.Reason{Code: api.CodeCrashed, Message: "exit status 3", Since: now.Add(time.Duration(id%3) * time.Second)},
-				}
-			}
+			// n2 failed last, though n1 has the longest pause left.
+			crashed(w, n1, 7, 5*time.Second)
+			crashed(w, n2, 5, time.Second)
+			crashed(w, n3, 5, 2*time.Second)
 		},
-		"down +1 why:workload_crashed[n1 n2 n3]", "last on n2: exit status 3; next try in 2s",
+		"down +1 why:workload_crashed[n1 n2 n3]", "last on n2: exit status 3; next try in 2s, on n3",
+	},
+	{
+		"the copy is paused", func(w *world) { w.on(n1).Copy.Ready, w.on(n1).Copy.Paused = false, "db" },
+		"down n1#100? +1 why:copy_not_ready[n1]", "db is paused on n1",
+	},
+	{
+		"a container cannot be adopted",
+		func(w *world) {
+			w.m.Lease.Mode, w.m.Lease.Assigned = lease.ModeLegacy, []lease.Assignment{{Holder: lease.Holder{Node: n1}, Token: 200}}
+			w.m.Adopted = &cluster.Adoption{Node: n1}
+			w.idle(n1)
+			w.on(n1).Fault = &api.Reason{Code: api.CodePrepareFailed, Message: "it has a restart policy"}
+		},
+		"down +1 why:adopt_failed[n1] prepare_failed[n1]", "n1: it has a restart policy",
+	},
+	{
+		"a voter was removed", func(w *world) { w.remove(n3) },
+		"serving n1#100 +0 n3:offline voter_margin_exhausted[n3]", "n3 was removed, so join another host",
+	},
+	{
+		"most voters were removed", func(w *world) { w.remove(n1, n3); w.expire() },
+		"down -1 why:no_majority[n1 n3] n1:offline n3:offline voter_margin_exhausted[n1 n3]",
+		"no copy may run; n1 and n3 were removed, so make sure that each is off, and run `incumbent confirm-down n1 --it-is-off`",
+	},
+	{
+		"a removed voter's name was taken",
+		func(w *world) {
+			w.remove(n3)
+			w.Roster.Members = append(w.Roster.Members, cluster.Member{Name: "n3", ID: 9})
+		},
+		"serving n1#100 +0 n3 (removed):offline voter_margin_exhausted[n3 (removed)]", "",
+	},
+	{
+		"the node that is asked was removed",
+		func(w *world) {
+			w.silence(n1, n3, edge, ctl)
+			w.expire()
+			w.Reports[n2].Problems = []api.Reason{{Code: api.CodeNodeRemoved}}
+		},
+		"unknown -1 why:node_removed[n2] n1:offline n3:offline", "ask on a member",
 	},
 	{
 		"one node is backing off",

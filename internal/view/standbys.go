@@ -15,7 +15,7 @@ import (
 func (v mirrorView) notReady(id lease.NodeID) *api.Reason {
 	why := v.notReadyItself(id)
 	if why == nil && v.m.Lease.Mode == lease.ModeLease && !v.m.Lease.Available && !v.hasMajority() {
-		return new(v.reason(api.CodeNoMajority, []lease.NodeID{id}, "%s has no majority to win the slot from", v.name(id)))
+		return new(v.reason(api.CodeNoMajority, []lease.NodeID{id}, "%s could not get a majority of the votes", v.name(id)))
 	}
 	return why
 }
@@ -28,7 +28,7 @@ func (v mirrorView) notReadyItself(id lease.NodeID) *api.Reason {
 	r, p := v.Reports[id], v.placement(id)
 	switch unfit := Unfit(r, v.m); {
 	case r == nil:
-		return say(api.CodeOffline, "does not answer")
+		return say(api.CodeOffline, "%s", v.whyAbsent(id))
 	case v.cloned(id):
 		return say(api.CodeNodeCloned, "shares its key with another host")
 	case v.member(id).Drained:
@@ -40,7 +40,7 @@ func (v mirrorView) notReadyItself(id lease.NodeID) *api.Reason {
 	case v.m.Lease.Mode != lease.ModeLegacy && !r.Leases:
 		return say(api.CodeDaemonOutdated, "takes no leases")
 	case v.m.Lease.Mode != lease.ModeLegacy && !r.Fences.Watchdog:
-		return say(api.CodeWatchdogMissing, "has no watchdog")
+		return say(api.CodeWatchdogMissing, "has no watchdog; run `systemctl start incumbent-watchdog` there")
 	case len(p.Lacks) > 0:
 		return new(v.from(id, p.Lacks.Worst().Reason()))
 	case p.Image != nil:
@@ -50,7 +50,7 @@ func (v mirrorView) notReadyItself(id lease.NodeID) *api.Reason {
 	case !v.hasData(id):
 		return say(api.CodeDataDegraded, "could not serve the data: %s", v.whyNotPromotable(id))
 	case slices.Contains(v.m.Lease.Barred, id):
-		return say(api.CodeNodeExcluded, "is barred from taking a slot")
+		return say(api.CodeNodeExcluded, "may not take over")
 	case p.Fault != nil && p.BackOff > 0:
 		return say(p.Fault.Code, "has just lost a copy: %s", p.Fault.Message)
 	case p.Fault != nil && p.FailedStart && !v.curedElsewhere():
@@ -98,6 +98,8 @@ func (v mirrorView) standbys(held []Holding) []lease.NodeID {
 func (v mirrorView) failover(held []Holding) api.Failover {
 	f := api.Failover{State: api.FailoverReady, Standbys: v.names(v.standbys(held))}
 	switch {
+	case v.ownRemoval() != nil:
+		f.State = api.FailoverUnknown
 	case v.m.Deleted, v.m.Stopped:
 		f.State = api.FailoverNone
 	case v.m.Notes.Pinned != nil:

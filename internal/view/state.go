@@ -13,7 +13,10 @@ import (
 // state sums the policy up and, unless every slot serves, says why not.
 func (v view) state(held []Holding, ready int) (api.PolicyState, *api.Reason) {
 	shut, allShut := v.shutWay(held)
-	switch unknown := v.unknownCopy(); {
+	switch unknown, removal := v.unknownCopy(), v.ownRemoval(); {
+	case removal != nil:
+		removal.Message += "; " + removal.remedy
+		return api.StateUnknown, &removal.Reason
 	case unknown != nil && (v.m.Deleted || v.m.Stopped || ready == 0):
 		return api.StateUnknown, unknown
 	case v.m.Deleted:
@@ -67,10 +70,13 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 		free = slices.DeleteFunc(free, func(id lease.NodeID) bool { return id == h.Node })
 		if about := []lease.NodeID{h.Node}; v.Reports[h.Node] == nil {
 			return api.StateUnknown, v.reason(api.CodeHolderUnreachable, about,
-				"%s holds the slot but does not answer; %s", v.spell(about), v.ifGone(h.Node))
+				"%s has the copy but %s; %s", v.spell(about), v.whyAbsent(h.Node), v.ifGone(h.Node))
 		} else if !v.serves(h) {
 			return v.unready(h)
 		}
+	}
+	if why := v.failedAdoption(); why != nil {
+		return api.StateDown, *why
 	}
 	if v.m.Lease.Mode != lease.ModeLegacy && !v.m.Lease.Available && !v.hasMajority() {
 		return v.noMajority()
@@ -97,11 +103,31 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 	case len(preparing) > 0:
 		return api.StateStarting, v.preparing(preparing)
 	case v.m.Lease.Mode == lease.ModeLegacy || v.m.Lease.Mode == lease.ModeClosing:
-		return api.StateDown, v.reason(api.CodeAwaitingController, nil,
-			"in %s mode only the controller starts a copy; `incumbent nodes` shows whether one leads", v.m.Lease.Mode)
+		return api.StateDown, v.awaitingController()
 	}
 	return api.StateStarting, v.reason(api.CodeTakeoverPending, able,
-		"a candidate takes the slot as soon as the voters are free to grant it, within %v", api.Duration(v.m.Lease.Hold()))
+		"a candidate starts the copy as soon as it has the votes, within %v", api.Duration(v.m.Lease.Hold()))
+}
+
+// failedAdoption is set while a container that runs cannot be taken in. No other node may start a copy beside it.
+func (v view) failedAdoption() *api.Reason {
+	if v.m.Adopted == nil || v.m.Lease.Mode != lease.ModeLegacy {
+		return nil
+	}
+	node := v.m.Adopted.Node
+	assigned := slices.ContainsFunc(v.m.Lease.Assigned, func(a lease.Assignment) bool { return a.Node == node })
+	if fault := v.placement(node).Fault; assigned && fault != nil && fault.Code == api.CodePrepareFailed {
+		return new(v.from(node, api.Reason{Code: api.CodeAdoptFailed, Message: fault.Message}))
+	}
+	return nil
+}
+
+func (v view) awaitingController() api.Reason {
+	next := "none that leads is in reach; `incumbent doctor` says what to do"
+	if leader := v.council().leader; leader != 0 {
+		next = v.name(leader) + " does so once it knows that no other copy runs"
+	}
+	return v.reason(api.CodeAwaitingController, nil, "in %s mode only the controller starts a copy, and %s", v.m.Lease.Mode, next)
 }
 
 func (v view) preparing(on []lease.NodeID) api.Reason {
@@ -124,7 +150,7 @@ func (v view) ifGone(id lease.NodeID) string {
 	case v.m.Policy.LegacyFailover == api.LegacyAuto:
 		return "if it is gone, the controller replaces it"
 	}
-	return fmt.Sprintf("if it is off for certain, run `incumbent confirm-down %s`", v.name(id))
+	return "if it is off for certain, run " + v.confirmDown(id)
 }
 
 func (v view) unready(h Holding) (api.PolicyState, api.Reason) {
@@ -133,6 +159,9 @@ func (v view) unready(h Holding) (api.PolicyState, api.Reason) {
 	case api.PlacementRunning:
 		if p.Fault != nil && p.Copy.Unhealthy {
 			return api.StateDown, v.from(h.Node, *p.Fault)
+		}
+		if p.Copy.Paused != "" {
+			return api.StateDown, v.reason(api.CodeCopyNotReady, about, "%s is paused on %s; unpause it, or the copy soon counts as unhealthy", p.Copy.Paused, v.spell(about))
 		}
 		if v.leadsNowhere(h) {
 			return api.StateDown, v.from(h.Node, p.Lacks.Worst().Reason())
@@ -149,10 +178,10 @@ func (v view) unready(h Holding) (api.PolicyState, api.Reason) {
 	case api.PlacementPreparing:
 		return api.StateStarting, v.preparing(about)
 	case api.PlacementWaitingForDisk:
-		return api.StateStarting, v.reason(api.CodeWaitingForDisk, about, "%s has the slot, and %s", v.spell(about), v.diskWork(p.Copy))
+		return api.StateStarting, v.reason(api.CodeWaitingForDisk, about, "%s is to run the copy, and %s", v.spell(about), v.diskWork(p.Copy))
 	case api.PlacementStopping:
 		return api.StateStarting, v.reason(api.CodeTakeoverPending, about,
-			"%s is stopping its copy, and then gives up the slot", v.spell(about))
+			"%s is stopping its copy, and then lets another start", v.spell(about))
 	}
 	return api.StateStarting, v.reason(api.CodeCopyNotReady, about,
 		"the copy on %s is not ready yet; `incumbent logs %s` shows its output", v.spell(about), v.m.Policy.Name)
@@ -162,14 +191,14 @@ func (v view) unready(h Holding) (api.PolicyState, api.Reason) {
 // lost the cluster: if the silent nodes could make one, they may be serving.
 func (v view) noMajority() (api.PolicyState, api.Reason) {
 	missing := filter(v.m.Lease.AllVoters(), func(id lease.NodeID) bool { return !v.voting(id) })
-	silent := filter(v.m.Lease.Voters, func(id lease.NodeID) bool { return v.Reports[id] == nil })
+	silent := filter(v.m.Lease.Voters, func(id lease.NodeID) bool { return v.silent(id) && !v.removed(id) })
 	if len(silent) >= lease.Majority(len(v.m.Lease.Voters)) {
 		return api.StateUnknown, v.reason(api.CodeNoMajority, missing,
-			"%s cannot reach a majority of the voters: if %s are down, nothing serves until one is back, or `incumbent confirm-down` has been run for each; if they are up, ask there",
-			v.name(v.Self), v.spell(silent))
+			"%s cannot reach a majority of the voters: if %s are up, ask there; if they are down, nothing serves until one is back; "+
+				"if they are off for good, run %s, and so on", v.name(v.Self), v.spell(silent), v.confirmDown(silent[0]))
 	}
 	return api.StateDown, v.reason(api.CodeNoMajority, missing,
-		"too few voters can vote, so no copy may run; bring back %s", v.spell(missing))
+		"too few voters can vote, so no copy may run; %s", v.regainVotes(missing))
 }
 
 func (v view) disabled() bool {
@@ -178,25 +207,22 @@ func (v view) disabled() bool {
 
 // commonFault is the latest fault, if every one of the candidates has had one.
 func (v view) commonFault(candidates []lease.NodeID) (api.Reason, bool) {
-	var latest api.Reason
-	var at lease.NodeID
-	retry := time.Duration(1<<63 - 1)
-	for _, id := range candidates {
-		p := v.placement(id)
-		if p.Fault == nil {
-			return api.Reason{}, false
-		}
-		if at == 0 || p.Fault.Since.After(latest.Since) {
-			latest, at = *p.Fault, id
-		}
-		retry = min(retry, p.BackOff)
-	}
-	if at == 0 {
+	if len(candidates) == 0 || slices.ContainsFunc(candidates, func(id lease.NodeID) bool { return v.placement(id).Fault == nil }) {
 		return api.Reason{}, false
 	}
-	why := v.reason(latest.Code, candidates, "it fails on every candidate that is free, last on %s", v.from(at, latest).Message)
-	if retry > 0 {
-		why.Message += fmt.Sprintf("; next try in %v", seconds(retry))
+	last, next := candidates[0], candidates[0]
+	for _, id := range candidates {
+		if v.placement(id).FailedAfter(v.placement(last)) {
+			last = id
+		}
+		if v.placement(id).Pause() < v.placement(next).Pause() {
+			next = id
+		}
+	}
+	latest := v.from(last, *v.placement(last).Fault)
+	why := v.reason(latest.Code, candidates, "it fails on every candidate that is free, last on %s", latest.Message)
+	if pause := v.placement(next).Pause(); pause > 0 {
+		why.Message += fmt.Sprintf("; next try in %v, on %s", seconds(pause), v.name(next))
 	}
 	why.Since = latest.Since
 	return why, true

@@ -226,12 +226,13 @@ func (s *Snapshot) member(id lease.NodeID) cluster.Member {
 	return m
 }
 
-// name has a stand-in for a node that a manifest still names after it left the roster.
+// name keeps a node that was removed apart from a member that has taken its name.
 func (s *Snapshot) name(id lease.NodeID) string {
-	if m, ok := s.Roster.ByID(id); ok {
-		return m.Name
+	name := s.Roster.NameOf(id)
+	if m, taken := s.Roster.ByName(name); taken && m.ID != id {
+		return name + " (removed)"
 	}
-	return cluster.StandIn(id)
+	return name
 }
 
 func (s *Snapshot) names(ids []lease.NodeID) []string {

@@ -12,7 +12,7 @@ import (
 
 // warnings are in order of urgency.
 func (v view) warnings(held []Holding) []api.Reason {
-	if v.m.Deleted {
+	if v.m.Deleted || v.ownRemoval() != nil {
 		return nil
 	}
 	all := v.mirror().mirrorWarnings()
@@ -31,7 +31,7 @@ func (v view) warnings(held []Holding) []api.Reason {
 	if v.m.Lease.Mode != lease.ModeLegacy {
 		all = slices.Concat(all, v.marginWarning(), v.zoneWarning())
 	}
-	all = slices.Concat(all, v.witnessWarning(), v.ingressWarning(), v.diskWarning())
+	all = slices.Concat(all, WitnessWarning(&v.m.Policy, v.m.Notes.Witness), v.ingressWarning(), v.diskWarning())
 	nodes := v.participants()
 	nodes = slices.DeleteFunc(nodes, v.resting)
 	for i, id := range nodes {
@@ -65,11 +65,7 @@ func (v view) marginWarning() []api.Reason {
 	if w.RelayIDs = v.names(relays); len(relays) > 0 {
 		w.Message += fmt.Sprintf(" (the controller's relay, %s, is left out)", v.spell(relays))
 	}
-	if len(missing) > 0 {
-		w.Message += "; bring back " + v.spell(missing)
-	} else {
-		w.Message += "; join a relay or runner on another host"
-	}
+	w.Message += "; " + v.regainVotes(missing)
 	return []api.Reason{w}
 }
 
@@ -89,26 +85,27 @@ func (v view) zoneWarning() []api.Reason {
 	return nil
 }
 
-func (v view) witnessWarning() []api.Reason {
-	w := v.m.Notes.Witness
+// WitnessWarning puts the controller's note on a policy's witness into words. The note may be nil.
+func WitnessWarning(p *api.Policy, w *api.Witness) []api.Reason {
 	if w == nil || w.Warning == "" {
 		return nil
 	}
-	r := v.reason(w.Warning, nil, "the witness needs attention")
+	r := complete(api.Reason{Code: w.Warning, Message: "the witness needs attention"})
 	if w.NodeID != "" {
 		r.NodeIDs = []string{w.NodeID}
 	}
 	switch w.Warning {
 	case api.CodeWitnessNearCandidate:
-		r.Message = fmt.Sprintf("the witness %s is under 2 ms from a candidate, so they may fail together; "+
-			"one at another site is safer", w.NodeID)
+		r.Message = fmt.Sprintf("the witness %s is under 2 ms from one candidate and far from another, so losing its site stops both; "+
+			"join a host at a third site, and name it in `witness`", w.NodeID)
 	case api.CodeNoEligibleWitness:
 		r.Message = "a witness is needed and no node can be one; on another host, run `incumbent join TOKEN --roles relay`"
 	case api.CodeConfiguredWitnessUnavailable:
-		r.Message = fmt.Sprintf("the witness %s cannot vote", v.m.Policy.Witness)
+		r.Message = fmt.Sprintf("the witness %s cannot vote", p.Witness)
 		if w.NodeID != "" {
 			r.Message += fmt.Sprintf(", so %s stands in", w.NodeID)
 		}
+		r.Message += "; in `witness`, name a relay or runner that is up and shares no host with a candidate, or `auto`"
 	default:
 	}
 	return []api.Reason{r}
@@ -153,6 +150,8 @@ func (s *Snapshot) hostWarnings(id lease.NodeID, timing lease.Timing) []api.Reas
 	case s.cloned(id):
 		return []api.Reason{s.reason(api.CodeNodeCloned, about,
 			"two hosts use the key of %s, so neither counts; on the clone, run `incumbent reset` and join with a name of its own", s.name(id))}
+	case r == nil && (s.removed(id) || s.ownRemoval() != nil):
+		return nil // No port that is opened would make it answer.
 	case r == nil:
 		return []api.Reason{s.reason(api.CodeNodeUnreachable, about, "%s does not answer %s", s.name(id), s.name(s.Self))}
 	}

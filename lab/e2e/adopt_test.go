@@ -37,8 +37,9 @@ func adoptedAndFailsOver(t *testing.T, set lab.RuntimeSet) {
 	// Its restart policy is in the way. That must neither start a second copy nor stop this one.
 	const remedy = "docker update --restart=no old"
 	file := "name: web\nadopt: old\nunmanagedData: [/lab]\ncandidates: [n1, n2, n3]\n" + webRoute
-	if out := c.apply(file); !strings.Contains(strings.Join(strings.Fields(out), " "), remedy) {
-		t.Errorf("apply did not warn of the restart policy:\n%s", out)
+	out, status := c.try("ctl", file, "incumbent", "apply", "--wait", "-f", "-")
+	if said := strings.Join(strings.Fields(out), " "); status != 1 || !strings.Contains(said, remedy+"` [adopt_failed]; it stays applied") {
+		t.Errorf("apply exited with %d, and did not stop for the restart policy:\n%s", status, out)
 	}
 	c.awaitStatus("ctl", "web", "n2 to have tried four times", func(s api.PolicyStatus) bool {
 		return slices.ContainsFunc(s.Placements, func(p api.Placement) bool { return p.NodeID == "n2" && p.Failures >= 4 }) &&

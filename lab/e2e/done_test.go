@@ -43,7 +43,7 @@ func TestCommandsSucceedOnlyIfTheCopyLasts(t *testing.T) {
 	first := c.awaitCopy("web", 0)
 	other := c.runners(first.Node, "n3")[0]
 	heal := c.crashesAtStart(other)
-	c.fails("", []string{"move", "web", "--to", other}, other+" did not keep the slot", "status 42", first.Node+" serves it")
+	c.fails("", []string{"move", "web", "--to", other}, other+" did not keep the copy", "status 42", first.Node+" serves it")
 	heal()
 
 	c.fails(bad, []string{"secret", "set", "port"}, "set, version 2", "must keep running", string(api.CodeRolledBack))

@@ -78,7 +78,7 @@ func TestPlannedMovesAreHandoffs(t *testing.T) {
 	step("restart", "n3", func() { c.incumbent("restart", "web") })
 	step("drain", "n1", func() { c.incumbent("drain", "n3") })
 
-	c.refusesCommand("did you mean n3", "move", "web", "--to", "n33")
+	c.refusesCommand("did you mean n3", "move", "web", "--to", "m3")
 	c.refusesCommand("undrain n3", "move", "web", "--to", "n3")
 	c.refusesCommand("without a majority", "drain", "n1")
 	c.incumbent("undrain", "n3")

@@ -3,6 +3,7 @@ package containers
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -102,7 +103,7 @@ func (w *watch) update(change func()) {
 	change()
 	now, detail := agent.Ready, ""
 	if len(w.paused) > 0 {
-		now = agent.Unready
+		now, detail = agent.Unready, slices.Min(slices.Collect(maps.Keys(w.paused)))
 	}
 	for _, c := range w.checks {
 		if c.state == probe.Unhealthy {
