@@ -2,6 +2,7 @@ package cli
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
@@ -15,16 +16,12 @@ type note struct {
 
 func notesOf(st api.PolicyStatus) []note {
 	var notes []note
+	// A risk or a reason quotes its cause, such as a standby's failed check, which is a warning too.
 	told := func(r api.Reason) bool {
-		return slices.ContainsFunc(notes, func(n note) bool { return n.Message == r.Message })
+		return slices.ContainsFunc(notes, func(n note) bool { return strings.Contains(n.Message+";", r.Message+";") })
 	}
 	if r := st.Lease.Reason; r != nil {
 		notes = append(notes, note{Reason: *r, label: styled{" reason: ", bold}})
-	}
-	for _, w := range st.Warnings {
-		if !told(w) {
-			notes = append(notes, note{Reason: w, label: styled{"warning: ", yellow}})
-		}
 	}
 	r := st.Failover.Reason
 	if r == nil && st.Answers != nil {
@@ -32,6 +29,11 @@ func notesOf(st api.PolicyStatus) []note {
 	}
 	if r != nil && !told(*r) {
 		notes = slices.Insert(notes, 0, note{Reason: *r, label: styled{"at risk: ", yellow}})
+	}
+	for _, w := range st.Warnings {
+		if !told(w) {
+			notes = append(notes, note{Reason: w, label: styled{"warning: ", yellow}})
+		}
 	}
 	return notes
 }
