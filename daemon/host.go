@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/api/stream"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/daemon/workload"
 	"github.com/incumbent-ha/incumbent/daemon/workload/containers"
@@ -58,6 +59,7 @@ type placements interface {
 	Logs(ctx context.Context, policy string, lines int) ([]byte, error)
 	Output(ctx context.Context, policy string, q output.Query) (output.Page, error)
 	Exit(policy string) *api.Exit
+	Exec(ctx context.Context, policy string, req api.ExecRequest, stdio stream.Stdio) (int, error)
 	Terminate(ctx context.Context, policy string) error
 	AbandonAdoption(policy string)
 	Seal(ctx context.Context, policy string) error

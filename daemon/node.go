@@ -55,7 +55,9 @@ type node struct {
 	lacks      lacks
 	control    atomic.Pointer[control]
 	// removed is set once a controller has said that the node is no member.
-	removed     atomic.Bool
+	removed atomic.Bool
+	// execs counts the commands that controllers have asked for here.
+	execs       atomic.Int32
 	tally       metrics.Tally
 	certificate *state.Certificate
 }
@@ -114,6 +116,7 @@ func startNode(d *daemon, enrolled *enroll.Node) (*node, error) {
 	n.watchFreezes()
 	n.startChecks(ctx)
 	d.tasks.Go(func() { n.keepCertificate(ctx) })
+	n.endLeftCommands(ctx)
 	if n.traffic != nil {
 		d.tasks.Go(func() { n.traffic.Run(ctx) })
 	}
@@ -125,7 +128,7 @@ func (n *node) openTraffic(identity *cluster.Identity) {
 	var err error
 	n.traffic, err = traffic.New(traffic.Options{
 		Identity: identity, Listen: fmt.Sprintf(":%d", n.settings().Ports.Link), Log: n.log, Call: n.callTraffic,
-		Limits: n.settings().Limits, Lack: n.tellLack, Source: n.sendImage,
+		Limits: n.settings().Limits, Lack: n.tellLack, Source: n.sendImage, Executor: n.execute,
 		Blocked: func(policy string, better lease.NodeID) {
 			n.loop.post(func(now lease.Now) { n.loop.agent.Blocked(now, policy, better) })
 		},

@@ -2,7 +2,7 @@
 // any mix of roles. It owns their wiring and their upkeep. It decides no window
 // and no handover, and imports no controller package.
 //
-// Every method but Run, Drain, Fetch, AwaitSync, MakeRoom and ListenOn returns at once, so the lease loop may call it.
+// Every method but Run, Drain, Fetch, Exec, AwaitSync, MakeRoom and ListenOn returns at once, so the lease loop may call it.
 package traffic
 
 import (
@@ -53,6 +53,8 @@ type Options struct {
 	Lack func(policy string, lack cluster.Lack)
 	// Source answers other runners' Fetch. It decides what each may have.
 	Source link.Source
+	// Executor answers a controller's Exec.
+	Executor link.Executor
 }
 
 // Node carries one node's traffic.
@@ -91,7 +93,7 @@ func New(o Options) (*Node, error) {
 	if n.windows, err = link.NewWindows(host); err != nil {
 		return nil, err
 	}
-	n.holder = link.NewHolder(host, o.Source)
+	n.holder = link.NewHolder(host, o.Source, o.Executor)
 	n.sessions = link.NewSessions(host, n.holder)
 	n.dialer = link.NewDialer(host, n.windows, n.sessions)
 	n.relay = link.NewRelay(host, n.windows)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/tls"
 	"io"
+	"net"
 	"net/http"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -46,6 +47,8 @@ type Node interface {
 	Report(ctx context.Context, from lease.NodeID) (*cluster.Report, error)
 	// Logs fetches the last lines that a policy's containers wrote on a member.
 	Logs(ctx context.Context, from lease.NodeID, policy string, lines int) ([]byte, error)
+	// Exec connects a controller to the holder that is to run a command. Nothing runs until the caller speaks on it.
+	Exec(ctx context.Context, on lease.NodeID, policy string, req api.ExecRequest) (net.Conn, error)
 	// Controller is nil unless the node has that role, and has opened its records.
 	Controller() Controller
 	// Uplink carries requests to the leader's control port. The error says why it is out of reach.

@@ -41,6 +41,8 @@ type Server struct {
 	limits  limits
 	feed    feed
 	shared  singleflight.Group
+	// execs counts the commands that this controller carries.
+	execs atomic.Int32
 }
 
 type endpoint struct {

@@ -30,7 +30,7 @@ const (
 )
 
 // Features are this release's.
-var Features = []string{FeatureData, FeatureSettings, FeatureRoles, FeatureCensus, FeatureMirror, FeatureSeat, FeatureHosts, FeatureKeys}
+var Features = []string{FeatureData, FeatureSettings, FeatureRoles, FeatureCensus, FeatureMirror, FeatureSeat, FeatureHosts, FeatureKeys, FeatureExec}
 
 // Need is something in a policy that a release without a feature would get wrong.
 type Need struct {

@@ -23,10 +23,11 @@ type Addresses func(service string, port int) ([]string, error)
 
 // Holder is a runner's end of its links. Only Drain blocks.
 type Holder struct {
-	host   *Host
-	source Source
-	life   context.Context
-	stop   context.CancelFunc
+	host     *Host
+	source   Source
+	executor Executor
+	life     context.Context
+	stop     context.CancelFunc
 
 	served, declined atomic.Uint64
 
@@ -51,10 +52,10 @@ type running struct {
 }
 
 // NewHolder returns a holder with no placements.
-func NewHolder(h *Host, source Source) *Holder {
+func NewHolder(h *Host, source Source, executor Executor) *Holder {
 	life, stop := context.WithCancel(context.Background())
 	return &Holder{
-		host: h, source: source, life: life, stop: stop, placed: map[string]bool{}, targets: map[string][]Target{},
+		host: h, source: source, executor: executor, life: life, stop: stop, placed: map[string]bool{}, targets: map[string][]Target{},
 		copies: map[string]*running{}, heard: map[lease.NodeID]time.Time{},
 	}
 }
@@ -230,7 +231,7 @@ func (h *Holder) serve(w *wire, peer lease.NodeID) {
 	}
 }
 
-// spare answers pings until the ingress asks for a copy. A runner may only fetch on it.
+// spare answers pings until the ingress asks for a copy. A runner may only fetch on it, and a controller run a command.
 func (h *Holder) spare(w *wire, peer lease.NodeID) (Target, Party, error) {
 	defer w.within(0)
 	var party Party
@@ -244,8 +245,11 @@ func (h *Holder) spare(w *wire, peer lease.NodeID) (Target, Party, error) {
 		case m.Has(api.RoleRunner) && kind == kindFetch && h.source != nil:
 			h.give(w, peer, []byte(payload))
 			return Target{}, party, io.EOF
+		case kind == kindExec && h.executor != nil:
+			h.execute(w, peer, []byte(payload))
+			return Target{}, party, io.EOF
 		case m.Has(api.RoleIngress):
-		case m.Has(api.RoleRunner) && kind == kindPing:
+		case (m.Has(api.RoleRunner) || m.Has(api.RoleController)) && kind == kindPing:
 			_ = w.send(kindPong, nil)
 			continue
 		default:
