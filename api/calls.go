@@ -64,12 +64,6 @@ func (c *Client) Overview(ctx context.Context) (Overview, error) {
 	return call[Overview](ctx, c, http.MethodGet, "/v1/overview", nil)
 }
 
-// Logs returns the end of a policy's output.
-func (c *Client) Logs(ctx context.Context, q LogQuery) ([]Log, error) {
-	query := url.Values{"node": {q.Node}, "lines": {strconv.Itoa(q.Lines)}}
-	return call[[]Log](ctx, c, http.MethodGet, policyPath(q.Policy)+"/logs?"+query.Encode(), nil)
-}
-
 // Init makes a new cluster on the daemon's host.
 func (c *Client) Init(ctx context.Context, req InitRequest) (InitResponse, error) {
 	return call[InitResponse](ctx, c, http.MethodPost, "/v1/init", req)

@@ -82,6 +82,11 @@ func (q LogQuery) values() url.Values {
 	return v
 }
 
+// Logs returns the end of a policy's output.
+func (c *Client) Logs(ctx context.Context, q LogQuery) ([]Log, error) {
+	return call[[]Log](ctx, c, http.MethodGet, policyPath(q.Policy)+"/logs?"+q.values().Encode(), nil)
+}
+
 // FollowLogs returns the lines after a page's cursor, and does not wait for any. With no cursor it
 // begins with the last q.Lines lines or, if that is 0, at q.Since or else now.
 func (c *Client) FollowLogs(ctx context.Context, q LogQuery, cursor string) (LogPage, error) {

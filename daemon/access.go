@@ -12,8 +12,9 @@ import (
 // make it. The manifest is that of the policy which the call names, or nil.
 func permit(roster *cluster.Roster, manifest *cluster.Manifest, self, from lease.NodeID, kind callKind) error {
 	caller, member := roster.ByID(from)
+	logs := kind == callLogs || kind == callOutput
 	switch {
-	case from == self && (kind == callReport || kind == callLogs):
+	case from == self && (kind == callReport || logs):
 		// Root can read these on its own host anyway.
 		return nil
 	case !member:
@@ -30,9 +31,9 @@ func permit(roster *cluster.Roster, manifest *cluster.Manifest, self, from lease
 	case kind == callHabit && cluster.ReadsLogs(caller, manifest):
 		// A candidate asks where the copy listens.
 		return nil
-	case kind == callLogs && cluster.ReadsLogs(caller, manifest):
+	case logs && cluster.ReadsLogs(caller, manifest):
 		return nil
-	case kind == callLogs:
+	case logs:
 		return fmt.Errorf("logs go only to the controller and to the policy's candidates, and %s is neither", caller.Name)
 	case caller.Has(api.RoleController):
 		return nil

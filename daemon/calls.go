@@ -18,6 +18,7 @@ import (
 	"github.com/incumbent-ha/incumbent/daemon/workload/imagecopy"
 	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -49,6 +50,8 @@ const (
 	// callFindImage is callResolve with a cluster.ImageQuery and a cluster.Resolution.
 	callFindImage  callKind = 20
 	callOfferImage callKind = 21
+	// callOutput is callLogs with an output.Query and an output.Page.
+	callOutput callKind = 22
 )
 
 // question has the arguments of the calls that are made in JSON.
@@ -70,6 +73,7 @@ type question struct {
 	Nonce  uint64         `json:"nonce,string,omitempty"`
 
 	Addresses []netip.Prefix `json:"addresses,omitempty"`
+	Output    output.Query   `json:"output,omitzero"`
 }
 
 // Calls asks things of any member, this node included, over the mesh.
@@ -270,6 +274,8 @@ func (n *node) answerQuestion(ctx context.Context, from lease.NodeID, kind callK
 	switch kind {
 	case callLogs:
 		return n.runner.placements.Logs(ctx, q.Name, q.Lines)
+	case callOutput:
+		return n.runner.placements.Output(ctx, q.Name, q.Output)
 	case callHabit:
 		return n.runner.placements.Habit(q.Name), nil
 	case callAddressUsers:

@@ -22,6 +22,7 @@ func TestWhoMayMakeEachCall(t *testing.T) {
 	open := map[callKind][]lease.NodeID{
 		callDocuments: members, callReport: members, callLinks: members, callCertificate: members, callLogs: {controller, candidate, self},
 		callCheckMirrors: members, callCheckHost: members, callHearKnock: members, callHabit: {candidate}, callOfferImage: members,
+		callOutput: {controller, candidate, self},
 	}
 	for kind := range callKind(255) {
 		for _, from := range append(members, stranger) {

@@ -42,6 +42,9 @@ func (n *node) report(ctx context.Context) (*cluster.Report, error) {
 		for name, policy := range r.Policies {
 			if p := policy.Placement; p != nil {
 				p.Image = n.images.Progress(name)
+				if p.Fault != nil && (p.Fault.Code == api.CodeCrashed || p.Fault.Code == api.CodeStartFailed) {
+					p.Exit = n.runner.placements.Exit(name)
+				}
 				if lacked := n.runner.lackedImages.Load(); lacked != nil && p.Workload == "" {
 					p.LacksImage = (*lacked)[name]
 				}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/durable"
+	"github.com/incumbent-ha/incumbent/internal/loops"
 	"github.com/incumbent-ha/incumbent/internal/output"
 )
 
@@ -99,6 +100,33 @@ func (p *Placement) keepVersion(ctx context.Context) {
 		return errors.Join(err, p.saveOutput(keptName(k.Number), k))
 	})
 	awaitJob(ctx, p.keeper.latest.Load())
+}
+
+// keepFailure is for a copy that has been sealed.
+func (p *Placement) keepFailure(r *run) {
+	ended := time.Now()
+	p.keep(func(ctx context.Context) error {
+		f := api.Failure{At: ended}
+		if e, ok := r.Copy.(Exiter); ok {
+			f.Exit = e.Exit(ctx)
+		}
+		p.keeper.exit.Store(f.Exit)
+		return p.saveFailure(ctx, r, f, ended.Add(2*lastWords))
+	})
+}
+
+// KeepCrash saves the output so far of a copy that is about to restart one of its services. It does not wait.
+func (p *Placement) KeepCrash(exit api.Exit) {
+	if r, f := p.run.Load(), (api.Failure{At: time.Now(), Exit: &exit}); r != nil {
+		p.keep(func(ctx context.Context) error { return p.saveFailure(ctx, r, f, f.At.Add(2*clockTick)) })
+	}
+}
+
+func (p *Placement) saveFailure(ctx context.Context, r *run, f api.Failure, until time.Time) error {
+	loops.Sleep(ctx, lastWords-time.Since(f.At))
+	k, err := r.prepared.keep(ctx, output.Query{Since: r.began, Until: until})
+	k.Failure = &f
+	return errors.Join(err, p.saveOutput(failureFile, k))
 }
 
 // keep returns what it could read, even with an error.

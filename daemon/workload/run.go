@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
@@ -18,15 +20,19 @@ var ErrStopping = errors.New("the copy is being stopped")
 // run is one copy, from its Start or its recovery until its Seal.
 type run struct {
 	Copy
-	record *Common
+	prepared *prepared
+	// began is zero for a copy that an earlier daemon started.
+	began time.Time
+	// failed is true once it has not started or has exited, and while it is unhealthy.
+	failed atomic.Bool
 	ports  *ports.Copy
 	// wanted ends when a stop begins. Nothing is started or reported after that.
 	wanted context.Context
 	unwant context.CancelCauseFunc
 }
 
-func (p *Placement) newRun(c Copy, record *Common) *run {
-	r := &run{Copy: c, record: record, ports: p.tenant().NewCopy(record.Workload, record.Floating.Prefixes())}
+func (p *Placement) newRun(c Copy, record *prepared, began time.Time) *run {
+	r := &run{Copy: c, prepared: record, began: began, ports: p.tenant().NewCopy(record.Workload, record.Floating.Prefixes())}
 	r.wanted, r.unwant = context.WithCancelCause(p.node.life)
 	p.run.Swap(r).beginStop()
 	return r
@@ -71,16 +77,19 @@ func (m *Manager) Start(ctx context.Context, policy string) error {
 		c, p.prestarted = p.prestarted.Copy, nil
 	}
 	// Seal closes the lease and then looks for a run, so it either finds this one or fails Open.
-	r := p.newRun(c, rec.Common)
+	r := p.newRun(c, rec, time.Now().Add(-clockTick))
 	ctx, cancel := r.whileWanted(ctx)
 	defer cancel()
 	p.note(noteStarted, false)
 	p.note(noteRouted, false)
 	p.note(noteReady, false)
 	if err := p.open(ctx, r); err != nil {
+		p.keeper.exit.Store(nil)
 		return fmt.Errorf("%w; %w", err, agent.ErrNothingStarted)
 	}
 	if err := r.Start(ctx); err != nil {
+		p.keeper.exit.Store(nil)
+		r.failed.Store(r.wanted.Err() == nil && !errors.Is(err, agent.ErrNothingStarted))
 		return err
 	}
 	p.note(noteStarted, true)
@@ -97,7 +106,7 @@ func (p *Placement) open(ctx context.Context, r *run) error {
 	if err := p.node.Publish(p.Policy); err != nil {
 		return err
 	}
-	if err := p.floating.Hold(r.record.wish()); err != nil {
+	if err := p.floating.Hold(r.prepared.wish()); err != nil {
 		return err
 	}
 	p.floating.Keep(r.wanted, false)
@@ -106,8 +115,8 @@ func (p *Placement) open(ctx context.Context, r *run) error {
 
 // resume takes up a copy that is running already.
 func (p *Placement) resume(rec *prepared) error {
-	r := p.newRun(rec.workload.NewCopy(rec.record), rec.Common)
-	err := p.floating.Hold(r.record.wish())
+	r := p.newRun(rec.workload.NewCopy(rec.record), rec, time.Time{})
+	err := p.floating.Hold(r.prepared.wish())
 	if errors.Is(err, address.ErrNoLease) {
 		return r.Resume() // It is about to be sealed.
 	}
@@ -188,6 +197,9 @@ func (c *condition) retell() {
 		return
 	}
 	c.told, c.toldDetail = now, detail
+	if r.failed.Store(now == agent.Exited || now == agent.Unhealthy); now == agent.Exited {
+		p.keeper.exit.Store(nil)
+	}
 	// The address comes first, so that status is never ahead of what clients find.
 	if now != agent.Exited {
 		p.floating.Keep(r.wanted, now == agent.Ready)
@@ -204,11 +216,15 @@ func (c *condition) end() {
 
 // Terminate asks the copy to exit, and waits for that. Seal must follow.
 func (m *Manager) Terminate(ctx context.Context, policy string) error {
-	r := m.placement(policy).run.Load()
+	p := m.placement(policy)
+	r := p.run.Load()
 	if r == nil {
 		return nil
 	}
 	r.beginStop()
+	if r.prepared.Adopted {
+		defer p.keepVersion(ctx) // The seal removes an original, and its log.
+	}
 	return r.Terminate(ctx)
 }
 
@@ -236,7 +252,10 @@ func (m *Manager) Seal(ctx context.Context, policy string) (err error) {
 	if err := errors.Join(f.Seal(ctx), p.dropFloating()); err != nil {
 		return err
 	}
-	p.run.Swap(nil).beginStop()
+	r := p.run.Swap(nil)
+	if r.beginStop(); r != nil && r.failed.Load() {
+		p.keepFailure(r)
+	}
 	p.forestallRestart(ctx)
 	return nil
 }

@@ -118,6 +118,8 @@ type PlacementReport struct {
 	// Failures counts faults since a copy last ran well. Fault is the latest.
 	Failures int         `json:"failures,omitempty"`
 	Fault    *api.Reason `json:"fault,omitempty"`
+	// Exit is set with a fault that a service's exit caused, if its status is known.
+	Exit *api.Exit `json:"exit,omitempty"`
 	// BackOff is how much longer the node ranks last. It begins with [PlacementReport.Pause].
 	BackOff time.Duration `json:"backOff,omitempty"`
 	// FailedStart is true if the node's last copy failed before it was steady.

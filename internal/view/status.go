@@ -172,7 +172,7 @@ func (v view) placements(held []Holding) []api.Placement {
 			out.BackOff = api.Duration(p.BackOff.Round(time.Millisecond))
 			out.ImageCopy = v.imageCopy(id)
 			if p.Fault != nil {
-				out.Fault = new(complete(*p.Fault))
+				out.Fault, out.Exit = new(complete(*p.Fault)), p.Exit
 			}
 		}
 		all = append(all, out)

@@ -192,6 +192,7 @@ func (w *watch) checkUntilPause(ctx context.Context, s service, own []*check, p 
 }
 
 func (r *run) describeExit(ctx context.Context, s service, wait time.Duration) string {
+	r.noteExit(s)
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	if status, err := r.runtime.Wait(ctx, s.ID); err == nil {
@@ -228,6 +229,7 @@ func (w *watch) restart(ctx context.Context, s service, pause time.Duration) err
 	if err != nil {
 		return err
 	}
+	w.KeepCrash(api.Exit{Service: s.Name, Status: status})
 	if !loops.Sleep(ctx, pause) {
 		return ctx.Err()
 	}
