@@ -165,7 +165,7 @@ func (a *app) apiTokenCreateCommand() *cobra.Command {
 			case 0:
 				servers = []string{"https://" + info.Controller + ":7443"}
 				a.err.paragraph(styled{"warning: ", yellow}, "the API is not served over TCP yet; "+
-					"add `api: {listen: 7443}` to /etc/incumbent/config.yaml, and restart incumbentd; "+
+					"add `api: {listen: 7443}` to /etc/incumbent/config.yaml, and run `incumbent reload`; "+
 					"until then, give `--socket "+api.DefaultSocket+"` with these on any node")
 			}
 			return a.out.json(api.Credentials{

@@ -54,7 +54,7 @@ func (a *app) eventsCommand() *cobra.Command {
 		}
 		return a.listEvents(ctx, c, q)
 	})
-	cmd.Flags().IntVarP(&q.Limit, "tail", "n", 100, "print the last `N` events; all of them with --since")
+	cmd.Flags().IntVarP(&q.Limit, "tail", "n", 100, "print the last `N` events; all with --since")
 	cmd.Flags().Var(whenFlag{&q.Since}, "since", "print what happened from this time on, such as 2h or 14:30")
 	cmd.Flags().Var(whenFlag{&q.Until}, "until", "print what happened before this time")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing; with --json, one object a line")

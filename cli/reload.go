@@ -19,8 +19,8 @@ func (a *app) reloadCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "reload",
 		Short: "Put this host's config file in force, with no restart",
-		Long: "Have this host's daemon read its config again. `systemctl reload incumbentd` runs\nthis. No copy restarts. " +
-			"If any of the file cannot be put in force, none of it is,\nand the error says why.",
+		Long: "Have this host's daemon read its config again, as `systemctl reload incumbentd`\ndoes. No copy restarts. " +
+			"If any of the file cannot be put in force, none of it\nis, and the error says why.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if a.credentials != "" || a.server != "" {
 				return badCallf("reload works on its own host; run it there, with no --credentials or --server")

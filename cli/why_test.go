@@ -16,7 +16,7 @@ func TestTheStoryOfATakeover(t *testing.T) {
 		{At: at.Add(-500 * time.Millisecond), NodeID: "n1", Token: 1, Ended: api.CodeLeaseExpired},
 		{At: at, NodeID: "n2", Token: 2, FromNodeID: "n1"},
 	}}
-	if got := explain(st).story(st.Lease); !strings.Contains(got, "n2 took slot 0 over from n1") || !strings.Contains(got, "500ms earlier: lease_expired") {
+	if got := explain(st).story(st.Lease); !strings.Contains(got, "n2 took slot 0 over from n1") || !strings.Contains(got, "500ms earlier: the holder could not renew its lease in time [lease_expired]") {
 		t.Error(got)
 	}
 	// The end of an earlier holding says nothing of one that n1 died with.

@@ -219,7 +219,7 @@ func (f *fake) Operation(_ ctx, id uint64) (api.Operation, error) {
 }
 
 func (f *fake) Events(_ ctx, q api.EventQuery) ([]api.Event, error) {
-	return did[[]api.Event](f, "Events", q)
+	return did[[]api.Event](f, "Events", q.Policy, q.After, q.Limit, q.Until.Sub(q.Since), q.ByTime)
 }
 
 func (f *fake) Units(_ ctx, policy string) ([]api.HostUnits, error) {

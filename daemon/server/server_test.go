@@ -101,7 +101,7 @@ func TestEachCallOfTheClientReachesTheController(t *testing.T) {
 	}
 	must(c.Operations(ctx, api.OperationQuery{Policy: "web", Active: true}))
 	must(c.Operation(ctx, 7))
-	must(c.Events(ctx, api.EventQuery{Policy: "web", After: 3, Limit: 4}))
+	must(c.Events(ctx, api.EventQuery{Policy: "web", After: 3, Limit: 4, Since: time.Unix(5, 0), Until: time.Unix(7, 5e8), ByTime: true}))
 	must(c.CreateJoinToken(ctx, api.JoinTokenRequest{TTL: api.Duration(time.Hour)}))
 	must(c.JoinTokens(ctx))
 	must(0, c.RemoveJoinToken(ctx, "ab"))
@@ -118,7 +118,7 @@ func TestEachCallOfTheClientReachesTheController(t *testing.T) {
 	const want = "Init a; Join t; Backup; Restore [0 255]; Apply 1 true; Amend web {w   }; " +
 		"Move {web b a}; ForceVolume {web b true}; Delete a/b?; Stop a/b?; Start a/b?; " +
 		"Restart a/b?; Disable a/b?; Drain a/b?; Undrain a/b?; ConfirmDown a/b?; RemoveNode a/b?; Operations {web true}; " +
-		"Operation 7; Events {web 3 4}; CreateJoinToken {1h []}; JoinTokens; RemoveJoinToken ab; SetNode n2 {[relay] []}; " +
+		"Operation 7; Events web 3 4 2.5s true; CreateJoinToken {1h []}; JoinTokens; RemoveJoinToken ab; SetNode n2 {[relay] []}; " +
 		"SetSecret s [1]; Secrets; RemoveSecret s; " +
 		"CreateAPIToken {ci admin}; APITokens; RemoveAPIToken ci; RotateSigningKey; Volumes a&b; RemoveVolume n2 a/b?"
 	if got := f.take(); got != want {

@@ -131,7 +131,7 @@ func TestAMemberCarriesAnAdminsCallsAndSeesNothingOfThem(t *testing.T) {
 		if _, err := c.SetSecret(ctx, "s", []byte("value")); api.CodeOf(err) != api.CodeForbidden {
 			t.Errorf("a secret through a member: %v", err)
 		}
-		if calls := controller.take(); calls != "Stop payroll; Events {payroll 0 0}" {
+		if calls := controller.take(); calls != "Stop payroll; Events payroll 0 0 0s false" {
 			t.Errorf("the controller was asked %q", calls)
 		}
 		if logs := must(c.Logs(ctx, api.LogQuery{Policy: "web", Node: "n3"})); logs[0].Text != "100 lines of web on 3" {
