@@ -120,6 +120,7 @@ func (l *Log) Observe(now Now, report *cluster.Report) {
 			}
 		})
 		l.hearOf(now, c.Slot, previous)
+		l.takeSilence(report.Wall.Add(-offset), c.Slot, previous, report.Peers)
 	}
 	for _, policy := range slices.Sorted(maps.Keys(report.Policies)) {
 		part := report.Policies[policy]
@@ -165,6 +166,19 @@ func (l *Log) hearOf(now Now, slot lease.Slot, previous lease.Holding) {
 	}
 	if _, found := l.slots[slot].find(previous.Token); !found {
 		l.note(now, slot, previous.Token, previous.Node, func(h *Holding) { h.Indirect = true })
+	}
+}
+
+// takeSilence has a new holder say when it last heard its predecessor. It is for a leader that never
+// saw that copy, as when its own predecessor died with it.
+func (l *Log) takeSilence(reported time.Time, slot lease.Slot, previous lease.Holding, peers []cluster.PeerReport) {
+	peer := slices.IndexFunc(peers, func(p cluster.PeerReport) bool { return p.Node == previous.Node && p.Silent > 0 })
+	if previous.Token == 0 || peer < 0 {
+		return
+	}
+	r := l.slots[slot]
+	if i, found := r.find(previous.Token); found && r.Holdings[i].seen.IsZero() {
+		r.Holdings[i].seen = reported.Add(-peers[peer].Silent).UTC()
 	}
 }
 

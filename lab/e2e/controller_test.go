@@ -79,6 +79,7 @@ func TestTakeoverWithTheControllerDownIsLoggedOnce(t *testing.T) {
 	if since := c.status("edge", "web").Lease.Holders[0].HolderSince; !since.Equal(e.TakeoverAt) {
 		t.Errorf("status has %v, and the log %v", since, e.TakeoverAt)
 	}
+	c.explainsTakeover("ctl", first, second)
 }
 
 func TestHandoverAtShutdownIsLoggedAsAHandoff(t *testing.T) {

@@ -99,7 +99,7 @@ func TestTheWebhookTellsOfTheLeadersOwnDeath(t *testing.T) {
 	hosts[0].Roles = append(slices.Clone(hosts[0].Roles), "runner")
 	hosts[0].Runtime = lab.Containerd
 	c := start(t, hosts...)
-	c.serve("candidates: [ctl, n1, n2]")
+	run := c.serve("candidates: [ctl, n1, n2]")
 	hook := c.receiveWebhook()
 	if leader := c.awaitSpare("n3"); leader != "ctl" {
 		t.Fatalf("%s leads", leader)
@@ -126,6 +126,7 @@ func TestTheWebhookTellsOfTheLeadersOwnDeath(t *testing.T) {
 		t.Errorf("after %v came %s", failover.came.Sub(killed), failover.body)
 	}
 	c.awaitPost(hook, api.EventNodeOffline)
+	c.explainsTakeover("n3", run, c.AwaitTakeover(run))
 
 	var taken []uint64
 	for _, p := range hook.all() {

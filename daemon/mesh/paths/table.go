@@ -162,6 +162,9 @@ func (t *Table) Reports(now lease.Time) []cluster.PeerReport {
 		if !r.Heard && t.interval(p) == 0 {
 			continue
 		}
+		if !r.Heard && p.current != nil {
+			r.Silent = now.Sub(p.current.last)
+		}
 		r.Cloned = p.clone != nil && now.Sub(min(p.clone.last, p.current.last)) < cloneSilence
 		r.DirectIn = r.Heard && p.heardBy(now)&direct != 0
 		r.HearsUs = r.Heard && now.Sub(p.current.anchor.ours) < silence+p.roundTrip
