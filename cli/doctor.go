@@ -21,16 +21,19 @@ type check struct {
 	Summary string `json:"summary,omitempty"`
 	// Remedy is set for a check that fails or advises, beside any that the findings have.
 	Remedy string `json:"remedy,omitempty"`
+	// instead is all that is printed of findings that nobody has asked about. JSON has them.
+	instead string
 }
 
 func (a *app) doctorCommand() *cobra.Command {
-	return &cobra.Command{
+	var mirrors bool
+	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check every host and policy, and say what to fix",
 		Long: "Check what every node reports of its kernel, runtime, watchdog, clock, paths,\nfirewall and SELinux, that each policy serves, that its failover would work, and\nthat the controllers could lose a host. Say what to fix. It exits 1 if a check\nfails.\n" +
 			"On a host that has not joined, it checks that host as a runner.",
 		RunE: a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
-			checks, err := a.runChecks(ctx, c)
+			checks, err := a.runChecks(ctx, c, mirrors)
 			if err != nil {
 				return err
 			}
@@ -43,12 +46,14 @@ func (a *app) doctorCommand() *cobra.Command {
 			return nil
 		}),
 	}
+	cmd.Flags().BoolVar(&mirrors, "mirrors", false, "say what hosts lack for a mirror, though none needs one")
+	return cmd
 }
 
-func (a *app) runChecks(ctx context.Context, c *api.Client) ([]check, error) {
+func (a *app) runChecks(ctx context.Context, c *api.Client, mirrors bool) ([]check, error) {
 	checks, err := a.checkReports(ctx, c)
-	if err != nil {
-		return nil, err
+	if err != nil || checks[0].Name == checkMember {
+		return checks, err
 	}
 	// A daemon of an earlier release has no such call.
 	if hosts, err := c.HostChecks(ctx); err == nil {
@@ -60,19 +65,24 @@ func (a *app) runChecks(ctx context.Context, c *api.Client) ([]check, error) {
 	if api.CodeOf(err) == api.CodeNotFound {
 		return checks, nil // The daemon's release has no mirrors, which the checks say.
 	}
-	return append(checks, examineMirrorHosts(hosts)), err
+	return append(checks, examineMirrorHosts(hosts, mirrors)), err
 }
 
 // examineMirrorHosts fails only for a host that a policy needs, and says a finding once however many hosts have it.
-func examineMirrorHosts(hosts []api.MirrorCheck) check {
+// Of hosts that no policy needs it only gives the names, unless it is asked.
+func examineMirrorHosts(hosts []api.MirrorCheck, asked bool) check {
 	c := check{Name: "hosts for mirrors", Findings: []string{}}
 	type finding struct {
 		text   string
 		needed bool
 	}
 	var order []finding
+	var unfit []string
 	nodes := map[finding][]string{}
 	for _, host := range hosts {
+		if len(host.Findings) > 0 {
+			unfit = append(unfit, host.NodeID)
+		}
 		for _, text := range host.Findings {
 			f := finding{text, host.Needed}
 			if nodes[f] == nil {
@@ -87,6 +97,9 @@ func examineMirrorHosts(hosts []api.MirrorCheck) check {
 			where += ", where no policy needs a mirror yet"
 		}
 		c.Findings = append(c.Findings, where+": "+f.text)
+	}
+	if !c.Failed && !asked && len(unfit) > 0 {
+		c.instead = "none is needed on " + commas(slices.Sorted(slices.Values(unfit))) + "; before you add one there, run `incumbent doctor --mirrors`"
 	}
 	return c
 }
@@ -109,6 +122,10 @@ func examineWebhook(ctx context.Context, c *api.Client, controllers *api.Control
 
 func (a *app) checkReports(ctx context.Context, c *api.Client) ([]check, error) {
 	nodes, controllers, err := alongside(ctx, c, c.Nodes)
+	if removal := removalOf(nodes); removal != nil {
+		// No member answers a removed node, so every other check would blame the network.
+		return []check{{Name: checkMember, Failed: true, Findings: []string{removal.Message}}}, nil
+	}
 	if err == nil {
 		policies, err := c.Policies(ctx)
 		return slices.Concat(examine(nodes), []check{examineControllers(controllers)}, examineWebhook(ctx, c, controllers), examinePolicies(policies), examineMirrors(policies)), err
@@ -124,7 +141,18 @@ func (a *app) checkReports(ctx context.Context, c *api.Client) ([]check, error) 
 	return slices.DeleteFunc(examine([]api.NodeStatus{host}), func(c check) bool { return c.Name == checkAnswers }), nil
 }
 
+// removalOf is nil unless the node that was asked has been removed. Only that one can say so of itself.
+func removalOf(nodes []api.NodeStatus) *api.Reason {
+	for _, n := range nodes {
+		if i := slices.IndexFunc(n.Warnings, func(w api.Reason) bool { return w.Code == api.CodeNodeRemoved }); i >= 0 {
+			return &n.Warnings[i]
+		}
+	}
+	return nil
+}
+
 const (
+	checkMember   = "this host is a member"
 	checkAnswers  = "nodes answer"
 	checkKernel   = "kernel, BPF and cgroups"
 	checkRuntime  = "container runtime"
@@ -189,7 +217,7 @@ func examine(nodes []api.NodeStatus) []check {
 		}
 		if runner := slices.Contains(n.Roles, api.RoleRunner); runner && n.Leases {
 			if !n.Fences.Watchdog && !said[api.CodeWatchdogMissing] {
-				find(checkWatchdog, true, "%s has no watchdog, so it takes no slot", n.Name)
+				find(checkWatchdog, true, "%s has no watchdog, so it runs no copy", n.Name)
 			}
 			if n.Fences.Gate && !n.Fences.KernelKill {
 				older = append(older, n.Name)
@@ -220,6 +248,9 @@ func examine(nodes []api.NodeStatus) []check {
 
 func (s *screen) checks(checks []check) {
 	for _, c := range checks {
+		if c.instead != "" {
+			c.Summary, c.Findings = c.instead, nil
+		}
 		mark := styled{"ok  ", green}
 		if c.Failed {
 			mark = styled{"FAIL", red}

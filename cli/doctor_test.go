@@ -28,11 +28,14 @@ func TestDoctorFailsTheCheckThatAProblemBelongsTo(t *testing.T) {
 
 func TestDoctorFailsOnlyAHostThatAMirrorNeeds(t *testing.T) {
 	hosts := []api.MirrorCheck{{NodeID: "n1", Needed: true}, {NodeID: "n2", Findings: []string{"no module"}}, {NodeID: "n3", Findings: []string{"no module"}}}
-	if c := examineMirrorHosts(hosts); c.Failed || len(c.Findings) != 1 || !strings.Contains(c.Findings[0], "n3, where no policy needs a mirror yet: no module") {
+	if c := examineMirrorHosts(hosts, true); c.Failed || c.instead != "" || len(c.Findings) != 1 || !strings.Contains(c.Findings[0], "n3, where no policy needs a mirror yet: no module") {
+		t.Errorf("got %+v", c)
+	}
+	if c := examineMirrorHosts(hosts, false); !strings.Contains(c.instead, "none is needed on n2, n3") {
 		t.Errorf("got %+v", c)
 	}
 	hosts[1].Needed = true
-	if c := examineMirrorHosts(hosts); !c.Failed || c.Findings[0] != "n2: no module" {
+	if c := examineMirrorHosts(hosts, false); !c.Failed || c.instead != "" || c.Findings[0] != "n2: no module" {
 		t.Errorf("got %+v", c)
 	}
 }

@@ -49,11 +49,12 @@ func (a *app) reset(ctx context.Context, yes bool) error {
 	if err != nil {
 		return err
 	}
+	removed := wasRemoved(ctx, socket)
 	if len(plan.UnitsAtBoot) > 0 {
 		a.err.warning("", api.Reason{Code: api.CodeUnitAtBoot, Message: api.BootWarning("this host", plan.UnitsAtBoot)})
 	}
 	if !yes {
-		for _, risk := range resetRisks(plan) {
+		for _, risk := range resetRisks(plan, removed) {
 			a.err.paragraph(styled{}, risk)
 		}
 		if !a.confirm(ctx, "Reset this host? [y/N]") {
@@ -68,7 +69,7 @@ func (a *app) reset(ctx context.Context, yes bool) error {
 	if !awaitDaemon(ctx, socket) {
 		a.err.paragraph(styled{}, "incumbentd is not running. Start it with `systemctl start incumbentd`.")
 	}
-	return a.show(done, func() { a.out.reset(done) })
+	return a.show(done, func() { a.out.reset(done, removed) })
 }
 
 // runReset has the daemon's program do the work, since the daemon itself may be unable to start.
@@ -105,11 +106,23 @@ func awaitDaemon(ctx context.Context, socket string) bool {
 	}
 }
 
+// wasRemoved asks the daemon, since a removed node is sent no roster that says so. It is false if none answers.
+func wasRemoved(ctx context.Context, socket string) bool {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	c := api.NewClient(socket)
+	defer c.Close()
+	nodes, _ := c.Nodes(ctx)
+	return removalOf(nodes) != nil
+}
+
 func isClone(r api.Reset) bool { return r.Fault != nil && r.Fault.Code == api.CodeNodeCloned }
 
-func resetRisks(plan api.Reset) (risks []string) {
+func resetRisks(plan api.Reset, removed bool) (risks []string) {
 	say := func(format string, args ...any) { risks = append(risks, fmt.Sprintf(format, args...)) }
 	switch {
+	case removed:
+		say("This host was node %s, which has been removed. Its cluster needs nothing of it.", plan.Node)
 	case plan.Fault != nil:
 		say("This node cannot start: %s.", plan.Fault.Message)
 	case plan.Node != "":
@@ -117,14 +130,14 @@ func resetRisks(plan api.Reset) (risks []string) {
 	default:
 		say("This host is in no cluster.")
 	}
-	if plan.Node != "" && !isClone(plan) {
+	if plan.Node != "" && !isClone(plan) && !removed {
 		say("After a reset it no longer votes. A policy that needs its vote for a majority stops.")
 	}
 	if len(plan.Policies) > 0 {
 		say("Its copies and standbys end: %s. No data is deleted.", commas(plan.Policies))
 	}
 	switch {
-	case !plan.Controller || isClone(plan):
+	case !plan.Controller || isClone(plan) || removed:
 	case len(plan.OtherControllers) > 0:
 		say("It is a controller, beside %s. Run `incumbent node rm %s` first if you can: that refuses if the others could not do without it.",
 			commas(plan.OtherControllers), plan.Node)
@@ -139,13 +152,14 @@ func resetRisks(plan api.Reset) (risks []string) {
 	return risks
 }
 
-func (s *screen) reset(r api.Reset) {
+func (s *screen) reset(r api.Reset, removed bool) {
 	s.printf("This host is in no cluster now. It runs no copy, and no data was deleted.\n")
 	if r.SetAside != "" {
 		s.printf("Its keys and records are in %s\n", r.SetAside)
 	}
 	s.printf("\n")
 	switch {
+	case removed: // Its name is free, and any signing key that it had was replaced.
 	case isClone(r):
 		s.printf("The node that this disk was copied from is untouched.\n")
 	case len(r.OtherControllers) > 0:

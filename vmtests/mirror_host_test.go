@@ -55,7 +55,7 @@ func TestWhatAMirrorLacksIsFoundBeforehand(t *testing.T) {
 	m.step("a closed port, too little room, and devices that will not do", func() {
 		m.run("n2", closeMirrorPort)
 		m.refusesVolume("size: 32MiB", "7445", "n2")
-		m.says(false, "", "doctor", "note hosts for mirrors", "cannot reach UDP port 7445 of n2")
+		m.says(false, "", "doctor --mirrors", "note hosts for mirrors", "cannot reach UDP port 7445 of n2")
 		m.run("n2", openMirrorPort)
 		m.refusesVolume("size: 8GiB", "room")
 		m.refusesVolume("size: 32MiB, device: /dev/vdz", "no block device /dev/vdz")
@@ -71,7 +71,7 @@ func TestWhatAMirrorLacksIsFoundBeforehand(t *testing.T) {
 	m.client = m.write(m.nodes(), brisk, m.ledgerAt(testapp.HTTPPort))
 	holder, peer := m.awaitProtected()
 	m.step("with the tunnel up", func() {
-		m.says(false, "", "doctor", "ok hosts for mirrors")
+		m.says(false, "", "doctor --mirrors", "ok hosts for mirrors")
 		m.says(true, "", "volume rm web --yes", "in use by web")
 		m.run(peer, closeMirrorPort)
 		m.says(true, "", "doctor", "FAIL hosts for mirrors", "cannot reach UDP port 7445 of "+peer)

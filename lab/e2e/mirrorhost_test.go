@@ -8,5 +8,6 @@ func TestAMirrorIsRefusedOnHostsThatCannotKeepIt(t *testing.T) {
 	file := policy("db", "volume: {size: 32MiB, path: /data}")
 	c.refused("ctl", file, []string{"incumbent", "apply", "--dry-run", "-f", "-"}, "mirror", "n1")
 	c.refused("ctl", file, []string{"incumbent", "apply", "-f", "-"}, "mirror", "n1")
-	c.reads("n1", "doctor", 0, "note hosts for mirrors", "where no policy needs a mirror yet")
+	c.reads("n1", "doctor", 0, "ok hosts for mirrors: none is needed on n1, n2, n3")
+	c.reads("n1", "doctor --mirrors", 0, "note hosts for mirrors", "where no policy needs a mirror yet")
 }

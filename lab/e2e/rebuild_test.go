@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,4 +49,9 @@ func TestHostsThatARebuildRemovedDoNoHarmWhenTheyReturn(t *testing.T) {
 	}
 	c.Keeps(second, outlast+time.Second) // Voters that have booted grant nothing for a hold.
 	c.refused("n1", "value", []string{"incumbent", "secret", "set", "lost"}, string(api.CodeNodeRemoved))
+	c.reads("n1", "doctor", 1, "FAIL this host is a member", "run `incumbent reset`", "1 check failed")
+	c.refused("n2", "", []string{"incumbent", "drain", "n1"}, "node n1 was removed")
+	if out, _ := c.try("n1", "y\n", "incumbent", "reset", "--yes"); !strings.Contains(out, "ready for") || strings.Contains(out, "node rm") {
+		t.Errorf("the reset of a removed node printed:\n%s", out)
+	}
 }
