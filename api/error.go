@@ -55,6 +55,14 @@ func NearestName(name string, known []string) (string, bool) {
 	return Nearest(name, slices.DeleteFunc(slices.Clone(known), func(other string) bool { return stem(other) == stem(name) }))
 }
 
+// FaultRemedy is for a copy that keeps failing. One that never ran has no output to read.
+func FaultRemedy(fault Code, policy string) string {
+	if fault == CodeCrashed || fault == CodeUnhealthy {
+		return "see `incumbent logs " + policy + "`"
+	}
+	return "mend that on the hosts, or change the policy"
+}
+
 // CodeOf returns the code of the Error in err's chain, or "" if there is none.
 func CodeOf(err error) Code {
 	if e, ok := errors.AsType[*Error](err); ok {

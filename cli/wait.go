@@ -301,7 +301,7 @@ func failsEverywhere(st api.PolicyStatus) error {
 		if why.Code == api.CodeCrashed {
 			cause += "; a copy must keep running"
 		}
-		return fmt.Errorf("%s: %s; the nodes keep trying, see `incumbent logs %[1]s`", st.Name, cause)
+		return fmt.Errorf("%s: %s; the nodes keep trying, %s", st.Name, cause, api.FaultRemedy(why.Code, st.Name))
 	}
 	return nil
 }

@@ -231,7 +231,7 @@ func checkTarget(f *facts, to *node) error {
 	case to.online && f.lacking(to):
 		return checkLack(f, to, cluster.Doubtful)
 	case why != "":
-		return api.Errorf(api.CodeNodeExcluded, "%s is excluded: %s", to.Name, why).WithRemedy("see `incumbent nodes`")
+		return api.Errorf(api.CodeNodeExcluded, "%s is excluded: %s", to.Name, why).WithRemedy("`incumbent doctor` says what to do")
 	}
 	return nil
 }

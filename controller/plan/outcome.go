@@ -53,8 +53,8 @@ func (t *tracker) keepsFailing() *api.Error {
 	if last == nil || t.failures(t.op.Revision) < t.op.Faults+patience {
 		return nil
 	}
-	return api.Errorf(api.CodeCrashed, "the copy keeps failing, as on %s%s", last.Name, faultOn(t.facts, last)).
-		WithRemedy("see `incumbent logs %s`", t.name())
+	code := t.placement(last).Fault.Code
+	return api.Errorf(code, "the copy keeps failing, as on %s%s", last.Name, faultOn(t.facts, last)).WithRemedy("%s", api.FaultRemedy(code, t.name()))
 }
 
 // blockedEverywhere is the error of an operation that waits for a copy which no candidate's checks let it start.

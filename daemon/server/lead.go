@@ -172,14 +172,14 @@ func whyNoLeader(snap *view.Snapshot, cause error) *api.Error {
 		return api.Errorf(api.CodeControllerUnreachable, "%s", c.Reason.Message).WithRemedy("%s", c.Remedy)
 	}
 	return api.Errorf(api.CodeControllerUnreachable, "the controller, %s, is up and does not answer this node: %v", c.Leader, cmp.Or(cause, error(errLeadsElsewhere))).
-		WithRemedy("run the command there, and open its control port to this node; failover does not need it")
+		WithRemedy("run the command on %s, and open its control port to this node; failover does not need it", c.Leader)
 }
 
 // rebuild is for a controller whose fellows are gone.
 func (s *Server) rebuild(ctx context.Context, req api.RebuildRequest) (api.RestoreResponse, error) {
 	n, err := s.controllerNode()
 	if err != nil {
-		return api.RestoreResponse{}, err
+		return api.RestoreResponse{}, s.explainAbsence(ctx, err)
 	}
 	c := n.Controller()
 	if c == nil {

@@ -74,7 +74,7 @@ func mayAskForLogs(snap *view.Snapshot, policy string, sources []string) error {
 func logSources(policy api.PolicyStatus, roster *cluster.Roster, named string) ([]string, error) {
 	if named != "" {
 		if _, ok := roster.ByName(named); !ok {
-			return nil, api.Errorf(api.CodeNotFound, "there is no node %q", named).WithRemedy("`incumbent nodes` lists them")
+			return nil, roster.NoSuchNode(named)
 		}
 		return []string{named}, nil
 	}

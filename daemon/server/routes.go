@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"strconv"
-	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
 )
@@ -103,14 +102,7 @@ func (s *Server) controllerNode() (Node, error) {
 	if err != nil || !isMember(n) {
 		return n, err
 	}
-	roster, _ := n.Documents()
-	var where []string
-	for _, c := range roster.ControllerNodes() {
-		where = append(where, c.Name+" ("+strings.Join(c.Addresses, ", ")+")")
-	}
-	return nil, api.Errorf(api.CodeNotController, "this needs a controller: %s", strings.Join(where, " or ")).
-		WithRemedy("run the command there, or give --credentials from `incumbent api-token create`; " +
-			"a secret, the webhook's URL, a new join or API token or a backup passes through no other node")
+	return nil, notController(n)
 }
 
 var errNotOpen = api.Errorf(api.CodeControllerUnreachable, "the controller is not running on this host").WithRemedy("see `journalctl -u incumbentd`")
@@ -124,7 +116,7 @@ func (s *Server) admin(h adminHandler) handler {
 		if passes(r, err) {
 			return s.passOn(r.Context())
 		} else if err != nil {
-			return nil, err
+			return nil, s.explainAbsence(r.Context(), err)
 		}
 		if _, proved := keyOf(r); proved {
 			// The leader could neither check the key against a revocation, nor name its token.
@@ -213,7 +205,7 @@ func (s *Server) backup(r *http.Request) (any, error) {
 func (s *Server) putRelease(r *http.Request) (any, error) {
 	n, err := s.controllerNode()
 	if err != nil {
-		return nil, err
+		return nil, s.explainAbsence(r.Context(), err)
 	}
 	c := n.Controller()
 	if c == nil {

@@ -23,7 +23,7 @@ var worstFirst = []api.DrainOutcome{
 func (s *Snapshot) Drain(node string) ([]api.DrainEffect, error) {
 	member, ok := s.Roster.ByName(node)
 	if !ok {
-		return nil, api.Errorf(api.CodeNotFound, "there is no node %q", node).WithRemedy("`incumbent nodes` lists them")
+		return nil, s.Roster.NoSuchNode(node)
 	}
 	all := []api.DrainEffect{}
 	for _, m := range s.Manifests {

@@ -1,0 +1,44 @@
+package server
+
+import (
+	"context"
+	"strings"
+
+	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
+)
+
+// This file tells a member's caller where to make a call that needs a controller. It sends nobody to a host that is down.
+
+// notController goes by the node's uplink alone, so it costs nothing.
+func notController(n Node) *api.Error {
+	roster, _ := n.Documents()
+	place := func(c cluster.Member) string { return c.Name + " (" + strings.Join(c.Addresses, ", ") + ")" }
+	var where []string
+	for _, c := range roster.ControllerNodes() {
+		where = append(where, place(c))
+	}
+	refusal := api.Errorf(api.CodeNotController, "this needs a controller: %s", strings.Join(where, " or "))
+	leader, known := roster.ByID(n.Leader())
+	if _, away := n.Uplink(); away != nil || !known {
+		return refusal.WithRemedy("none that leads answers this node; `incumbent doctor` says what is down, and what to do")
+	}
+	return refusal.WithRemedy("run the command on %s, or give --credentials from `incumbent api-token create`; "+
+		"a secret, the webhook's URL, a new join or API token or a backup passes through no other node", leader.Name)
+}
+
+// explainAbsence asks the nodes what is down, for a refusal of [notController] on a node that reaches no leader.
+func (s *Server) explainAbsence(ctx context.Context, refusal error) error {
+	n := s.backend.Node()
+	if api.CodeOf(refusal) != api.CodeNotController || n == nil {
+		return refusal
+	}
+	if _, away := n.Uplink(); away == nil {
+		return refusal
+	}
+	why := s.noLeader(ctx, n)
+	if why.Code == api.CodeNodeRemoved {
+		return why
+	}
+	return api.Errorf(api.CodeNotController, "%s; %s", asRefusal(refusal).Message, why.Message).WithRemedy("%s", why.Remedy)
+}
