@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
 
@@ -81,6 +82,7 @@ type Host struct {
 	bell         *deadline.Bell
 	attending    io.Closer
 	noKernelKill error
+	killBuild    func() (*ebpf.CollectionSpec, error)
 	// lethal is false only in tests, where the kernel kill counts what it would kill.
 	lethal bool
 

@@ -22,8 +22,9 @@ var killVerdicts = map[uint32]error{
 	3: errors.New("the kernel refused the timer"),
 }
 
-func runKill(program *ebpf.Program) error {
-	verdict, err := deadline.Run(program)
+func runKill(program *ebpf.Program) error { return killError(deadline.Run(program)) }
+
+func killError(verdict uint32, err error) error {
 	if err == nil {
 		err = killVerdicts[verdict]
 	}
@@ -51,7 +52,7 @@ func (h *Host) kernelTypes() *btf.Cache {
 
 // loadKill returns a kernel kill that is bound to a cgroup and not yet armed.
 func (h *Host) loadKill(cgroupID uint64, lethal bool, maps map[string]*ebpf.Map) (*bpf.KillObjects, error) {
-	spec, err := bpf.LoadKill()
+	spec, err := h.killBuild()
 	if err != nil {
 		return nil, err
 	}
@@ -65,24 +66,29 @@ func (h *Host) loadKill(cgroupID uint64, lethal bool, maps map[string]*ebpf.Map)
 	if err != nil {
 		return nil, err
 	}
-	if err := runKill(objects.KillBind); err != nil {
+	if err := killError(objects.KillBind.Run(&ebpf.RunOptions{})); err != nil {
 		objects.Close()
 		return nil, err
 	}
 	return &objects, nil
 }
 
-// probeKill loads and binds the real program, harmless and never armed.
+// killBuilds are the builds of bpf/kill.c, from the one that needs the newest kernel.
+var killBuilds = []func() (*ebpf.CollectionSpec, error){bpf.LoadKill700, bpf.LoadKill618, bpf.LoadKill}
+
+// probeKill chooses a build by loading and binding the real program, harmless and never armed.
 func (h *Host) probeKill() error {
 	id, err := h.mount.Join(rootSlice).ID()
 	if err != nil {
 		return err
 	}
-	objects, err := h.loadKill(id, false, nil)
-	if err != nil {
-		return fmt.Errorf("it needs a kernel with BTF and bpf_send_signal_task: %w", err)
+	for _, h.killBuild = range killBuilds {
+		var objects *bpf.KillObjects
+		if objects, err = h.loadKill(id, false, nil); err == nil {
+			return objects.Close()
+		}
 	}
-	return objects.Close()
+	return fmt.Errorf("it needs a kernel with BTF and bpf_send_signal_task: %w", err)
 }
 
 // aimKill leaves the fence with one kernel kill, bound to the given cgroup. The

@@ -25,10 +25,8 @@ func TestKernelKill(t *testing.T) {
 	labtest.InHost(t, "", func(t *testing.T) {
 		if err := open(t).KernelKill(); err != nil {
 			// Skip only where the kernel truly lacks it.
-			if types, loadErr := btf.LoadKernelSpec(); loadErr == nil {
-				if _, absent := types.AnyTypeByName("bpf_send_signal_task"); absent == nil {
-					t.Fatalf("this kernel should have the kernel kill: %+v", err)
-				}
+			if kernelHas("bpf_send_signal_task") {
+				t.Fatalf("this kernel should have the kernel kill: %+v", err)
 			}
 			t.Skip(err)
 		}
@@ -46,6 +44,14 @@ func TestKernelKill(t *testing.T) {
 		t.Run("outlasts a renewal at the deadline", testKillWhenARenewalMeetsTheDeadline)
 		t.Run("moves with the cgroup", testKillMoves)
 	})
+}
+
+func kernelHas(name string) bool {
+	types, err := btf.LoadKernelSpec()
+	if err == nil {
+		_, err = types.AnyTypesByName(name)
+	}
+	return err == nil
 }
 
 func ownCgroup(t *testing.T) string {
@@ -78,8 +84,8 @@ func testKillMatches(t *testing.T) {
 	must(t, err)
 	defer timer.Close()
 	var killer struct {
-		Timer                     [2]uint64
-		Cgroup, Matches, Refusals uint64
+		Timer                 [2]uint64
+		Cgroup, Matches, Work uint64
 	}
 
 	// A lapsed lease is swept at once and every 10 ms.
@@ -130,16 +136,27 @@ func testKillsAlone(t *testing.T, policy string, wrapper ...string) {
 }
 
 // With nothing else to run, the timer finds the processor idle, and some kernels
-// then refuse the signal. This copy is awake for a moment every few milliseconds.
+// then refuse the signal. With task work even a copy that never wakes is killed in time.
 func testKillsOnAnIdleHost(t *testing.T) {
-	f := opened(t, open(t), "idle")
+	h := open(t)
+	f := opened(t, h, "idle")
+	start := func() *exec.Cmd { return startBeacon(t, f.Record().Cgroup.Join("copy")).Cmd }
+	if kernelHas("bpf_task_work") {
+		start = func() *exec.Cmd { return startIn(t, f.Record().Cgroup.Join("copy"), exec.Command("sleep", "1000")) }
+		// A busy machine would hide that the plain build was chosen.
+		spec, err := h.killBuild()
+		must(t, err)
+		if _, err := spec.Types.AnyTypeByName("sweep_in_task"); err != nil {
+			t.Fatalf("the kernel has task work, and the chosen build does not use it: %v", err)
+		}
+	}
 	for range 10 {
 		must(t, f.Arm(after(time.Hour)))
 		must(t, f.Open(t.Context()))
-		b := startBeacon(t, f.Record().Cgroup.Join("copy"))
+		doomed := start()
 		l := after(50 * time.Millisecond)
 		must(t, f.Arm(l))
-		if late := awaitKilled(t, b.Cmd).Sub(l.Deadline); late > usualMargin() {
+		if late := awaitKilled(t, doomed).Sub(l.Deadline); late > usualMargin() {
 			t.Fatalf("gone %v after the deadline, when a successor may have started", late)
 		}
 	}
