@@ -113,3 +113,12 @@ func (p *Policy) unfencedRisk() []Reason {
 		Message: "`allowUnfenced: true` accepts containers that can leave their fences; one that does may run on, and write, beside the next copy",
 	}}
 }
+
+// CutSecurityOption parts an option's key from its value as dockerd does: at a colon only where there is no equals sign.
+func CutSecurityOption(option string) (key, value string) {
+	key, value, found := strings.Cut(option, "=")
+	if !found {
+		key, value, _ = strings.Cut(option, ":")
+	}
+	return key, value
+}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"strconv"
-	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
 
@@ -33,11 +32,7 @@ func (c *converter) power(at string, from types.ServiceConfig, s *api.Service) {
 }
 
 func (c *converter) securityOption(at, option string, s *api.Service) {
-	// As in Docker, a colon parts the two only where there is no equals sign.
-	key, value, found := strings.Cut(option, "=")
-	if !found {
-		key, value, _ = strings.Cut(option, ":")
-	}
+	key, value := api.CutSecurityOption(option)
 	on, notBool := strconv.ParseBool(cmp.Or(value, "true"))
 	switch {
 	case key == "no-new-privileges" && notBool == nil:

@@ -58,13 +58,29 @@ func Do(pid int, f func() error) error {
 	return visit(pid, func(func() error) error { return f() })
 }
 
-// visit's thread runs nothing else until it is back, which f may ask for early.
+// DoInNew makes a named network, and calls f on a thread that has entered it.
+func DoInNew(name string, f func() error) error {
+	enter := func() error {
+		made, err := netns.NewNamed(name)
+		if err != nil {
+			return err
+		}
+		return made.Close()
+	}
+	return lendThread(enter, func(func() error) error { return f() })
+}
+
 func visit(pid int, f func(leave func() error) error) error {
 	theirs, err := netns.GetFromPid(pid)
 	if err != nil {
 		return err
 	}
 	defer theirs.Close()
+	return lendThread(func() error { return netns.Set(theirs) }, f)
+}
+
+// lendThread's thread runs nothing else until it is back, which f may ask for early.
+func lendThread(enter func() error, f func(leave func() error) error) error {
 	done := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
@@ -81,7 +97,7 @@ func visit(pid int, f func(leave func() error) error) error {
 			}
 			return err
 		})
-		if err = netns.Set(theirs); err == nil {
+		if err = enter(); err == nil {
 			err = f(leave)
 		}
 		_ = leave() // What f has made is good either way.

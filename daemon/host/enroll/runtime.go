@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/daemon/workload/runtimes"
 	"github.com/incumbent-ha/incumbent/internal/config"
 )
 
@@ -59,8 +60,8 @@ func findRuntimes(root, stateDir string, onPath func(program string) bool) (r Ru
 	}
 	r.DockerHasRun = has("var/lib/docker")
 	r.Containerd = presence(config.RuntimeContainerd, onPath("containerd"))
-	for _, shelf := range []string{"volumes", "unnamed-volumes"} {
-		volumes, _ := os.ReadDir(filepath.Join(root, stateDir+"-data", shelf))
+	for _, shelf := range runtimes.VolumeFolders(stateDir) {
+		volumes, _ := os.ReadDir(filepath.Join(root, shelf))
 		r.Volumes = r.Volumes || len(volumes) > 0
 	}
 	return r

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 
 	cni "github.com/containerd/go-cni"
@@ -15,6 +14,7 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/inside"
 )
 
 const (
@@ -144,24 +144,7 @@ func (b *bridge) leave(ctx context.Context, id string) error {
 
 // newNetns makes a named network namespace with its loopback up.
 func newNetns(name string) error {
-	done := make(chan error)
-	go func() {
-		// The thread is thrown away with this goroutine unless it gets home again.
-		runtime.LockOSThread()
-		home, err := netns.Get()
-		if err != nil {
-			done <- err
-			return
-		}
-		defer home.Close()
-		made, err := netns.NewNamed(name)
-		if err == nil {
-			err = errors.Join(netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}), made.Close())
-		}
-		if netns.Set(home) == nil {
-			runtime.UnlockOSThread()
-		}
-		done <- err
-	}()
-	return <-done
+	return inside.DoInNew(name, func() error {
+		return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}})
+	})
 }

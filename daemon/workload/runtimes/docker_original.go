@@ -183,10 +183,7 @@ func carryPower(h *docker.HostConfig, usual dockerDefaults, s *api.Service) {
 
 // carrySecurityOption reads an option as dockerd does, and reports whether a service can have it.
 func carrySecurityOption(option string, s *api.Service) bool {
-	key, value, found := strings.Cut(option, "=")
-	if !found {
-		key, value, _ = strings.Cut(option, ":")
-	}
+	key, value := api.CutSecurityOption(option)
 	switch key {
 	case "no-new-privileges":
 		s.NoNewPrivileges, _ = strconv.ParseBool(cmp.Or(value, "true")) // dockerd has checked it.

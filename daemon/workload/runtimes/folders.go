@@ -150,3 +150,8 @@ func realPath(path string) string {
 	}
 	return path
 }
+
+// VolumeFolders are where a node keeps containerd's volumes.
+func VolumeFolders(stateDir string) []string {
+	return []string{filepath.Join(DataDir(stateDir), volumesFolder), filepath.Join(DataDir(stateDir), tiedFolder)}
+}
