@@ -14,6 +14,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/testapp"
+	"github.com/incumbent-ha/incumbent/vmtests/guide"
 )
 
 const (
@@ -161,9 +162,12 @@ func (l *life) rebuild(holder, peer string) {
 func (l *life) copyOut(_, peer string) {
 	page, err := os.ReadFile("../docs/mirror.md")
 	l.must(err)
-	script := regexp.MustCompile("(?s)## Getting the data out.*?```sh\n(.*?)```").FindSubmatch(page)[1]
+	const section = "Getting the data out"
+	text := regexp.MustCompile("(?s)## " + section + ".*?\n## ").Find(page)
+	shell := func(script string) (string, error) { return guestShell(l.machines[peer].Guest, script) }
 	l.incumbent("stop", l.policy)
-	ledgers := l.run(peer, strings.ReplaceAll(string(script), "POLICY", l.policy)+"find /mnt -name ledger -size +0; umount /mnt")
+	guide.Open(l.t, string(text), guide.Reader{Places: map[string][]guide.Shell{"that host": {shell}}, Own: []string{"POLICY", l.policy}}).Follow(section)
+	ledgers := l.run(peer, "find /mnt -name ledger -size +0; umount /mnt")
 	if ledgers == "" {
 		l.t.Error("the ledger is not there")
 	}

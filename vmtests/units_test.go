@@ -67,11 +67,15 @@ func unitsSetup(t testing.TB) vm.Setup {
 
 func startUnitsLab(t testing.TB) *mirrorLab {
 	m := startMirrorLab(t, unitsSetup(t), "", "n1", "n2")
-	// A clone's journal is under the machine id that it booted with.
+	m.findJournals()
+	return m
+}
+
+// findJournals lets a plain journalctl read each clone's journal, which is under the machine id that it booted with.
+func (m *mirrorLab) findJournals() {
 	m.each(m.nodes(), func(node string) {
 		m.run(node, "cd /var/log/journal || cd /run/log/journal; ln -s * $(cat /etc/machine-id)")
 	})
-	return m
 }
 
 // say runs the command line with some input, and returns all that it printed.
