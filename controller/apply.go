@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/controller/history"
 	"github.com/incumbent-ha/incumbent/controller/plan"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -50,6 +51,8 @@ type draft struct {
 	// files are those that the policy carries, and packed is the same as a secret's value.
 	files  api.Carried
 	packed cluster.SecretValue
+	// given has the pins that the caller has chosen.
+	given history.Content
 }
 
 // Apply checks the policies, asks their candidates about images and containers
@@ -63,14 +66,26 @@ func (a *applier) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyRes
 	if err != nil {
 		return api.ApplyResponse{}, err
 	}
-	if err := attachFiles(drafts, req.Files); err != nil {
+	files, err := decryptFiles(a.store.current().signer, req.Files)
+	if err == nil {
+		err = cmp.Or(attachFiles(drafts, files), attachPins(drafts, req.Pins))
+	}
+	if err == nil {
+		err = a.apply(ctx, drafts, req.DryRun, nil, &resp, func(results []api.ApplyResult) { resp.Results = results })
+	}
+	if err != nil {
 		return api.ApplyResponse{}, err
 	}
+	return resp, nil
+}
+
+// survey asks the candidates about the drafts.
+func (a *applier) survey(ctx context.Context, drafts []*draft, dryRun bool) error {
 	if err := a.prepareDrafts(ctx, drafts); err != nil {
-		return api.ApplyResponse{}, err
+		return err
 	}
-	if err := a.surveyAddresses(ctx, drafts, req.DryRun); err != nil {
-		return api.ApplyResponse{}, err
+	if err := a.surveyAddresses(ctx, drafts, dryRun); err != nil {
+		return err
 	}
 	pins := &pinner{mesh: a.mesh}
 	group, askCtx := errgroup.WithContext(ctx)
@@ -98,10 +113,15 @@ func (a *applier) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyRes
 			return a.surveyPlaces(askCtx, pins, d)
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return api.ApplyResponse{}, err
+	return group.Wait()
+}
+
+// apply is the one way of an apply and of a rollback, for which back is set. Fill puts the results into the call's answer.
+func (a *applier) apply(ctx context.Context, drafts []*draft, dryRun bool, back *rollback, answer any, fill func([]api.ApplyResult)) error {
+	if err := a.survey(ctx, drafts, dryRun); err != nil {
+		return err
 	}
-	err = a.store.changeFor(ctx, &resp, func(t *txn) error {
+	return a.store.changeFor(ctx, answer, func(t *txn) error {
 		// A caller that gave up does not expect a change.
 		if ctx.Err() != nil {
 			return api.Errorf(api.CodeConflict, "the call ended before anything was applied")
@@ -110,21 +130,30 @@ func (a *applier) Apply(ctx context.Context, req api.ApplyRequest) (api.ApplyRes
 		if err != nil {
 			return err
 		}
-		if resp.Results, err = t.planner.Apply(t.now, specs, req.DryRun); err != nil {
+		req := plan.Request{Specs: specs, DryRun: dryRun}
+		if back != nil {
+			if err := back.begin(t, a.store.current()); err != nil {
+				return err
+			}
+			req.Rollback = &back.Rollback
+		}
+		results, placed, err := t.planner.Submit(t.now, req)
+		if err != nil {
 			return err
 		}
-		if !req.DryRun {
+		if !dryRun {
 			t.keepFiles(drafts)
 		}
 		for i, d := range drafts {
-			resp.Results[i].Warnings = append(resp.Results[i].Warnings, d.warnings...)
+			r := &results[i]
+			r.Warnings = append(r.Warnings, d.warnings...)
+			if (dryRun || back != nil) && r.Outcome != api.OutcomeUnchanged {
+				r.Changes = changesOf(t.Tx, d.previous, placed[i], d.files)
+			}
 		}
+		fill(results)
 		return nil
 	})
-	if err != nil {
-		return api.ApplyResponse{}, err
-	}
-	return resp, nil
 }
 
 // Amend applies a policy again with another witness or partition mode. Its
@@ -169,6 +198,9 @@ func newDrafts(policies []api.Policy) ([]*draft, error) {
 		if text, err := json.Marshal(p); err != nil || len(text) > maxPolicySize {
 			return nil, api.Errorf(api.CodeInvalid, "policy %s is larger than %d KiB", p.Name, maxPolicySize>>10).
 				WithRemedy("put its large files in the image")
+		}
+		if p.HasGaps() {
+			return nil, api.Errorf(api.CodeInvalid, "policy %q: %s", p.Name, api.Incomplete)
 		}
 		if err := p.Validate(); err != nil {
 			return nil, api.Errorf(api.CodeInvalid, "policy %q: %v", p.Name, err)

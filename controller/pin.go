@@ -68,6 +68,9 @@ func (p *pinner) pin(ctx context.Context, d *draft) error {
 	d.Pins, d.Meant = map[string]cluster.Pin{}, map[string]cluster.Meanings{}
 	for _, image := range d.Policy.Images() {
 		q := d.question(image)
+		if d.takeGiven(image) {
+			continue
+		}
 		n := naming{answers: p.resolve(ctx, d.ask, q), everyone: d.everyone, previous: q.Pin}
 		if n.previous != (cluster.Pin{}) {
 			n.meant = d.previous.Meant[image]
@@ -102,6 +105,23 @@ func (p *pinner) pin(ctx context.Context, d *draft) error {
 		}
 	}
 	return nil
+}
+
+// takeGiven pins an image as the file or the earlier version says, whatever its name means now.
+// The survey of its volumes then shows whether a candidate can still get it.
+func (d *draft) takeGiven(image string) bool {
+	pin, given := d.given.Pins[image]
+	if !given {
+		return false
+	}
+	meant := d.given.Meant[image]
+	if was := d.previous; was != nil && was.Pins[image] == pin {
+		meant = was.Meant[image]
+	}
+	if d.Pins[image] = pin; len(meant) > 0 {
+		d.Meant[image] = meant
+	}
+	return true
 }
 
 // findPinned asks runners that are no candidates, so they get no login and ask no registry.
@@ -195,6 +215,9 @@ func (d *draft) warnOfOthers(image string, pin cluster.Pin, n naming) {
 // adopt fills in a draft from the one candidate that runs its container.
 func (p *pinner) adopt(ctx context.Context, d *draft) error {
 	name, container := d.Policy.Name, d.Policy.Adopt
+	if d.Policy.Project != nil {
+		return p.adoptAsGiven(ctx, d)
+	}
 	if was := d.previous; was != nil {
 		if was.Policy.Adopt != container {
 			return api.Errorf(api.CodeAdoptFailed, "policy %s exists, so adopting %s would give it a second copy", name, container).
@@ -227,6 +250,25 @@ func (p *pinner) adopt(ctx context.Context, d *draft) error {
 	}
 	// The standbys get the image that the container runs, whatever others have under its name.
 	d.ask = []cluster.Member{only.node}
+	return p.pin(ctx, d)
+}
+
+// adoptAsGiven takes a container's settings from the file that `get` printed, since the container is gone after its first stop.
+func (p *pinner) adoptAsGiven(ctx context.Context, d *draft) error {
+	container := d.Policy.Adopt
+	if was := d.previous; was != nil && was.Policy.Adopt == container {
+		d.Adopted = was.Adopted
+	} else {
+		for _, a := range askAll(ctx, d.ask, func(ctx context.Context, node lease.NodeID) (cluster.Inspection, error) {
+			return p.mesh.Inspect(ctx, node, container)
+		}) {
+			if a.err == nil {
+				return api.Errorf(api.CodeAdoptFailed, "policy %s: the container %s runs on %s, and the policy's `project` would be a second copy", d.Policy.Name, container, a.node.Name).
+					WithRemedy("remove `project` to adopt the container as it runs, or stop it first")
+			}
+		}
+	}
+	d.Policy.Project = d.Policy.Project.Without(d.Policy.Secrets)
 	return p.pin(ctx, d)
 }
 

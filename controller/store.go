@@ -251,6 +251,8 @@ func (s *store) step(t *txn) {
 	}
 	t.putHoldersFirst(s.current(), out.Manifests, s.contacts.holders)
 	if t.Written() {
+		// The files of a version that has just left force are read before they are pruned.
+		t.keepHistory(s.current(), out)
 		t.pruneSecrets(s.planner.SecretsInUse())
 	}
 }

@@ -16,6 +16,8 @@ const (
 	tableCallers    records.Table = "callers"    // id of an unfinished operation: who started it
 	tableTakeovers  records.Table = "takeovers"  // takeover id: event id
 	tableConfigs    records.Table = "configs"    // configKey: configRecord
+	tableHistory    records.Table = "history"    // policy: history.Log
+	tableVersions   records.Table = "versions"   // versionKey: history.Content, with no secret's value
 	// The answers to the latest changes.
 	tableAnswers     records.Table = "answers"     // hash of a call's key: answerRecord
 	tableAnswerTurns records.Table = "answerTurns" // number: answerTurn

@@ -29,6 +29,8 @@ type txn struct {
 	last func()
 	// caller made the call that this change answers, and remover the removal that it ends.
 	caller, remover string
+	// restores has, by policy, the version that this change rolls back to.
+	restores map[string]uint64
 }
 
 // savePlan saves what the planner decided, apart from changes of members.
