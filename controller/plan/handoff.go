@@ -55,9 +55,7 @@ func (mv mover) advanceMoves() {
 	case op.is(api.OperationDrain, api.OperationRestart) && op.Done < op.Total:
 		mv.awaitReady() // A copy left by itself before its handoff, and may not have come up again.
 	default:
-		done := !op.is(api.OperationReconfigure, api.OperationReorder) || !reconfiguring(mv.facts)
-		mv.await(done, mv.overdue("reconfigure", 2*mv.holdWait()+mv.stopLimit()),
-			"changing the voters or the timing", "the new voters or timing of "+mv.name()+" take force once a majority has them")
+		mv.awaitSettings()
 	}
 }
 

@@ -69,6 +69,7 @@ func (s *pass) advance(log *audit.Log) {
 	s.advanceData()
 	s.startQueued()
 	s.advanceCandidates()
+	followSwitch(s.facts)
 	s.advanceOperation()
 	mode := s.cfg.Mode
 	reason := s.modes().advance()

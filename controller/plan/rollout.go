@@ -4,10 +4,11 @@ import (
 	"slices"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/view"
 )
 
 // patience is how many failures show that a copy will not do better next time.
-const patience = 3
+const patience = view.FailingAfter
 
 // rollout advances a rollout or a scaling, and undoes one that fails.
 type rollout struct {

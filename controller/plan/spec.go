@@ -116,7 +116,7 @@ func (p *Planner) Spec(name string) (Spec, bool) {
 // setSpec puts a spec into the manifest, and brings the policy's facts up to date.
 // Voters and timing follow by their own rules.
 func setSpec(f *facts, spec Spec) {
-	m, workload := f.m, spec.Workload()
+	m, workload, wasAvailable := f.m, spec.Workload(), f.cfg.Available
 	if workload != m.Workload {
 		m.Adopted = nil
 	}
@@ -127,6 +127,9 @@ func setSpec(f *facts, spec Spec) {
 	m.Lease.Slots, m.Lease.Available = spec.Policy.Slots(), spec.Policy.PartitionMode == api.PartitionAvailable
 	f.mode.Widest = max(f.mode.Widest, m.Lease.Slots)
 	f.look()
+	if m.Lease.Available != wasAvailable {
+		beginSwitch(f)
+	}
 }
 
 // SecretUse is a version of a secret that a policy needs, or would after a rollback.

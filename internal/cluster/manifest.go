@@ -43,8 +43,16 @@ type Manifest struct {
 	Deleted bool `json:"deleted,omitempty"`
 	// Adopted names the node whose running container became the first copy.
 	Adopted *Adoption `json:"adopted,omitempty"`
+	// Switch is set while a change of the partition mode is not in force.
+	Switch Switch `json:"switch,omitzero"`
 	// Notes are the controller's part of the status. No decision reads them.
 	Notes Notes `json:"notes,omitzero"`
+}
+
+// Switch has the Revision that changed the partition mode, and the nodes that need it and are not known to have it.
+type Switch struct {
+	Revision uint64         `json:"revision"`
+	Behind   []lease.NodeID `json:"behind"`
 }
 
 // Pin fixes an image by its registry digest or, if it was loaded locally, by its id.

@@ -22,7 +22,7 @@ func (v view) warnings(held []Holding) []api.Reason {
 				"%s serves without a majority, as `partitionMode: available` allows; another copy may be running too", v.spell(about)))
 		}
 	}
-	all = append(all, v.m.Policy.Risks()...)
+	all = slices.Concat(all, v.switchWarning(), v.m.Policy.Risks())
 	for _, noted := range []*api.Reason{v.m.Notes.Pinned, v.m.Notes.Exposed} {
 		if noted != nil {
 			all = append(all, complete(*noted))
