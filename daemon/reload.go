@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
@@ -79,6 +80,10 @@ func (d *daemon) reload() (changed []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	cutOff := false
+	if n := d.node.Load(); n != nil && next.Ports != n.settings().Ports {
+		cutOff = !n.reachesLeader()
+	}
 	d.enrolling.Lock()
 	defer d.enrolling.Unlock()
 	var steps []step
@@ -96,6 +101,7 @@ func (d *daemon) reload() (changed []string, err error) {
 		return changed, allOrNothing(steps, next)
 	}
 	running := n.running()
+	running.cutOff = cutOff
 	if err := errors.Join(running.obstacles(next).Err(), checkPaths(running.config, next).Err()); err != nil {
 		return nil, err
 	}
@@ -105,6 +111,19 @@ func (d *daemon) reload() (changed []string, err error) {
 		// The watchdog acts on its order at once, so nothing after that may fail.
 		[]step{n.prepareReset, n.prepareSettings},
 	), next)
+}
+
+// reachesLeader waits out an election, or a controller's own change of port.
+func (n *node) reachesLeader() (reaches bool) {
+	ctx, cancel := context.WithTimeout(n.daemon.life, firstContact)
+	defer cancel()
+	every(ctx, 20*time.Millisecond, func() {
+		if n.Leader() != 0 {
+			reaches = true
+			cancel()
+		}
+	})
+	return reaches
 }
 
 // checkPaths keeps a typo from taking away a clock, a login or a reset that works.

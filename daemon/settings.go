@@ -46,6 +46,8 @@ type runningNode struct {
 	usesRuntime bool
 	// mirrored are the policies with a mirror of which the node is a candidate.
 	mirrored []string
+	// cutOff is true if a reload has waited in vain for a leader.
+	cutOff bool
 }
 
 func (n *node) running() runningNode {
@@ -94,6 +96,10 @@ func (r runningNode) obstacles(file config.Config) (bad api.Invalid) {
 	}
 	if file.Ports.Mirror != was.Ports.Mirror && len(r.mirrored) > 0 {
 		bad.Add("ports.mirror", "the mirror of %s uses the old port; %s", strings.Join(r.mirrored, " and "), restart)
+	}
+	// Two nodes that both moved would each send to the other's old port, until their leases ran out.
+	if r.cutOff && (file.Ports.Mesh != was.Ports.Mesh || file.Ports.Link != was.Ports.Link) {
+		bad.Add("ports", "the other nodes learn of a new port from the controllers, which are out of reach; reload when they are back, or %s", restart)
 	}
 	return bad
 }

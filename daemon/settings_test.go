@@ -34,12 +34,13 @@ func TestWhatAFileWouldChange(t *testing.T) {
 		"a runtime that is not used": {edit: func(f file, n node) { f.Runtime, n.usesRuntime = "docker", false }, changed: "runtime"},
 		"a port that no mirror uses": {edit: func(f file, _ node) { f.Ports.Mirror = 1 }, changed: "ports.mirror"},
 
-		"a mirror's port": {edit: func(f file, n node) { f.Ports.Mirror, n.mirrored = 1, []string{"db"} }, refused: "ports.mirror", step: "systemctl restart"},
-		"the name":        {edit: func(f file, _ node) { f.Name = "n2" }, refused: "name", step: "incumbent reset"},
-		"the roles":       {edit: func(f file, _ node) { f.Roles = []api.Role{api.RoleRelay} }, refused: "roles", step: "incumbent node set n1 --roles relay"},
-		"the runtime":     {edit: func(f file, _ node) { f.Runtime = "docker" }, refused: "runtime", step: "incumbent drain n1"},
-		"its socket":      {edit: func(f file, _ node) { f.RuntimeSocket = "/run/other.sock" }, refused: "runtimeSocket", step: "incumbent drain n1"},
-		"leases":          {edit: func(f file, _ node) { f.Leases = false }, refused: "leases", step: "systemctl restart"},
+		"a mirror's port":        {edit: func(f file, n node) { f.Ports.Mirror, n.mirrored = 1, []string{"db"} }, refused: "ports.mirror", step: "systemctl restart"},
+		"a port, with no leader": {edit: func(f file, n node) { f.Ports.Mesh, n.cutOff = 1, true }, refused: "ports", step: "when they are back"},
+		"the name":               {edit: func(f file, _ node) { f.Name = "n2" }, refused: "name", step: "incumbent reset"},
+		"the roles":              {edit: func(f file, _ node) { f.Roles = []api.Role{api.RoleRelay} }, refused: "roles", step: "incumbent node set n1 --roles relay"},
+		"the runtime":            {edit: func(f file, _ node) { f.Runtime = "docker" }, refused: "runtime", step: "incumbent drain n1"},
+		"its socket":             {edit: func(f file, _ node) { f.RuntimeSocket = "/run/other.sock" }, refused: "runtimeSocket", step: "incumbent drain n1"},
+		"leases":                 {edit: func(f file, _ node) { f.Leases = false }, refused: "leases", step: "systemctl restart"},
 	} {
 		next := inForce
 		n := runningNode{config: inForce, usesRuntime: true, listed: cluster.Member{Name: "n1", Roles: inForce.Roles, Addresses: inForce.Advertise}}

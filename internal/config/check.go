@@ -12,6 +12,8 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 )
 
+const exampleWebhook, exampleEndpoint = "https://example.com/hook", "https://compute.example.com/compute/v1"
+
 // Validate checks a normalized config. The error is an api.Invalid.
 func (c Config) Validate() error {
 	var bad api.Invalid
@@ -45,7 +47,7 @@ func (c Config) Validate() error {
 	api.Within(&bad, "limits.handshakes", c.Limits.Handshakes, 1, 1<<16)
 	if c.Events.Webhook != "" && !isWebAddress(c.Events.Webhook) {
 		// The URL is not repeated: it often holds a secret.
-		bad.Add("events.webhook", "this is not a web address; write it like https://example.com/hook")
+		bad.Add("events.webhook", "this is not a web address; write it like %s", exampleWebhook)
 	}
 	api.Within(&bad, "events.retention", c.Events.Retention, api.Duration(time.Hour), api.Duration(3650*24*time.Hour))
 	api.Within(&bad, "settleTime", c.SettleTime, api.Duration(100*time.Millisecond), api.Duration(24*time.Hour))
@@ -91,7 +93,7 @@ func (c *Config) checkPorts(bad *api.Invalid) {
 
 func (g GCE) check(bad *api.Invalid) {
 	if !isWebAddress(g.Endpoint) {
-		bad.Add("gce.endpoint", "%q is not a web address; leave it out, or write it like https://compute.example.com/compute/v1", g.Endpoint)
+		bad.Add("gce.endpoint", "%q is not a web address; leave it out, or write it like %s", g.Endpoint, exampleEndpoint)
 	}
 	// The value is not repeated: a wrong one is often the key itself.
 	if g.Credentials != "" && g.Credentials != "metadata" && !filepath.IsAbs(g.Credentials) {

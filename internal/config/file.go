@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,7 +29,24 @@ func Load(path string) (Config, error) { return File{Path: path}.Load() }
 // Load reads and checks the config. A missing or empty file gives the defaults.
 func (file File) Load() (Config, error) {
 	c, _, err := file.load()
+	if bad, ok := errors.AsType[api.Invalid](err); ok {
+		for i, p := range bad {
+			bad[i].Path, bad[i].Message = withoutURLs(p.Path), withoutURLs(p.Message)
+		}
+	}
 	return c, err
+}
+
+var anyURL = regexp.MustCompile(`(?i)https?://[^\s"]+`)
+
+// withoutURLs is for a mistake that is about to be logged. A webhook's URL is a secret, even where it was not meant to stand.
+func withoutURLs(text string) string {
+	return anyURL.ReplaceAllStringFunc(text, func(url string) string {
+		if url == exampleWebhook || url == exampleEndpoint {
+			return url
+		}
+		return "(a URL)"
+	})
 }
 
 func (file File) load() (Config, *yamlfile.Document, error) {
