@@ -13,6 +13,7 @@ type Admin interface {
 	// Apply stores all of the policies or none of them.
 	Apply(ctx context.Context, req ApplyRequest) (ApplyResponse, error)
 	Amend(ctx context.Context, policy string, req Amendment) (ApplyResult, error)
+	Versions
 
 	// These start operations and return at once. Operation follows them. A
 	// call that finds nothing to do returns none.

@@ -129,7 +129,8 @@ func (a *app) root() *cobra.Command {
 	}{
 		{"Make a cluster:", []*cobra.Command{a.initCommand(), a.tokenCommand(), a.joinCommand()}},
 		{"Run workloads:", append([]*cobra.Command{
-			a.validateCommand(), a.importCommand(), a.applyCommand(), a.secretCommand(), a.volumeCommand(), a.nginxCommand(), a.moveCommand(),
+			a.validateCommand(), a.importCommand(), a.diffCommand(), a.applyCommand(), a.getCommand(), a.historyCommand(), a.rollbackCommand(),
+			a.secretCommand(), a.volumeCommand(), a.nginxCommand(), a.moveCommand(),
 		}, a.policyOperations()...)},
 		{"Look:", []*cobra.Command{
 			a.statusCommand(), a.nodesCommand(), a.logsCommand(), a.whyCommand(), a.doctorCommand(), a.eventsCommand(), a.opsCommand(),

@@ -9,13 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/api/policyfile"
 	"github.com/incumbent-ha/incumbent/internal/compose"
-	"github.com/incumbent-ha/incumbent/internal/yamlfile"
 )
 
 func fileFlag(cmd *cobra.Command, paths *[]string) {
@@ -53,13 +53,13 @@ func (a *app) readPolicies(ctx context.Context, paths []string) ([]api.Policy, e
 }
 
 func (a *app) readPolicyFile(ctx context.Context, path string) ([]api.Policy, error) {
-	data, err := readUpTo(path, yamlfile.MaxSize)
+	data, err := readUpTo(path, policyfile.MaxSize)
 	if err != nil {
 		return nil, err
 	}
 	return policyfile.ReadAndFill(inputName(path), bytes.NewReader(data), func(p *api.Policy) error {
-		if p.Compose == "" {
-			return nil
+		if err := checkCommands(p); err != nil || p.Compose == "" || p.Project != nil {
+			return err
 		}
 		// For standard input, the folder is the current one.
 		notices, err := compose.Fill(ctx, p, filepath.Dir(path))
@@ -123,7 +123,7 @@ func (a *app) applyCommand() *cobra.Command {
 		SuggestFor: []string{"create", "run", "up", "deploy"},
 	}
 	fileFlag(cmd, &paths)
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would change, and change nothing")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would change and happen, and change nothing")
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait for ready copies, standbys and mirrors")
 	timeout := timeoutFlag(cmd)
 	cmd.RunE = a.connected(func(ctx context.Context, c *api.Client, _ []string) error {
@@ -131,9 +131,7 @@ func (a *app) applyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		r, err := busy(a, "checking the candidates", func() (api.ApplyResponse, error) {
-			return c.Apply(ctx, api.ApplyRequest{Policies: policies, Files: api.CarriedBy(policies), DryRun: dryRun})
-		})
+		r, err := a.apply(ctx, c, policies, dryRun)
 		if err != nil {
 			return err
 		}
@@ -152,6 +150,35 @@ func (a *app) applyCommand() *cobra.Command {
 	return cmd
 }
 
+func (a *app) apply(ctx context.Context, c *api.Client, policies []api.Policy, dryRun bool) (api.ApplyResponse, error) {
+	return busy(a, "checking the candidates", func() (api.ApplyResponse, error) {
+		return c.Apply(ctx, api.ApplyRequest{Policies: policies, Files: api.CarriedBy(policies), Pins: api.PinnedBy(policies), DryRun: dryRun})
+	})
+}
+
+// checkCommands refuses a command line that is written as one argument. A program's path may have a space, so that alone proves nothing.
+func checkCommands(p *api.Policy) error {
+	var bad api.Invalid
+	check := func(key string, args []string, onHost bool) {
+		if len(args) != 1 {
+			return
+		}
+		isFile := func(path string) bool { info, err := os.Stat(path); return err == nil && !info.IsDir() }
+		if words := strings.Fields(args[0]); len(words) > 1 && (!strings.Contains(words[0], "/") || (onHost && isFile(words[0]) && !isFile(args[0]))) {
+			bad.Add(key+"[0]", "this is taken for one program's name; put commas between the arguments, as in [%s]", strings.Join(words, ", "))
+		}
+	}
+	check("command", p.Command, false)
+	check("addressCommand", p.AddressCommand, true)
+	if p.Check != nil {
+		check("check.exec", p.Check.Exec, true)
+	}
+	if p.Ready != nil {
+		check("ready.exec", p.Ready.Exec, !p.HasContainers())
+	}
+	return bad.Err()
+}
+
 func (a *app) printApplied(results []api.ApplyResult, dryRun bool) {
 	for _, r := range results {
 		outcome := string(r.Outcome)
@@ -159,11 +186,18 @@ func (a *app) printApplied(results []api.ApplyResult, dryRun bool) {
 			outcome = "would be " + outcome + " (dry run)"
 		}
 		a.out.printf("%s: %s\n", r.Policy, outcome)
-		for _, note := range r.Notes {
-			a.out.paragraph(plain("  "), note)
+		if dryRun {
+			a.out.changes(r)
 		}
-		a.err.warning("", r.Warnings...)
+		a.printNotes(r)
 	}
+}
+
+func (a *app) printNotes(r api.ApplyResult) {
+	for _, note := range r.Notes {
+		a.out.paragraph(plain("  "), note)
+	}
+	a.err.warning("", r.Warnings...)
 }
 
 // checkPlaces says as much of a policy's writable places as can be known with no

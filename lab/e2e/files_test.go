@@ -135,6 +135,9 @@ func TestAProjectsFilesReachItsCandidatesAlone(t *testing.T) {
 		t.Errorf("the secret's file is in %s", shown)
 	}
 
+	c.must(c.host("n2").Heal())
+	second = c.secondDay(second, key, serves)
+
 	c.must(c.host("ctl").Kill())
 	c.must(c.host(second.Node).Kill())
 	serves(c.AwaitTakeover(second).Node, "two")
