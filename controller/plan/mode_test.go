@@ -128,6 +128,19 @@ func TestReasonsToLeave(t *testing.T) {
 			w.reaches(lease.ModeLegacy, 3*hold)
 			w.runsOn("n1", time.Second)
 			equal(t, "reason", w.reason().Code, code)
+
+			// Each one's remedy is to undo its cause, and that is all it takes.
+			for _, h := range w.hosts {
+				h.noWatchdog = false
+				w.setOutdated(h.name, false)
+			}
+			w.p.SetKeyPending(false)
+			if w.settings.NoLeases {
+				w.settings.NoLeases = false
+				w.startController()
+			}
+			w.reaches(lease.ModeLease, 2*settle)
+			equal(t, "reason after the remedy", w.reason().Code, "")
 		})
 	}
 }

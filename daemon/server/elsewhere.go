@@ -27,16 +27,21 @@ func notController(n Node) *api.Error {
 		"a secret, the webhook's URL, a new join or API token or a backup passes through no other node", leader.Name)
 }
 
-// explainAbsence asks the nodes what is down, for a refusal of [notController] on a node that reaches no leader.
+// explainAbsence adds what is down to a refusal of [notController]. It asks the nodes,
+// since an uplink outlives a host that has lost its power by many seconds.
 func (s *Server) explainAbsence(ctx context.Context, refusal error) error {
-	n := s.backend.Node()
-	if api.CodeOf(refusal) != api.CodeNotController || n == nil {
+	if api.CodeOf(refusal) != api.CodeNotController {
 		return refusal
 	}
-	if _, away := n.Uplink(); away == nil {
+	snap, n, err := s.snapshot(ctx)
+	if err != nil {
 		return refusal
 	}
-	why := s.noLeader(ctx, n)
+	_, away := n.Uplink()
+	if away == nil && snap.Controllers().Leader != "" {
+		return refusal
+	}
+	why := whyNoLeader(snap, away)
 	if why.Code == api.CodeNodeRemoved {
 		return why
 	}

@@ -21,6 +21,9 @@ var worstFirst = []api.DrainOutcome{
 
 // Drain says what draining a node would do to each policy that it could run, or whose majority needs it.
 func (s *Snapshot) Drain(node string) ([]api.DrainEffect, error) {
+	if removal := s.ownRemoval(); removal != nil {
+		return nil, &api.Error{Code: removal.Code, Message: removal.Message, Remedy: removal.remedy}
+	}
 	member, ok := s.Roster.ByName(node)
 	if !ok {
 		return nil, s.Roster.NoSuchNode(node)
