@@ -74,7 +74,7 @@ type PeerReport struct {
 	DirectOut bool           `json:"directOut"`
 	Relays    []lease.NodeID `json:"relays,omitempty"`
 	RoundTrip time.Duration  `json:"roundTrip"`
-	// Silent is how long ago a peer that is not heard last was, or 0 if this daemon never heard it.
+	// Silent is the time since the last frame of a peer that has missed three, and otherwise 0.
 	Silent time.Duration `json:"silent,omitempty"`
 	// Cloned is true while two hosts use the peer's key. Neither is counted.
 	Cloned bool `json:"cloned,omitempty"`

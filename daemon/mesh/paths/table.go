@@ -162,7 +162,8 @@ func (t *Table) Reports(now lease.Time) []cluster.PeerReport {
 		if !r.Heard && t.interval(p) == 0 {
 			continue
 		}
-		if !r.Heard && p.current != nil {
+		// A slot can be taken over while its holder still counts as heard.
+		if every := t.interval(p); p.current != nil && every > 0 && now.Sub(p.current.last) > 3*every {
 			r.Silent = now.Sub(p.current.last)
 		}
 		r.Cloned = p.clone != nil && now.Sub(min(p.clone.last, p.current.last)) < cloneSilence
