@@ -63,6 +63,12 @@ func Main() int {
 	if status, is := errors.AsType[exitStatus](err); is {
 		return int(status)
 	}
+	if exit, ok := errors.AsType[exitWith](err); ok {
+		if exit.cause != nil {
+			a.report(exit.cause)
+		}
+		return exit.status
+	}
 	a.report(err)
 	if _, bad := errors.AsType[badCall](err); bad || !a.running {
 		a.err.printf("Usage: %s\nSee `%s --help`.\n", strings.TrimSuffix(cmd.UseLine(), " [flags]"), cmd.CommandPath())
@@ -133,7 +139,7 @@ func (a *app) root() *cobra.Command {
 			a.secretCommand(), a.volumeCommand(), a.nginxCommand(), a.moveCommand(),
 		}, a.policyOperations()...)},
 		{"Look:", []*cobra.Command{
-			a.statusCommand(), a.nodesCommand(), a.logsCommand(), a.whyCommand(), a.doctorCommand(), a.eventsCommand(), a.opsCommand(),
+			a.statusCommand(), a.nodesCommand(), a.logsCommand(), a.execCommand(), a.whyCommand(), a.doctorCommand(), a.eventsCommand(), a.opsCommand(),
 			a.pageCommand(), a.webhookCommand(),
 		}},
 		{"Look after hosts:", append(a.nodeOperations(), a.reloadCommand(), a.resetCommand(), a.upgradeCommand())},

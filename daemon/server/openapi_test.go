@@ -24,21 +24,23 @@ var update = flag.Bool("update", false, "write openapi.json")
 
 // bodies has the type that each route reads. What a route answers is found by calling it.
 var bodies = map[string]any{
-	"POST /v1/init":                     api.InitRequest{},
-	"POST /v1/join":                     api.JoinRequest{},
-	"POST /v1/restore":                  api.RestoreRequest{},
-	"POST /v1/rebuild":                  api.RebuildRequest{},
-	"PUT /v1/webhook":                   api.WebhookRequest{},
-	"POST /v1/policies":                 api.ApplyRequest{},
-	"PATCH /v1/policies/{name}":         api.Amendment{},
-	"POST /v1/policies/{name}/rollback": api.RollbackRequest{},
-	"POST /v1/policies/{name}/move":     api.MoveRequest{},
-	"POST /v1/policies/{name}/force":    api.ForceRequest{},
-	"PUT /v1/secrets/{name}":            api.SecretValue{},
-	"PATCH /v1/nodes/{name}":            api.NodeSettings{},
-	"POST /v1/join-tokens":              api.JoinTokenRequest{},
-	"POST /v1/api-tokens":               api.APITokenRequest{},
-	"POST /v1/upgrade":                  api.UpgradeRequest{},
+	"POST /v1/init":                       api.InitRequest{},
+	"POST /v1/join":                       api.JoinRequest{},
+	"POST /v1/restore":                    api.RestoreRequest{},
+	"POST /v1/rebuild":                    api.RebuildRequest{},
+	"PUT /v1/webhook":                     api.WebhookRequest{},
+	"POST /v1/policies":                   api.ApplyRequest{},
+	"PATCH /v1/policies/{name}":           api.Amendment{},
+	"POST /v1/policies/{name}/rollback":   api.RollbackRequest{},
+	"POST /v1/policies/{name}/move":       api.MoveRequest{},
+	"POST /v1/policies/{name}/force":      api.ForceRequest{},
+	"POST /v1/policies/{name}/exec":       api.ExecRequest{},
+	"POST /v1/policies/{name}/exec-event": api.ExecEvent{},
+	"PUT /v1/secrets/{name}":              api.SecretValue{},
+	"PATCH /v1/nodes/{name}":              api.NodeSettings{},
+	"POST /v1/join-tokens":                api.JoinTokenRequest{},
+	"POST /v1/api-tokens":                 api.APITokenRequest{},
+	"POST /v1/upgrade":                    api.UpgradeRequest{},
 }
 
 // row is a route as the manual's table has it.

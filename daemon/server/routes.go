@@ -53,6 +53,8 @@ func (s *Server) routes() []route {
 		{"POST /v1/policies/{name}/start", adminToken, s.admin(onName(api.Admin.Start))},
 		{"POST /v1/policies/{name}/restart", adminToken, s.admin(onName(api.Admin.Restart))},
 		{"POST /v1/policies/{name}/disable", adminToken, s.admin(onName(api.Admin.Disable))},
+		{"POST /v1/policies/{name}/exec", adminToken, s.exec},
+		{"POST /v1/policies/{name}/exec-event", adminToken, s.admin(patching(api.Admin.RecordExec))},
 		{"POST /v1/nodes/{name}/drain", adminToken, s.admin(onName(api.Admin.Drain))},
 		{"POST /v1/nodes/{name}/undrain", adminToken, s.admin(onName(api.Admin.Undrain))},
 		{"POST /v1/nodes/{name}/confirm-down", adminToken, s.admin(onName(api.Admin.ConfirmDown))},

@@ -144,6 +144,9 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		if !listed || (statuses[2] == http.StatusOK && !strings.HasPrefix(rt.pattern, "GET ")) {
 			t.Errorf("docs/reference/api.md gives %s the access %q", rt.pattern, needs[rt.pattern].access)
 		}
+		if strings.HasSuffix(rt.pattern, "/exec") {
+			statuses[3] = http.StatusBadRequest // It is let in, and does not ask for the upgrade.
+		}
 		for i, token := range []string{"", "wrong", "reader", "root"} {
 			s := newServer(f) // with its tokens' rates unspent
 			w := ask(s.handler(s.authorize), rt.pattern, token, "{}")

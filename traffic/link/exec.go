@@ -38,7 +38,7 @@ func (r *Relay) Exec(ctx context.Context, ss *Sessions, node lease.NodeID, reque
 		w.reset()
 		return nil, errors.New(why)
 	}
-	return bare{w, r.host.whileMember(node, w.reset)}, nil
+	return &bare{w, r.host.whileMember(node, w.reset)}, nil
 }
 
 // summon rings a node that has a session here, and makes a spare of the leg that it dials.
@@ -72,7 +72,7 @@ func (h *Holder) execute(w *wire, peer lease.NodeID, request []byte) {
 	}
 	if w.send(kindAccept, nil) == nil {
 		w.within(0)
-		h.executor(h.life, request, bare{wire: w})
+		h.executor(h.life, request, &bare{wire: w})
 	}
 }
 
@@ -82,7 +82,7 @@ type bare struct {
 	forget func() bool
 }
 
-func (b bare) Close() error {
+func (b *bare) Close() error {
 	if b.forget != nil {
 		b.forget()
 	}
