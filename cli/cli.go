@@ -156,7 +156,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(a.schemaCommand(), a.versionCommand())
 	root.InitDefaultCompletionCmd()
 	a.finish(root)
-	root.SetFlagErrorFunc(unknownFlag)
+	root.SetFlagErrorFunc(flagError)
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"}) // It has just been added.
 	help.Args = helpTopic

@@ -29,7 +29,7 @@ func TestNoTextActsOnTheTerminal(t *testing.T) {
 		s.printf("%s %s", text, styled{text, red})
 		s.showProgress(text)
 		s.policy(api.PolicyStatus{Name: text, Workload: text, Warnings: []api.Reason{reason}, Placements: []api.Placement{{NodeID: text}}})
-		(&app{out: s, err: s}).printLogs([]api.Log{{NodeID: text, Text: text}, {}})
+		logPrinter{}.print(s, nodeLine{NodeID: text, Service: text, Text: text, amongOthers: true}, true)
 		if strings.ContainsAny(out.String(), "\x1b\a\r\b\x7f\u009b\u202e") || strings.Contains(strings.ToValidUTF8(out.String(), "\x00"), "\x00") {
 			t.Fatalf("%q", out.String())
 		}

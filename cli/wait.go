@@ -19,8 +19,6 @@ const (
 	firstPoll = 50 * time.Millisecond
 	// slowestPoll keeps a long wait from asking every node for its report all the time.
 	slowestPoll = 500 * time.Millisecond
-	// hopelessFailures on each candidate end a wait early: the nodes will try on, but a person should look.
-	hopelessFailures = 2
 	// stuckFor is how long a cause that only a person can mend is given to end after all.
 	stuckFor = 5 * time.Second
 )
@@ -83,13 +81,15 @@ func (w waiter) until(ctx context.Context, policy string, check func(context.Con
 	defer limit.Stop()
 	doing := "waiting"
 	var down outage
+	var progress forwards
+	shown := doing
 	for delay := firstPoll; ; delay = min(delay*9/8, slowestPoll) {
 		now, err := check(ctx)
 		switch {
 		case err == nil && now == "":
 			return nil
 		case err == nil:
-			doing, down = now, outage{}
+			doing, shown, down = now, progress.line(now), outage{}
 			limit.Reset(left())
 		case ctx.Err() != nil:
 		case mayBeRestarting(err):
@@ -97,10 +97,11 @@ func (w waiter) until(ctx context.Context, policy string, check func(context.Con
 				return err
 			}
 			doing = "waiting for the controller to come back"
+			shown = doing
 		default:
 			return err
 		}
-		w.err.showProgress(policy + ": " + doing)
+		w.err.showProgress(policy + ": " + shown)
 		if !loops.Sleep(ctx, delay) {
 			stopped := "stopped waiting"
 			if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
@@ -168,6 +169,9 @@ func progressOf(op api.Operation) string {
 		return ""
 	}
 	doing := cmp.Or(op.Message, fmt.Sprintf("%s %s", op.Kind, op.State))
+	if op.Reason == api.CodeRolledBack && !strings.HasPrefix(doing, "rolling back") {
+		doing = "rolling back: " + doing
+	}
 	if op.Total > 1 {
 		doing += fmt.Sprintf(" (%d of %d done)", op.Done, op.Total)
 	}
@@ -192,7 +196,7 @@ func subject(op api.Operation) string { return cmp.Or(op.Policy, op.NodeID) }
 func (w waiter) applied(ctx context.Context, r api.ApplyResult, volume *api.Volume) error {
 	var st api.PolicyStatus
 	var stuck, unknown spell
-	filled := -1
+	filled, old := -1, oldFailures{}
 	err := w.until(ctx, r.Policy, func(ctx context.Context) (doing string, err error) {
 		if r.Operation != 0 {
 			op, err := w.c.Operation(ctx, r.Operation)
@@ -208,15 +212,13 @@ func (w waiter) applied(ctx context.Context, r api.ApplyResult, volume *api.Volu
 		st, err = w.c.Policy(ctx, r.Policy)
 		missing := api.CodeOf(err) == api.CodeNotFound
 		switch {
-		case missing && doing != "":
-			return doing, nil
-		case missing && unknown.lasted(r.Policy) < stuckFor:
+		case missing && (doing != "" || unknown.lasted(r.Policy) < stuckFor):
 			// The node that is asked may be a moment behind the leader.
-			return "telling the nodes", nil
+			return stepTelling, nil
 		case err != nil:
 			return "", err
 		case st.Revision < r.Revision:
-			return "telling the nodes", nil
+			return stepTelling, nil
 		}
 		if st.Data.SyncPercent != nil && *st.Data.SyncPercent > filled {
 			filled, *w.advanced = *st.Data.SyncPercent, time.Now()
@@ -230,10 +232,18 @@ func (w waiter) applied(ctx context.Context, r api.ApplyResult, volume *api.Volu
 		} else if why.Code != "" {
 			return why.Message, nil
 		}
-		lacking, err := lacks(st)
-		return cmp.Or(lacking, mirrorLacks(st, volume), doing), err
+		old.note(st)
+		if retry := old.awaitsRetry(st); retry != "" && r.Outcome != api.OutcomeCreated {
+			return retry, nil
+		}
+		if doing == "waiting for a copy to be ready" {
+			doing = stepSteady // The status is ahead of the operation.
+		}
+		return cmp.Or(lacks(st), mirrorLacks(st, volume), doing), old.hopeless(st)
 	})
-	if err == nil && !w.json {
+	if err != nil {
+		w.printLastLines(ctx, r.Policy)
+	} else if !w.json {
 		w.out.printf("%s: %s\n", st.Name, summary(st))
 	}
 	return err
@@ -288,49 +298,28 @@ func needsAPerson(st api.PolicyStatus) api.Reason {
 	return api.Reason{}
 }
 
-// failsEverywhere returns an error once the workload has failed often enough on each candidate.
-func failsEverywhere(st api.PolicyStatus) error {
-	for _, why := range causes(st) {
-		tried := slices.DeleteFunc(slices.Clone(st.Placements), func(p api.Placement) bool {
-			return p.Fault == nil || p.Failures < hopelessFailures || !slices.Contains(why.NodeIDs, p.NodeID)
-		})
-		if st.State != api.StateDown || len(tried) == 0 || len(tried) != len(why.NodeIDs) {
-			continue
-		}
-		cause := coded(why.Message, why.Code)
-		if why.Code == api.CodeCrashed {
-			cause += "; a copy must keep running"
-		}
-		return fmt.Errorf("%s: %s; the nodes keep trying, %s", st.Name, cause, api.FaultRemedy(why.Code, st.Name))
-	}
-	return nil
-}
-
-// lacks says what a policy still waits for, or why waiting is of no use.
-func lacks(st api.PolicyStatus) (string, error) {
+// lacks says what a policy still waits for.
+func lacks(st api.PolicyStatus) string {
 	why := st.Lease.Reason
 	switch {
 	case st.State == api.StateStopped, st.Serves() && st.Settled:
-		return "", nil
+		return ""
 	case st.Serves():
-		return "preparing standbys", nil
+		return stepStandbys
 	case why == nil:
-		return string(st.State), nil
-	}
-	if err := failsEverywhere(st); err != nil {
-		return "", err
+		return string(st.State)
 	}
 	switch why.Code { // the usual steps of a start, in fewer words than status has for them
 	case api.CodeTakeoverPending:
-		return "waiting for a lease", nil
+		return stepLease
 	case api.CodeAwaitingController:
-		return "waiting for the controller to start a copy", nil
+		return stepController
 	case api.CodePreparing:
-		return "preparing on " + commas(why.NodeIDs), nil
+		return stepPreparing + commas(why.NodeIDs)
 	case api.CodeCopyNotReady:
-		return "waiting for the copy on " + commas(why.NodeIDs) + " to be ready", nil
+		return stepReady + commas(why.NodeIDs) + " to be ready"
 	default:
-		return why.Message, nil
+		return why.Message
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/server/metrics"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -45,6 +46,8 @@ type Node interface {
 	Documents() (*cluster.Roster, []*cluster.Manifest)
 	// Report fetches a member's report, this node's own included. It gives up when ctx ends.
 	Report(ctx context.Context, from lease.NodeID) (*cluster.Report, error)
+	// Output fetches a page of a policy's output from a member. One of an earlier release refuses with api.CodeDaemonOutdated.
+	Output(ctx context.Context, from lease.NodeID, policy string, q output.Query) (output.Page, error)
 	// Logs fetches the last lines that a policy's containers wrote on a member.
 	Logs(ctx context.Context, from lease.NodeID, policy string, lines int) ([]byte, error)
 	// Exec connects a controller to the holder that is to run a command. Nothing runs until the caller speaks on it.

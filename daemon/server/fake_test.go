@@ -18,6 +18,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/server/metrics"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 	"github.com/incumbent-ha/incumbent/lease"
 )
 
@@ -140,6 +141,11 @@ func (f *fake) Report(ctx context.Context, from lease.NodeID) (*cluster.Report, 
 	}
 	<-ctx.Done()
 	return nil, ctx.Err()
+}
+
+// Output is that of an earlier release. The tests of logs bring nodes that have more.
+func (f *fake) Output(context.Context, lease.NodeID, string, output.Query) (output.Page, error) {
+	return output.Page{}, api.Errorf(api.CodeDaemonOutdated, "it gives only its last lines")
 }
 
 func (f *fake) Logs(_ context.Context, from lease.NodeID, policy string, lines int) ([]byte, error) {

@@ -32,6 +32,7 @@ func (s *Server) routes() []route {
 		{"GET /metrics", anyToken, s.metrics},
 		// A workload's output may hold its secrets.
 		{"GET /v1/policies/{name}/logs", adminToken, s.logs},
+		{"GET /v1/policies/{name}/logs/follow", adminToken, s.followLogs},
 
 		{"GET /v1/host", socketOnly, s.host},
 		{"POST /v1/init", socketOnly, withBody(maxBody, s.backend.Init)},

@@ -283,8 +283,8 @@ func TestLogsComeFromTheHolderElseTheLast(t *testing.T) {
 		}
 	}
 	f.reports[3].History = []cluster.Change{{Slot: lease.Slot{Policy: "web"}, Ended: api.CodeCrashed}}
-	expect(api.LogQuery{}, "[{n3 100 lines of web on 3 <nil>}]")
+	expect(api.LogQuery{}, "[{n3 100 lines of web on 3 <nil> [] [] <nil>}]")
 	f.reports[1].Policies = map[string]cluster.PolicyReport{"web": {Placement: &cluster.PlacementReport{Copy: &cluster.CopyReport{Token: 1}}}}
-	expect(api.LogQuery{Lines: 5}, "[{ctl 5 lines of web on 1 <nil>}]")
-	expect(api.LogQuery{Node: "n2"}, "[{n2 100 lines of web on 2 <nil>}]")
+	expect(api.LogQuery{Lines: 5}, "[{ctl 5 lines of web on 1 <nil> [] [] <nil>}]")
+	expect(api.LogQuery{Node: "n2"}, "[{n2 100 lines of web on 2 <nil> [] [] <nil>}]")
 }

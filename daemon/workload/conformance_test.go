@@ -36,6 +36,7 @@ var conformance = []struct {
 	{"preparing again changes nothing", preparingAgainChangesNothing},
 	{"bridge and published ports", bridgeAndPublishedPorts},
 	{"a crash is reported", crashIsReported},
+	{"output outlives a rotation and a rollback", outputOutlivesRotationAndRollback},
 	{"the image's stop signal, health check and volumes", imageSignalAndHealth},
 	{"never ready is unhealthy", neverReadyIsUnhealthy},
 	{"a hung runtime changes nothing", hungRuntimeChangesNothing},
@@ -60,6 +61,9 @@ func TestConformance(t *testing.T) {
 			labtest.InHost(t, runtime, func(t *testing.T) {
 				for _, c := range conformance {
 					t.Run(c.name, func(t *testing.T) { c.test(t, newNode(t, runtime)) })
+				}
+				if runtime == lab.Containerd { // Any host will do.
+					t.Run("the journal is followed", func(t *testing.T) { journalIsFollowedAcrossItsRotation(t, newNode(t, runtime)) })
 				}
 			})
 		})

@@ -12,6 +12,7 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/daemon/agent"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/output"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
 	"github.com/incumbent-ha/incumbent/lab/testapp"
 	"github.com/incumbent-ha/incumbent/lab/trace"
@@ -113,6 +114,11 @@ func crashedServiceIsRestarted(t *testing.T, n *node) {
 		return nil
 	})
 	w.none()
+	if crash := n.output(output.Query{Previous: true, Last: 9}); crash.Failure == nil || *crash.Failure.Exit != (api.Exit{Service: "worker", Status: testapp.CrashCode}) {
+		t.Errorf("the last failure is %+v", crash.Failure)
+	} else {
+		contains(t, string(crash.Text()), "worker | workload: crashing")
+	}
 	if now := n.identity(n.address("front")); now != first {
 		t.Fatalf("the worker's crash made the front %+v", now)
 	}

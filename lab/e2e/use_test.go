@@ -13,7 +13,6 @@ import (
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
 	"github.com/incumbent-ha/incumbent/lab/labtest"
-	"github.com/incumbent-ha/incumbent/lab/testapp"
 )
 
 // containers lists what a runner's runtime has, started or not.
@@ -104,25 +103,6 @@ func TestBridgeNetwork(t *testing.T) {
 	if node := c.who("http://" + second.Node + ":9090/"); node != second.Node {
 		t.Errorf("%s answers as %s", second.Node, node)
 	}
-}
-
-func TestLogsFollowTheHolder(t *testing.T) {
-	c := start(t, mixed()...)
-	awaitLog := func(text string, args ...string) {
-		t.Helper()
-		labtest.Await(t, fmt.Sprintf("%q in the log", text), func() error {
-			if out := c.run("n3", append([]string{"incumbent", "logs", "web"}, args...)...); !strings.Contains(out, text) {
-				return fmt.Errorf("it is %q", out)
-			}
-			return nil
-		})
-	}
-	first := c.serve()
-	c.stopService("ctl", lab.ServiceDaemon)
-	awaitLog("instance " + first.Instance)
-	c.order(first.Node, testapp.Crash)
-	awaitLog("instance " + c.AwaitTakeover(first).Instance)
-	awaitLog("crashing, as ordered", "--node", first.Node)
 }
 
 func TestDeleteLeavesNothingAndTokensRiseAfterIt(t *testing.T) {

@@ -42,7 +42,7 @@ func (t times) at(i int) stamp {
 		return t.now
 	}
 	var b [stampSize]byte
-	_, _ = t.file.ReadAt(b[:], int64(i)*stampSize) // One that cannot be read covers nothing.
+	_, _ = t.file.ReadAt(b[:], int64(i)*stampSize)                                                  // One that cannot be read covers nothing.
 	return stamp{int64(binary.LittleEndian.Uint64(b[:])), int64(binary.LittleEndian.Uint64(b[8:]))} //nolint:gosec // as it was written
 }
 

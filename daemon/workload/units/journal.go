@@ -18,12 +18,16 @@ import (
 	"github.com/incumbent-ha/incumbent/internal/output"
 )
 
-// Output has systemd's own lines about a unit among the unit's.
-func (*group) Output(_ context.Context, r workload.Record) (streams []output.Stream, _ error) {
-	for _, name := range r.(*record).All {
+func (*group) Output(_ context.Context, r workload.Record) ([]output.Stream, error) {
+	return Journals(r.(*record).All), nil
+}
+
+// Journals returns a stream for each unit. It has systemd's own lines about the unit too.
+func Journals(units []string) (streams []output.Stream) {
+	for _, name := range units {
 		streams = append(streams, output.Stream{Key: name, Service: name, Source: unitJournal(name)})
 	}
-	return streams, nil
+	return streams
 }
 
 // unitJournal is a unit's name, as an [output.Source]. A mark is a cursor of the journal's, which outlasts its rotation.
