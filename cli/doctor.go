@@ -227,7 +227,7 @@ func examine(nodes []api.NodeStatus) []check {
 			bare = append(bare, n.Name)
 		}
 		if !n.Leases {
-			find(checkDaemons, false, "%s neither votes nor takes leases; remove `leases: false` from its config", n.Name)
+			find(checkDaemons, false, "%s neither votes nor takes leases; remove `leases: false` from its config, and run `systemctl restart incumbentd` there", n.Name)
 		}
 		if n.Version != api.Version {
 			find(checkDaemons, false, "%s runs release %s, and this command is %s; upgrade the older", n.Name, n.Version, api.Version)

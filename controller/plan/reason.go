@@ -53,7 +53,7 @@ func impossible(f *facts) *api.Reason {
 		return fl.reason(api.CodeSingleCandidate, idsOf(f.wanted, nil), nil,
 			"%s is the only candidate, so its copy needs no lease, and there is no failover", f.wanted[0].Name)
 	case fl.settings.NoLeases:
-		return fl.reason(api.CodeControllerUnsupported, nil, nil, "every controller is set to `leases: false`")
+		return fl.reason(api.CodeControllerUnsupported, nil, nil, "every controller is set to `leases: false`; remove that from one's config, and restart its incumbentd")
 	case fl.keyPending:
 		return fl.reason(api.CodeSigningKeyPending, nil, nil, "the new signing key has not reached the nodes")
 	}
@@ -63,7 +63,7 @@ func impossible(f *facts) *api.Reason {
 			return fl.reason(api.CodeCandidatesNotCapable, all, nil, "no candidate has the lease capability: %s", fl.list(all))
 		}
 		if !slices.ContainsFunc(f.wanted, func(n *node) bool { return fl.capable(n) && !n.lacksWatchdog() }) {
-			return fl.reason(api.CodeWatchdogMissing, all, nil, "no candidate has a working watchdog: %s", fl.list(all))
+			return fl.reason(api.CodeWatchdogMissing, all, nil, "no candidate has a working watchdog: %s; run `systemctl start incumbent-watchdog` there", fl.list(all))
 		}
 	}
 	if ids := idsOf(ingresses(f), incapable); len(ids) > 0 {
