@@ -97,10 +97,10 @@ var situations = []struct {
 		func(w *world) {
 			w.m.Lease.Mode, w.m.Lease.Assigned = lease.ModeLegacy, []lease.Assignment{{Holder: lease.Holder{Node: n1}, Token: 200}}
 			w.m.Adopted = &cluster.Adoption{Node: n1}
-			w.idle(n1)
+			w.on(n1).State, w.on(n1).Copy.Ready = api.PlacementStarting, false
 			w.on(n1).Fault = &api.Reason{Code: api.CodePrepareFailed, Message: "it has a restart policy"}
 		},
-		"down +1 why:adopt_failed[n1] prepare_failed[n1]", "n1: it has a restart policy",
+		"down n1#100? +1 why:adopt_failed[n1] prepare_failed[n1]", "n1: it has a restart policy",
 	},
 	{
 		"a voter was removed", func(w *world) { w.remove(n3) },

@@ -66,6 +66,9 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 	if mirror.State == api.DataWaiting {
 		return api.StateDown, *mirror.why()
 	}
+	if why := v.failedAdoption(); why != nil {
+		return api.StateDown, *why
+	}
 	for _, h := range held {
 		free = slices.DeleteFunc(free, func(id lease.NodeID) bool { return id == h.Node })
 		if about := []lease.NodeID{h.Node}; v.Reports[h.Node] == nil {
@@ -74,9 +77,6 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 		} else if !v.serves(h) {
 			return v.unready(h)
 		}
-	}
-	if why := v.failedAdoption(); why != nil {
-		return api.StateDown, *why
 	}
 	if v.m.Lease.Mode != lease.ModeLegacy && !v.m.Lease.Available && !v.hasMajority() {
 		return v.noMajority()
@@ -115,9 +115,8 @@ func (v view) failedAdoption() *api.Reason {
 		return nil
 	}
 	node := v.m.Adopted.Node
-	assigned := slices.ContainsFunc(v.m.Lease.Assigned, func(a lease.Assignment) bool { return a.Node == node })
-	if fault := v.placement(node).Fault; assigned && fault != nil && fault.Code == api.CodePrepareFailed {
-		return new(v.from(node, api.Reason{Code: api.CodeAdoptFailed, Message: fault.Message}))
+	if p := v.placement(node); p.Copy != nil && p.Fault != nil && p.Fault.Code == api.CodePrepareFailed {
+		return new(v.from(node, api.Reason{Code: api.CodeAdoptFailed, Message: p.Fault.Message}))
 	}
 	return nil
 }
