@@ -82,7 +82,10 @@ func (p *pinner) volumesOf(ctx context.Context, d *draft, image string) ([]strin
 	q := d.question(image)
 	q.Pin = pin
 	paths, err := once(&p.pulled, q, func() ([]string, error) { return p.pull(ctx, d.ask, q) })
-	if err != nil {
+	if _, given := d.given.Pins[image]; err != nil && given {
+		return nil, api.Errorf(api.CodeImageUnresolved, "policy %s: no candidate can get image %s as it is pinned, %s (%v)", d.Policy.Name, image, pin.Name(image), err).
+			WithRemedy("load or pull that on one candidate; or apply a file that has no entry for it in `pins`, to take what the name means now")
+	} else if err != nil {
 		return nil, api.Errorf(api.CodeImageUnresolved, "policy %s: no candidate can read image %s, to see where it keeps data (%v)", d.Policy.Name, image, err).
 			WithRemedy("check that a candidate can pull it or has it loaded, and runs this release; a pull that is under way goes on, so apply again")
 	}

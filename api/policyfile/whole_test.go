@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -116,6 +117,22 @@ func TestWhatAReadOnlyTokenSeesIsNeverApplied(t *testing.T) {
 		text := yamlOf(t, file.ReadOnly())
 		if _, err := read(text); strings.Contains(text, "hunter2") || err == nil || !strings.Contains(err.Error(), "admin rights") {
 			t.Errorf("got %v for\n%s", err, text)
+		}
+	}
+}
+
+func TestEveryKindOfPolicyIsPrintedWhole(t *testing.T) {
+	units := "{name: db, unit: [a, b.timer], unmanagedData: [], address: [192.0.2.1/24, '2001:db8::1/64'], timing: {renew: 200ms, term: 2s}}"
+	for _, text := range append(examples(t), units) {
+		all, err := read(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, p := range all {
+			printed := yamlOf(t, api.PolicyFile{Policy: p})
+			if again, err := read(printed); err != nil || !reflect.DeepEqual(again[0], p) {
+				t.Errorf("got %+v, %v from\n%s", again, err, printed)
+			}
 		}
 	}
 }

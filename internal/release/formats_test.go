@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/api/policyfile"
 	"github.com/incumbent-ha/incumbent/controller"
 	"github.com/incumbent-ha/incumbent/controller/records"
 	"github.com/incumbent-ha/incumbent/daemon/host/enroll"
@@ -156,6 +157,15 @@ func (s samples) openController() {
 	events, upgrade := get(c.Events(ctx, api.EventQuery{})), get(c.Upgrade(ctx))
 	if events[len(events)-1].Type != api.EventUpgradeDone || upgrade.State != api.OperationDone || len(upgrade.Nodes) != 4 {
 		s.Errorf("the controller has the events %+v and the upgrade %+v", events, upgrade)
+	}
+	versions, file := get(c.History(ctx, "web")), get(c.PolicyFile(ctx, "web", 0))
+	if last := versions[len(versions)-1]; !last.InForce || !last.Kept || len(file.Pins) == 0 {
+		s.Errorf("the controller has the history %+v and the file %+v", versions, file)
+	}
+	var printed bytes.Buffer
+	get(0, policyfile.WriteWhole(&printed, file))
+	if again := get(policyfile.Read("printed", &printed))[0]; !bytes.Equal(get(json.Marshal(again)), get(json.Marshal(file.Policy))) {
+		s.Errorf("the policy %+v reads back as %+v", file.Policy, again)
 	}
 	end()
 	get(0, <-ended)
