@@ -76,7 +76,8 @@ func (r ExecRequest) Check() error {
 // put a whole command line there by mistake, or a variable, and those may hold a secret.
 func ProgramOf(word string) string {
 	for at, r := range word {
-		if at >= maxProgram || !(unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("/._+-[", r)) {
+		inName := unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("/._+-[", r)
+		if at >= maxProgram || !inName {
 			return word[:at] + "…"
 		}
 	}
