@@ -59,6 +59,7 @@ type placements interface {
 	Logs(ctx context.Context, policy string, lines int) ([]byte, error)
 	Output(ctx context.Context, policy string, q output.Query) (output.Page, error)
 	Exit(policy string) *api.Exit
+	DropOutput(policy string)
 	Exec(ctx context.Context, policy string, req api.ExecRequest, stdio stream.Stdio) (int, error)
 	Terminate(ctx context.Context, policy string) error
 	AbandonAdoption(policy string)

@@ -93,7 +93,10 @@ func (r *runner) do(cmd agent.Command) error {
 		r.preparing[policy] = r.begin(cmd, prepareTimeout, func(ctx context.Context) error { return r.prepare(ctx, cmd.Manifest) })
 	case agent.OpRemove:
 		r.place(policy, false)
-		r.begin(cmd, removeTimeout, func(ctx context.Context) error { return m.Remove(ctx, policy) })
+		r.begin(cmd, removeTimeout, func(ctx context.Context) error {
+			defer func() { r.dropDeletedOutput(r.node.docs.Snapshot().Manifests[policy]) }()
+			return m.Remove(ctx, policy)
+		})
 	case agent.OpStart:
 		if err := r.arm(cmd); err != nil {
 			return err
@@ -251,6 +254,7 @@ func (r *runner) follow(m *cluster.Manifest) {
 		return
 	}
 	r.followCheck(m)
+	r.dropDeletedOutput(m)
 	if t, ok := r.preparing[m.Policy.Name]; ok && (m.Deleted || m.Workload != t.Manifest.Workload) {
 		t.cancel()
 	}
@@ -262,6 +266,13 @@ func (r *runner) follow(m *cluster.Manifest) {
 		t.cancel()
 		t.Manifest = m
 		r.watch(t.Command)
+	}
+}
+
+// dropDeletedOutput is called at a deletion, and again once the placement has been removed, which keeps more.
+func (r *runner) dropDeletedOutput(m *cluster.Manifest) {
+	if m != nil && m.Deleted && r.placements != nil {
+		r.placements.DropOutput(m.Policy.Name)
 	}
 }
 

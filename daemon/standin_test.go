@@ -57,6 +57,7 @@ type noContainers struct {
 
 func (noContainers) Installed(cluster.WorkloadKind) bool                                 { return true }
 func (noContainers) Exit(string) *api.Exit                                               { return nil }
+func (noContainers) DropOutput(string)                                                   {}
 func (noContainers) Keeps(cluster.WorkloadKind) bool                                     { return false }
 func (noContainers) Check(context.Context, cluster.WorkloadKind) error                   { return nil }
 func (noContainers) Recover() ([]workload.Found, error)                                  { return nil, nil }

@@ -125,10 +125,16 @@ func (c *logCall) latest() []string {
 // everywhere picks the node that was named, else all that may have output.
 func (c *logCall) everywhere() []string {
 	names := c.latest()
-	for _, p := range c.policy.Placements {
-		if c.named == "" && !slices.Contains(names, p.NodeID) {
-			names = append(names, p.NodeID)
+	add := func(name string) {
+		if _, member := c.snap.Roster.ByName(name); member && c.named == "" && !slices.Contains(names, name) {
+			names = append(names, name)
 		}
+	}
+	for _, p := range c.policy.Placements {
+		add(p.NodeID)
+	}
+	for _, t := range c.policy.History { // A former holder may be a candidate no longer.
+		add(t.NodeID)
 	}
 	return names
 }

@@ -46,8 +46,11 @@ type keeper struct {
 	exit atomic.Pointer[api.Exit]
 }
 
+// OutputDir has all the output that a node keeps beyond its containers' lives.
+func OutputDir(stateDir string) string { return filepath.Join(stateDir, "output") }
+
 func (f Files) outputFile(name string) string {
-	return filepath.Join(f.StateDir, "output", f.Policy, name)
+	return filepath.Join(OutputDir(f.StateDir), f.Policy, name)
 }
 
 // keep runs a job after the earlier ones. It does not wait.
@@ -136,11 +139,10 @@ func (r *prepared) keep(ctx context.Context, q output.Query) (output.Kept, error
 	return k, errors.Join(listErr, err)
 }
 
-// dropOutput is for a policy that has left the node.
-func (p *Placement) dropOutput(ctx context.Context) error {
-	awaitJob(ctx, p.keeper.latest.Load())
-	p.keeper.exit.Store(nil)
-	return os.RemoveAll(p.outputFile(""))
+// DropOutput removes what has been kept of a deleted policy's output. It does not wait.
+func (m *Manager) DropOutput(policy string) {
+	p := m.placement(policy)
+	p.keep(func(context.Context) error { return os.RemoveAll(p.outputFile("")) })
 }
 
 func (f Files) saveOutput(name string, k output.Kept) error {
@@ -215,7 +217,10 @@ func (p *Placement) page(ctx context.Context, r *prepared, q output.Query) (page
 	if r != nil {
 		live, err = r.workload.Output(ctx, r.record)
 	} else if !q.Follow {
-		err = ErrNotPrepared
+		k, found := p.loadOutput(keptName(skipped))
+		if live = k.Open(); !found {
+			err = ErrNotPrepared
+		}
 	}
 	if err != nil {
 		return page, err

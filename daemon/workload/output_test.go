@@ -39,6 +39,8 @@ func (n *node) readUntil(c *output.Cursor, end string) (text string) {
 
 func outputOutlivesRotationAndRollback(t *testing.T, n *node) {
 	good, bad := n.manifest(api.Policy{Ready: httpProbe}), n.manifest(api.Policy{Ready: httpProbe, Env: map[string]string{"BAD": "1"}})
+	n.DropOutput(n.name)
+	n.output(output.Query{Previous: true}) // This waits for the removal of what other tests have left.
 	n.start(good).next(agent.Ready)
 	c := &output.Cursor{}
 	n.readUntil(c, "\n")
@@ -84,7 +86,7 @@ func outputOutlivesRotationAndRollback(t *testing.T, n *node) {
 		t.Errorf("the follower got %.500q", text)
 	}
 	labtest.Must(t, n.Remove(n.ctx, n.name))
-	if left, _ := os.ReadDir("/var/lib/incumbent/output"); len(left) > 0 {
-		t.Errorf("output is left: %v", left)
+	if n.output(output.Query{Previous: true}).Failure == nil || len(n.output(output.Query{}).Lines) == 0 {
+		t.Error("a node that no longer stands by has lost its output")
 	}
 }

@@ -155,7 +155,7 @@ func (p *Placement) closeFence(ctx context.Context) error {
 	return p.setMarker(Marker{})
 }
 
-// Remove takes away the workload, then the fence, and then the output that was kept.
+// Remove takes away the workload, and then the fence. The end of its output is kept.
 func (m *Manager) Remove(ctx context.Context, policy string) error {
 	p := m.placement(policy)
 	done, err := p.takeTurn(ctx)
@@ -166,10 +166,8 @@ func (m *Manager) Remove(ctx context.Context, policy string) error {
 	if err := p.checkIdle(); err != nil {
 		return err
 	}
-	if err := p.remove(ctx); err != nil {
-		return err
-	}
-	return p.dropOutput(ctx)
+	p.keepVersion(ctx)
+	return p.remove(ctx)
 }
 
 func (p *Placement) remove(ctx context.Context) error {

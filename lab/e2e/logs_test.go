@@ -104,4 +104,12 @@ func TestLogsFollowTheHolder(t *testing.T) {
 	if told := c.run("n1", "sh", "-c", "incumbent events --json; incumbent status --json; incumbent ops --json"); strings.Contains(told+c.host("n1").Log(lab.ServiceDaemon), "hunter2") {
 		t.Errorf("output has reached a reader who is no admin:\n%s", told)
 	}
+
+	c.run("n1", "incumbent", "delete", "web")
+	labtest.Await(t, "the kept output to go", func() error {
+		if left := c.run("n1", "ls", "/var/lib/incumbent/output") + c.run("n2", "ls", "/var/lib/incumbent/output"); left != "" {
+			return fmt.Errorf("there is %q", left)
+		}
+		return nil
+	})
 }

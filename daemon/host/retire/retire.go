@@ -182,5 +182,5 @@ func (h leftovers) removeAll() error {
 			failed = errors.Join(failed, fmt.Errorf("remove the placement of %s: %w", policy, err))
 		}
 	}
-	return failed
+	return errors.Join(failed, os.RemoveAll(workload.OutputDir(c.StateDir)))
 }
