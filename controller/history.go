@@ -78,9 +78,9 @@ func followStep(tx *records.Tx, p *plan.Planner, saved *published, policy string
 	if f.stored.Format > history.Format {
 		return f, cluster.CheckVersion("history of "+policy, f.stored.Format, history.Format)
 	}
-	applied, existed := specContent(f.standing.Applied), false
-	if f.before, existed = saved.inForce(policy); existed {
-		step.Before = f.before.Digest()
+	applied := specContent(f.standing.Applied)
+	if before, existed := saved.inForce(policy); existed {
+		f.before, step.Before = before, before.Digest()
 	}
 	if s := f.standing.InForce; s != nil {
 		step.InForce = specContent(*s).Digest()
@@ -115,11 +115,9 @@ func (t *txn) keepHistory(saved *published, out plan.Output) {
 		if err != nil || (f.left == 0 && reflect.DeepEqual(f.Log, f.stored)) {
 			continue // It is deleted, or its history is a later release's.
 		}
-		if content, whole := withFiles(t.Tx, f.before); f.left != 0 && whole {
-			text, err := json.Marshal(content.WithoutSecrets())
-			t.OK(tableVersions, name, err)
-			t.Put(tableVersions, versionKey(name, f.left), json.RawMessage(text))
-			f.Entry(f.left).Size, grown = len(text), true
+		if f.left != 0 {
+			t.keepFormer(name, &f)
+			grown = true
 		}
 		for _, e := range f.Trim() {
 			t.Delete(tableVersions, versionKey(name, e.Number))
@@ -129,6 +127,15 @@ func (t *txn) keepHistory(saved *published, out plan.Output) {
 	}
 	if grown {
 		t.boundHistory(maxFormer)
+	}
+}
+
+// keepFormer stores the version that has just left force, unless its files are missing.
+func (t *txn) keepFormer(policy string, f *followed) {
+	content, whole := withFiles(t.Tx, f.before)
+	if text, err := json.Marshal(content.WithoutSecrets()); whole && t.OK(tableVersions, policy, err) {
+		t.Put(tableVersions, versionKey(policy, f.left), json.RawMessage(text))
+		f.Entry(f.left).Size = len(text)
 	}
 }
 
