@@ -21,7 +21,9 @@ type Overview struct {
 type PolicyOverview struct {
 	PolicyStatus
 	// Witness is the policy's setting: auto, or a node.
-	Witness   string     `json:"witness"`
+	Witness string `json:"witness"`
+	// Cause says why it does not serve in full. The lease's reason may be about its mode instead.
+	Cause     *Reason    `json:"cause,omitempty"`
 	Headrooms []Headroom `json:"headrooms"`
 	// Tenures are oldest first.
 	Tenures []Tenure `json:"tenures"`

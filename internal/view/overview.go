@@ -15,9 +15,10 @@ func (s *Snapshot) Overview() api.Overview {
 	o := api.Overview{At: s.Now.UTC(), Policies: []api.PolicyOverview{}, Nodes: s.Nodes(), Paths: s.paths(), Controllers: s.Controllers()}
 	for _, m := range s.Manifests {
 		if v := (view{s, m}); v.exists() {
-			held := v.holdings()
+			held, st := v.holdings(), s.Answered(v.status())
+			_, cause := v.state(held, st.Ready)
 			o.Policies = append(o.Policies, api.PolicyOverview{
-				PolicyStatus: v.status(), Witness: m.Policy.Witness, Headrooms: v.headrooms(held), Tenures: v.tenures(held),
+				PolicyStatus: st, Witness: m.Policy.Witness, Cause: cause, Headrooms: v.headrooms(held), Tenures: v.tenures(held),
 			})
 		}
 	}
