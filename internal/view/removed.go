@@ -36,7 +36,11 @@ func (s *Snapshot) ownRemoval() *advice {
 
 // confirmDown is the command that gives the operator's word for a node. It takes a removed node's old name.
 func (s *Snapshot) confirmDown(id lease.NodeID) string {
-	return fmt.Sprintf("`incumbent confirm-down %s --it-is-off`", s.Roster.NameOf(id))
+	command := fmt.Sprintf("`incumbent confirm-down %s --it-is-off`", s.Roster.NameOf(id))
+	if s.council().leader == 0 {
+		return command + " once a controller leads"
+	}
+	return command
 }
 
 // regainVotes says what to do about voters that do not count.

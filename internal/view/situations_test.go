@@ -69,6 +69,11 @@ var situations = []struct {
 		"n2 cannot reach a majority",
 	},
 	{
+		"most voters are down with the controller", func(w *world) { w.silence(n1, n3, ctl); w.expire() },
+		"unknown -1 why:no_majority[n1 n3] n1:offline n3:offline voter_margin_exhausted[n1 n3] node_unreachable[n1] node_unreachable[n3]",
+		"`incumbent confirm-down n1 --it-is-off` once a controller leads",
+	},
+	{
 		"one voter is silent and another cannot save",
 		func(w *world) {
 			w.silence(n1)
