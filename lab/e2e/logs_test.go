@@ -25,6 +25,7 @@ type logFollower struct {
 
 func (c *cluster) followLogs(policy string) *logFollower {
 	f := &logFollower{cluster: c, out: filepath.Join(c.t.TempDir(), "out"), err: filepath.Join(c.t.TempDir(), "err")}
+	c.awaitSpare("ctl") // The credentials then name every controller.
 	c.run("ctl", "sh", "-c", "incumbent api-token create follower --admin >/lab/follower.json")
 	cmd := c.host("client").Command(c.t.Context(), "incumbent", "--credentials", "/lab/follower.json", "logs", policy, "-f")
 	out, err := os.Create(f.out)
@@ -67,7 +68,13 @@ func (c *cluster) writeTo(run trace.Run, word string) string {
 }
 
 func TestLogsFollowTheHolder(t *testing.T) {
-	c := start(t, lab.WithControllers(3, lab.Standard(lab.Docker, lab.Containerd))...)
+	hosts := lab.WithControllers(3, lab.Standard(lab.Docker, lab.Containerd))
+	for i, h := range hosts {
+		if h.HasRole("controller") {
+			hosts[i].Config = "api: {listen: 7443}\n"
+		}
+	}
+	c := start(t, hosts...)
 	first := c.serve()
 	f := c.followLogs("web")
 	f.expect(firstLineOf(first))

@@ -73,7 +73,7 @@ func endCopies(cfg config.Config, stateDir string, paths gate.Paths) error {
 	h, err := survey(cfg, stateDir, paths)
 	// A host that has nothing needs neither BPF nor a runtime to show it.
 	if len(h.policies) == 0 {
-		return errors.Join(err, h.takeMirrorsDown(), unitsOf(paths).Keep(context.Background()))
+		return errors.Join(err, h.takeMirrorsDown(), unitsOf(paths).Keep(context.Background()), os.RemoveAll(workload.OutputDir(stateDir)))
 	}
 	_, stopErr := h.stopAll()
 	if err := errors.Join(err, stopErr); err != nil {

@@ -50,9 +50,12 @@ func (l logFile) Read(_ context.Context, after output.Position, into *output.Bat
 	}
 	defer f.Close()
 	t, err := l.stamp(l.id)
+	if err != nil {
+		return err
+	}
 	defer t.file.Close()
-	if key, _ := l.keyOf(l.id); err != nil || key != l.key {
-		return errors.Join(errors.New("it has been removed"), err)
+	if key, _ := l.keyOf(l.id); key != l.key {
+		return errors.New("it has been removed")
 	}
 	// A trim that overtakes a read leaves zeros in what was read, so that is read again.
 	for {
