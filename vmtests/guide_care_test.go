@@ -33,8 +33,8 @@ func TestGuidesToLookingAfterACluster(t *testing.T) {
 	c.must(c.Form(c.ctx()))
 	c.must(c.AwaitSpareController(c.ctx()))
 	r := careGuides{c.reader(c.labShell)}
-	r.run("n2", "cat >web.yaml <<END\nname: web\nimage: "+tracing+
-		"\ncandidates: [n1, n2, n3]\nready: {http: /, port: 8080}\naddress: "+floating+"/24\nEND\nincumbent apply --wait -f web.yaml")
+	r.run("n1", "incumbent apply --wait -f - <<END\nname: web\nimage: "+tracing+
+		"\ncandidates: [n1, n2, n3]\nready: {http: /, port: 8080}\naddress: "+floating+"/24\nEND")
 	c.step("maintenance", r.maintenance)
 	c.step("a host has died", r.hostDied)
 	c.step("an ingress", r.ingress)
@@ -135,6 +135,9 @@ func (r careGuides) hostDied() {
 		r.must(os.RemoveAll(n1.Path(dir)))
 	}
 	r.must(n1.Boot(r.ctx()))
+	g.Next("When it never will")
+	g.Next("When it never will")
+	r.waitsFor("the new n1 to vote", "n2", "web", couldFailOver)
 	g.Follow("When it never will")
 
 	// The new host makes the cluster whole: it survives the next loss, and still takes changes.
