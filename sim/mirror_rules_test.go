@@ -10,7 +10,7 @@ const (
 	verdictFile = "daemon/agent/mirror/verdict.go"
 )
 
-// mirrorRules are in the order of the rules in docs/architecture.md.
+// mirrorRules are in the order of the rules in docs/internals/lease.md.
 var mirrorRules = []mutation{
 	// 1. The in-sync set.
 	{
