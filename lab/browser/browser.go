@@ -4,6 +4,9 @@ package browser
 
 import (
 	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -25,11 +28,18 @@ type Tab struct {
 }
 
 // Start opens a tab. An uncaught exception or a breach of the page's content policy fails the test.
-func Start(t testing.TB) *Tab {
+// Over TLS it takes only a chain that has one of the trusted certificates' keys.
+func Start(t testing.TB, trusted ...*x509.Certificate) *Tab {
 	t.Helper()
+	var keys []string
+	for _, c := range trusted {
+		sum := sha256.Sum256(c.RawSubjectPublicKeyInfo)
+		keys = append(keys, base64.StdEncoding.EncodeToString(sum[:]))
+	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.DisableGPU, chromedp.WindowSize(1280, 800), chromedp.Flag("hide-scrollbars", true),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("ignore-certificate-errors-spki-list", strings.Join(keys, ",")),
 		// Only names under .test resolve, and they lead back to this machine.
 		chromedp.Flag("host-resolver-rules", "MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 	)
@@ -76,10 +86,14 @@ func run[T any](tab *Tab, action chromedp.Action[T]) T {
 // Open loads a page.
 func (tab *Tab) Open(url string) { tab.t.Helper(); run(tab, chromedp.Navigate(url)) }
 
-// Click clicks the element with the mouse.
+// Click waits until the element is there and nothing covers it, and clicks it. That is one step, since a live page moves.
 func (tab *Tab) Click(selector string) {
 	tab.t.Helper()
-	run(tab, chromedp.Click(chromedp.CSS(selector)))
+	tab.Await(fmt.Sprintf(`(e => {
+		e?.scrollIntoView({block: 'center'});
+		const box = e?.getBoundingClientRect();
+		return e?.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2)) && (e.focus(), e.click(), true);
+	})(document.querySelector(%q))`, selector))
 }
 
 // Press types keys, which package kb names, wherever the focus is.
@@ -105,6 +119,21 @@ func (tab *Tab) Await(expression string) {
 func (tab *Tab) See(selector, text string) {
 	tab.t.Helper()
 	tab.Await(fmt.Sprintf("[...document.querySelectorAll(%q)].some(e => e.textContent.includes(%q))", selector, text))
+}
+
+// Expect fails the test unless an expression has a value now.
+func (tab *Tab) Expect(expression, want string) {
+	tab.t.Helper()
+	if got := tab.Eval(expression); got != want {
+		tab.t.Errorf("%s is %q, want %q", expression, got, want)
+	}
+}
+
+// AwaitAnswers returns once the page has had a few more answers from its server.
+func (tab *Tab) AwaitAnswers() {
+	tab.t.Helper()
+	tab.Eval("performance.clearResourceTimings()")
+	tab.Await("performance.getEntriesByType('resource').length > 2")
 }
 
 // Show sets the screen's size, and the colour scheme: light or dark.

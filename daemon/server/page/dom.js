@@ -9,27 +9,37 @@ export const h = (tag, attributes, ...children) => ({
 
 const shown = new WeakMap();
 
+/**
+ * @param {Element} parent
+ * @param {any[]} children What h returns, and strings.
+ */
 export function patch(parent, children) {
-  children.forEach((child, i) => {
-    const node = reuse(parent, i, child) ?? parent.insertBefore(create(parent, child), parent.childNodes[i] ?? null);
-    if (child.tag) {
-      update(node, child);
-    } else if (node.data !== String(child)) {
-      node.data = child;
+  const spare = new Map();
+  for (const node of parent.childNodes) {
+    const id = identity(shown.get(node) ?? '');
+    spare.set(id, spare.get(id) ?? []).get(id).push(node);
+  }
+  const nodes = children.map(child => spare.get(identity(child))?.shift() ?? create(parent, child));
+  for (const node of [...spare.values()].flat()) node.remove();
+  nodes.forEach((node, i) => {
+    place(parent, node, i);
+    if (children[i].tag) {
+      update(node, children[i]);
+    } else if (node.data !== String(children[i])) {
+      node.data = children[i];
     }
   });
-  while (parent.childNodes.length > children.length) parent.lastChild.remove();
 }
 
-// An element's key, else its first class, says which it is. Those before it are gone, and are removed: moving it
-// instead would cost it the focus.
-function reuse(parent, i, child) {
-  let node = parent.childNodes[i];
-  while (node && identity(shown.get(node) ?? '') !== identity(child)) node = node.nextSibling;
-  while (node && parent.childNodes[i] !== node) parent.childNodes[i].remove();
-  return node;
+// An element that is moved loses the focus, so the one that has it stays, and the others go round it.
+function place(parent, node, i) {
+  while (parent.childNodes[i] !== node) {
+    if (node.contains(document.activeElement)) parent.append(parent.childNodes[i]);
+    else parent.insertBefore(node, parent.childNodes[i] ?? null);
+  }
 }
 
+// An element's key, else its first class, says which it is.
 const identity = d => (d.tag ? `${d.tag} ${d.attributes.key ?? d.attributes.class?.split(' ')[0] ?? ''}` : 'text');
 
 function create(parent, child) {
@@ -42,7 +52,7 @@ function update(element, next) {
   for (const name of Object.keys({...before, ...next.attributes})) {
     const value = next.attributes[name];
     if (value === before[name] || name === 'key') continue;
-    if (name.startsWith('on')) {
+    if (name.startsWith('on') || name === 'checked') {
       element[name] = value;
     } else if (name.startsWith('--')) {
       element.style.setProperty(name, value);

@@ -1,9 +1,9 @@
 // The nodes: a map of who hears whom, and a list.
 
-import {drain} from './actions.js';
+import {action, drain, undrain, whyOff} from './actions.js';
 import {h} from './dom.js';
-import {note} from './policy.js';
-import {span} from './words.js';
+import {nodeWarnings} from './triage.js';
+import {note, span} from './words.js';
 
 const radius = 23;
 
@@ -60,20 +60,16 @@ function dot({x, y, node}) {
     h('text', {class: 'caption', y: y < 0 ? -radius - 7 : radius + 15}, caption));
 }
 
-export function map(view) {
+function map(view) {
   const {points, box} = arrange(view.nodes);
-  // The map itself shows that a node is silent.
-  const warnings = view.nodes.flatMap(n => n.warnings).filter(w => w.code !== 'node_unreachable');
   return h('div', {class: 'card map'},
-    h('svg', {viewBox: box, role: 'img', 'aria-label': 'The paths between nodes. Any that is lost is listed below.'},
+    h('svg', {viewBox: box, role: 'img', 'aria-label': 'The paths between nodes. Any that is lost is listed with the nodes.'},
       h('g', {class: 'paths'}, view.paths.map(p => path(p, points))),
       h('g', {class: 'dots'}, [...points.values()].map(dot))),
-    h('ul', {class: 'legend', 'aria-hidden': 'true'}, ['direct', 'relayed', 'lost'].map(kind => h('li', {class: kind}, kind))),
-    h('div', {class: 'notes'}, warnings.map(w => note(w, 'warn'))));
+    h('ul', {class: 'legend', 'aria-hidden': 'true'}, ['direct', 'relayed', 'lost'].map(kind => h('li', {class: kind}, kind))));
 }
 
-function row(node, view) {
-  const verb = node.drained ? 'Undrain' : 'Drain';
+function row(node) {
   const work = [node.roles.join(', '), node.holds.length > 3 ? `holds ${node.holds.length}` : node.holds.length > 0 && `holds ${node.holds.join(', ')}`];
   return h('li', {key: node.name, 'data-node': node.name},
     h('div', null,
@@ -83,9 +79,15 @@ function row(node, view) {
       node.drained && h('span', {class: 'badge warn', key: 'drained'}, 'drained'),
       node.updatePhase && h('span', {class: 'badge busy', key: 'upgrade', title: node.updateWaitingFor?.join(', ')}, `upgrade: ${node.updatePhase.replaceAll('_', ' ')}`),
       h('p', null, work.filter(Boolean).join(' · '))),
-    node.roles.includes('runner') && h('button', {
-      'data-action': verb, 'aria-label': `${verb}: ${node.name}`, disabled: Boolean(view.readOnly), onclick: () => drain(node),
-    }, verb));
+    node.roles.includes('runner') && (node.drained ? action('Undrain', node.name, undrain) : action('Drain', node.name, drain)));
 }
 
-export const list = view => h('ul', {class: 'card nodes'}, view.nodes.map(node => row(node, view)));
+/** @param {import('./types.js').View} view */
+export const nodes = view => h('section', {class: 'network', id: 'nodes', tabindex: -1, 'aria-labelledby': 'nodes-title'},
+  h('div', {class: 'heading'}, h('h2', {id: 'nodes-title'}, 'Nodes')),
+  h('div', {class: 'card nodes'},
+    h('ul', null, [...view.nodes].sort((a, b) => Number(a.online) - Number(b.online)).map(row)),
+    whyOff(),
+    h('div', {class: 'notes'}, nodeWarnings(view).map(w => note(w, 'warn')))),
+  h('div', {class: 'heading'}, h('h2', null, 'Who hears whom')),
+  map(view));

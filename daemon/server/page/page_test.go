@@ -3,7 +3,6 @@ package page
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp/kb"
 
@@ -22,46 +22,22 @@ import (
 // afresh, run `go test ./lab/browser -update`.
 type node struct {
 	*browser.Tab
-	t   *testing.T
-	url string
+	t *testing.T
 
 	mu       sync.Mutex
 	overview api.Overview
-	down     bool
-	changes  []string
+	// onLoad is told when the page itself is fetched.
+	onLoad func()
 }
 
-func (n *node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	refuse := func(status int, refusal *api.Error) {
-		w.WriteHeader(status)
-		_ = json.NewEncoder(w).Encode(api.ErrorResponse{Error: refusal})
-	}
-	switch {
-	case n.down:
-		panic(http.ErrAbortHandler)
-	case r.Header.Get("Authorization") != "Bearer right":
-		refuse(http.StatusUnauthorized, api.Errorf(api.CodeUnauthorized, "no"))
-	case r.Method == http.MethodGet:
-		_ = json.NewEncoder(w).Encode(n.overview)
-	default:
-		body, _ := io.ReadAll(r.Body)
-		n.changes = append(n.changes, fmt.Sprintf("%s %s %s", r.Method, r.URL.Path, body))
-		refuse(http.StatusConflict, api.Errorf(api.CodeBusy, "web is busy").WithRemedy("see `incumbent ops`"))
-	}
+func (n *node) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	n.locked(func() { _ = json.NewEncoder(w).Encode(n.overview) })
 }
 
 func (n *node) locked(do func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	do()
-}
-
-// awaitRedraw returns once the page has drawn an answer that was given after the call.
-func (n *node) awaitRedraw() {
-	n.Eval("performance.clearResourceTimings()")
-	n.Await("performance.getEntriesByType('resource').length > 2")
 }
 
 // answer makes a sample the cluster's state, after an edit.
@@ -76,71 +52,42 @@ func (n *node) answer(sample string, edit func(*api.Overview)) {
 		n.t.Fatal(err)
 	}
 	if edit != nil {
+		// The lab's only ingress and its host's load would colour every case.
+		for i := range overview.Policies {
+			p := &overview.Policies[i]
+			p.Warnings, p.Answers.Survives = []api.Reason{}, api.Answer{Text: "yes", Tone: api.ToneGood}
+		}
+		for i := range overview.Nodes {
+			overview.Nodes[i].Warnings = []api.Reason{}
+		}
 		edit(&overview)
 	}
 	n.locked(func() { n.overview = overview })
 }
 
-func (n *node) expect(expression, want string) {
-	n.t.Helper()
-	if got := n.Eval(expression); got != want {
-		n.t.Errorf("%s is %q, want %q", expression, got, want)
-	}
-}
-
-func TestInChromium(t *testing.T) {
-	n := &node{t: t}
+func TestChromiumDrawsALabsAnswers(t *testing.T) {
+	n := &node{t: t, onLoad: func() {}}
 	mux := http.NewServeMux()
 	Register(mux)
 	mux.Handle("/v1/", n)
-	server := httptest.NewServer(mux)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/" {
+			n.locked(func() { n.onLoad() })
+		}
+		mux.ServeHTTP(w, r)
+	}))
 	t.Cleanup(server.Close)
-	n.Tab, n.url = browser.Start(t), server.URL
+	n.Tab = browser.Start(t)
+	n.answer("healthy", nil)
+	n.Open(server.URL)
 	// One browser serves them all, since it is slow to start.
-	for _, step := range []func(*node){asksForAToken, worksFromTheKeyboard, fitsEveryScreen, showsALeavingPolicy, showsAFailoverAtRisk, showsTheControllers, showsAMirror, keepsTextAsText, ownsUpToBeingStale} {
+	for _, step := range []func(*node){fitsEveryScreen, showsALeavingPolicy, showsAFailoverAtRisk, showsTheControllers, showsAMirror, keepsTextAsText, reloadsForAnotherRelease} {
 		n.answer("healthy", nil)
 		step(n)
 	}
 }
 
-func asksForAToken(n *node) {
-	n.Open(n.url + "/#token=wrong")
-	n.See(".sign-in", "That token is wrong")
-	n.expect("location.href", n.url+"/")
-	n.Picture("sign-in")
-	n.Click("[name=token]")
-	n.Press("right" + kb.Enter)
-	n.See("h1", "Both policies are serving")
-	n.expect("document.cookie + localStorage.length", "0")
-}
-
-func worksFromTheKeyboard(n *node) {
-	n.Open(n.url)
-	n.See("h3", "web")
-	const focused = "document.activeElement.ariaLabel"
-	n.Press(kb.Tab + kb.ArrowLeft)
-	n.See(".axis", "1 d ago")
-	n.Press(kb.ArrowRight + kb.Tab + kb.Tab + kb.Tab)
-	n.answer("takeover", nil)
-	n.awaitRedraw()
-	n.expect(focused, "Move: web")
-
-	n.answer("healthy", nil)
-	n.awaitRedraw()
-	n.Press(kb.Enter + kb.ArrowDown + kb.Enter)
-	n.See("dialog [role=alert]", "web is busy; see incumbent ops")
-	n.Picture("move")
-	n.locked(func() {
-		if got := strings.Join(n.changes, "; "); got != `POST /v1/policies/web/move {"to":"n3"}` {
-			n.t.Errorf("the page sent %s", got)
-		}
-	})
-	n.Press(kb.Escape)
-	n.Await(focused + " === 'Move: web'")
-}
-
 func fitsEveryScreen(n *node) {
-	n.Eval("document.activeElement.blur()")
 	long := func(o *api.Overview) {
 		text, _ := json.Marshal(o)
 		renamed := strings.NewReplacer(`"n2"`, `"database-frankfurt-rack-12-host-0003"`, `"web"`, `"`+strings.Repeat("w", 40)+`"`).Replace(string(text))
@@ -160,9 +107,9 @@ func fitsEveryScreen(n *node) {
 		n.See("main", c.says)
 		for width, scheme := range map[int64]string{1280: "light", 360: "dark"} {
 			n.Show(width, 700, scheme)
-			n.expect("document.documentElement.scrollWidth", fmt.Sprint(width))
-			n.expect("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] > 128", fmt.Sprint(scheme == "light"))
-			n.expect("document.querySelector('.plot').clientWidth > 180", "true")
+			n.Expect("document.documentElement.scrollWidth", fmt.Sprint(width))
+			n.Expect("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] > 128", fmt.Sprint(scheme == "light"))
+			n.Expect("document.querySelector('.plot').clientWidth > 180", "true")
 			n.Picture(c.name, scheme)
 		}
 	}
@@ -176,7 +123,7 @@ func showsALeavingPolicy(n *node) {
 		p.Lease.Reason = &api.Reason{Code: api.CodeInsufficientVoters, Message: "too few nodes can vote"}
 		p.Lease.RetainedHolders = []api.Retained{{HolderNodeID: "n2", Confirmed: true}}
 	})
-	n.See(".badge", "closing")
+	n.See("[data-fact=Mode]", "closing")
 	n.See(".note", "too few nodes can vote insufficient_voters")
 	n.See(`[data-fact="Kept serving"]`, "n2 confirmed")
 	n.Click("[data-action=Settings]")
@@ -188,15 +135,17 @@ func showsAFailoverAtRisk(n *node) {
 	n.answer("healthy", func(o *api.Overview) {
 		p, drained := &o.Policies[1], &api.Reason{Code: api.CodeDrained, Message: "if n1 dies, no other candidate can take over"}
 		p.Failover, p.Placements[1].NotReady = api.Failover{State: api.FailoverAtRisk, Standbys: []string{}, Reason: drained}, drained
+		p.Answers.Survives = api.Answer{Text: "not if n1 dies", Tone: api.ToneDoubtful}
 	})
-	n.See("h1.warn", "web is serving with no working failover")
-	n.See("[data-policy=web] .state.warn", "serving, at risk")
+	n.See("h1.warn", "serving")
+	n.See(".verdict .warn", "web may not survive losing a host")
+	n.See("[data-policy=web] [data-answer=survives].warn", "not if n1 dies")
 	n.See(`[data-fact="Not ready"]`, "n2 drained")
 	n.See(".note.warn", "if n1 dies")
 }
 
 func showsTheControllers(n *node) {
-	const green = "document.querySelectorAll('.verdict .good').length"
+	const green = "document.querySelectorAll('h1.good, .controllers .good').length"
 	three := func(c api.Controllers) func(*api.Overview) {
 		return func(o *api.Overview) {
 			o.Controllers, o.Controllers.Warnings = c, []api.Reason{}
@@ -206,17 +155,17 @@ func showsTheControllers(n *node) {
 			}
 		}
 	}
-	n.answer("healthy", nil)
+	n.answer("healthy", func(*api.Overview) {})
 	n.See("[data-controllers=single]", "ctl leads alone")
 	n.See("h1.good", "serving")
-	n.expect("document.querySelectorAll('.controllers .good, .controllers .note').length", "0")
+	n.Expect("document.querySelectorAll('.controllers .good, .controllers .note').length", "0")
 
 	n.answer("healthy", three(api.Controllers{State: api.ControllersReady, Leader: "n1", Spare: 1, Summary: "n1 leads; changes survive the loss of 1 more host"}))
 	n.See(".controllers .good", "n1 leads; changes survive the loss of 1 more host")
 	n.See("[data-node=n1] .badge", "leader")
 	n.See("[data-node=n2] .badge", "voter")
-	n.expect("document.querySelectorAll('[data-node=n3] .badge').length", "0")
-	n.expect(green, "2")
+	n.Expect("document.querySelectorAll('[data-node=n3] .badge').length", "0")
+	n.Expect(green, "2")
 	n.Picture("controllers")
 
 	for state, tone := range map[api.ControllersState]string{api.ControllersAtRisk: "warn", api.ControllersUnknown: "warn", api.ControllersDown: "bad"} {
@@ -224,7 +173,7 @@ func showsTheControllers(n *node) {
 			State: state, Leader: "n1", Summary: "n1 leads", Reason: &api.Reason{Message: "n2 is drained"}, Remedy: "run `incumbent undrain n2`",
 		}))
 		n.See(fmt.Sprintf("[data-controllers=%s] .note.%s", state, tone), "n2 is drained; run incumbent undrain n2")
-		n.expect(green, "0")
+		n.Expect(green, "0")
 		n.Picture("controllers", string(state))
 	}
 }
@@ -233,46 +182,46 @@ func showsTheControllers(n *node) {
 func mirror(data api.DataStatus, peer api.Replica) func(*api.Overview) {
 	return func(o *api.Overview) {
 		p := &o.Policies[1]
-		p.Data, o.Policies[0].Warnings = data, []api.Reason{}
+		p.Data, p.Answers.DataSafe = data, api.Answer{Text: "yes, on n1 and n3", Tone: api.ToneGood}
 		for i, r := range []api.Replica{{State: "up_to_date", Promotable: true}, {State: "absent", Why: "it has no copy of the data"}, peer} {
 			p.Placements[i].Replica = &r
 		}
 		if p.Failover.Standbys = []string{"n3"}; data.Reason != nil {
-			p.Failover.Standbys = []string{}
+			p.Failover.Standbys, p.Answers.DataSafe = []string{}, api.Answer{Text: "no, only on n1", Tone: api.ToneDoubtful}
 			p.State, p.Warnings = api.StateDegraded, []api.Reason{*data.Reason}
 		}
 	}
 }
 
 func showsAMirror(n *node) {
-	const green = "document.querySelectorAll('h1.good, [data-policy=web] header .good').length"
+	const green = "document.querySelectorAll('h1.good, [data-policy=web].good, [data-policy=web] [data-answer=dataSafe].good').length"
 	n.answer("healthy", mirror(api.DataStatus{State: api.DataProtected, InSync: []string{"n1", "n3"}}, api.Replica{State: "up_to_date", Promotable: true}))
-	n.See("[data-data]", "data protected")
-	n.expect(green, "3")
-	n.expect("document.querySelector('[data-policy=web] [data-fact=Standbys] dd').textContent", "n3")
+	n.See("[data-answer=dataSafe]", "yes, on n1 and n3")
+	n.Expect(green, "3")
+	n.Expect("document.querySelector('[data-policy=web] [data-fact=Standbys] dd').textContent", "n3")
 	n.Click("[data-policy=web] [data-action=Move]")
 	n.See("dialog", "must be filled with the data first")
-	n.expect("document.querySelector('dialog [name=to]:checked').value", "n3")
+	n.Expect("document.querySelector('dialog [name=to]:checked').value", "n3")
 	n.Press(kb.Escape)
 
 	filling := &api.Reason{Code: api.CodeDataSyncing, Message: "only n1 has the data until n3 has been filled"}
 	n.answer("healthy", mirror(api.DataStatus{State: api.DataSyncing, InSync: []string{"n1"}, SyncPercent: new(0), Reason: filling},
 		api.Replica{State: "inconsistent", Why: "its copy has not been filled yet"}))
-	n.See("[data-data]", "data syncing 0%")
-	n.See("h1", "web is serving with unprotected data")
+	n.See("[data-answer=dataSafe].warn", "no, only on n1")
+	n.See(".verdict .warn", "web has data that is not safe")
 	n.See("[data-fact=Mirror]", "n3 inconsistent: its copy has not been filled yet")
 	n.See(".note", filling.Message)
-	n.expect(green, "0")
-	n.expect("document.querySelector('[data-policy=web] [data-fact=Standbys] dd').textContent", "none")
+	n.Expect(green, "0")
+	n.Expect("document.querySelector('[data-policy=web] [data-fact=Standbys] dd').textContent", "none")
 	n.Picture("mirror")
 
 	broken := &api.Reason{Code: api.CodeMirrorFailed, Message: "cannot attach the mirror: <img src=x> /var/lib/" + strings.Repeat("long", 30)}
 	n.answer("healthy", mirror(api.DataStatus{State: api.DataDegraded, InSync: []string{"n1"}, Reason: &api.Reason{Message: "only n1 has the data"}},
 		api.Replica{State: "detached", Why: broken.Message, Problem: broken}))
 	n.See("[data-fact=Mirror] .bad", broken.Message)
-	n.expect(green, "0")
+	n.Expect(green, "0")
 	n.Show(360, 700, "dark")
-	n.expect("document.documentElement.scrollWidth", "360")
+	n.Expect("document.documentElement.scrollWidth", "360")
 	n.Show(1280, 700, "dark")
 }
 
@@ -286,14 +235,15 @@ func keepsTextAsText(n *node) {
 	for _, where := range []string{"h3", ".workload", ".note code", ".note small"} {
 		n.See(where, markup)
 	}
-	n.expect("[window.ran, document.querySelectorAll('main img, main script').length]", ",0")
+	n.Expect("[window.ran, document.querySelectorAll('main img, main script').length]", ",0")
 }
 
-func ownsUpToBeingStale(n *node) {
-	n.See("h3", "web")
-	n.locked(func() { n.down = true })
-	n.See(".outage", "This is how things stood")
-	n.See(".stale", "web")
-	n.locked(func() { n.down = false })
-	n.Await("!document.querySelector('.stale, .outage')")
+func reloadsForAnotherRelease(n *node) {
+	loaded := make(chan struct{})
+	n.locked(func() { n.overview.Version, n.onLoad = "another", sync.OnceFunc(func() { close(loaded) }) })
+	select {
+	case <-loaded:
+	case <-time.After(time.Minute):
+		n.t.Error("the page kept the files of the former release")
+	}
 }

@@ -1,31 +1,20 @@
-// One policy's card.
+// What an opened policy shows: its trouble in full, its holders, its past and its settings.
 
-import {amend, move} from './actions.js';
+import {action, amend, move, whyOff} from './actions.js';
+import {crash} from './crash.js';
 import {h} from './dom.js';
-import {timeline} from './timeline.js';
-import {clock, prose, seconds, span} from './words.js';
+import {takeovers} from './takeovers.js';
+import {rangePicker, timeline} from './timeline.js';
+import {pendingSetting, reasons} from './triage.js';
+import {ago, clock, elapsed, note, seconds, span, spell} from './words.js';
 
-export const tones = {serving: 'good', degraded: 'warn', starting: 'warn', unknown: 'warn', down: 'bad'};
+/** @import {Policy, View} from './types.js' */
 
-const dataTones = {protected: 'good', waiting: 'bad'};
-
-// A policy whose every copy takes traffic is still degraded while its mirror is not protected.
-export const shortOfData = policy => policy.state === 'degraded' && policy.ready >= policy.replicas && Boolean(policy.data?.reason);
-
-export const atRisk = policy => policy.state === 'serving' && policy.failover.state === 'at_risk';
-
-const toneOf = policy => (atRisk(policy) ? 'warn' : tones[policy.state] ?? '');
-
-export const needsALook = policy => policy.warnings.length > 0 || ['warn', 'bad'].includes(toneOf(policy));
-
-export const note = (reason, tone) => h('p', {class: `note ${tone}`},
-  prose(reason.message),
-  reason.changeAt && `; the mode changes at ${clock(reason.changeAt)}`,
-  ' ', h('small', null, reason.code));
+const takeoversShown = 3;
 
 // drainGauges runs many times a second. Between two answers a lease can only be taken to drain.
 export function drainGauges(elapsed) {
-  for (const gauge of document.querySelectorAll('.gauge')) {
+  for (const gauge of /** @type {NodeListOf<any>} */ (document.querySelectorAll('.gauge'))) {
     const left = Math.max(0, gauge.dataset.left - elapsed);
     const share = Math.min(1, left / gauge.dataset.full);
     gauge.firstChild.style.setProperty('--share', share);
@@ -48,7 +37,7 @@ function holder(policy, held, now) {
       h('b', null, held.holderNodeId),
       h('span', {title: `Fencing token ${held.token}, since ${clock(held.holderSince)}`},
         policy.replicas > 1 && `slot ${held.slot} · `, h('em', null, state),
-        ` · held ${span(Math.max(1, Math.round((now - Date.parse(held.holderSince)) / 1000))).replace('.0', '')}`)),
+        ` · held ${elapsed(held.holderSince, now)}`)),
     room ? [
       h('div', {
         class: 'gauge', role: 'meter', 'aria-label': `Seconds ${caption} on ${held.holderNodeId}`,
@@ -63,9 +52,12 @@ const chip = (text, tone, detail) => h('span', {class: `chip ${tone}`}, text, de
 
 const fact = (name, values) => values.length > 0 && h('div', {key: name, 'data-fact': name}, h('dt', null, name), h('dd', null, values));
 
-function dataBadge({state, syncPercent}) {
-  return h('span', {class: `badge ${dataTones[state] ?? 'warn'}`, key: 'data', 'data-data': state, title: 'The mirror'},
-    `data ${state}`, syncPercent !== undefined && ` ${syncPercent}%`);
+// A mode that some node has not had is not shown as the policy's.
+function partitionChip(policy) {
+  const {partitionMode} = policy.lease;
+  const pending = pendingSetting(policy);
+  if (!pending) return chip(partitionMode, partitionMode === 'strict' ? '' : 'warn');
+  return chip(`may still be ${partitionMode === 'strict' ? 'available' : 'strict'} on ${spell(pending.nodeIds)}`, 'warn');
 }
 
 // A spare with no copy is no trouble while two others have the data.
@@ -94,36 +86,33 @@ function facts(policy, nodes) {
     leased && fact('Margin', [h('span', {class: margin > 0 ? '' : `toned ${margin < 0 ? 'bad' : 'warn'}`},
       h('b', null, String(margin)), ` · ${reachable} in reach, ${required} needed`)]),
     leased && fact('Takeover', [`${span(seconds(lease.takeover))} · rides out ${span(seconds(lease.rideOut))}`]),
+    fact('In a split', [partitionChip(policy)]),
+    lease.mode !== 'lease' && fact('Mode', [chip(lease.mode, 'warn')]),
     fact('Excluded', lease.excludedNodes.map(e => chip(e.nodeId, 'warn', e.reason))),
     fact('Kept serving', lease.retainedHolders.map(r => chip(r.holderNodeId, r.confirmed ? '' : 'warn', r.confirmed ? 'confirmed' : 'not yet confirmed'))));
 }
 
-export function card(policy, view, range) {
+/**
+ * @param {Policy} policy
+ * @param {View} view
+ */
+export function card(policy, view) {
   const {lease} = policy;
   const now = Date.parse(view.at);
-  const act = (label, open) => h('button', {
-    key: label, 'data-action': label, 'aria-label': `${label}: ${policy.name}`, disabled: Boolean(view.readOnly), onclick: () => open(policy, view.nodes),
-  }, label);
   const where = [policy.workload, policy.address, ...policy.routes.map(r => `${r.listen} → ${r.port}/${r.protocol}`)];
-  return h('article', {class: 'card', key: policy.name, 'data-policy': policy.name},
-    h('header', null,
-      h('div', {class: 'title'},
-        h('h3', null, policy.name),
-        h('span', {class: `state ${toneOf(policy)}`}, policy.state, atRisk(policy) && ', at risk', policy.replicas > 1 && ` ${policy.ready}/${policy.replicas}`),
-        policy.data?.state && dataBadge(policy.data),
-        h('span', {class: `badge ${lease.mode === 'lease' ? '' : 'warn'}`, key: 'mode', title: 'Mode'}, lease.mode),
-        h('span', {class: `badge ${lease.partitionMode === 'strict' ? '' : 'warn'}`, key: 'split', title: 'Partition mode'}, lease.partitionMode),
-        h('p', {class: 'workload'}, where.filter(Boolean).join(' · '))),
-      h('div', {class: 'buttons'}, act('Move', move), act('Settings', amend))),
+  return h('div', {class: 'details'},
+    h('div', {class: 'notes'}, reasons(policy, view).map(({reason, tone}) => note(reason, tone))),
+    crash(policy, view),
     h('div', {class: 'holders'}, lease.holders.length ? lease.holders.map(held => holder(policy, held, now)) :
-      h('p', {class: 'vacant'}, policy.state === 'unknown' ? 'No holder is in reach.' : 'Nobody holds a slot.')),
-    timeline(policy, now, range),
+      h('p', {class: 'vacant'}, policy.state === 'unknown' ? 'No holder is in reach.' : 'No node runs it.')),
+    timeline(policy, now),
+    h('div', {class: 'past'},
+      h('ul', {class: 'takeovers', 'aria-label': 'Latest takeovers'}, takeovers(policy).slice(0, takeoversShown).map(t =>
+        h('li', null, h('time', {datetime: t.at, title: clock(t.at)}, ago(t.at, now)), ` ${t.text}`))),
+      rangePicker(policy)),
     facts(policy, view.nodes),
-    h('div', {class: 'notes'},
-      view.operations.filter(op => op.policy === policy.name).map(op =>
-        note({message: `${op.kind}: ${op.message || op.state}`, code: op.total > 1 ? `${op.done}/${op.total}` : ''}, 'busy')),
-      lease.reason && note(lease.reason, policy.state === 'down' ? 'bad' : 'busy'),
-      policy.failover.reason && policy.failover.reason.message !== lease.reason?.message && note(policy.failover.reason, 'warn'),
-      // What is wrong with a node or a path is said once, beside the map.
-      policy.warnings.filter(w => w.message !== lease.reason?.message && !view.nodes.some(n => n.warnings.some(other => other.code === w.code))).map(w => note(w, 'warn'))));
+    h('footer', null,
+      h('p', {class: 'workload'}, where.filter(Boolean).join(' · ')),
+      h('div', {class: 'buttons'}, action('Move', policy.name, move), action('Settings', policy.name, amend))),
+    whyOff());
 }

@@ -1,14 +1,15 @@
 // A policy's holdings over time: a lane for each node, and a band wherever a slot had no holder.
 
 import {h} from './dom.js';
+import {change, state} from './state.js';
+import {planned} from './takeovers.js';
 import {clock, span} from './words.js';
 
-export const ranges = {'1 min': 60, '10 min': 600, '1 h': 3600, '1 d': 86400, all: 0};
+const ranges = {'1 min': 60, '10 min': 600, '1 h': 3600, '1 d': 86400, all: 0};
 
 // whole is the first round length that takes in every holding, so that the scale seldom changes.
-export function whole({policies, at}) {
-  const first = Math.min(...policies.map(p => p.tenures[0]).filter(Boolean).map(t => Date.parse(t.from ?? t.until)));
-  const age = (Date.parse(at) - first) / 1000;
+function whole([first], now) {
+  const age = first ? (now - Date.parse(first.from ?? first.until)) / 1000 : 0;
   return [20, 60, 240, 600, 1800, 7200, 28800, 86400].find(length => length > age) ?? Math.ceil(age / 345600) * 345600;
 }
 
@@ -26,7 +27,7 @@ function place(tenures, now, range) {
 }
 
 // A gap that somebody asked for is named for its cause, and is no alarm.
-const gapAfter = (t, end) => ({start: t.end, end, slot: t.slot, planned: ['handoff', 'stopped', 'shutdown'].includes(t.ended) && t.ended});
+const gapAfter = (t, end) => ({start: t.end, end, slot: t.slot, planned: planned(t) && t.ended});
 
 function gapsOf(policy, placed, now) {
   const gaps = placed.map(t => t.gap).filter(Boolean);
@@ -42,7 +43,13 @@ function story(t) {
   return `${t.nodeId} held slot ${t.slot} from ${t.from ? clock(t.start) : 'an unknown time'} ${t.until ? end : 'on'}, with token ${t.token}`;
 }
 
-export function timeline(policy, now, range) {
+/** @param {import('./types.js').Policy} policy */
+export const rangePicker = policy => h('div', {class: 'ranges', role: 'radiogroup', 'aria-label': 'Length of the timelines'},
+  Object.entries(ranges).map(([name, range]) => h('label', null,
+    h('input', {type: 'radio', name: `range of ${policy.name}`, checked: range === state.range, onchange: () => change({range})}), name)));
+
+export function timeline(policy, now) {
+  const range = state.range || whole(policy.tenures, now);
   const at = time => Math.max(0, Math.min(1, 1 - (now - time) / 1000 / range));
   const extent = ({start, end}) => ({'--from': at(start), '--to': at(end)});
   const all = place(policy.tenures, now, range);

@@ -6,6 +6,12 @@ export const count = (n, one, many) => `${n} ${n === 1 ? one : many}`;
 
 export const spell = names => new Intl.ListFormat('en-GB').format(names);
 
+/**
+ * Names the first few, and counts the rest.
+ * @param {string[]} names
+ */
+export const few = names => spell(names.length > 7 ? [...names.slice(0, 6), `${names.length - 6} more`] : names);
+
 export function span(seconds) {
   if (seconds < 0.01) return `${(Math.max(0, seconds) * 1000).toFixed(1)} ms`;
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
@@ -24,8 +30,30 @@ export const seconds = duration =>
 
 export const clock = ms => new Date(ms).toLocaleString([], {dateStyle: 'medium', timeStyle: 'medium'});
 
+/**
+ * @param {string} time
+ * @param {number} now
+ */
+export const ago = (time, now) => `${elapsed(time, now)} ago`;
+
+/**
+ * @param {string} since
+ * @param {number} now
+ */
+export const elapsed = (since, now) => span(Math.max(1, Math.round((now - Date.parse(since)) / 1000))).replace('.0', '');
+
 // Messages put commands between backquotes.
 export const prose = text =>
   (text.split('`').length % 2 ? text.split('`').map((part, i) => (i % 2 ? h('code', null, part) : part)) : text);
 
-export const sentence = error => prose(error.remedy ? `${error.message}; ${error.remedy}` : error.message);
+/** @param {import('./types.js').Refusal} error */
+export const withRemedy = error => (error.remedy ? `${error.message}; ${error.remedy}` : error.message);
+
+/**
+ * @param {import('./types.js').Reason} reason
+ * @param {import('./types.js').Tone} tone
+ */
+export const note = (reason, tone) => h('p', {class: `note ${tone}`},
+  prose(reason.message),
+  reason.changeAt && `; the mode changes at ${clock(reason.changeAt)}`,
+  ' ', h('small', null, reason.code));
