@@ -75,7 +75,9 @@ func advisedCommands(t *testing.T) map[string]string {
 			for _, m := range quotedCommand.FindAllStringSubmatch(text, -1) {
 				line, _, _ := strings.Cut(m[1]+m[2], " > ")
 				line, _, _ = strings.Cut(line, " < ")
-				found[placeholder.ReplaceAllString(strings.ReplaceAll(line, "TIME", "1m"), anyValue)] = path
+				line = placeholder.ReplaceAllString(strings.ReplaceAll(line, "TIME", "1m"), anyValue)
+				line, _, _ = strings.Cut(line, "${") // The page works the rest out.
+				found[line] = path
 			}
 		}
 		return nil
