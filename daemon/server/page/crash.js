@@ -83,7 +83,7 @@ export function crash(policy, view) {
   if (!failed) return false;
   const {nodeId, exit, fault, failures, at} = failed;
   const signal = exit && exit.status > 128 && exit.status <= 192 ? ` (signal ${exit.status - 128})` : '';
-  const command = `incumbent logs ${policy.name} ${fault.code === 'workload_unhealthy' ? `--node ${nodeId}` : '--previous'}`;
+  const command = fault.code === 'workload_unhealthy' ? `incumbent logs ${policy.name} --node ${nodeId}` : `incumbent logs ${policy.name} --previous`;
   const readOnly = view.readOnly?.code === 'forbidden';
   return h('div', {class: 'crash'},
     h('p', null, h('b', null, exit ? `${exit.service} exited with status ${exit.status}${signal}` : fault.message), ` on ${nodeId}`,
