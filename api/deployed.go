@@ -2,6 +2,8 @@ package api
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/base32"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -20,7 +22,19 @@ type PolicyFile struct {
 type Pin struct {
 	Digest string `json:"digest,omitempty"`
 	ID     string `json:"id,omitempty"`
+	// NameSum, if set, ties the pin to the name that it was printed under. Replacing a tag
+	// all through a file renames the pin too, which would then run the old image under the new tag.
+	NameSum string `json:"nameSum,omitempty"`
 }
+
+// NameSum is the [Pin.NameSum] of an image's name.
+func NameSum(image string) string {
+	sum := sha256.Sum256([]byte(image))
+	return base32.StdEncoding.EncodeToString(sum[:5])
+}
+
+// IsFor reports whether the pin may be used for the image.
+func (p Pin) IsFor(image string) bool { return p.NameSum == "" || p.NameSum == NameSum(image) }
 
 var imageDigest = lazyPattern(`^(sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128})$`)
 

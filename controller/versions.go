@@ -78,7 +78,7 @@ func (a *applier) PolicyFile(_ context.Context, policy string, version uint64) (
 		}
 		file = api.PolicyFile{Policy: c.Policy, Pins: map[string]api.Pin{}, Files: encryptFiles(a.store.current().signer, c.Files, gone)}
 		for image, pin := range c.Pins {
-			file.Pins[image] = api.Pin{Digest: pin.Digest, ID: pin.ID}
+			file.Pins[image] = api.Pin{Digest: pin.Digest, ID: pin.ID, NameSum: api.NameSum(image)}
 		}
 		return nil
 	})
@@ -207,7 +207,9 @@ func attachPins(drafts []*draft, pins map[string]map[string]api.Pin) error {
 		}
 		d.given.Pins = map[string]cluster.Pin{}
 		for image, pin := range pins[d.Policy.Name] {
-			d.given.Pins[image] = cluster.Pin{Digest: pin.Digest, ID: pin.ID}
+			if pin.IsFor(image) {
+				d.given.Pins[image] = cluster.Pin{Digest: pin.Digest, ID: pin.ID}
+			}
 		}
 	}
 	return nil

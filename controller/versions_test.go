@@ -274,3 +274,15 @@ func TestAnEncryptedSecretOpensOnlyInItsCluster(t *testing.T) {
 	_, err := decryptFiles(cluster.NewSigner(), files)
 	wantCode(t, "under another key", err, api.CodeSecretMissing)
 }
+
+func TestATagThatIsReplacedAllThroughAPrintedFileGetsItsOwnImage(t *testing.T) {
+	w, n := newWorld(t, "n1", "n2")
+	w.build("1")
+	w.applyShop("one", "")
+	w.edit(func() { w.images["*/web:2"] = imageID("2") })
+	must(w.applyText(strings.ReplaceAll(w.printed("web", 0), "web:1", "web:2"), false))
+	w.await("web:2 is published", func() bool { return n[0].manifest("web").Pins["web:2"].ID != "" })
+	if pin := n[0].manifest("web").Pins["web:2"]; pin != imageID("2") {
+		t.Errorf("web:2 is pinned to %+v", pin)
+	}
+}
