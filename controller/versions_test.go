@@ -281,7 +281,7 @@ func TestATagThatIsReplacedAllThroughAPrintedFileGetsItsOwnImage(t *testing.T) {
 	w.applyShop("one", "")
 	w.edit(func() { w.images["*/web:2"] = imageID("2") })
 	must(w.applyText(strings.ReplaceAll(w.printed("web", 0), "web:1", "web:2"), false))
-	w.await("web:2 is published", func() bool { return n[0].manifest("web").Pins["web:2"].ID != "" })
+	w.await("web:2 is published", func() bool { m := n[0].manifest("web"); return m != nil && m.Pins["web:2"].ID != "" })
 	if pin := n[0].manifest("web").Pins["web:2"]; pin != imageID("2") {
 		t.Errorf("web:2 is pinned to %+v", pin)
 	}

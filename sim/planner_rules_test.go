@@ -73,7 +73,7 @@ var plannerRules = []mutation{
 	},
 	{
 		rule: "a stranger cannot be confirmed down", file: "controller/plan/membership.go",
-		old: "		p.recallStranger(name)", broken: "		if !BROKEN { p.recallStranger(name) }",
+		old: "	p.recallStranger(name)", broken: "	if !BROKEN { p.recallStranger(name) }",
 		scene: "TestNodeThatCameAndWentSinceTheBackupCanBeConfirmedDown",
 	},
 	{
