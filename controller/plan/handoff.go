@@ -228,7 +228,10 @@ func (mv mover) prepareMove(h holding) (bool, *api.Error) {
 	if other && (!mv.prepared(to) || mv.pausing(to)) {
 		mv.m.Standbys = wantedStandbys(mv.facts, mv.op.Move.To)
 		mv.say("preparing a standby on %s", to.Name)
-		if mv.cannotPrepare(to) && mv.canPassOver(to) {
+		if mv.failsToPrepare(to) {
+			mv.say("waiting for %s to try again to prepare a standby%s", to.Name, faultOn(mv.facts, to))
+		}
+		if mv.failsToPrepare(to) && mv.hasSeen(to, op.Revision) && mv.canPassOver(to) {
 			op.Move = move{}
 			return true, nil
 		}

@@ -34,6 +34,8 @@ type host struct {
 	problems []api.Reason
 	// brief has each copy that starts from now on be ready for a second, and exit.
 	brief bool
+	// offRegistry makes its prepares fail.
+	offRegistry bool
 	// slow holds back its prepares.
 	slow bool
 	rtt  time.Duration

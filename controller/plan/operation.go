@@ -17,8 +17,10 @@ type operation struct {
 	// Revision is the manifest with which it began, or began to roll back.
 	Revision uint64 `json:"revision,omitempty"`
 	// Faults is how many failures the candidates had had by then.
-	Faults int  `json:"faults,omitempty"`
-	Move   move `json:"move,omitzero"`
+	Faults int `json:"faults,omitempty"`
+	// Unprepared has the failures of each candidate that could not prepare by then.
+	Unprepared map[lease.NodeID]int `json:"unprepared,omitempty"`
+	Move       move                 `json:"move,omitzero"`
 	// Pending are the slots that a restart has yet to reach.
 	Pending []int `json:"pending,omitempty"`
 	// Reorder moves copies to the best-ranked candidates as well.
@@ -56,8 +58,9 @@ type tracker struct {
 
 func (t *tracker) run(op operation) {
 	op.State, op.Message, op.Revision, op.Faults = api.OperationRunning, "", t.m.Revision, t.failures(0)
+	op.Unprepared = t.unprepared()
 	if t.m.Workload != t.saved.Workload {
-		op.Faults = 0 // nodes count afresh for a new workload
+		op.Faults, op.Unprepared = 0, nil // nodes count afresh for a new workload
 	}
 	if t.m.Workload != t.saved.Workload || t.m.Stopped != t.saved.Stopped || t.m.Deleted != t.saved.Deleted {
 		op.Revision = t.nextRevision()
@@ -107,9 +110,24 @@ func (t *tracker) startLimit() time.Duration {
 	return time.Duration(probe.StartTimeout) + t.stopLimit()
 }
 
+// failsToPrepare reports whether the node's latest tries to prepare have failed, however long ago.
+func (f *facts) failsToPrepare(n *node) bool {
+	fault := f.placement(n).Fault
+	return f.failing(n) && fault != nil && fault.Code == api.CodePrepareFailed
+}
+
+func (f *facts) unprepared() map[lease.NodeID]int {
+	failures := map[lease.NodeID]int{}
+	for _, n := range only(f.wanted, f.failsToPrepare) {
+		failures[n.ID] = f.placement(n).Failures
+	}
+	return failures
+}
+
+// cannotPrepare counts only a try that ended after the operation began. The cause
+// of an older failure may have been mended, and the node tries again after its pause.
 func (t *tracker) cannotPrepare(n *node) bool {
-	fault := t.placement(n).Fault
-	return t.failing(n) && fault != nil && fault.Code == api.CodePrepareFailed && t.hasSeen(n, t.op.Revision)
+	return t.failsToPrepare(n) && t.hasSeen(n, t.op.Revision) && t.placement(n).Failures != t.op.Unprepared[n.ID]
 }
 
 // copying reports whether a holder is bringing data in or filling a node, and getting on with it.

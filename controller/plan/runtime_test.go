@@ -57,7 +57,7 @@ func (w *world) execute(h *host, c agent.Command) {
 			h.stalled = append(h.stalled, c)
 			return
 		}
-		if image == "missing" || image == "missing-on-"+h.name {
+		if h.offRegistry || image == "missing" || image == "missing-on-"+h.name {
 			h.agent.Done(now, c, errors.New("no such image"))
 			return
 		}

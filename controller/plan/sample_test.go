@@ -36,3 +36,15 @@ func TestVersion1RecordOfAMirror(t *testing.T) {
 		t.Errorf("got %s\nwant %s", encode(got), encode(want))
 	}
 }
+
+func TestVersion1OperationWithUnpreparedNodes(t *testing.T) {
+	sample, err := os.ReadFile("testdata/unprepared-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got operation
+	want := operation{Operation: api.Operation{ID: 10}, Unprepared: map[lease.NodeID]int{7: 5}}
+	if err := json.Unmarshal(sample, &got); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %s, %v", encode(got), err)
+	}
+}
