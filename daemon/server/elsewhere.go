@@ -6,6 +6,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/internal/view"
 )
 
 // This file tells a member's caller where to make a call that needs a controller. It sends nobody to a host that is down.
@@ -37,6 +38,11 @@ func (s *Server) explainAbsence(ctx context.Context, refusal error) error {
 	if err != nil {
 		return refusal
 	}
+	return absenceIn(snap, n, refusal)
+}
+
+// absenceIn is [Server.explainAbsence] for a caller that has asked the nodes already.
+func absenceIn(snap *view.Snapshot, n Node, refusal error) error {
 	_, away := n.Uplink()
 	if away == nil && snap.Controllers().Leader != "" {
 		return refusal

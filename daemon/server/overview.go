@@ -162,6 +162,8 @@ func (s *Server) overview(r *http.Request) (any, error) {
 			return nil, err // The controller may know the token.
 		}
 		scope, err = shown, away
+	} else {
+		err = absenceIn(snap, n, err)
 	}
 	if err == nil && scope != api.ScopeAdmin {
 		err = errReadOnly
