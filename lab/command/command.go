@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/lab"
@@ -39,6 +41,7 @@ func Main(args []string) int {
 	}
 	root.AddCommand(upCommand(), downCommand(), demoCommand(), dirCommand(), pageCommand(), loadCommand(), imageCommand(), execCommand(), cutCommand(), signalCommand())
 	root.AddCommand(hostCommands()...)
+	root.SetFlagErrorFunc(flagError)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 
@@ -57,6 +60,20 @@ func Main(args []string) int {
 	}
 	fmt.Fprintln(os.Stderr, "incumbent-lab:", err)
 	return 1
+}
+
+// flagError keeps the words of Go's parser from a user who gave a flag a bad number.
+func flagError(_ *cobra.Command, err error) error {
+	bad, ok := errors.AsType[*pflag.InvalidValueError](err)
+	switch {
+	case !ok || bad.GetFlag().Value.Type() != "int":
+		return err
+	case errors.Is(err, strconv.ErrRange):
+		return fmt.Errorf("--%s takes a smaller number, not %q", bad.GetFlag().Name, bad.GetValue())
+	case errors.Is(err, strconv.ErrSyntax):
+		return fmt.Errorf("--%s takes a whole number, not %q", bad.GetFlag().Name, bad.GetValue())
+	}
+	return err
 }
 
 func labName() string { return cmp.Or(os.Getenv("INCUMBENT_LAB"), "default") }

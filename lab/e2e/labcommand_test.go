@@ -62,6 +62,11 @@ func TestLabCommands(t *testing.T) {
 	l := newLabCommand(t)
 	l.expect(1, "", "dir")
 	l.expect(2, "", "up", "--hosts", "0")
+	for flag, says := range map[string]string{"--hosts=x": "--hosts takes a whole number", "--controllers=99999999999999999999": "takes a smaller number"} {
+		if out := l.expect(2, "", "up", flag); !strings.Contains(out, says) {
+			t.Errorf("%s gave %q", flag, out)
+		}
+	}
 	l.expect(2, "", "demo", "--timing", "quick")
 	l.expect(2, "", "up", "--runtime", "podman")
 	if said, page := l.expect(0, "", "up", "--hosts", "2"), l.expect(0, "", "page"); !strings.HasSuffix(said, "Watch it at "+page) {
