@@ -51,8 +51,10 @@ func toneOf(c *api.Controllers) style {
 }
 
 // controllersTrouble prints nothing unless they are down, at risk or out of sight.
-func (s *screen) controllersTrouble(c *api.Controllers) {
-	if troubled(c) && c.Reason != nil {
+// On a removed node that is for the same cause as all else, which the notes above may have said.
+func (s *screen) controllersTrouble(c *api.Controllers, above []note) {
+	said := slices.ContainsFunc(above, func(n note) bool { return n.Code == api.CodeNodeRemoved })
+	if troubled(c) && c.Reason != nil && !said {
 		s.printf("\n")
 		s.reason(styled{"warning: ", toneOf(c)}, "", *c.Reason)
 		s.paragraph(styled{"   hint: ", dim}, c.Remedy)

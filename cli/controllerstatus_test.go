@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -32,6 +33,22 @@ func TestNodesMarksEachPartAmongTheControllers(t *testing.T) {
 	} {
 		if got := commas(rolesOf(n, controllers)); got != want {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestARemovedNodeSaysSoOnce(t *testing.T) {
+	removal := api.Reason{Code: api.CodeNodeRemoved, Message: "n4 was removed"}
+	controllers := &api.Controllers{State: api.ControllersUnknown, Reason: &removal}
+	var web api.PolicyStatus
+	web.Lease.Reason = &removal
+	for name, notes := range map[string][]note{"no policy": nil, "policies": sharedNotes([]api.PolicyStatus{web, web})} {
+		var out strings.Builder
+		s := &screen{w: &out}
+		s.notes(notes)
+		s.controllersTrouble(controllers, notes)
+		if strings.Count(out.String(), "[node_removed]") != 1 {
+			t.Errorf("%s:\n%s", name, &out)
 		}
 	}
 }

@@ -43,7 +43,7 @@ func (s *screen) nodes(nodes []api.NodeStatus, controllers *api.Controllers) {
 	s.table(t)
 	s.notes(notes)
 	if controllers != nil {
-		s.controllersTrouble(controllers)
+		s.controllersTrouble(controllers, notes)
 		s.printf("\n")
 		s.paragraph(styled{"Controllers: ", toneOf(controllers)}, controllers.Summary+".")
 	}

@@ -46,7 +46,7 @@ func (a *app) showPolicies(ctx context.Context, c *api.Client, answered bool) er
 		} else {
 			a.out.policies(all)
 		}
-		a.out.controllersTrouble(controllers)
+		a.out.controllersTrouble(controllers, sharedNotes(all))
 	})
 }
 
@@ -62,7 +62,7 @@ func (a *app) showPolicy(ctx context.Context, c *api.Client, name string, answer
 		} else {
 			a.out.policy(st)
 		}
-		a.out.controllersTrouble(controllers)
+		a.out.controllersTrouble(controllers, notesOf(st))
 	})
 }
 
