@@ -74,6 +74,11 @@ var situations = []struct {
 		"`incumbent confirm-down n1 --it-is-off` once a controller leads",
 	},
 	{
+		"in available mode, a node that hears nobody starts no copy",
+		func(w *world) { w.m.Lease.Available = true; w.silence(n1, n3, ctl, edge); w.expire() },
+		"unknown -1 why:no_majority[n1 n3] n1:offline n3:offline voter_margin_exhausted[n1 n3] node_unreachable[n1] node_unreachable[n3]", "ask there",
+	},
+	{
 		"one voter is silent and another cannot save",
 		func(w *world) {
 			w.silence(n1)

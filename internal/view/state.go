@@ -78,7 +78,9 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 			return v.unready(h)
 		}
 	}
-	if v.m.Lease.Mode != lease.ModeLegacy && !v.m.Lease.Available && !v.hasMajority() {
+	// In available mode a side needs no majority, but a node that hears nobody is no side.
+	needsMajority := !v.m.Lease.Available || v.alone()
+	if v.m.Lease.Mode != lease.ModeLegacy && needsMajority && !v.hasMajority() {
 		return v.noMajority()
 	}
 	able := filter(filter(free, v.able), mirror.hasData)
@@ -107,6 +109,11 @@ func (v view) whyNot(held []Holding) (api.PolicyState, api.Reason) {
 	}
 	return api.StateStarting, v.reason(api.CodeTakeoverPending, able,
 		"a candidate starts the copy as soon as it has the votes, within %v", api.Duration(v.m.Lease.Hold()))
+}
+
+// alone reports whether no other node answers the one that was asked.
+func (s *Snapshot) alone() bool {
+	return !slices.ContainsFunc(s.Roster.Members, func(m cluster.Member) bool { return m.ID != s.Self && !s.silent(m.ID) })
 }
 
 // failedAdoption is set while a container that runs cannot be taken in. No other node may start a copy beside it.
