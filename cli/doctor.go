@@ -180,7 +180,7 @@ var checkOf = map[api.Code]string{
 
 // ownRemedies are for problems that their check's remedy does not mend.
 var ownRemedies = map[api.Code]string{
-	api.CodeWatchdogOutdated: "; the daemon tries again in 10 minutes, or when it is restarted",
+	api.CodeWatchdogOutdated: "; `journalctl -u incumbentd` there has the new one's output, and the daemon tries again in 10 minutes, or when it is restarted",
 	api.CodeResetUnarmed:     "; load its driver, unset systemd's `RuntimeWatchdogSec`, or change `reset.timeout`",
 	api.CodeClockUnreadable:  "; give the guest a vsock device, and run `incumbentd` on the hypervisor with `freeze.servePort`",
 }
@@ -197,10 +197,13 @@ func examine(nodes []api.NodeStatus) []check {
 	for _, name := range []string{checkAnswers, checkKernel, checkRuntime, checkWatchdog, checkClocks, checkPaths, checkDaemons} {
 		checks = append(checks, check{Name: name, Findings: []string{}})
 	}
-	find := func(name string, failed bool, format string, args ...any) {
+	add := func(name string, failed bool, finding string) *check {
 		c := &checks[slices.IndexFunc(checks, func(c check) bool { return c.Name == name })]
-		c.Failed, c.Findings = c.Failed || failed, append(c.Findings, fmt.Sprintf(format, args...))
-		if failed {
+		c.Failed, c.Findings = c.Failed || failed, append(c.Findings, finding)
+		return c
+	}
+	find := func(name string, failed bool, format string, args ...any) {
+		if c := add(name, failed, fmt.Sprintf(format, args...)); failed {
 			c.Remedy = remedies[name]
 		}
 	}
@@ -209,14 +212,18 @@ func examine(nodes []api.NodeStatus) []check {
 		said := map[api.Code]bool{}
 		for _, w := range n.Warnings {
 			said[w.Code] = true
+			if remedy, own := ownRemedies[w.Code]; own {
+				add(checkOf[w.Code], true, w.Message+remedy)
+				continue
+			}
 			// A lost link stops nothing while a relay carries its frames.
-			find(cmp.Or(checkOf[w.Code], checkDaemons), len(w.RelayIDs) == 0 && w.Code != api.CodeLagging, "%s%s", w.Message, ownRemedies[w.Code])
+			find(cmp.Or(checkOf[w.Code], checkDaemons), len(w.RelayIDs) == 0 && w.Code != api.CodeLagging, "%s", w.Message)
 		}
 		if !n.Online {
 			continue
 		}
 		if runner := slices.Contains(n.Roles, api.RoleRunner); runner && n.Leases {
-			if !n.Fences.Watchdog && !said[api.CodeWatchdogMissing] {
+			if !n.Fences.Watchdog && !said[api.CodeWatchdogMissing] && !said[api.CodeHostUnfit] {
 				find(checkWatchdog, true, "%s has no watchdog, so it runs no copy", n.Name)
 			}
 			if n.Fences.Gate && !n.Fences.KernelKill {

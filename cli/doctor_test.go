@@ -10,17 +10,21 @@ import (
 func TestDoctorFailsTheCheckThatAProblemBelongsTo(t *testing.T) {
 	for code, want := range map[api.Code]struct{ check, remedy string }{
 		api.CodeWatchdogOutdated: {checkWatchdog, "tries again"},
+		api.CodeHostUnfit:        {checkKernel, "it is broken"},
 		api.CodePortInUse:        {checkPaths, "it is broken"},
 		api.CodeResetUnarmed:     {checkWatchdog, "reset.timeout"},
 		api.CodeClockUnreadable:  {checkClocks, "freeze.servePort"},
 	} {
 		node := api.NodeStatus{
 			Name: "n1", Online: true, Leases: true, Version: api.Version, Roles: []api.Role{api.RoleRunner},
-			Fences: api.Fences{Watchdog: true}, Warnings: []api.Reason{{Code: code, Message: "it is broken"}},
+			Fences: api.Fences{Watchdog: code != api.CodeHostUnfit}, Warnings: []api.Reason{{Code: code, Message: "it is broken"}},
 		}
 		for _, c := range examine([]api.NodeStatus{node}) {
 			if said := strings.Join(c.Findings, "; "); c.Failed != (c.Name == want.check) || c.Failed && !strings.Contains(said, want.remedy) {
 				t.Errorf("%s: got %+v, want only %q to fail, naming %q", code, c, want.check, want.remedy)
+			}
+			if strings.Contains(c.Remedy, "systemctl start") {
+				t.Errorf("%s: the hint is to start a watchdog that runs: %s", code, c.Remedy)
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"runtime"
 	"slices"
@@ -32,8 +33,9 @@ func (n *node) openRunner() []agent.Found {
 	}
 	found, faults, unfit := map[string]agent.Found{}, map[string]error{}, errors.New("the node is not a runner")
 	if n.config.Has(api.RoleRunner) || len(policies) > 0 {
-		unfit = n.daemon.openHost(r)
-		n.problems.set(api.CodeHostUnfit, unfit)
+		if unfit = n.daemon.openHost(r); unfit != nil { // The host is opened only at the daemon's start.
+			n.problems.set(api.CodeHostUnfit, fmt.Errorf("%w; then run `systemctl restart incumbentd`", unfit))
+		}
 	}
 	if unfit == nil {
 		n.runner = r

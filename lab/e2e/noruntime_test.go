@@ -130,7 +130,11 @@ func TestAnAddressNeedsNoRuntime(t *testing.T) {
 	c.apply("{name: lone, address: 10.77.0.201/24, candidates: [n1]}")
 	c.awaitStatus("n1", "lone", "it to serve", func(s api.PolicyStatus) bool { return s.Ready == 1 })
 	c.meddle("n1", "mount -t tmpfs none /sys/fs/bpf")
-	c.awaitNode("n1", "n1", "it to be unfit", func(n api.NodeStatus) bool { return hasReason(n.Warnings, api.CodeHostUnfit) })
+	c.awaitNode("n1", "n1", "it to be unfit until a restart", func(n api.NodeStatus) bool {
+		return slices.ContainsFunc(n.Warnings, func(w api.Reason) bool {
+			return w.Code == api.CodeHostUnfit && strings.Contains(w.Message, "systemctl restart incumbentd")
+		})
+	})
 	if state := c.status("n1", "lone").Placements[0].State; state != api.PlacementUnknown {
 		t.Errorf("n1 has the address, and calls its copy %s", state)
 	}
