@@ -135,7 +135,7 @@ func (a *applier) apply(ctx context.Context, drafts []*draft, dryRun bool, back 
 			if err := back.begin(t, a.store.current()); err != nil {
 				return err
 			}
-			req.Rollback = &back.Rollback
+			req.Rollback, req.Restores = &back.Rollback, back.to
 		}
 		results, placed, err := t.planner.Submit(t.now, req)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -50,6 +51,9 @@ func askAll[T any](ctx context.Context, nodes []cluster.Member, ask func(context
 	return answers
 }
 
+// sourceAddress is the near end of a connection in a network error. It makes one cause read differently on each node.
+var sourceAddress = regexp.MustCompile(` \S+:\d+->`)
+
 // causes says why the nodes failed, with each cause once.
 func causes[T any](answers []answer[T]) string {
 	var order []string
@@ -58,7 +62,7 @@ func causes[T any](answers []answer[T]) string {
 		if a.err == nil {
 			continue
 		}
-		cause := a.err.Error()
+		cause := sourceAddress.ReplaceAllString(a.err.Error(), " ")
 		if a.late {
 			cause = "no answer in time"
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/ed25519"
 	"fmt"
+	"maps"
 	"net"
 	"reflect"
 	"slices"
@@ -227,7 +228,12 @@ func (t *txn) changeMember(old, next cluster.Member, how string) error {
 	note("certified addresses", strings.Join(old.CertifiedAddresses(), ","), strings.Join(next.CertifiedAddresses(), ","))
 	note("fault domain", old.FaultDomain, next.FaultDomain)
 	note("zone", old.Zone, next.Zone)
-	note("ports", portsOf(old), portsOf(next))
+	was, is := portsOf(old), portsOf(next)
+	either := maps.Clone(was)
+	maps.Copy(either, is)
+	for _, key := range slices.Sorted(maps.Keys(either)) {
+		note(key, was[key], is[key])
+	}
 	if len(changes) > 0 {
 		t.record(api.Event{Type: api.EventNodeChanged, NodeID: next.Name, Message: "node " + next.Name + " " + how + " " + strings.Join(changes, ", and ")})
 	}
@@ -235,10 +241,11 @@ func (t *txn) changeMember(old, next cluster.Member, how string) error {
 	return nil
 }
 
-func portsOf(m cluster.Member) string {
-	var ports []string
+// portsOf is by the config's keys.
+func portsOf(m cluster.Member) map[string]string {
+	ports := map[string]string{}
 	for _, l := range m.Listeners() {
-		ports = append(ports, string(l.Listen))
+		ports[l.Setting] = string(l.Listen)
 	}
-	return strings.Join(ports, ",")
+	return ports
 }

@@ -16,6 +16,8 @@ type Request struct {
 	DryRun bool
 	// Rollback is set if the specs are earlier versions.
 	Rollback *Rollback
+	// Restores is the version that a rollback goes back to.
+	Restores uint64
 }
 
 // Rollback has what the user has accepted of one.
@@ -90,7 +92,7 @@ func (p *Planner) submit(req Request, held []heldBack) ([]api.ApplyResult, error
 	if stranded != nil {
 		return nil, stranded
 	}
-	results, err := p.admit(specs, held)
+	results, err := p.admit(specs, held, req.Restores)
 	for i := range results {
 		if results[i].Outcome != api.OutcomeUnchanged {
 			results[i].Notes = notes[i].ofChange
@@ -107,14 +109,14 @@ func (p *Planner) Amend(now Now, spec Spec) (api.ApplyResult, error) {
 	if err := p.admission().checkPolicy(&spec.Policy); err != nil {
 		return api.ApplyResult{}, err
 	}
-	results, err := p.admit([]Spec{spec}, make([]heldBack, 1))
+	results, err := p.admit([]Spec{spec}, make([]heldBack, 1), 0)
 	if err != nil {
 		return api.ApplyResult{}, err
 	}
 	return results[0], nil
 }
 
-func (p *Planner) admit(specs []Spec, held []heldBack) ([]api.ApplyResult, error) {
+func (p *Planner) admit(specs []Spec, held []heldBack, restores uint64) ([]api.ApplyResult, error) {
 	results := make([]api.ApplyResult, len(specs))
 	for i, spec := range specs {
 		if err := p.admission().checkSpec(spec, specs[:i], specs); err != nil {
@@ -139,7 +141,11 @@ func (p *Planner) admit(specs []Spec, held []heldBack) ([]api.ApplyResult, error
 	for i, spec := range specs {
 		r := &results[i]
 		if !held[i].dryRun && r.Outcome != api.OutcomeUnchanged {
-			r.Operation = p.accept(spec, r.Outcome)
+			how := string(r.Outcome)
+			if restores != 0 {
+				how = fmt.Sprintf("rolled back to version %d", restores)
+			}
+			r.Operation = p.accept(spec, how)
 		}
 		if pol := p.policies.get(r.Policy); pol != nil && pol.exists() {
 			r.Revision = pol.Manifest.Revision
@@ -166,9 +172,9 @@ func unusedName(name string) *policy {
 }
 
 // accept puts a checked spec into effect, and returns the operation that sees it through.
-func (p *Planner) accept(spec Spec, outcome api.Outcome) uint64 {
+func (p *Planner) accept(spec Spec, how string) uint64 {
 	name := spec.Policy.Name
-	p.journal.event(api.Event{Type: api.EventPolicyApplied, Policy: name, Message: fmt.Sprintf("%s was %s", name, outcome)})
+	p.journal.event(api.Event{Type: api.EventPolicyApplied, Policy: name, Message: fmt.Sprintf("%s was %s", name, how)})
 	pol := p.policies.get(name)
 	if pol == nil {
 		pol = unusedName(name)

@@ -86,7 +86,7 @@ func (r *rollout) oldCopyServes() bool {
 // stayPut fails the rollout, and leaves the new version in force.
 func (r *rollout) stayPut(cause *api.Error) {
 	r.Fallback, r.m.Data.Halted = nil, false
-	r.fail(api.Errorf(api.CodeNotRolledBack, "%s; %s is not rolled back, since the new version may have changed its data", cause.Message, r.name()).
+	r.fail(api.Errorf(api.CodeNotRolledBack, "%s; %s is not rolled back by itself, since the new version may have changed its data", cause.Message, r.name()).
 		WithRemedy("see `incumbent logs %s`. The new version stays in force, and is not cut short if it is only slow. Apply one that works or, "+
 			"once you know that the one before can read the data, run `incumbent rollback %[1]s --accept-newer-data`", r.name()))
 }
