@@ -27,7 +27,9 @@ func notesOf(st api.PolicyStatus) []note {
 	if r == nil && st.Answers != nil {
 		r = st.Answers.Survives.Reason
 	}
-	if r != nil && !told(*r) {
+	// While nothing serves, what another loss would do only hides the reason.
+	servesNone := st.Answers != nil && st.Answers.Survives.Text == "" && st.Lease.Reason != nil
+	if r != nil && !told(*r) && !servesNone {
 		notes = slices.Insert(notes, 0, note{Reason: *r, label: styled{"at risk: ", yellow}})
 	}
 	for _, w := range st.Warnings {

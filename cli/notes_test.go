@@ -15,3 +15,11 @@ func TestAStandbysFailedCheckIsSaidOnce(t *testing.T) {
 		t.Errorf("got %+v", notes)
 	}
 }
+
+func TestAPolicyThatServesNothingIsNotOnlyAtRisk(t *testing.T) {
+	st := api.PolicyStatus{Answers: &api.Answers{}, Failover: api.Failover{Reason: &api.Reason{Message: "if n1 dies, its copy is lost"}}}
+	st.Lease.Reason = &api.Reason{Message: "n1 is trying again"}
+	if notes := notesOf(st); len(notes) != 1 || notes[0].Message != st.Lease.Reason.Message {
+		t.Errorf("got %+v", notes)
+	}
+}

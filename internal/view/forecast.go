@@ -204,6 +204,8 @@ func (l loss) ofSurvivor() string {
 	case source != nil && source.Connected && source.Peer == l.lost && holds(l.held, l.data.Source):
 		return fmt.Sprintf("writes pause for up to %v, and then %s serves on with the only copy of the data",
 			api.Duration(l.m.Lease.Hold().Round(time.Millisecond)), l.name(l.data.Source))
+	case !slices.ContainsFunc(l.held, func(h Holding) bool { return h.Ready }):
+		return "no copy serves yet, and its start goes on"
 	}
 	return "the copy serves on"
 }

@@ -127,3 +127,12 @@ func TestNobodyCountsOnALocalImageThatOnlyTheLostHostHas(t *testing.T) {
 		}
 	}
 }
+
+func TestACopyThatIsNotReadyIsNotSaidToServeOn(t *testing.T) {
+	w := healthy()
+	w.on(n1).Copy.Ready = false
+	all := w.status(t).IfLost
+	if len(all) == 0 || slices.ContainsFunc(all, func(f api.Forecast) bool { return strings.Contains(f.Message, "serves on") }) {
+		t.Errorf("got %+v", all)
+	}
+}
