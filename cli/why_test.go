@@ -76,3 +76,16 @@ func TestASilentCandidateMayHaveHeldTheSlotSince(t *testing.T) {
 		t.Errorf("the holding lasts, and yet %v may have had another", got)
 	}
 }
+
+func TestAMinuteMeansItsLongestOutage(t *testing.T) {
+	minute := time.Date(2020, 1, 2, 3, 4, 0, 0, time.UTC)
+	took := func(node string, after, length time.Duration) pastTakeover {
+		return pastTakeover{Event: api.Event{NodeID: node, At: minute.Add(after)}, Gap: &gap{Length: api.Duration(length)}}
+	}
+	all := []pastTakeover{took("moved", 17*time.Second, time.Millisecond), took("died", 32*time.Second, 3*time.Second), took("later", 70*time.Second, 9*time.Second)}
+	for at, want := range map[time.Time]string{minute: "died", minute.Add(16 * time.Second): "moved"} {
+		if got := recall("web", at, all).Takeovers; len(got) != 1 || got[0].Event.NodeID != want {
+			t.Errorf("at %v: got %+v, want %s", at, got, want)
+		}
+	}
+}

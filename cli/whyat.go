@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -42,7 +43,7 @@ const atMost = "at most"
 type recollection struct {
 	Policy string    `json:"policy"`
 	At     time.Time `json:"at"`
-	// Takeovers has all of that very second, or else the nearest if it is near.
+	// Takeovers has all of that very second, or the worst of that minute, or else the nearest if it is near.
 	Takeovers []pastTakeover `json:"takeovers"`
 	// Nearest is set if Takeovers is empty, and the log has any.
 	Nearest *pastTakeover `json:"nearest"`
@@ -154,6 +155,14 @@ func (t pastTakeover) began() time.Time {
 	return t.Event.Time().Add(-time.Duration(t.Gap.Length))
 }
 
+// outage ranks takeovers. One whose holder left no word is taken for the longest.
+func (t pastTakeover) outage() api.Duration {
+	if t.Gap == nil {
+		return math.MaxInt64
+	}
+	return t.Gap.Length
+}
+
 // distance is 0 for a time in the gap.
 func (t pastTakeover) distance(at time.Time) time.Duration {
 	return max(0, t.began().Sub(at), at.Sub(t.Event.Time()))
@@ -167,6 +176,12 @@ func recall(policy string, at time.Time, all []pastTakeover) recollection {
 		}
 	}
 	if len(r.Takeovers) > 0 || len(all) == 0 {
+		return r
+	}
+	// A time with no seconds is a minute, and whoever asks about it means its worst outage.
+	inMinute := slices.DeleteFunc(slices.Clone(all), func(t pastTakeover) bool { return !t.Event.Time().Truncate(time.Minute).Equal(at) })
+	if len(inMinute) > 1 {
+		r.Takeovers = append(r.Takeovers, slices.MaxFunc(inMinute, func(a, b pastTakeover) int { return cmp.Compare(a.outage(), b.outage()) }))
 		return r
 	}
 	nearest := slices.MinFunc(all, func(a, b pastTakeover) int { return cmp.Compare(a.distance(at), b.distance(at)) })
