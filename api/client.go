@@ -238,7 +238,8 @@ func (c *Client) refusalFor(err error) *Error {
 		return Errorf(CodeForbidden, "only root may use %s", c.socket).WithRemedy("run the command with sudo")
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return Errorf(CodeDaemonUnreachable, "no daemon is listening on %s", c.socket).
-			WithRemedy("start it with `systemctl start incumbentd`; if it does not stay up, `journalctl -u incumbentd` says why")
+			WithRemedy("start it with `systemctl start incumbentd`; if it does not stay up, `journalctl -u incumbentd` says why; " +
+				"on a host that is no node, give --credentials")
 	}
 	return Errorf(CodeDaemonUnreachable, "the daemon did not answer: %v", err).
 		WithRemedy("see `journalctl -u incumbentd`")

@@ -69,6 +69,8 @@ func (a *app) execCommand() *cobra.Command {
 	return cmd
 }
 
+const putDashes = "put -- before the command, and name a service with --service"
+
 // execArguments insists on the dashes. Without them, a flag of the command's could pass for one of ours.
 func execArguments(cmd *cobra.Command, args []string) error {
 	switch dashes := cmd.ArgsLenAtDash(); {
@@ -77,7 +79,7 @@ func execArguments(cmd *cobra.Command, args []string) error {
 	case len(args) == 1:
 		return badCallf("COMMAND is missing")
 	case dashes < 0:
-		return badCallf("put -- between the policy and the command")
+		return badCallf(putDashes)
 	case dashes > 1:
 		return badCallf("the argument %q is one too many; name a service with --service", args[1])
 	}

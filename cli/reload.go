@@ -31,6 +31,9 @@ func (a *app) reloadCommand() *cobra.Command {
 			defer cancel()
 			done, err := c.Reload(ctx)
 			switch {
+			case api.CodeOf(err) == api.CodeDaemonUnreachable && a.socket == "" && os.Getenv("INCUMBENT_CREDENTIALS") != "":
+				return api.Errorf(api.CodeDaemonUnreachable, "no daemon answers on this host, and reload does not use INCUMBENT_CREDENTIALS").
+					WithRemedy("run it on the node whose config has changed")
 			case api.CodeOf(err) == api.CodeNotFound:
 				return api.Errorf(api.CodeDaemonOutdated, "the daemon's release cannot reload its config").
 					WithRemedy("run `systemctl restart incumbentd`, which keeps the copies running")

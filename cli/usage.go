@@ -26,8 +26,28 @@ func unknownFlag(cmd *cobra.Command, err error) error {
 	if near, ok := api.Nearest(typed, names); ok && len(typed) > 1 {
 		return badCallf("%v; did you mean --%s?", err, near)
 	}
+	if cmd.Name() == "exec" {
+		return badCallf("%v; %s", err, putDashes)
+	}
 	return err
 }
+
+// habits are what people bring from other tools, with what to run here. The nearest spelling would mislead.
+var habits = map[string]string{
+	"edit":        "run `incumbent get POLICY > FILE`, edit that, and `incumbent apply -f FILE`",
+	"scale":       "change the policy's `replicas`, and apply it",
+	"cordon":      "run `incumbent drain NODE`, which also moves its copies",
+	"uncordon":    "run `incumbent undrain NODE`",
+	"rollout":     "`incumbent history`, `rollback` and `restart` take a policy",
+	"node ls":     "run `incumbent nodes`",
+	"node list":   "run `incumbent nodes`",
+	"node add":    "run `incumbent token`, and its line on the new host",
+	"node drain":  "run `incumbent drain NODE`",
+	"node update": "run `incumbent node set NODE`, or `incumbent drain NODE`",
+}
+
+// meantFlags has, by command, the flag that a second argument is most likely meant for.
+var meantFlags = map[string]string{"logs": "service", "move": "to", "rollback": "to"}
 
 // helpTopic refuses a wrong name, which cobra would answer with the help of the command above it.
 func helpTopic(help *cobra.Command, args []string) error {
@@ -48,6 +68,9 @@ func unknownCommand(cmd *cobra.Command, args []string) error {
 	}
 	if len(args) == 0 {
 		return badCallf("`%s` needs one of: %s", cmd.CommandPath(), strings.Join(names, ", "))
+	}
+	if instead, known := habits[strings.TrimPrefix(cmd.CommandPath()+" "+args[0], "incumbent ")]; known {
+		return badCallf("there is no command %q; %s", args[0], instead)
 	}
 	if cmd.HasParent() {
 		// Among so few short words the nearest misleads: `secret get` is not `secret set`.
@@ -73,11 +96,14 @@ func positional(use string) []string {
 
 func argumentsOf(use string) cobra.PositionalArgs {
 	words := positional(use)
-	return func(_ *cobra.Command, args []string) error {
+	return func(cmd *cobra.Command, args []string) error {
 		for i, word := range words {
 			if given := i < len(args); (given && args[i] == "") || (!given && !strings.HasPrefix(word, "[")) {
 				return badCallf("%s is missing", strings.Trim(word, "[]"))
 			}
+		}
+		if flag := meantFlags[cmd.Name()]; flag != "" && len(args) == len(words)+1 && !cmd.Flags().Changed(flag) {
+			return badCallf("the argument %q is one too many; did you mean --%s %[1]s?", args[len(words)], flag)
 		}
 		if len(args) > len(words) {
 			return badCallf("the argument %q is one too many", args[len(words)])

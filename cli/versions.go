@@ -47,7 +47,11 @@ func (a *app) getCommand() *cobra.Command {
 			case file.HasGaps():
 				a.out.printf("# Incomplete, and cannot be applied: the settings need admin rights.\n")
 			case file.Project != nil:
-				a.out.printf("# Edit the containers under `project`: with that, no other file is read.\n")
+				a.out.printf("# Edit the containers under `project`: with that, no other file is read,\n" +
+					"# and ${NAME} is plain text. A secret is written @incumbent.secret.NAME@.\n")
+				if len(file.Files) > 0 {
+					a.out.printf("# A mount of %s is the path N under `files`.\n", api.CarriedSource("N"))
+				}
 				fallthrough
 			case len(file.Pins) > 0:
 				a.out.printf("# Remove an image from `pins` to get what its name means now.\n")

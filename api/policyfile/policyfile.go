@@ -25,6 +25,7 @@ var hints = map[string]string{
 	"services":    "this looks like a Compose file; name it in a policy, as in {name: app, compose: ./compose.yaml}",
 	"apiVersion":  "this looks like a Kubernetes manifest; a policy begins with `name` and `image`",
 	"policies":    "unknown key; put a line `---` between policies, or make the whole file a list",
+	"name again":  "remove one, or put a line `---` between two policies",
 	"environment": `unknown key; did you mean "env"?`,
 	"entrypoint":  "unknown key; `command` is the whole command line, program included",
 	"args":        "unknown key; `command` is the whole command line, arguments included",

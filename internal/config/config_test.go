@@ -77,10 +77,12 @@ func TestMistakes(t *testing.T) {
 		"events: {webhook: hunter2}":      "line 2: events.webhook: this is not a web address",
 		"events: {retention: 90}":         "line 2: events.retention: 90 has no unit",
 		"version: 2\nnovelty: true":       "line 2: this config has version 2",
+		"name: b":                         "line 2: name: already set on line 1; remove one",
 		"---\nzone: b":                    "line 3: a config is one document",
 	} {
 		_, err := Load(file(t, "name: a\n"+text))
-		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") || strings.Contains(err.Error(), "hunter2") {
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") || strings.Contains(err.Error(), "hunter2") ||
+			strings.Contains(err.Error(), "put a line `---`") {
 			t.Errorf("%q:\n got %v\nwant %s", text, err, want)
 		}
 	}

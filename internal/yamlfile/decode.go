@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/base64"
 	"fmt"
@@ -20,7 +21,8 @@ const maxProblems = 100
 
 // Decode sets the fields of the struct that into points to, and leaves alone
 // those that the document omits. It returns every problem that it meets.
-// Hints has the message for paths that are not keys but that people will try.
+// Hints has the message for paths that are not keys but that people will try, and under
+// "PATH again" the remedy for a key that is given twice.
 // Keys that begin with "x-" are free for anchors, as in Compose.
 func (d *Document) Decode(into any, hints map[string]string) api.Invalid {
 	r := reader{Document: d, hints: hints}
@@ -224,10 +226,8 @@ func (r *reader) pairs(n *yaml.Node, path string) []pair {
 			r.refuse(key, path, "a key must be a plain word; put a value that contains { } or [ ] in quotes")
 		case key.ShortTag() == "!!merge":
 			merged = append(merged, r.merge(kv[1], path)...)
-		case twice && path == "":
-			r.refuse(kv[0], key.Value, "already set on line %d; remove one, or put a line `---` between two documents", first)
 		case twice:
-			r.refuse(kv[0], join(path, key.Value), "already set on line %d; remove one", first)
+			r.refuse(kv[0], join(path, key.Value), "already set on line %d; %s", first, cmp.Or(r.hints[join(path, key.Value)+" again"], "remove one"))
 		default:
 			seen[key.Value] = kv[0].Line
 			all = append(all, pair{key.Value, kv[0], kv[1]})

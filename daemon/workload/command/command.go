@@ -119,7 +119,7 @@ func notStarted(req api.ExecRequest, err error) (int, error) {
 	cause = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(cause, "exec failed: "), "unable to start container process: "), ": unknown")
 	if strings.Contains(cause, "executable file not found") || (strings.Contains(cause, "no such file") && !strings.Contains(cause, "chdir")) {
 		return api.ExecNotFound, api.Errorf(api.CodeNotFound, "the container has no program %q", api.ProgramOf(req.Command[0])).
-			WithRemedy("give each argument as a word of its own, or use sh -c")
+			WithRemedy("name one that the image has, such as sh, and give each argument as a word of its own")
 	}
 	return api.ExecCannotRun, api.Errorf(api.CodeStartFailed, "the command cannot be run: %.500s", cause).WithRemedy("check the program, --user and --workdir")
 }
