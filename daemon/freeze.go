@@ -105,7 +105,7 @@ func (n *node) reportFreezes(f *api.Fences) {
 	f.Reset = f.Watchdog && reset.Armed
 	var unarmed error
 	if reset.Why != "" {
-		unarmed = errors.New("the hardware watchdog is not armed: " + reset.Why)
+		unarmed = errors.New("the hardware watchdog is not armed as the config says: " + reset.Why)
 	}
 	n.problems.set(api.CodeResetUnarmed, unarmed)
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
@@ -76,8 +78,10 @@ func (d *daemon) Reload(context.Context) (api.Reloaded, error) {
 
 func (d *daemon) reload() (changed []string, err error) {
 	// A file that is slow to read holds up only other reloads.
-	next, err := d.host.Config().Load()
-	if err != nil {
+	next, err := d.host.Config().Reload()
+	if errors.Is(err, config.ErrBlank) && d.node.Load() == nil {
+		return nil, nil // A host needs no file until it joins.
+	} else if err != nil {
 		return nil, err
 	}
 	cutOff := false
@@ -128,18 +132,33 @@ func (n *node) reachesLeader() (reaches bool) {
 
 // checkPaths keeps a typo from taking away a clock, a login or a reset that works.
 func checkPaths(was, next config.Config) (bad api.Invalid) {
-	check := func(key, old, path string, notPaths ...string) {
+	check := func(key, old, path string, fits func(string) error, notPaths ...string) {
 		if slices.Contains(append(notPaths, old, ""), path) {
 			return
 		}
-		if _, err := os.Stat(path); err != nil {
+		if err := fits(path); err != nil {
 			bad.Add(key, "%v", err)
 		}
 	}
-	check("gce.credentials", was.GCE.Credentials, next.GCE.Credentials, "metadata")
-	check("freeze.rtc", was.Freeze.RTC, next.Freeze.RTC, config.DefaultRTC)
-	check("reset.device", was.Reset.Device, next.Reset.Device)
+	isClock := func(dir string) error { return checkExists(filepath.Join(dir, "since_epoch")) }
+	check("gce.credentials", was.GCE.Credentials, next.GCE.Credentials, checkExists, "metadata")
+	check("freeze.rtc", was.Freeze.RTC, next.Freeze.RTC, isClock, config.DefaultRTC)
+	check("reset.device", was.Reset.Device, next.Reset.Device, checkWatchdog)
 	return bad
+}
+
+func checkExists(path string) error {
+	_, err := os.Stat(path)
+	return err
+}
+
+// checkWatchdog goes by the kernel's name for the device, since opening a watchdog arms it.
+func checkWatchdog(path string) error {
+	device, err := filepath.EvalSymlinks(path)
+	if err == nil && !strings.HasPrefix(filepath.Base(device), "watchdog") {
+		return fmt.Errorf("%s is not a watchdog; write it like /dev/watchdog0", path)
+	}
+	return err
 }
 
 func (n *node) prepareMesh(next config.Config) (change, error) {

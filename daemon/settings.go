@@ -107,8 +107,10 @@ func (r runningNode) obstacles(file config.Config) (bad api.Invalid) {
 // checkConfig is doctor's look at the file. A read-only token may see it, so it repeats no text of a file that it cannot read.
 func (n *node) checkConfig() []api.HostFinding {
 	path, reload := n.daemon.ConfigPath, []string{"incumbent reload"}
-	file, err := n.daemon.host.Config().Load()
-	if err != nil {
+	file, err := n.daemon.host.Config().Reload()
+	if errors.Is(err, config.ErrBlank) {
+		return []api.HostFinding{{Message: fmt.Sprintf("%s %v, so the daemon keeps an earlier config and would start again with the defaults", path, config.ErrBlank)}}
+	} else if err != nil {
 		return []api.HostFinding{{Failed: true, Commands: reload, Message: fmt.Sprintf(
 			"%s %s, so the daemon keeps an earlier config and would not start again; a reload says what is wrong", path, whereWrong(err))}}
 	}

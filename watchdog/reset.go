@@ -21,8 +21,11 @@ const dyingTime = time.Second
 type reset struct {
 	open  func(deadline.Reset) (io.WriteCloser, error)
 	order deadline.Reset
-	// device is nil unless it was opened, and so armed, for order.
+	// device is nil unless it was opened, and so armed, for working.
 	device io.WriteCloser
+	// working is the last order that could be carried out. While it stands in for order, refusal says why.
+	working deadline.Reset
+	refusal string
 	// starving is true while a copy outlives its kill.
 	starving bool
 }
@@ -37,21 +40,38 @@ func (r *reset) step(order deadline.Reset, outlived bool) deadline.ResetState {
 		r.order = order
 	}
 	if r.order.Device == "" {
+		r.working = r.order
 		return deadline.ResetState{}
 	}
 	if r.device == nil {
-		device, err := r.open(r.order)
-		if err != nil {
+		if err := r.arm(); err != nil {
 			return deadline.ResetState{Why: err.Error()}
 		}
-		r.device = device
 	}
 	if !outlived {
 		if _, err := r.device.Write([]byte{0}); err != nil {
 			return deadline.ResetState{Why: err.Error()}
 		}
 	}
-	return deadline.ResetState{Armed: true}
+	return deadline.ResetState{Armed: true, Why: r.refusal}
+}
+
+// arm goes back to the order that worked if the new one does not, so that a mistake in a config takes no fence away.
+func (r *reset) arm() error {
+	device, err := r.open(r.order)
+	if err == nil {
+		r.device, r.working, r.refusal = device, r.order, ""
+		return nil
+	}
+	if r.working.Device == "" || r.working == r.order {
+		return err
+	}
+	device, again := r.open(r.working)
+	if again != nil {
+		return err
+	}
+	r.device, r.refusal = device, fmt.Sprintf("%v; %s stays armed as it was", err, r.working.Device)
+	return nil
 }
 
 // close disarms the device, unless it is counting down for a cause.

@@ -65,3 +65,27 @@ func TestResetWritesToNothingButAWatchdog(t *testing.T) {
 		t.Errorf("got %v, and the file has %q", err, text)
 	}
 }
+
+func TestAnOrderThatFailsLeavesTheResetArmed(t *testing.T) {
+	var d tape
+	works, fails := deadline.Reset{Device: "device", Seconds: 20}, deadline.Reset{Device: "device", Seconds: 600}
+	r := reset{open: func(order deadline.Reset) (io.WriteCloser, error) {
+		d.busy = order == fails
+		return d.open(order)
+	}}
+	r.step(works, false)
+	for range 2 {
+		if state := r.step(fails, false); !state.Armed || state.Why == "" {
+			t.Errorf("it says %+v", state)
+		}
+	}
+	if want := "(\x00V)(\x00\x00"; d.String() != want {
+		t.Errorf("it did %q, want %q", d.String(), want)
+	}
+	if state := r.step(works, false); !state.Armed || state.Why != "" {
+		t.Errorf("with the old order back, it says %+v", state)
+	}
+	if state := r.step(deadline.Reset{}, false); state.Armed || !strings.HasSuffix(d.String(), "V)") {
+		t.Errorf("with no order, it did %q and says %+v", d.String(), state)
+	}
+}

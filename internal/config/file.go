@@ -29,12 +29,29 @@ func Load(path string) (Config, error) { return File{Path: path}.Load() }
 // Load reads and checks the config. A missing or empty file gives the defaults.
 func (file File) Load() (Config, error) {
 	c, _, err := file.load()
+	return c, safeToLog(err)
+}
+
+// ErrBlank is the refusal of [File.Reload].
+var ErrBlank = errors.New("is missing or empty")
+
+// Reload is Load for a daemon that runs. It refuses a missing or empty file, which is what a
+// full disk or an editor leaves, and whose defaults would disarm the reset and open closed ports.
+func (file File) Reload() (Config, error) {
+	c, doc, err := file.load()
+	if err == nil && doc == nil {
+		return Config{}, fmt.Errorf("%s %w; for the defaults, write `version: 1` in it", file.Path, ErrBlank)
+	}
+	return c, safeToLog(err)
+}
+
+func safeToLog(err error) error {
 	if bad, ok := errors.AsType[api.Invalid](err); ok {
 		for i, p := range bad {
 			bad[i].Path, bad[i].Message = withoutURLs(p.Path), withoutURLs(p.Message)
 		}
 	}
-	return c, err
+	return err
 }
 
 var anyURL = regexp.MustCompile(`(?i)https?://[^\s"]+`)

@@ -103,7 +103,9 @@ func TestAConfigIsReloadedWholeOrNotAtAll(t *testing.T) {
 	for _, bad := range []struct{ line, said, doctor string }{
 		{"health: {listen: 9000}", "health.listen: listen tcp :9000: bind: address already in use", "differs in zone, ports.mesh"},
 		{"health: {listen: \"192.0.2.1:7444\"}", "cannot assign requested address", "health.listen"},
-		{"reset: {device: /dev/wachdog}", "reset.device: stat /dev/wachdog", "reset.device"},
+		{"reset: {device: /dev/wachdog}", "/dev/wachdog: no such file", "reset.device"},
+		{"reset: {device: /dev/null}", "/dev/null is not a watchdog", "reset.device"},
+		{"freeze: {rtc: /sys/class}", "freeze.rtc: stat /sys/class/since_epoch", "freeze.rtc"},
 		{"runtime: docker", "run `incumbent drain " + holder, "no reload takes its runtime"},
 		{"https://example.com/planted-hook: 1", "config.yaml, line ", "has a mistake on line"},
 	} {
@@ -143,6 +145,13 @@ func TestAConfigIsReloadedWholeOrNotAtAll(t *testing.T) {
 	for host := range daemons {
 		c.awaitEvent("node " + host + ` has from its config zone "east"`)
 		c.listens(host, map[int]bool{7441: false, 7442: false, 7443: true, 8441: true, 8442: true})
+	}
+	// A file that is gone, or that a full disk has emptied, does not put every default in force.
+	for _, lose := range []func() error{func() error { return os.Truncate(path, 0) }, func() error { return os.Remove(path) }} {
+		c.must(lose())
+		if out, status := c.try(holder, "", "incumbent", "reload"); status != 1 || !says(out, "is missing or empty") {
+			t.Errorf("with no config, the reload exits %d:\n%s", status, out)
+		}
 	}
 	c.listens(holder, map[int]bool{7444: false, 8444: true})
 	c.reload(holder, 0, "Changed: api.listen, health.listen.", good[0], good[1], `health: {listen: "127.0.0.1:8444"}`)
