@@ -6,6 +6,7 @@ import (
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
+	"github.com/incumbent-ha/incumbent/lease"
 )
 
 // Answered returns one of the snapshot's statuses with its answers.
@@ -35,12 +36,19 @@ func (v view) isServing(st api.PolicyStatus, held []Holding) api.Answer {
 		return answer(api.ToneDoubtful, "not yet")
 	case v.m.Stopped, v.m.Deleted:
 		return answer(api.ToneNeutral, "%s", st.State)
+	case v.servesTwice(held):
+		return answer(api.ToneDoubtful, "too many copies, on %s", few(on, "and"))
 	case st.Ready < st.Replicas:
 		return answer(api.ToneDoubtful, "%d of %d, on %s", st.Ready, st.Replicas, few(on, "and"))
 	case shut != nil:
 		return answer(api.ToneDoubtful, "in part, on %s", few(on, "and"))
 	}
 	return answer(api.ToneGood, "yes, on %s", few(on, "and"))
+}
+
+// servesTwice reports whether two copies serve in one slot, as available mode allows during a partition.
+func (v view) servesTwice(held []Holding) bool {
+	return len(filter(held, func(h Holding) bool { return v.serves(h) && h.Slot < v.m.Lease.Slots })) > v.readySlots(held)
 }
 
 // survives asks about every host, and not only the holders: a route may have a single ingress.
@@ -85,10 +93,13 @@ func (v view) survives(st api.PolicyStatus, held []Holding) api.Answer {
 
 // leavesACopyServing reports whether clients would still reach a copy that serves now.
 func (l loss) leavesACopyServing() bool {
-	return !l.strandsARoute() && slices.ContainsFunc(l.held, func(h Holding) bool {
+	return !l.strandsARoute() && !l.data.onlyOn(l.lost) && slices.ContainsFunc(l.held, func(h Holding) bool {
 		return h.Node != l.lost && l.serves(h) && l.mayServe(h.Node) && !l.losesItsWayIn(h.Node)
 	})
 }
+
+// onlyOn reports whether a node alone is known to have a mirror's data.
+func (v mirrorView) onlyOn(id lease.NodeID) bool { return slices.Equal(v.InSync, []lease.NodeID{id}) }
 
 func (v view) isDataSafe(d api.DataStatus) api.Answer {
 	var unmanaged []string

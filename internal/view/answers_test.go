@@ -2,9 +2,11 @@ package view
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/incumbent-ha/incumbent/api"
+	"github.com/incumbent-ha/incumbent/internal/cluster"
 )
 
 func (w *world) answered(t *testing.T) api.PolicyStatus {
@@ -44,6 +46,11 @@ func TestAnswers(t *testing.T) {
 			},
 			"yes, on n1 | not if n1 dies | no, only on n1",
 		},
+		{
+			"two copies of one", healthy, func(w *world) { w.m.Lease.Available = true; w.holds(n3, 0, 0) },
+			"too many copies, on n1 and n3 | yes | none declared",
+		},
+		{"a holder with no disk", mirrored, (*world).diskless, "yes, on n1 | not if n2 dies | no, only on n2"},
 		{"only unmanaged data", healthy, cache, "yes, on n1 | yes, n2 takes over | left to you"},
 		{"a fenced disk", healthy, onDisk(api.DriverReservation), "yes, on n1 | yes, n2 takes over | on a shared disk"},
 		{"an unfenced disk", healthy, onDisk(api.DriverShared), "yes, on n1 | yes, n2 takes over | on an unguarded shared disk"},
@@ -91,5 +98,27 @@ func TestNoAnswerIsBetterThanTheStatus(t *testing.T) {
 	}
 	for _, s := range mirrorSituations {
 		check(s.name, mirrored(), s.change)
+	}
+}
+
+// diskless has the holder serve from its peer's disk.
+func (w *world) diskless() {
+	w.disk(n1).State, w.disk(n1).Problem = cluster.ReplicaDetached, failed("its disk has failed")
+	w.disk(n2).PeerState = cluster.ReplicaDetached
+}
+
+func TestNoDrainOfTheOnlyDataIsCalledHarmless(t *testing.T) {
+	w := mirrored()
+	w.diskless()
+	if all, err := w.Drain("n2"); err != nil || all[0].Outcome != api.DrainMayGoDown {
+		t.Errorf("the holder's only disk: %+v, %v", all, err)
+	}
+	for _, s := range mirrorSituations {
+		w := mirrored()
+		s.change(w)
+		all, _ := w.Drain("n1")
+		if len(all) > 0 && w.Reports[n1] == nil && strings.Contains(all[0].Message, "is filled") {
+			t.Errorf("%s: n1 is silent, and the forecast is %+v", s.name, all[0])
+		}
 	}
 }

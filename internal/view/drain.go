@@ -151,6 +151,8 @@ func (d drain) ofMove(to lease.NodeID) api.DrainEffect {
 		return d.say(api.DrainStays, "stays on %s, and the drain fails, unless this is mended: %s", d.name(d.node), d.from(to, *d.placement(to).Fault).Message)
 	case !(loss{view: d.view}).mayServe(to):
 		return d.say(api.DrainMayGoDown, "may go down: it is handed to %s, which is cut off from a majority", d.name(to))
+	case !d.hasData(to) && d.silent(d.node):
+		return d.say(api.DrainMayGoDown, "may go down: %s does not answer, and %s is not known to have the data", d.name(d.node), d.name(to))
 	case !d.hasData(to):
 		moves += ", which is filled with the data first"
 	case why == nil:
@@ -174,6 +176,8 @@ func (d drain) ofStandby() api.DrainEffect {
 		return d.say(api.DrainMayGoDown, "is not serving, and may stay down: no other candidate is fit to start it")
 	case len(serving) == 0:
 		return d.say(api.DrainUnchanged, "is not serving, and has no copy on %s", d.name(d.node))
+	case d.onlyOn(d.node):
+		return d.say(api.DrainMayGoDown, "serves on from %s, and goes down if %s is turned off: it alone has the data", d.spell(serving), d.name(d.node))
 	case counted && left != "":
 		return d.say(api.DrainWeakens, "serves on from %s%s", d.spell(serving), left)
 	}

@@ -8,6 +8,12 @@ export const tones = {good: 'good', neutral: '', doubtful: 'warn', bad: 'bad'};
 /** @param {Answer} answer */
 const doubtful = answer => answer.tone === 'doubtful' || answer.tone === 'bad';
 
+/**
+ * Every slot serves, so the answer can be doubtful for no other cause.
+ * @param {Policy} policy
+ */
+const servesTwice = policy => policy.state === 'serving' && doubtful(policy.answers.serving);
+
 /** @param {Policy} policy */
 export const pendingSetting = policy => policy.warnings.find(w => w.code === 'setting_pending');
 
@@ -38,6 +44,7 @@ export const troubles = [
   {words: 'down', says: ['is down', 'are down'], tone: 'bad', outage: true, has: p => p.state === 'down'},
   {words: 'unknown', says: ['is out of sight', 'are out of sight'], tone: 'warn', outage: true, has: p => p.state === 'unknown'},
   {words: 'starting', says: ['is starting', 'are starting'], tone: 'warn', outage: true, has: p => p.state === 'starting'},
+  {words: 'too many copies', says: ['has too many copies', 'have too many copies'], tone: 'warn', outage: true, has: servesTwice},
   {words: 'degraded', says: ['serves only in part', 'serve only in part'], tone: 'warn', outage: true, has: p => doubtful(p.answers.serving)},
   {words: 'pending', says: ['has a setting that is not in force', 'have a setting that is not in force'], tone: 'warn', has: p => Boolean(pendingSetting(p))},
   {words: 'unsafe data', says: ['has data that is not safe', 'have data that is not safe'], tone: 'warn', has: p => doubtful(p.answers.dataSafe)},
