@@ -205,6 +205,9 @@ func (h *host) destroy() {
 // released has the ids of the nodes that report no features.
 var released sync.Map
 
+// running has the ids of the nodes that, as a policy's only candidate, report a copy that is ready.
+var running sync.Map
+
 func reportOf(node *enroll.Node) *cluster.Report {
 	snap := node.Docs.Snapshot()
 	r := &cluster.Report{
@@ -216,7 +219,14 @@ func reportOf(node *enroll.Node) *cluster.Report {
 		r.Features = nil
 	}
 	for name, m := range snap.Manifests {
-		r.Policies[name] = cluster.PolicyReport{Revision: m.Revision, Generation: m.Lease.Generation}
+		part := cluster.PolicyReport{Revision: m.Revision, Generation: m.Lease.Generation}
+		if _, runs := running.Load(node.Self.ID); runs && !m.Stopped && len(m.Lease.Assigned) > 0 {
+			part.Placement = &cluster.PlacementReport{
+				State: api.PlacementRunning, Workload: m.Workload,
+				Copy: &cluster.CopyReport{Token: m.Lease.Assigned[0].Token, Armed: true, Ready: true, Age: time.Hour, Headroom: time.Hour},
+			}
+		}
+		r.Policies[name] = part
 	}
 	return r
 }

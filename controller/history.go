@@ -20,6 +20,9 @@ import (
 // maxFormer bounds the stored contents of all policies' earlier versions, since a backup has them all.
 const maxFormer = 16 << 20
 
+// maxFormerOnFullDisk bounds one version that is stored in a full disk's reserve, which operations need in order to end.
+const maxFormerOnFullDisk = 16 << 10
+
 func versionKey(policy string, number uint64) string { return fmt.Sprintf("%s/%d", policy, number) }
 
 func specContent(s plan.Spec) history.Content {
@@ -86,6 +89,7 @@ func followStep(tx *records.Tx, p *plan.Planner, saved *published, policy string
 		step.InForce = specContent(*s).Digest()
 	}
 	step.Applied, step.Proven, step.Operation, step.Active = applied.Digest(), f.standing.Proven, f.standing.Operation, f.standing.Active
+	step.MayFallBack = f.standing.MayFallBack
 	step.Changes = func() []api.Change {
 		before, _ := withFiles(tx, f.before)
 		after, _ := withFiles(tx, applied)
@@ -130,10 +134,12 @@ func (t *txn) keepHistory(saved *published, out plan.Output) {
 	}
 }
 
-// keepFormer stores the version that has just left force, unless its files are missing.
+// keepFormer stores the version that has just left force, unless its files are missing or there is no room.
 func (t *txn) keepFormer(policy string, f *followed) {
 	content, whole := withFiles(t.Tx, f.before)
-	if text, err := json.Marshal(content.WithoutSecrets()); whole && t.OK(tableVersions, policy, err) {
+	text, err := json.Marshal(content.WithoutSecrets())
+	fits := !t.diskFull || len(text) <= maxFormerOnFullDisk
+	if whole && fits && t.OK(tableVersions, policy, err) {
 		t.Put(tableVersions, versionKey(policy, f.left), json.RawMessage(text))
 		f.Entry(f.left).Size = len(text)
 	}
@@ -156,7 +162,7 @@ func (t *txn) eraseHistory(policy string) {
 
 // eraseExposing erases the versions that had in clear what is now a secret. They would outlive its removal.
 func (t *txn) eraseExposing(policy string, f *followed) {
-	if f.standing.MayFallBack || f.Applied != f.InForce {
+	if !f.Settled {
 		return // The version with the secret may yet be undone.
 	}
 	now, _ := withFiles(t.Tx, specContent(f.standing.Applied))

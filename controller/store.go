@@ -143,7 +143,7 @@ func (s *store) poll(ctx context.Context, waiting func(*plan.Planner) bool) {
 // publishes. An edit that refuses, with an *api.Error, must not have changed the planner.
 func (s *store) change(edit func(*txn) error) error {
 	return s.withPlanner(func(p *plan.Planner) error {
-		t := &txn{now: s.now(), next: *s.current(), planner: p, rolling: s.roll.Load().Running()}
+		t := &txn{now: s.now(), next: *s.current(), planner: p, rolling: s.roll.Load().Running(), diskFull: s.db.OnReserve()}
 		refused, secretsChanged := false, false
 		err := s.commit(func(tx *records.Tx) error {
 			t.Tx = tx

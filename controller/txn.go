@@ -25,6 +25,8 @@ type txn struct {
 	changingReleases bool
 	// rolling is true while an upgrade is under way.
 	rolling bool
+	// diskFull is true while the records grow into their reserve.
+	diskFull bool
 	// last, if set, runs after the planner's step, if anything was written.
 	last func()
 	// caller made the call that this change answers, and remover the removal that it ends.

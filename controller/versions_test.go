@@ -199,6 +199,21 @@ func TestAPasswordThatBecomesASecretLeavesTheHistory(t *testing.T) {
 	}
 }
 
+func TestAPasswordLeavesTheHistoryOfAPolicyThatWasStopped(t *testing.T) {
+	w, n := newWorld(t, "n1")
+	admin, ctx := w.ctl.admin, t.Context()
+	running.Store(n[0].node.Self.ID, true)
+	finish := func(id uint64) {
+		w.await("the operation ends", func() bool { return must(admin.Operation(ctx, id)).Finished() })
+	}
+	finish(w.apply(api.Policy{Name: "web", Image: "web:1", Env: map[string]string{"URL": "db://" + password}}).Operation)
+	finish(must(admin.Stop(ctx, "web"))[0].ID)
+	w.setSecret("pw")
+	finish(w.apply(api.Policy{Name: "web", Image: "web:1", Secrets: map[string]string{"PASSWORD": "pw"}}).Operation)
+	finish(must(admin.Start(ctx, "web"))[0].ID)
+	w.await("it is erased", func() bool { return !w.historyHas(password) })
+}
+
 func TestHistoryBeginsWithWhatIsInForceAndOutlivesItsLeader(t *testing.T) {
 	w, ctl, _, _ := threeControllers(t)
 	w.build("1")
@@ -284,5 +299,25 @@ func TestATagThatIsReplacedAllThroughAPrintedFileGetsItsOwnImage(t *testing.T) {
 	w.await("web:2 is published", func() bool { m := n[0].manifest("web"); return m != nil && m.Pins["web:2"].ID != "" })
 	if pin := n[0].manifest("web").Pins["web:2"]; pin != imageID("2") {
 		t.Errorf("web:2 is pinned to %+v", pin)
+	}
+}
+
+func TestAPrintedPolicyMakesNoFolderThatItsOwnFileWouldNot(t *testing.T) {
+	w, _ := newWorld(t, "n1")
+	data := api.Mount{Kind: api.MountBind, Source: "/mnt/db", Target: "/data", MustExist: true}
+	p := api.Policy{Name: "web", Compose: "compose.yaml", Candidates: []string{"n1"}, Project: &api.Project{
+		Services: []api.Service{{Name: "web", Image: "web:1", Network: api.NetworkHost, Mounts: []api.Mount{data}}},
+	}}
+	w.build("1")
+	w.apply(p)
+	text := w.printed("web", 0)
+	if r := must(w.applyText(text, false)); r.Outcome != api.OutcomeUnchanged {
+		t.Errorf("it was %s:\n%s", r.Outcome, text)
+	}
+	w.remove("web")
+	must(w.applyText(text, false))
+	w.awaitInForce("1")
+	if made := w.ctl.admin.store.current().manifests["web"].Data.Make; len(made) > 0 {
+		t.Errorf("it would start on an empty %v:\n%s", made, text)
 	}
 }

@@ -29,6 +29,9 @@ type Log struct {
 	Applied uint64 `json:"applied"`
 	// InForce is the manifest's. It is 0 while that is none of the versions, as before the first starts.
 	InForce uint64 `json:"inForce,omitempty"`
+	// Settled is true once Applied is in force and the planner can no longer go back from it. It is
+	// stored so that the step which settles a version changes the log, even if its operation ended long before.
+	Settled bool `json:"settled,omitempty"`
 }
 
 // Entry is one version.
@@ -57,6 +60,8 @@ type Step struct {
 	Before, InForce, Applied string
 	// Proven is true if what is in force has been ready everywhere.
 	Proven bool
+	// MayFallBack is true while a rollout could still be undone.
+	MayFallBack bool
 	// Operation is the one that is putting Applied into effect, if any.
 	Operation uint64
 	// Active are all of the policy's operations that have not ended.
@@ -96,6 +101,7 @@ func (l *Log) Follow(s Step) (left uint64) {
 	} else if e == nil || e.Digest != s.InForce {
 		l.InForce = l.latestWith(s.InForce)
 	}
+	l.Settled = l.Applied == l.InForce && !s.MayFallBack
 	for i := range l.Entries {
 		e := &l.Entries[i]
 		e.Worked = e.Worked || (e.Number == l.InForce && s.Proven)

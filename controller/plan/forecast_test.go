@@ -127,6 +127,7 @@ func TestARollbackLeavesDataWhereItIs(t *testing.T) {
 		"takes an old folder up":   {[]option{db, on("n1")}, []option{both, on("n1")}},
 		"stops minding it":         {[]option{db, on("n1")}, []option{db, unmanaged("/srv/db")}},
 		"returns to the originals": {[]option{db, onDisk}, []option{db, unmanaged("/srv/db")}},
+		"returns to an old share":  {[]option{db, unmanaged("/srv/db")}, []option{mounts("/srv/up:/data"), unmanaged("/srv/up")}},
 		"names another disk":       {[]option{db, onDisk}, []option{db, onDisk, otherDisk}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -81,3 +81,10 @@ func TestAllowingUnfencedContainersRestartsNone(t *testing.T) {
 		t.Error("the workload's digest has changed")
 	}
 }
+
+func TestSayingThatAPathMustExistRestartsNothing(t *testing.T) {
+	w, folder := usual(t), bind("/srv/db", "")
+	w.deploySpec(w.surveyed(spec(binds(folder), on("n1")), "n1:/srv/db"))
+	folder.MustExist = true
+	w.undisturbed(func() { w.deploySpec(w.surveyed(spec(binds(folder), on("n1")), "n1:/srv/db")) })
+}

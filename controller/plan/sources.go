@@ -60,7 +60,8 @@ func (c *dataChange) keepSources(earlier []Spec) {
 		}
 		m.Source = cmp.Or(chosen[m.Source], m.Source)
 		if m.MustExist {
-			c.mustExist, m.MustExist = append(c.mustExist, path.Clean(m.Source)), false
+			// It stays in the policy, or a printed file or an earlier version would make the folder empty.
+			c.mustExist = append(c.mustExist, path.Clean(m.Source))
 		}
 	})
 }

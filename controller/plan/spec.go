@@ -55,7 +55,7 @@ func (s Spec) Workload() string {
 		p.Volume = new(*p.Volume)
 		p.Volume.From, p.Volume.Size, p.Volume.RebuildAfter, p.Volume.SyncRate = "", 0, 0, 0
 	}
-	editMounts(p, func(m *api.Mount) { m.Name, m.Derived = "", false })
+	editMounts(p, func(m *api.Mount) { m.Name, m.Derived, m.MustExist = "", false, false })
 	// Of unmanagedData, only what it keeps off the volume counts.
 	var folders []api.Place
 	for _, place := range s.Data.Carried() {

@@ -77,6 +77,14 @@ func checkSameData(now, then Spec) error {
 	if place, found := onlyIn(then, now); found {
 		return refuse("it would start on %s, which the policy has not kept since", place)
 	}
+	for _, place := range now.Data.Places {
+		// Unmanaged data is not moved either. What is left at its former source is out of date.
+		if old, found := find(then.Data.Places, func(old api.Place) bool {
+			return old.Unmanaged && old.Service == place.Service && old.Target == place.Target && old.Source != place.Source
+		}); found {
+			return refuse("it would start on %s, where the policy now has %s", old, place)
+		}
+	}
 	disk := func(v *api.Volume) [4]string {
 		if v == nil {
 			return [4]string{}

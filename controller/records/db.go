@@ -47,6 +47,8 @@ type DB struct {
 	reading sync.RWMutex
 	// unscrubbed is true while a free page may hold a deleted record.
 	unscrubbed atomic.Bool
+	// onReserve is true if Room last found the disk too full to top the reserve up.
+	onReserve atomic.Bool
 }
 
 // Create makes a database in dir and fills it. It appears whole or not at all,

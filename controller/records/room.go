@@ -31,15 +31,20 @@ func (db *DB) Room() error {
 		return stat.Blocks*512 - used
 	}
 	if left() >= reserve {
+		db.onReserve.Store(false)
 		return nil
 	}
 	// Some file systems have no such call, and the commit itself tells of other faults.
 	err := unix.Fallocate(int(db.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, used, reserve+reserveStep)
+	db.onReserve.Store(durable.Full(err))
 	if durable.Full(err) && left() < lastRoom {
 		return os.NewSyscallError("fallocate", err)
 	}
 	return nil
 }
+
+// OnReserve reports whether the reserve is being used, and the disk is too full to top it up.
+func (db *DB) OnReserve() bool { return db.onReserve.Load() }
 
 // DiskFault says in a few words what is wrong with the disk, or is empty if the error is not the disk's.
 func DiskFault(err error) string {

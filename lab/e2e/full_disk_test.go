@@ -99,6 +99,19 @@ func (c *cluster) awaitDisk(node string, code api.Code, words string) {
 	c.t.Logf("%s: %q after %v", node, code, time.Since(began).Round(time.Millisecond))
 }
 
+// intoTheReserve is how many large secrets use up the step by which the reserve is topped up.
+const intoTheReserve = 22
+
+// keepsOnlySmallVersions is for a controller that is using its reserve.
+func (c *cluster) keepsOnlySmallVersions() {
+	c.t.Helper()
+	c.apply(policy("web", "env: {LARGE: "+strings.Repeat("x", 20<<10)+"}"))
+	c.apply(policy("web"))
+	poll(c, "the large version to be dropped", func(all []api.PolicyVersion) bool {
+		return len(all) == 3 && all[2].InForce && all[0].Kept && !all[1].Kept
+	}, func(ctx context.Context) ([]api.PolicyVersion, error) { return c.api("ctl").History(ctx, "web") })
+}
+
 func TestUnwellDisksAreToldAndFullOnesKeepWorking(t *testing.T) {
 	c := start(t)
 	hosts := append(c.runners(), "ctl")
@@ -152,9 +165,11 @@ func TestUnwellDisksAreToldAndFullOnesKeepWorking(t *testing.T) {
 			break
 		}
 		c.must(err)
-		saved++
+		if saved++; saved == intoTheReserve {
+			c.keepsOnlySmallVersions()
+		}
 	}
-	if t.Logf("the reserve took %d large secrets", saved); saved == 0 {
+	if t.Logf("the reserve took %d large secrets", saved); saved < intoTheReserve {
 		t.Error("there was no reserve")
 	}
 	c.refused("ctl", "", []string{"incumbent", "start", "web"}, stateDir+" on ctl is full")
