@@ -32,6 +32,8 @@ func (v view) isServing(st api.PolicyStatus, held []Holding) api.Answer {
 		return answer(api.ToneDoubtful, "unknown")
 	case st.State == api.StateDown:
 		return answer(api.ToneBad, "no")
+	case st.State == api.StateStarting && slices.ContainsFunc(held, func(h Holding) bool { return v.placement(h.Node).Fault != nil }):
+		return answer(api.ToneBad, "no, trying again")
 	case st.State == api.StateStarting:
 		return answer(api.ToneDoubtful, "not yet")
 	case v.m.Stopped, v.m.Deleted:

@@ -29,6 +29,10 @@ func TestAnswers(t *testing.T) {
 		{"no vote to spare", healthy, func(w *world) { w.silence(n3) }, "yes, on n1 | not if n1 or n2 dies | none declared"},
 		{"the holder is silent", healthy, func(w *world) { w.silence(n1) }, "unknown | unknown | none declared"},
 		{"the copy is not ready", healthy, func(w *world) { w.on(n1).Copy.Ready = false }, "not yet |  | none declared"},
+		{
+			"the copy has failed before", healthy, func(w *world) { w.on(n1).Copy.Ready, w.on(n1).Fault = false, &api.Reason{Code: api.CodeCrashed} },
+			"no, trying again |  | none declared",
+		},
 		{"stopped", healthy, func(w *world) { w.m.Stopped = true; w.idle(n1) }, "stopped |  | none declared"},
 		{
 			"a copy on every candidate", healthy, func(w *world) { w.m.Lease.Slots = 3; w.holds(n2, 1, 100); w.holds(n3, 2, 100) },
@@ -120,5 +124,15 @@ func TestNoDrainOfTheOnlyDataIsCalledHarmless(t *testing.T) {
 		if len(all) > 0 && w.Reports[n1] == nil && strings.Contains(all[0].Message, "is filled") {
 			t.Errorf("%s: n1 is silent, and the forecast is %+v", s.name, all[0])
 		}
+	}
+}
+
+func TestADrainDoesNotAskForARemovedNodeBack(t *testing.T) {
+	w := healthy()
+	w.remove(n3)
+	w.status(t)
+	effects, err := w.Drain("n2")
+	if err != nil || len(effects) != 1 || !strings.Contains(effects[0].Message, "n3 was removed") {
+		t.Errorf("got %+v, %v", effects, err)
 	}
 }

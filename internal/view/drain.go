@@ -86,7 +86,10 @@ func (d drain) refusal() string {
 		return fmt.Sprintf("may have a copy on %s that cannot be handed over", name)
 	case cfg.Mode != lease.ModeLegacy && slices.Contains(cfg.AllVoters(), d.node) && !cfg.HasMajority(stays):
 		gone := filter(cfg.AllVoters(), func(id lease.NodeID) bool { return id != d.node && !stays(id) })
-		return fmt.Sprintf("would lose its majority; first bring back or undrain %s", d.spell(gone))
+		if members := slices.DeleteFunc(slices.Clone(gone), d.removed); len(members) > 0 {
+			return fmt.Sprintf("would lose its majority; first bring back or undrain %s", d.spell(members))
+		}
+		return fmt.Sprintf("would lose its majority, since %s %s; wait for another host to get the vote, or join one", d.spell(gone), agree(gone, "was removed", "were removed"))
 	case !holds(d.held, d.node):
 	case d.disabled():
 		return fmt.Sprintf("is disabled, so its copy cannot move; run `incumbent start %[1]s` or `incumbent stop %[1]s`", d.m.Policy.Name)
