@@ -158,6 +158,9 @@ func (s *screen) reset(r api.Reset, removed bool) {
 		s.printf("Its keys and records are in %s\n", r.SetAside)
 	}
 	s.printf("\n")
+	if r.Node != "" && !removed && !isClone(r) { // A clone with the machine's ids copied too looks like its original.
+		s.printf("If this host was a clone, %s is the original: leave it alone, and only join.\nOtherwise:\n", r.Node)
+	}
 	switch {
 	case removed: // Its name is free, and any signing key that it had was replaced.
 	case isClone(r):

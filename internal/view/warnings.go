@@ -149,7 +149,7 @@ func (s *Snapshot) hostWarnings(id lease.NodeID, timing lease.Timing) []api.Reas
 	switch {
 	case s.cloned(id):
 		return []api.Reason{s.reason(api.CodeNodeCloned, about,
-			"two hosts use the key of %s, so neither counts; on the clone, run `incumbent reset` and join with a name of its own", s.name(id))}
+			"two hosts use the key of %s, so neither counts; on the clone, make a new /etc/machine-id, then run `incumbent reset` and join with a name of its own", s.name(id))}
 	case r == nil && (s.removed(id) || s.ownRemoval() != nil):
 		return nil // No port that is opened would make it answer.
 	case r == nil:
