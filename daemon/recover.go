@@ -58,7 +58,10 @@ func (r *runner) recoverPlacements(policies []string, manifests map[string]*clus
 		faults[policy] = r.census.Mend(policy, manifests[policy])
 	}
 	left, err := r.placements.Recover()
-	n.problems.set(api.CodeFenceFailed, wrap("some placements cannot be taken up again", err))
+	if err != nil { // Placements are read only at the daemon's start.
+		n.problems.set(api.CodeFenceFailed, fmt.Errorf("some placements cannot be taken up again: %w; "+
+			"once that is mended, or their policies have been stopped, run `systemctl restart incumbentd`", err))
+	}
 	for _, f := range left {
 		found[f.Policy] = f.Found
 		faults[f.Policy] = cmp.Or(faults[f.Policy], f.Fault)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -71,6 +72,11 @@ func TestNoSecondCopyBesideOneThatItsDaemonCannotTakeUp(t *testing.T) {
 		t.Errorf("it is %s, because %+v", s.State, s.Lease.Reason)
 	}
 	stopAndStart(func() {})
+	c.awaitNode("n1", "n1", "a word of the restart", func(n api.NodeStatus) bool {
+		return slices.ContainsFunc(n.Warnings, func(w api.Reason) bool { return strings.Contains(w.Message, "systemctl restart incumbentd") })
+	})
+	c.meddle("n1", "true")
+	c.awaitNode("n1", "n1", "the warning to end", func(n api.NodeStatus) bool { return !hasReason(n.Warnings, api.CodeFenceFailed) })
 
 	c.meddle("n1", unfit)
 	c.runsOnAs(run, api.PlacementUnknown)
