@@ -87,6 +87,9 @@ func (p logPrinter) tail(ctx context.Context, c *api.Client) error {
 			}
 			if p.warnOfText(l); l.Text == "" && l.Error == nil {
 				p.err.printf("The copy on %s has written nothing.\n", l.NodeID)
+				if !p.query.Previous {
+					p.err.printf("If an earlier one failed, --previous has its output.\n")
+				}
 			}
 		}
 		for _, line := range merged(logs) {

@@ -65,7 +65,7 @@ func TestTheClustersSettingsDoNotDependOnWhoLeads(t *testing.T) {
 	n3 := w.join("n3")
 	n3.configure("\nevents: {webhook: " + r.url + "}\n")
 	n3.restart()
-	must(w.setRoles("n3", api.RoleController))
+	w.appoint("n3")
 	want.NoLeases = false
 	awaitSettings()
 	w.awaitWebhook(api.WebhookUnset, 0)

@@ -16,7 +16,7 @@ func TestAnOnlyVoterHearsTheNodesBeforeItTakesACall(t *testing.T) {
 	w, hosts := newWorld(t, "n1")
 	ctl, n1 := w.ctl, hosts[0]
 	putBack := ctl.copyDisk()
-	w.await("n1 is a controller", func() bool { _, err := w.setRoles("n1", api.RoleController, api.RoleRunner); return err == nil })
+	w.appoint("n1", api.RoleRunner)
 	w.awaitVoters("ctl", 1)
 	n1.stop()
 	ctl.stop()

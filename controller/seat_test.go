@@ -100,6 +100,18 @@ func (w *world) setRoles(name string, roles ...api.Role) (api.Enrolment, error) 
 	})
 }
 
+// appoint makes a node a controller, once the leader has heard from it.
+func (w *world) appoint(name string, others ...api.Role) {
+	w.await("the leader has heard from "+name, func() bool {
+		s := w.leader().admin.store
+		m, _ := s.current().roster.ByName(name)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.contacts.nodes[m.ID].answering()
+	})
+	must(w.setRoles(name, append([]api.Role{api.RoleController}, others...)...))
+}
+
 const password = "correct horse battery staple"
 
 func (w *world) setSecret(name string) {
@@ -245,7 +257,7 @@ func TestTakingTheRoleTakesTheKeys(t *testing.T) {
 	}
 
 	// With one host dead, the relay's vote is needed while it becomes a controller again.
-	must(w.setRoles("ctl", api.RoleController))
+	w.appoint("ctl")
 	w.await("it has the records", func() bool { return ctl.hasOnDisk([]byte(password)) })
 	removal := must(w.leader().admin.RemoveNode(t.Context(), lost.Hostname))[0]
 	w.await("the dead one has gone", func() bool {
@@ -326,7 +338,7 @@ func TestASurvivorRebuildsFromItsOwnRecords(t *testing.T) {
 		t.Error("an old controller keeps the secret")
 	}
 	w.await("n1 reports to the new leader", func() bool { return n1.uplink.Leader() == w.member("n2").ID })
-	must(w.setRoles("n1", api.RoleController, api.RoleRunner))
+	w.appoint("n1", api.RoleRunner)
 	w.await("n1 is a controller again", func() bool { return w.leader() == n2 && n1.seat != nil && n1.seat.Report().Readable })
 }
 
@@ -358,7 +370,7 @@ func TestAControllerFromTheTimeWhenItWasAloneFollowsTheOthers(t *testing.T) {
 	ctl := w.ctl
 	putBack := ctl.copyDisk()
 	for _, name := range []string{"n1", "n2"} {
-		w.await(name+" is a controller", func() bool { _, err := w.setRoles(name, api.RoleController, api.RoleRunner); return err == nil })
+		w.appoint(name, api.RoleRunner)
 	}
 	w.awaitVoters("ctl n1 n2", 2)
 	w.setSecret("db")

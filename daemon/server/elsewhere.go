@@ -24,8 +24,8 @@ func notController(n Node) *api.Error {
 	if _, away := n.Uplink(); away != nil || !known {
 		return refusal.WithRemedy("none that leads answers this node; `incumbent doctor` says what is down, and what to do")
 	}
-	return refusal.WithRemedy("run the command on %s, or give --credentials from `incumbent api-token create`; "+
-		"a secret, the webhook's URL, a new join or API token or a backup passes through no other node", leader.Name)
+	return refusal.WithRemedy("run the command on %s, or give --credentials from `incumbent api-token create`, "+
+		"with --socket to go through this node", leader.Name)
 }
 
 // explainAbsence adds what is down to a refusal of [notController]. It asks the nodes,
