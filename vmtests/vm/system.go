@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"cmp"
 	"os"
 	"os/exec"
 	"strings"
@@ -12,20 +11,20 @@ import (
 
 // System is a guest's distribution. The zero System is Debian 12 with AppArmor off.
 type System struct {
-	// script builds the image, and prints its folder.
-	script string
+	// suite is the argument of image.sh.
+	suite string
 	// kernelArgs come after KernelArgs.
 	kernelArgs string
 }
 
 // Debian13 has AppArmor on.
-var Debian13 = System{script: "./debian13.sh", kernelArgs: "apparmor=1"}
+var Debian13 = System{suite: "trixie", kernelArgs: "apparmor=1"}
 
 // Image returns the folder of the system's image, which it builds if it must.
 func (s System) Image(t testing.TB) string {
 	t.Helper()
 	labtest.Require(t)
-	cmd := exec.Command(cmp.Or(s.script, "./image.sh")) // Tests run in their package's folder.
+	cmd := exec.Command("./image.sh", s.suite) // Tests run in their package's folder.
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	labtest.Must(t, err)
