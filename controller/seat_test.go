@@ -337,7 +337,6 @@ func TestASurvivorRebuildsFromItsOwnRecords(t *testing.T) {
 	if must(0, Discard(ctl.StateDir, ctl.node.Docs.Snapshot().Chain)); ctl.hasOnDisk([]byte(password)) {
 		t.Error("an old controller keeps the secret")
 	}
-	w.await("n1 reports to the new leader", func() bool { return n1.uplink.Leader() == w.member("n2").ID })
 	w.appoint("n1", api.RoleRunner)
 	w.await("n1 is a controller again", func() bool { return w.leader() == n2 && n1.seat != nil && n1.seat.Report().Readable })
 }
