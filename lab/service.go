@@ -136,9 +136,17 @@ func (h *Host) StopService(ctx context.Context, s Service, signal syscall.Signal
 	})
 }
 
-// StartService lets a stopped or disabled service run, and waits until it answers.
+// AllowService lets a stopped or disabled service run.
+func (h *Host) AllowService(s Service) error {
+	if err := os.Remove(h.Path(s.disabledFile())); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// StartService also waits until it answers.
 func (h *Host) StartService(ctx context.Context, s Service) error {
-	if err := os.Remove(h.Path(s.disabledFile())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := h.AllowService(s); err != nil {
 		return err
 	}
 	return h.awaitService(ctx, s)

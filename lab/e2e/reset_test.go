@@ -71,8 +71,9 @@ timing: {renew: 500ms, term: 8s}
 
 	// A runner whose daemon cannot start, with its copy still running.
 	c.run(node, "truncate", "--size", "10", stateDir+"/identity.json")
-	c.signal(node, syscall.SIGKILL, lab.ServiceDaemon)
+	c.stopService(node, lab.ServiceDaemon) // Each try of the service has the socket for a moment.
 	c.refused(node, "", []string{"incumbentd"}, "identity.json", "incumbent reset")
+	c.must(c.host(node).AllowService(lab.ServiceDaemon))
 	c.refused(node, "no\n", []string{"incumbent", "reset"}, "cannot start", "web", "nothing was changed")
 	c.Keeps(run, 0)
 	c.reset(node)

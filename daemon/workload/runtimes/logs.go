@@ -57,8 +57,13 @@ func (l *logFiles) close() {
 
 func (l *logFiles) path(id string) string { return filepath.Join(l.dir, id+logSuffix) }
 
+// remove leaves no empty folder with the last log, so that an uninstall finds no data.
 func (l *logFiles) remove(id string) error {
-	return errors.Join(os.RemoveAll(l.path(id)), os.RemoveAll(l.timesPath(id)))
+	l.stamping.Lock()
+	defer l.stamping.Unlock()
+	err := errors.Join(os.RemoveAll(l.path(id)), os.RemoveAll(l.timesPath(id)))
+	_ = os.Remove(filepath.Join(l.dir, timesFolder)) // It fails while other logs have times.
+	return err
 }
 
 // trim has nobody to tell of an error, and runs again soon.
