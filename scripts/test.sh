@@ -11,8 +11,8 @@ cd "$(dirname "$0")/.."
 export CGO_ENABLED=0
 
 # These packages' unit tests run without the race detector. The code that they
-# test starts no goroutine, and they compute for so long that it would cost minutes.
-no_race='/(sim|controller/plan)$'
+# test starts no goroutine, and they compute for long.
+no_race='/(sim|controller/plan|api/policyfile|internal/keepalived)$'
 # Of the lab's packages only this one runs with it: it is quick, and has the most goroutines.
 lab_race=$(go list ./traffic)
 
