@@ -72,7 +72,7 @@ func causes[T any](answers []answer[T]) string {
 		nodes[cause] = append(nodes[cause], a.node.Name)
 	}
 	for i, cause := range order {
-		order[i] = fmt.Sprintf("%s: %s", strings.Join(nodes[cause], ", "), cause)
+		order[i] = fmt.Sprintf("%s: %s", strings.Join(slices.Sorted(slices.Values(nodes[cause])), ", "), cause)
 	}
 	return strings.Join(order, "; ")
 }

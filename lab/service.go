@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Service is a process that a host's pid 1 keeps running.
@@ -132,8 +134,19 @@ func (h *Host) StopService(ctx context.Context, s Service, signal syscall.Signal
 			signalled = pid
 			_ = syscall.Kill(pid, signal) // fails only if it is gone already
 		}
-		return pid == 0
+		return pid == 0 && (signalled == 0 || hasExited(signalled))
 	})
+}
+
+// hasExited is true once a process has closed its files. It loses its command line before that.
+func hasExited(pid int) bool {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return true
+	}
+	defer unix.Close(fd)
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) //nolint:gosec // a descriptor
+	return ready > 0
 }
 
 // AllowService lets a stopped or disabled service run.

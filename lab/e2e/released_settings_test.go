@@ -53,7 +53,7 @@ func (c *cluster) runReleasedDaemon(host string) {
 	c.must(err)
 	c.must(os.WriteFile(filepath.Join(c.Dir(), "released-"+host), program, 0o755))
 	c.stopService(host, lab.ServiceDaemon)
-	daemon := c.host(host).Command(c.t.Context(), "/lab/released-"+host)
+	daemon := c.host(host).Command(c.t.Context(), "sh", "-c", "exec /lab/released-"+host+" >>/var/log/daemon.log 2>&1")
 	c.must(daemon.Start())
 	c.t.Cleanup(func() { _ = daemon.Wait() })
 	c.awaitNode("ctl", host, "the released daemon", func(n api.NodeStatus) bool { return n.Version == "0.0.1" })
