@@ -179,8 +179,13 @@ func TestAStrangerGetsNothing(t *testing.T) {
 		}
 		_ = conn.Close()
 	}
-	// Each is counted before it is turned away. So is a member's handshake that ran out of time.
-	equal(t, w.nodes["n1"].Counters()["handshakes_failed"] >= before+6, true)
+	// TLS tells a stranger before the count is made. A member's handshake that ran out of time counts too.
+	labtest.Await(t, "six failed handshakes", func() error {
+		if n := w.nodes["n1"].Counters()["handshakes_failed"] - before; n < 6 {
+			return fmt.Errorf("there are %d", n)
+		}
+		return nil
+	})
 }
 
 func TestOneStrangerCannotTakeEveryHandshake(t *testing.T) {
