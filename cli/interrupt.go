@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // tidyTime is how long an interrupted command has to clean up and say where it stopped.
@@ -34,10 +36,29 @@ func endOnInterrupt(cancel context.CancelFunc) {
 
 // abandon ends the program while its command is still at work.
 func abandon(err error) {
-	// Standard error may be a full pipe too.
-	time.AfterFunc(tidyTime/4, func() { os.Exit(exitFailed) })
-	// The command's own screen is in use.
-	last := &app{err: newScreen(os.Stderr)}
-	last.report(err)
+	sayLast(os.Stderr, err)
 	os.Exit(exitFailed)
+}
+
+// sayLast reports err, and gives up only if f takes no more, as a full pipe does.
+// Time alone is no reason: a loader that has run away can stall the program for long.
+func sayLast(f *os.File, err error) {
+	said := make(chan struct{})
+	go func() {
+		defer close(said)
+		// The command's own screen is in use.
+		last := &app{err: newScreen(f)}
+		last.report(err)
+	}()
+	for {
+		select {
+		case <-said:
+			return
+		case <-time.After(tidyTime / 4):
+		}
+		room := []unix.PollFd{{Fd: int32(f.Fd()), Events: unix.POLLOUT}} //nolint:gosec // a descriptor
+		if ready, err := unix.Poll(room, 0); err == nil && ready == 0 {
+			return
+		}
+	}
 }

@@ -99,3 +99,46 @@ func TestAnInputWithNoEndIsRefused(t *testing.T) {
 		}
 	}
 }
+
+// slowError stands for a program that is stalled as it reports.
+type slowError struct{}
+
+func (slowError) Error() string {
+	time.Sleep(tidyTime)
+	return "too much"
+}
+
+func TestAStalledProgramStillSaysWhyItEnds(t *testing.T) {
+	t.Parallel()
+	r, w, err := os.Pipe()
+	noError(t, err)
+	defer r.Close()
+	sayLast(w, slowError{})
+	noError(t, w.Close())
+	if said, err := io.ReadAll(r); string(said) != "error: too much\n" {
+		t.Errorf("it said %q: %v", said, err)
+	}
+}
+
+func TestAFullStandardErrorDoesNotHoldAnInterruptedProgram(t *testing.T) {
+	t.Parallel()
+	r, w, err := os.Pipe()
+	noError(t, err)
+	defer r.Close()
+	defer w.Close()
+	size, err := unix.FcntlInt(w.Fd(), unix.F_GETPIPE_SZ, 0)
+	noError(t, err)
+	_, err = w.Write(make([]byte, size))
+	noError(t, err)
+
+	cmd, _ := project(t, "services: {web: {image: web, env_file: pipe}}", "validate", "-f", "app.yaml")
+	cmd.Stderr = w
+	noError(t, cmd.Start())
+	writer, err := os.OpenFile(filepath.Join(cmd.Dir, "pipe"), os.O_WRONLY, 0)
+	noError(t, err)
+	defer writer.Close()
+	noError(t, cmd.Process.Signal(os.Interrupt))
+	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != exitFailed {
+		t.Errorf("it ended with %v", err)
+	}
+}
