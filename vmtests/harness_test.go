@@ -201,10 +201,10 @@ func (c *cluster) awaitStatus(what string, wanted func(api.PolicyStatus) bool) a
 
 func (c *cluster) awaitPolicy(name, what string, wanted func(api.PolicyStatus) bool) (status api.PolicyStatus) {
 	c.t.Helper()
-	node, ctx := api.NewClient(c.host("ctl").LivePath(api.DefaultSocket)), c.ctx()
+	node := api.NewClient(c.host("ctl").LivePath(api.DefaultSocket))
 	defer node.Close()
 	c.await(name+": "+what, func() (err error) {
-		if status, err = node.Policy(ctx, name); err != nil || wanted(status) {
+		if status, err = node.Policy(c.ctx(), name); err != nil || wanted(status) {
 			return err
 		}
 		// Each question costs every guest a report.

@@ -198,8 +198,9 @@ func (l *life) reboot(holder, peer string) {
 }
 
 // tamper changes the peer's files, and has it come up with no holder to refill it.
+// Its daemon is stopped first: one that saw the change would detach, and the holder would know that it is alone.
 func (l *life) tamper(holder, peer, script string) {
-	l.run(peer, "cd "+backingDir+"; "+script+"; sync --file-system .")
+	l.run(peer, "systemctl kill --signal STOP incumbentd; cd "+backingDir+"; "+script+"; sync --file-system .")
 	l.cut(holder, peer)
 	l.powerOn(peer)
 	l.refuses(peer, holder)
