@@ -2,7 +2,9 @@ package view
 
 import (
 	"fmt"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/incumbent-ha/incumbent/api"
 	"github.com/incumbent-ha/incumbent/internal/cluster"
@@ -76,5 +78,23 @@ func TestAStandbyIngressDoesNotSayThatItServes(t *testing.T) {
 		if got := OwnWayIn(w.Roster, w.Manifests, w.Reports[id], w.m, 0); got != want {
 			t.Errorf("%s: got %v", w.name(id), got)
 		}
+	}
+}
+
+func TestNoPortIsAdvisedForAHolderThatHasJustDied(t *testing.T) {
+	w := healthy()
+	w.m.Policy.Routes = []api.Route{{Listen: "80"}}
+	w.edit(edge, func(p *cluster.PolicyReport) {
+		p.Unreached, p.Problems = []lease.NodeID{n1}, []api.Reason{{Code: api.CodeUnreachable, Message: "let TCP port 7442 through"}}
+	})
+	advised := func() bool { return strings.Contains(fmt.Sprint(w.status(t).Warnings), "TCP port") }
+	if !advised() {
+		t.Error("no port is advised for a holder that answers")
+	}
+	if w.path(n2, n1).Silent = time.Second; advised() {
+		t.Error("a port is advised for a holder that a voter has begun to miss")
+	}
+	if w.silence(n1); advised() {
+		t.Error("a port is advised for a holder that is silent")
 	}
 }

@@ -46,6 +46,21 @@ func (v view) leadsTo(ingresses []lease.NodeID, candidate lease.NodeID) bool {
 	return slices.ContainsFunc(ingresses, func(id lease.NodeID) bool { return !slices.Contains(v.part(id).Unreached, candidate) })
 }
 
+// missesOnlyTheSilent reports whether the candidates to which an ingress has no path are
+// silent too. They have a warning of their own, and opening a port would not bring them back.
+func (v view) missesOnlyTheSilent(ingress lease.NodeID) bool {
+	unreached := v.part(ingress).Unreached
+	return len(unreached) > 0 && len(filter(unreached, v.fallingSilent)) == len(unreached)
+}
+
+// fallingSilent goes by the voters too, who miss a dead host before its last report has grown old.
+func (v view) fallingSilent(id lease.NodeID) bool {
+	return v.silent(id) || slices.ContainsFunc(v.m.Lease.AllVoters(), func(voter lease.NodeID) bool {
+		p, _ := v.peer(voter, id)
+		return p.Silent > 0
+	})
+}
+
 // outOfClientsReach reports whether a route that is listened for would not get to a copy on the candidate.
 func (v view) outOfClientsReach(candidate lease.NodeID) bool {
 	for route := range v.m.Policy.Routes {

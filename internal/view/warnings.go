@@ -122,7 +122,9 @@ func (v view) ingressWarning() []api.Reason {
 func (v view) placementWarnings(id lease.NodeID) []api.Reason {
 	var all []api.Reason
 	for _, p := range v.part(id).Problems {
-		all = append(all, v.from(id, p))
+		if p.Code != api.CodeUnreachable || !v.missesOnlyTheSilent(id) {
+			all = append(all, v.from(id, p))
+		}
 	}
 	for _, lack := range v.placement(id).Lacks {
 		if v.Reports[id].Problem(lack.Code) == "" { // What is wrong with the whole host has been said.
